@@ -1,0 +1,175 @@
+//! Bounds-checked reading, and the matching writing, of the format's primitive fields.
+
+use byteorder::{ByteOrder, LittleEndian};
+
+/// Consumes a slice from the front. A read past the end gives `None`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+
+    #[inline]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    #[inline]
+    pub fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        let (taken, rest) = self.rest.split_at_checked(len)?;
+        self.rest = rest;
+        Some(taken)
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        let (&byte, rest) = self.rest.split_first()?;
+        self.rest = rest;
+        Some(byte)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.take(4).map(LittleEndian::read_u32)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.take(8).map(LittleEndian::read_u64)
+    }
+
+    pub fn u128(&mut self) -> Option<u128> {
+        self.take(16).map(LittleEndian::read_u128)
+    }
+
+    /// Reads a varint. Only the shortest spelling is valid, so equal values have equal bytes.
+    #[inline]
+    pub fn varint(&mut self) -> Option<u64> {
+        let first = self.u8()?;
+        if first < 0x80 {
+            return Some(u64::from(first));
+        }
+        let mut value = u64::from(first & 0x7f);
+        let mut shift = 7;
+        loop {
+            let byte = self.u8()?;
+            if shift == 63 && byte > 1 {
+                return None;
+            }
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return (byte != 0).then_some(value);
+            }
+            shift += 7;
+        }
+    }
+
+    #[inline]
+    pub fn length(&mut self) -> Option<usize> {
+        usize::try_from(self.varint()?).ok()
+    }
+
+    /// Reads a varint length and then that many bytes.
+    #[inline]
+    pub fn sized(&mut self) -> Option<&'a [u8]> {
+        let len = self.length()?;
+        self.take(len)
+    }
+}
+
+/// Appends what [`Reader`] reads.
+pub(crate) trait Writer {
+    fn put_u32(&mut self, value: u32);
+    fn put_u64(&mut self, value: u64);
+    fn put_varint(&mut self, value: u64);
+    fn put_sized(&mut self, bytes: &[u8]);
+    /// Turns everything from `start` on into a sized field, once its length is known.
+    fn size_from(&mut self, start: usize);
+}
+
+impl Writer for Vec<u8> {
+    #[inline]
+    fn put_u32(&mut self, value: u32) {
+        self.extend_from_slice(&value.to_le_bytes());
+    }
+
+    #[inline]
+    fn put_u64(&mut self, value: u64) {
+        self.extend_from_slice(&value.to_le_bytes());
+    }
+
+    #[inline]
+    fn put_varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.push(value as u8);
+    }
+
+    #[inline]
+    fn put_sized(&mut self, bytes: &[u8]) {
+        self.put_varint(bytes.len() as u64);
+        self.extend_from_slice(bytes);
+    }
+
+    fn size_from(&mut self, start: usize) {
+        let end = self.len();
+        self.put_varint((end - start) as u64);
+        let prefix_len = self.len() - end;
+        if let Some(field) = self.get_mut(start..) {
+            field.rotate_right(prefix_len);
+        }
+    }
+}
+
+#[inline]
+pub(crate) fn varint_len(value: u64) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+#[inline]
+pub(crate) fn sized_len(len: usize) -> usize {
+    varint_len(len as u64) + len
+}
+
+/// Overwrites a field that was left blank at `at`.
+#[inline]
+pub(crate) fn patch<const N: usize>(bytes: &mut [u8], at: usize, field: [u8; N]) {
+    if let Some(blank) = bytes.get_mut(at..at + N) {
+        blank.copy_from_slice(&field);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn varints_round_trip_at_every_width() {
+        for value in (0..64).flat_map(|bit| [1 << bit, (1 << bit) - 1]).chain([u64::MAX]) {
+            let mut bytes = Vec::new();
+            bytes.put_varint(value);
+            assert_eq!(bytes.len(), varint_len(value));
+            assert_eq!(Reader::new(&bytes).varint(), Some(value));
+        }
+    }
+
+    #[test]
+    fn padded_cut_and_overflowing_varints_are_refused() {
+        let overflowing = [0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x02];
+        for bytes in [&[0x80, 0x00][..], &[0x80], &overflowing, &[0x80; 11]] {
+            assert_eq!(Reader::new(bytes).varint(), None, "{bytes:x?}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Gathers properties in any order, and sorts them once.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Properties;
+use super::encoding::read_descriptor;
+use crate::bytes::{Reader, Writer};
+
+/// Where one property lies in the scratch buffer: its sized name, then descriptor and value.
+struct Slot {
+    start: usize,
+    name: Range<usize>,
+    end: usize,
+}
+
+pub(crate) struct Builder {
+    scratch: Vec<u8>,
+    slots: SmallVec<[Slot; 12]>,
+}
+
+impl Builder {
+    #[inline]
+    pub fn new() -> Self {
+        Self { scratch: Vec::with_capacity(256), slots: SmallVec::new() }
+    }
+
+    /// Adds the property `name`, whose descriptor and value `write` appends.
+    #[inline]
+    pub fn add<T>(&mut self, name: &str, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let start = self.scratch.len();
+        self.scratch.put_sized(name.as_bytes());
+        let name = self.scratch.len() - name.len()..self.scratch.len();
+        let outcome = write(&mut self.scratch);
+        self.slots.push(Slot { start, name, end: self.scratch.len() });
+        outcome
+    }
+
+    /// Sorts the properties. Of those with one name, the last added stays.
+    pub fn finish(self) -> Properties {
+        let Self { scratch, mut slots } = self;
+        let part = |range: Range<usize>| scratch.get(range).unwrap_or_default();
+        // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
+        let order = |a: &Slot, b: &Slot| part(a.name.clone()).iter().cmp(part(b.name.clone()));
+        slots.sort_unstable_by(|a, b| order(a, b).then(b.start.cmp(&a.start)));
+        slots.dedup_by(|a, b| order(a, b).is_eq());
+
+        let mut bytes = Vec::with_capacity(scratch.len());
+        for slot in &mut slots {
+            let mut rest = Reader::new(part(slot.name.end..slot.end));
+            read_descriptor(&mut rest);
+            let value_start = slot.end - rest.rest().len();
+            bytes.extend_from_slice(part(slot.start..value_start));
+            slot.start = value_start;
+        }
+        let shape_len = bytes.len();
+        slots.iter().for_each(|slot| bytes.extend_from_slice(part(slot.start..slot.end)));
+        Properties::from_parts(bytes, shape_len)
+    }
+}

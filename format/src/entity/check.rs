@@ -1,0 +1,139 @@
+//! The rules that every stored entity obeys. A body that passes decodes completely.
+
+use super::encoding::{self, ARRAY, Body, ENTITY, KEY, RawValue, STRING};
+use crate::bytes::Reader;
+use crate::key::{Key, is_reserved};
+use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING, MAX_TEXT_BYTES};
+
+/// Properties that cannot be stored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{problem}", place(.property))]
+#[non_exhaustive]
+pub struct EntityError {
+    /// The dotted path of the property at fault, or `None` if the entity as a whole is.
+    pub property: Option<String>,
+    /// The rule that is broken.
+    pub problem: EntityProblem,
+}
+
+fn place(property: &Option<String>) -> String {
+    property.as_ref().map(|path| format!("property {path:?}: ")).unwrap_or_default()
+}
+
+/// A rule that properties can break.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EntityProblem {
+    /// The entity is larger than the limit. The number is its size in bytes.
+    #[error("the entity takes {0} bytes, and the limit is {MAX_ENTITY_BYTES}; split it up")]
+    TooLarge(usize),
+    /// A property name is empty or too long.
+    #[error("a property name must have 1 to {MAX_TEXT_BYTES} bytes")]
+    NameLength,
+    /// A property name has the form `__*__`.
+    #[error("names that start and end with two underscores are reserved")]
+    ReservedName,
+    /// Embedded entities are nested too deeply.
+    #[error("embedded entities cannot be nested more than {MAX_NESTING} levels deep")]
+    TooDeep,
+    /// An array directly holds an array.
+    #[error("an array cannot directly hold an array; wrap the inner one in an embedded entity")]
+    NestedArray,
+    /// An array has a mark that only its elements can have.
+    #[error("an array cannot have a meaning or be unindexed itself; mark its elements")]
+    MarkedArray,
+    /// A key value has neither name nor id.
+    #[error("a key that is stored as a value needs a name or an id")]
+    IncompleteKey,
+    /// The bytes are not an encoded entity.
+    #[error("the encoded entity is malformed")]
+    Malformed,
+}
+
+impl From<EntityProblem> for EntityError {
+    #[cold]
+    fn from(problem: EntityProblem) -> Self {
+        Self { property: None, problem }
+    }
+}
+
+impl EntityError {
+    #[cold]
+    fn within(mut self, name: &[u8]) -> Self {
+        let name: String = String::from_utf8_lossy(name).chars().take(100).collect();
+        self.property = Some(match self.property {
+            Some(inner) => format!("{name}.{inner}"),
+            None => name,
+        });
+        self
+    }
+}
+
+impl Body<'_> {
+    /// Checks every name and value against the format and its limits.
+    pub fn check(&self) -> Result<(), EntityError> {
+        if self.size() > MAX_ENTITY_BYTES {
+            return Err(EntityProblem::TooLarge(self.size()).into());
+        }
+        check_body(self, 0)
+    }
+}
+
+#[inline]
+fn is_utf8(bytes: &[u8]) -> bool {
+    bytes.is_ascii() || str::from_utf8(bytes).is_ok()
+}
+
+#[inline]
+fn require(holds: bool, otherwise: EntityProblem) -> Result<(), EntityError> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+fn check_body(body: &Body<'_>, depth: usize) -> Result<(), EntityError> {
+    require(depth <= MAX_NESTING, EntityProblem::TooDeep)?;
+    let mut fields = body.fields();
+    let mut previous: &[u8] = &[];
+    for (name, value) in &mut fields {
+        check_name(name, previous)
+            .and_then(|()| check_value(&value, depth))
+            .map_err(|error| error.within(name))?;
+        previous = name;
+    }
+    require(fields.shape.is_empty() && fields.values.is_empty(), EntityProblem::Malformed)
+}
+
+#[inline]
+fn check_name(name: &[u8], previous: &[u8]) -> Result<(), EntityError> {
+    require((1..=MAX_TEXT_BYTES).contains(&name.len()), EntityProblem::NameLength)?;
+    require(!is_reserved(name), EntityProblem::ReservedName)?;
+    require(previous.iter().lt(name) && is_utf8(name), EntityProblem::Malformed)
+}
+
+#[inline]
+fn check_value(value: &RawValue<'_>, depth: usize) -> Result<(), EntityError> {
+    match value.type_code {
+        STRING => require(is_utf8(value.content), EntityProblem::Malformed),
+        KEY => {
+            let key = Key::from_encoded(value.content).ok_or(EntityProblem::Malformed)?;
+            require(key.is_complete(), EntityProblem::IncompleteKey)
+        }
+        ENTITY => {
+            let (_, body) =
+                encoding::read_embedded(value.content).ok_or(EntityProblem::Malformed)?;
+            check_body(&body, depth + 1)
+        }
+        ARRAY => check_array(value, depth),
+        _ => require(value.value().is_some(), EntityProblem::Malformed),
+    }
+}
+
+fn check_array(array: &RawValue<'_>, depth: usize) -> Result<(), EntityError> {
+    require(!array.unindexed && array.meaning.is_none(), EntityProblem::MarkedArray)?;
+    let mut elements = Reader::new(array.content);
+    while !elements.is_empty() {
+        let element = encoding::read_element(&mut elements).ok_or(EntityProblem::Malformed)?;
+        require(element.type_code != ARRAY, EntityProblem::NestedArray)?;
+        check_value(&element, depth)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,260 @@
+//! The bytes of shapes and values.
+//!
+//! A *descriptor* gives a value's type and marks. A shape pairs each name with a descriptor, and
+//! an array puts a descriptor before each element. Decoding never recurses more than one level.
+
+use std::num::NonZeroU32;
+
+use super::{Embedded, GeoPoint, Properties, Property, Timestamp, Value};
+use crate::bytes::{Reader, Writer, sized_len};
+use crate::key::Key;
+
+pub(crate) const NULL: u8 = 1;
+pub(crate) const BOOLEAN: u8 = 2;
+pub(crate) const INTEGER: u8 = 3;
+pub(crate) const DOUBLE: u8 = 4;
+pub(crate) const TIMESTAMP: u8 = 5;
+pub(crate) const KEY: u8 = 6;
+pub(crate) const STRING: u8 = 7;
+pub(crate) const BLOB: u8 = 8;
+pub(crate) const GEO_POINT: u8 = 9;
+pub(crate) const ENTITY: u8 = 10;
+pub(crate) const ARRAY: u8 = 11;
+
+const TYPE_BITS: u8 = 0x0f;
+pub(crate) const UNINDEXED: u8 = 0x10;
+const HAS_MEANING: u8 = 0x20;
+
+/// An entity's encoded properties, in two parts that need not be adjacent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Body<'a> {
+    /// The names and descriptors, in order of name.
+    pub shape: &'a [u8],
+    /// The values, in the same order.
+    pub values: &'a [u8],
+}
+
+impl<'a> Body<'a> {
+    /// The bytes that count towards the limit on an entity.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shape.len() + self.values.len()
+    }
+
+    /// The length of what [`put_inline`](Self::put_inline) appends.
+    #[inline]
+    pub fn inline_len(&self) -> usize {
+        sized_len(self.shape.len()) + self.values.len()
+    }
+
+    /// Appends the form that carries its own shape.
+    #[inline]
+    pub fn put_inline(&self, out: &mut Vec<u8>) {
+        out.put_sized(self.shape);
+        out.extend_from_slice(self.values);
+    }
+
+    /// Splits what [`put_inline`](Self::put_inline) wrote.
+    #[inline]
+    pub fn from_inline(bytes: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader::new(bytes);
+        Some(Self { shape: reader.sized()?, values: reader.rest() })
+    }
+
+    #[inline]
+    pub(crate) fn fields(&self) -> Fields<'a> {
+        Fields { shape: Reader::new(self.shape), values: Reader::new(self.values) }
+    }
+}
+
+/// A value that has been located and not decoded.
+#[derive(Clone, Copy)]
+pub(crate) struct RawValue<'a> {
+    pub type_code: u8,
+    pub unindexed: bool,
+    pub meaning: Option<NonZeroU32>,
+    /// The value's bytes, without the length that precedes some.
+    pub content: &'a [u8],
+}
+
+/// Walks a body's names and values. It stops early, without advancing, at malformed bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a> {
+    pub shape: Reader<'a>,
+    pub values: Reader<'a>,
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (&'a [u8], RawValue<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Self { mut shape, mut values } = *self;
+        let name = shape.sized()?;
+        let value = read_content(read_descriptor(&mut shape)?, &mut values)?;
+        *self = Self { shape, values };
+        Some((name, value))
+    }
+}
+
+#[inline(always)]
+pub(crate) fn read_descriptor(reader: &mut Reader<'_>) -> Option<RawValue<'static>> {
+    let byte = reader.u8().filter(|byte| byte & !(TYPE_BITS | UNINDEXED | HAS_MEANING) == 0)?;
+    let meaning = match byte & HAS_MEANING {
+        0 => None,
+        _ => Some(NonZeroU32::new(reader.varint()?.try_into().ok()?)?),
+    };
+    let unindexed = byte & UNINDEXED != 0;
+    Some(RawValue { type_code: byte & TYPE_BITS, unindexed, meaning, content: &[] })
+}
+
+#[inline(always)]
+fn read_content<'a>(descriptor: RawValue<'a>, reader: &mut Reader<'a>) -> Option<RawValue<'a>> {
+    let len = match descriptor.type_code {
+        NULL => 0,
+        BOOLEAN => 1,
+        INTEGER => reader.rest().iter().position(|&byte| byte < 0x80)? + 1,
+        DOUBLE | TIMESTAMP => 8,
+        GEO_POINT => 16,
+        KEY | STRING | BLOB | ENTITY | ARRAY => reader.length()?,
+        _ => return None,
+    };
+    Some(RawValue { content: reader.take(len)?, ..descriptor })
+}
+
+/// Reads the next element of an array's content.
+pub(crate) fn read_element<'a>(reader: &mut Reader<'a>) -> Option<RawValue<'a>> {
+    read_content(read_descriptor(reader)?, reader)
+}
+
+/// Splits an embedded entity's content.
+pub(crate) fn read_embedded(content: &[u8]) -> Option<(Option<Key>, Body<'_>)> {
+    let mut reader = Reader::new(content);
+    let key = match reader.sized()? {
+        [] => None,
+        encoded => Some(Key::from_encoded(encoded)?),
+    };
+    Some((key, Body::from_inline(reader.rest())?))
+}
+
+impl<'a> RawValue<'a> {
+    #[inline]
+    pub fn value(&self) -> Option<Value<'a>> {
+        let mut content = Reader::new(self.content);
+        Some(match self.type_code {
+            NULL => Value::Null,
+            BOOLEAN => Value::Boolean(content.u8().filter(|&byte| byte <= 1)? == 1),
+            INTEGER => content.varint().map(|n| (n >> 1) as i64 ^ -((n & 1) as i64))?.into(),
+            DOUBLE => f64::from_bits(content.u64()?).into(),
+            TIMESTAMP => Timestamp::from_unix_micros(content.u64()? as i64).ok()?.into(),
+            STRING => str::from_utf8(self.content).ok()?.into(),
+            BLOB => self.content.into(),
+            _ => return self.compound_value(),
+        })
+    }
+
+    fn compound_value(&self) -> Option<Value<'a>> {
+        let mut content = Reader::new(self.content);
+        Some(match self.type_code {
+            KEY => Key::from_encoded(self.content).filter(Key::is_complete)?.into(),
+            GEO_POINT => {
+                let (latitude, longitude) = (content.u64()?, content.u64()?);
+                GeoPoint::new(f64::from_bits(latitude), f64::from_bits(longitude)).ok()?.into()
+            }
+            ENTITY => {
+                let (key, body) = read_embedded(self.content)?;
+                Embedded { key, properties: Properties::from_body(body) }.into()
+            }
+            _ => {
+                let mut elements = Vec::new();
+                while !content.is_empty() {
+                    let element = read_element(&mut content)?;
+                    elements.push((element.type_code != ARRAY).then(|| element.property())??);
+                }
+                Value::Array(elements)
+            }
+        })
+    }
+
+    #[inline]
+    pub fn property(&self) -> Option<Property<'a>> {
+        Some(Property { value: self.value()?, unindexed: self.unindexed, meaning: self.meaning })
+    }
+}
+
+/// Appends a descriptor and then the value.
+#[inline]
+pub(crate) fn put_property(out: &mut Vec<u8>, property: &Property<'_>) {
+    put_value(out, &property.value, property.unindexed, property.meaning);
+}
+
+#[inline]
+pub(crate) fn put_value(
+    out: &mut Vec<u8>,
+    value: &Value<'_>,
+    unindexed: bool,
+    meaning: Option<NonZeroU32>,
+) {
+    let describe = |out: &mut Vec<u8>, type_code: u8| {
+        let marks = if unindexed && type_code != ARRAY { UNINDEXED } else { 0 };
+        match meaning {
+            None => out.push(type_code | marks),
+            Some(meaning) => {
+                out.push(type_code | marks | HAS_MEANING);
+                out.put_varint(meaning.get().into());
+            }
+        }
+    };
+    match value {
+        Value::Null => describe(out, NULL),
+        Value::Boolean(value) => {
+            describe(out, BOOLEAN);
+            out.push(u8::from(*value));
+        }
+        Value::Integer(value) => {
+            describe(out, INTEGER);
+            out.put_varint((value << 1 ^ value >> 63) as u64);
+        }
+        Value::Double(value) => {
+            describe(out, DOUBLE);
+            out.put_u64(value.to_bits());
+        }
+        Value::Timestamp(value) => {
+            describe(out, TIMESTAMP);
+            out.put_u64(value.unix_micros() as u64);
+        }
+        Value::Key(key) => {
+            describe(out, KEY);
+            out.put_sized(key.encoded());
+        }
+        Value::String(text) => {
+            describe(out, STRING);
+            out.put_sized(text.as_bytes());
+        }
+        Value::Blob(bytes) => {
+            describe(out, BLOB);
+            out.put_sized(bytes);
+        }
+        Value::GeoPoint(point) => {
+            describe(out, GEO_POINT);
+            out.put_u64(point.latitude().to_bits());
+            out.put_u64(point.longitude().to_bits());
+        }
+        Value::Entity(embedded) => {
+            describe(out, ENTITY);
+            let key = embedded.key.as_ref().map_or(&[][..], Key::encoded);
+            let body = embedded.properties.body();
+            out.put_varint((sized_len(key.len()) + body.inline_len()) as u64);
+            out.put_sized(key);
+            body.put_inline(out);
+        }
+        Value::Array(elements) => {
+            describe(out, ARRAY);
+            let start = out.len();
+            for element in elements {
+                put_value(out, &element.value, element.unindexed || unindexed, element.meaning);
+            }
+            out.size_from(start);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Entities' properties and their values.
+//!
+//! Properties are always held encoded, as a *shape* (sorted names and types) and the values in
+//! that order. Reading one property skips over the others without decoding them.
+
+mod builder;
+mod check;
+mod encoding;
+mod properties;
+mod scalars;
+mod value;
+
+pub use self::check::{EntityError, EntityProblem};
+pub use self::encoding::Body;
+pub use self::properties::Properties;
+pub use self::scalars::{GeoPoint, RangeError, Timestamp};
+pub use self::value::{Embedded, Property, Value};

@@ -1,0 +1,88 @@
+//! The two scalar types that have a restricted range.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// A time or a place outside the range that can be stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RangeError {
+    /// The time is before the year 1 or after the year 9999.
+    #[error("a timestamp must lie in the years 1 to 9999")]
+    Timestamp,
+    /// The latitude or the longitude is not on the globe.
+    #[error("a geo point needs a latitude from -90 to 90 and a longitude from -180 to 180")]
+    GeoPoint,
+}
+
+/// A moment in the years 1 to 9999, to the microsecond. The default is the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(i64);
+
+impl Timestamp {
+    /// 0001-01-01T00:00:00Z.
+    pub const MIN: Self = Self(-62_135_596_800_000_000);
+    /// 9999-12-31T23:59:59.999999Z.
+    pub const MAX: Self = Self(253_402_300_799_999_999);
+
+    /// The system clock's time.
+    pub fn now() -> Self {
+        SystemTime::now().try_into().unwrap_or(Self::MAX)
+    }
+
+    /// The time `micros` microseconds after the Unix epoch.
+    #[inline]
+    pub fn from_unix_micros(micros: i64) -> Result<Self, RangeError> {
+        let in_range = (Self::MIN.0..=Self::MAX.0).contains(&micros);
+        if in_range { Ok(Self(micros)) } else { Err(RangeError::Timestamp) }
+    }
+
+    /// The microseconds since the Unix epoch.
+    pub fn unix_micros(self) -> i64 {
+        self.0
+    }
+}
+
+/// Rounds down to a whole microsecond.
+impl TryFrom<SystemTime> for Timestamp {
+    type Error = RangeError;
+
+    fn try_from(time: SystemTime) -> Result<Self, RangeError> {
+        let micros = match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => i64::try_from(after.as_micros()),
+            Err(before) => i64::try_from(before.duration().as_nanos().div_ceil(1000)).map(|n| -n),
+        };
+        Self::from_unix_micros(micros.map_err(|_| RangeError::Timestamp)?)
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(Timestamp(micros): Timestamp) -> Self {
+        let distance = Duration::from_micros(micros.unsigned_abs());
+        if micros < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+    }
+}
+
+/// A place on Earth, in degrees.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub struct GeoPoint {
+    latitude: f64,
+    longitude: f64,
+}
+
+impl GeoPoint {
+    /// Checks that the coordinates are on the globe.
+    pub fn new(latitude: f64, longitude: f64) -> Result<Self, RangeError> {
+        let on_globe = latitude.abs() <= 90.0 && longitude.abs() <= 180.0;
+        if on_globe { Ok(Self { latitude, longitude }) } else { Err(RangeError::GeoPoint) }
+    }
+
+    /// Degrees north of the equator.
+    pub fn latitude(self) -> f64 {
+        self.latitude
+    }
+
+    /// Degrees east of Greenwich.
+    pub fn longitude(self) -> f64 {
+        self.longitude
+    }
+}

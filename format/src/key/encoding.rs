@@ -1,0 +1,175 @@
+//! The bytes of a key, whose order is the order of keys.
+//!
+//! Every part delimits itself, so an ancestor's encoding is a prefix of its descendants' and of no
+//! other key's. Each key has exactly one encoding.
+
+use smallvec::SmallVec;
+
+use crate::bytes::Reader;
+use crate::space;
+
+/// Holds the usual key without an allocation.
+pub(crate) type KeyBytes = SmallVec<[u8; 56]>;
+
+const DEFAULT_PARTITION: u8 = 0x01;
+const NAMESPACE_PARTITION: u8 = 0x02;
+pub(super) const FULL_PARTITION: u8 = 0x03;
+
+const INCOMPLETE: u8 = 0x00;
+/// An id of `n` bytes has the tag `ID_BASE + n`, or `ID_BASE - n` if it is negative.
+const ID_BASE: u8 = 0x18;
+const NAME: u8 = 0x30;
+
+const END_OF_TEXT: u8 = 0x00;
+/// Precedes `0x01` for a zero byte, and `0x02` for itself.
+pub(super) const ESCAPE: u8 = 0x01;
+
+/// What follows a kind. A name is still escaped.
+#[derive(Clone, Copy)]
+pub(super) enum RawId<'a> {
+    Incomplete,
+    Id(i64),
+    Name(&'a [u8]),
+}
+
+pub(super) fn put_partition(out: &mut KeyBytes, [project, database, namespace]: [&str; 3]) {
+    out.push(space::ENTITIES);
+    if !project.is_empty() || !database.is_empty() {
+        out.push(FULL_PARTITION);
+        [project, database, namespace].into_iter().for_each(|text| put_text(out, text));
+    } else if !namespace.is_empty() {
+        out.push(NAMESPACE_PARTITION);
+        put_text(out, namespace);
+    } else {
+        out.push(DEFAULT_PARTITION);
+    }
+}
+
+#[inline]
+pub(super) fn needs_escapes(text: &[u8]) -> bool {
+    // A minimum, unlike a search that stops early, compiles to vector instructions.
+    text.iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= ESCAPE
+}
+
+#[inline]
+pub(super) fn put_text(out: &mut KeyBytes, text: &str) {
+    if needs_escapes(text.as_bytes()) {
+        for byte in text.bytes() {
+            if byte <= ESCAPE {
+                out.extend([ESCAPE, byte + 1]);
+            } else {
+                out.push(byte);
+            }
+        }
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+    out.push(END_OF_TEXT);
+}
+
+pub(super) fn put_name(out: &mut KeyBytes, name: &str) {
+    out.push(NAME);
+    put_text(out, name);
+}
+
+pub(super) fn put_incomplete(out: &mut KeyBytes) {
+    out.push(INCOMPLETE);
+}
+
+#[inline]
+pub(super) fn put_id(out: &mut KeyBytes, id: i64) {
+    let width = id_width(id);
+    out.push(if id < 0 { ID_BASE - width } else { ID_BASE + width });
+    out.extend(id.to_be_bytes().into_iter().skip(8 - usize::from(width)));
+}
+
+/// The bytes left after dropping those that only repeat the sign.
+fn id_width(id: i64) -> u8 {
+    let magnitude = if id < 0 { !id } else { id };
+    (magnitude | 1).ilog2() as u8 / 8 + 1
+}
+
+pub(crate) fn unescape(raw: &[u8]) -> Option<String> {
+    let mut text = Vec::with_capacity(raw.len());
+    let mut bytes = raw.iter().copied();
+    while let Some(byte) = bytes.next() {
+        text.push(match byte {
+            ESCAPE => bytes.next().filter(|code| matches!(code, 1 | 2))? - 1,
+            plain => plain,
+        });
+    }
+    String::from_utf8(text).ok()
+}
+
+#[inline]
+fn text<'a>(reader: &mut Reader<'a>) -> Option<&'a [u8]> {
+    let len = reader.rest().iter().position(|&byte| byte == END_OF_TEXT)?;
+    let raw = reader.take(len)?;
+    reader.u8()?;
+    Some(raw)
+}
+
+/// Reads the space tag and the partition: project, database and namespace.
+#[inline]
+pub(super) fn partition<'a>(reader: &mut Reader<'a>) -> Option<[&'a [u8]; 3]> {
+    reader.u8().filter(|&tag| tag == space::ENTITIES)?;
+    match reader.u8()? {
+        DEFAULT_PARTITION => Some([&[]; 3]),
+        NAMESPACE_PARTITION => Some([&[], &[], text(reader).filter(|raw| !raw.is_empty())?]),
+        FULL_PARTITION => Some([text(reader)?, text(reader)?, text(reader)?])
+            .filter(|[project, database, _]| !project.is_empty() || !database.is_empty()),
+        _ => None,
+    }
+}
+
+/// Reads one path element: its escaped kind, and what identifies it.
+#[inline]
+pub(super) fn element<'a>(reader: &mut Reader<'a>) -> Option<(&'a [u8], RawId<'a>)> {
+    let kind = text(reader)?;
+    let id = match reader.u8()? {
+        INCOMPLETE => RawId::Incomplete,
+        NAME => RawId::Name(text(reader)?),
+        tag => {
+            let width = tag.abs_diff(ID_BASE);
+            let negative = tag < ID_BASE;
+            let digits = reader.take(usize::from(width))?;
+            let id = digits.iter().fold(-i64::from(negative), |id, &b| id << 8 | i64::from(b));
+            if id == 0 || (id < 0) != negative || id_width(id) != width {
+                return None;
+            }
+            RawId::Id(id)
+        }
+    };
+    Some((kind, id))
+}
+
+#[inline]
+pub(crate) fn root_len(key: &[u8]) -> Option<usize> {
+    let mut reader = Reader::new(key);
+    partition(&mut reader)?;
+    element(&mut reader)?;
+    Some(key.len() - reader.rest().len())
+}
+
+/// The parts of an entity's key that a segment treats specially.
+pub(crate) struct Outline<'a> {
+    /// The length of the start that many keys share: the partition and the root's kind.
+    pub common_len: usize,
+    pub root_len: usize,
+    /// The escaped kind of the last element.
+    pub kind: &'a [u8],
+}
+
+#[inline]
+pub(crate) fn outline(key: &[u8]) -> Option<Outline<'_>> {
+    let mut reader = Reader::new(key);
+    partition(&mut reader)?;
+    let path_start = key.len() - reader.rest().len();
+    let (mut kind, _) = element(&mut reader)?;
+    let common_len = path_start + kind.len() + 1;
+    let root_len = key.len() - reader.rest().len();
+    while !reader.is_empty() {
+        (kind, _) = element(&mut reader)?;
+    }
+    Some(Outline { common_len, root_len, kind })
+}

@@ -1,0 +1,387 @@
+//! Keys: paths of kinds with names or ids, within a partition.
+//!
+//! A [`Key`] is its own encoding, checked when it is made, so storage never converts one.
+
+pub(crate) mod encoding;
+mod error;
+mod partition;
+mod text;
+mod urlsafe;
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+use self::encoding::{KeyBytes, RawId};
+pub use self::error::KeyError;
+pub use self::partition::Partition;
+use crate::bytes::Reader;
+use crate::limits::{MAX_KEY_BYTES, MAX_PATH_ELEMENTS, MAX_TEXT_BYTES};
+
+/// The address of an entity: a path of elements, root first.
+///
+/// Keys sort element by element: by kind, then ids before names. A parent comes directly before
+/// its descendants. `Display` and `FromStr` use the written form.
+///
+/// ```
+/// # use kindred_format::key::Key;
+/// let order = Key::name("Customer", "alice")?.child_id("Order", 17)?;
+/// assert_eq!(order.to_string(), "Customer:alice/Order:17");
+/// assert_eq!(order.root(), "Customer:alice".parse()?);
+/// assert_eq!((order.kind(), order.as_id()), ("Order", Some(17)));
+/// # Ok::<(), kindred_format::key::KeyError>(())
+/// ```
+pub struct Key {
+    bytes: KeyBytes,
+    root_len: u16,
+    last_element_start: u16,
+    depth: u8,
+    complete: bool,
+    unescaped: Option<Box<Unescaped>>,
+}
+
+/// The rare texts that differ from their encoding, kept so that accessors can lend a `&str`.
+#[derive(Clone, Default)]
+struct Unescaped(Vec<(Vec<u8>, String)>);
+
+/// One step of a key's path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Element<'a> {
+    /// The kind of the entity.
+    pub kind: &'a str,
+    /// What tells it from its siblings of that kind.
+    pub id: Id<'a>,
+}
+
+/// What follows the kind in a path element.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Id<'a> {
+    /// Nothing yet: the store gives the entity a number when it is put.
+    Incomplete,
+    /// A numeric id, which is never 0.
+    Number(i64),
+    /// A name that the application chose.
+    Name(&'a str),
+}
+
+/// Whether `text` has the form `__*__`, which is kept for Kindred's and Datastore's own use.
+pub fn is_reserved(text: &[u8]) -> bool {
+    text.len() >= 4 && text.starts_with(b"__") && text.ends_with(b"__")
+}
+
+impl Key {
+    /// A root key with a name.
+    pub fn name(kind: &str, name: &str) -> Result<Self, KeyError> {
+        Self::from_path(Partition::DEFAULT, [Element { kind, id: Id::Name(name) }])
+    }
+
+    /// A root key with a numeric id.
+    pub fn id(kind: &str, id: i64) -> Result<Self, KeyError> {
+        Self::from_path(Partition::DEFAULT, [Element { kind, id: Id::Number(id) }])
+    }
+
+    /// A root key that gets its id when it is put.
+    pub fn incomplete(kind: &str) -> Result<Self, KeyError> {
+        Self::from_path(Partition::DEFAULT, [Element { kind, id: Id::Incomplete }])
+    }
+
+    /// The key of this key's child with a name.
+    pub fn child_name(&self, kind: &str, name: &str) -> Result<Self, KeyError> {
+        self.child(Element { kind, id: Id::Name(name) })
+    }
+
+    /// The key of this key's child with a numeric id.
+    pub fn child_id(&self, kind: &str, id: i64) -> Result<Self, KeyError> {
+        self.child(Element { kind, id: Id::Number(id) })
+    }
+
+    /// The key of a child that gets its id when it is put.
+    pub fn child_incomplete(&self, kind: &str) -> Result<Self, KeyError> {
+        self.child(Element { kind, id: Id::Incomplete })
+    }
+
+    fn child(&self, element: Element<'_>) -> Result<Self, KeyError> {
+        let mut child = self.clone();
+        child.push(element)?;
+        Ok(child)
+    }
+
+    /// A key from its partition and its whole path, root first.
+    pub fn from_path<'a>(
+        partition: Partition<'_>,
+        path: impl IntoIterator<Item = Element<'a>>,
+    ) -> Result<Self, KeyError> {
+        let mut key = Self::without_path(KeyBytes::new());
+        encoding::put_partition(&mut key.bytes, partition.texts());
+        for element in path {
+            key.push(element)?;
+        }
+        if key.depth == 0 { Err(KeyError::Empty { part: "path" }) } else { Ok(key) }
+    }
+
+    fn without_path(bytes: KeyBytes) -> Self {
+        Self {
+            bytes,
+            root_len: 0,
+            last_element_start: 0,
+            depth: 0,
+            complete: true,
+            unescaped: None,
+        }
+    }
+
+    fn push(&mut self, Element { kind, id }: Element<'_>) -> Result<(), KeyError> {
+        let start = self.bytes.len();
+        self.admit_text("kind", kind)?;
+        encoding::put_text(&mut self.bytes, kind);
+        match id {
+            Id::Incomplete => encoding::put_incomplete(&mut self.bytes),
+            Id::Number(0) => return Err(KeyError::ZeroId),
+            Id::Number(id) => encoding::put_id(&mut self.bytes, id),
+            Id::Name(name) => {
+                self.admit_text("name", name)?;
+                if is_reserved(name.as_bytes()) {
+                    return Err(KeyError::ReservedName(name.to_owned()));
+                }
+                encoding::put_name(&mut self.bytes, name);
+            }
+        }
+        self.note_element(start..self.bytes.len(), id != Id::Incomplete)?;
+        self.check_size()
+    }
+
+    #[inline]
+    fn admit_text(&mut self, part: &'static str, text: &str) -> Result<(), KeyError> {
+        if text.is_empty() {
+            return Err(KeyError::Empty { part });
+        }
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(KeyError::TextTooLong { part, bytes: text.len() });
+        }
+        if encoding::needs_escapes(text.as_bytes()) {
+            let mut raw = KeyBytes::new();
+            encoding::put_text(&mut raw, text);
+            raw.pop();
+            self.unescaped.get_or_insert_default().0.push((raw.to_vec(), text.to_owned()));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn note_element(
+        &mut self,
+        span: std::ops::Range<usize>,
+        complete: bool,
+    ) -> Result<(), KeyError> {
+        if !self.complete {
+            return Err(KeyError::IncompleteParent);
+        }
+        if usize::from(self.depth) == MAX_PATH_ELEMENTS {
+            return Err(KeyError::TooDeep);
+        }
+        let end = u16::try_from(span.end).map_err(|_| KeyError::TooLarge)?;
+        if self.depth == 0 {
+            self.root_len = end;
+        }
+        self.last_element_start = span.start as u16;
+        self.depth += 1;
+        self.complete = complete;
+        Ok(())
+    }
+
+    #[inline]
+    fn check_size(&self) -> Result<(), KeyError> {
+        // An id counts as eight bytes and may be stored in fewer, but never in fewer than none.
+        if self.bytes.len() + 8 * usize::from(self.depth) <= MAX_KEY_BYTES {
+            return Ok(());
+        }
+        let size = |element: Element<'_>| match element.id {
+            Id::Name(name) => element.kind.len() + name.len(),
+            Id::Number(_) | Id::Incomplete => element.kind.len() + 8,
+        };
+        let fits = self.path().map(size).sum::<usize>() <= MAX_KEY_BYTES;
+        if fits { Ok(()) } else { Err(KeyError::TooLarge) }
+    }
+
+    /// Checks and adopts an encoded key.
+    #[doc(hidden)]
+    pub fn from_encoded(bytes: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(bytes);
+        let partition = encoding::partition(&mut reader)?;
+        if partition.iter().any(|text| !text.is_empty()) {
+            let [project, database, namespace] = partition.map(|raw| str::from_utf8(raw).ok());
+            Partition::new(project?, database?, namespace?).ok()?;
+        }
+        let mut key = Self::without_path(KeyBytes::from_slice(bytes));
+        loop {
+            let start = bytes.len() - reader.rest().len();
+            let (kind, id) = encoding::element(&mut reader)?;
+            key.admit_raw_text(kind)?;
+            if let RawId::Name(name) = id {
+                key.admit_raw_text(name).filter(|()| !is_reserved(name))?;
+            }
+            let end = bytes.len() - reader.rest().len();
+            key.note_element(start..end, !matches!(id, RawId::Incomplete)).ok()?;
+            if reader.is_empty() {
+                return key.check_size().ok().map(|()| key);
+            }
+        }
+    }
+
+    #[inline]
+    fn admit_raw_text(&mut self, raw: &[u8]) -> Option<()> {
+        let plain = raw.iter().fold(true, |plain, &byte| plain & (byte as i8 > 1));
+        if plain {
+            return (1..=MAX_TEXT_BYTES).contains(&raw.len()).then_some(());
+        }
+        self.admit_text("text", &encoding::unescape(raw)?).ok()
+    }
+
+    /// The stored key: the space tag, the partition and the path.
+    #[doc(hidden)]
+    #[inline]
+    pub fn encoded(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The stored key of this key's root.
+    #[doc(hidden)]
+    #[inline]
+    pub fn encoded_root(&self) -> &[u8] {
+        self.bytes.get(..usize::from(self.root_len)).unwrap_or_default()
+    }
+
+    /// The elements of the path, root first.
+    pub fn path(&self) -> impl Iterator<Item = Element<'_>> {
+        let mut reader = Reader::new(&self.bytes);
+        encoding::partition(&mut reader);
+        std::iter::from_fn(move || self.read_element(&mut reader))
+    }
+
+    fn read_element<'a>(&'a self, reader: &mut Reader<'a>) -> Option<Element<'a>> {
+        let (kind, id) = encoding::element(reader)?;
+        let id = match id {
+            RawId::Incomplete => Id::Incomplete,
+            RawId::Id(id) => Id::Number(id),
+            RawId::Name(name) => Id::Name(self.text(name)),
+        };
+        Some(Element { kind: self.text(kind), id })
+    }
+
+    fn text<'a>(&'a self, raw: &'a [u8]) -> &'a str {
+        let mut unescaped = self.unescaped.iter().flat_map(|texts| &texts.0);
+        match unescaped.find(|(escaped, _)| escaped == raw) {
+            Some((_, text)) => text,
+            None => str::from_utf8(raw).unwrap_or_default(),
+        }
+    }
+
+    fn last(&self) -> Element<'_> {
+        self.bytes
+            .get(usize::from(self.last_element_start)..)
+            .and_then(|bytes| self.read_element(&mut Reader::new(bytes)))
+            .unwrap_or(Element { kind: "", id: Id::Incomplete })
+    }
+
+    /// The kind of the entity itself, which is the last element's.
+    pub fn kind(&self) -> &str {
+        self.last().kind
+    }
+
+    /// The entity's name, if it has one.
+    pub fn as_name(&self) -> Option<&str> {
+        if let Id::Name(name) = self.last().id { Some(name) } else { None }
+    }
+
+    /// The entity's numeric id, if it has one.
+    pub fn as_id(&self) -> Option<i64> {
+        if let Id::Number(id) = self.last().id { Some(id) } else { None }
+    }
+
+    /// Whether the last element has a name or an id.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    /// The key without its last element, or `None` for a root.
+    pub fn parent(&self) -> Option<Self> {
+        Self::from_encoded(self.bytes.get(..usize::from(self.last_element_start))?)
+    }
+
+    /// The first element alone: the key that names this key's entity group.
+    pub fn root(&self) -> Self {
+        Self::from_encoded(self.encoded_root()).unwrap_or_else(|| self.clone())
+    }
+
+    /// Whether this key is `ancestor` or lies under it.
+    pub fn starts_with(&self, ancestor: &Self) -> bool {
+        self.bytes.starts_with(&ancestor.bytes)
+    }
+
+    /// This key with `id` in place of its last name or id.
+    pub fn with_id(&self, id: i64) -> Result<Self, KeyError> {
+        let last = Element { kind: self.kind(), id: Id::Number(id) };
+        let ancestors = self.path().take(usize::from(self.depth) - 1);
+        Self::from_path(self.partition(), ancestors.chain([last]))
+    }
+
+    /// Turns any non-empty text into a name that is legal under both rule sets, if it is short
+    /// enough. Different texts give different names, and most texts are left as they are.
+    ///
+    /// ```
+    /// # use kindred_format::key::Key;
+    /// assert_eq!(Key::escape_name("ann@example.com"), "ann@example.com");
+    /// assert_eq!(Key::escape_name("4711@example.com"), "~4711@example.com");
+    /// assert_eq!(Key::unescape_name("~4711@example.com"), "4711@example.com");
+    /// ```
+    pub fn escape_name(text: &str) -> String {
+        let starts_badly = text.starts_with(|first: char| first.is_ascii_digit() || first == '~');
+        if starts_badly || is_reserved(text.as_bytes()) { format!("~{text}") } else { text.into() }
+    }
+
+    /// Gives back the text that [`escape_name`](Self::escape_name) made `name` from.
+    pub fn unescape_name(name: &str) -> &str {
+        name.strip_prefix('~').unwrap_or(name)
+    }
+}
+
+impl Clone for Key {
+    #[inline]
+    fn clone(&self) -> Self {
+        // `from_slice` is one copy, where the derived clone goes byte by byte.
+        Self {
+            bytes: KeyBytes::from_slice(&self.bytes),
+            unescaped: self.unescaped.clone(),
+            ..*self
+        }
+    }
+}
+
+impl PartialEq for Key {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.encoded() == other.encoded()
+    }
+}
+
+impl Eq for Key {}
+
+impl PartialOrd for Key {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Key {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.encoded().cmp(other.encoded())
+    }
+}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.encoded().hash(state);
+    }
+}

@@ -1,0 +1,24 @@
+//! Kindred's file format: bytes to values and back, as `SPEC.md` defines them.
+//!
+//! This crate does no I/O. No input makes it panic, or allocate out of proportion to that input.
+//! Programs that embed a store use `kindred-db`, which re-exports what they need from here.
+
+#![forbid(unsafe_code)]
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
+
+mod bytes;
+pub mod catalog;
+pub mod checksum;
+pub mod entity;
+mod error;
+pub mod header;
+pub mod key;
+pub mod limits;
+pub mod log;
+pub mod manifest;
+mod numbers;
+pub mod segment;
+pub mod space;
+
+pub use error::{Damage, FileError};
+pub use numbers::{CommitNumber, FileNumber, StoreId};

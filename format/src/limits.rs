@@ -1,0 +1,25 @@
+//! The sizes that writers refuse to pass, and that readers can therefore rely on.
+
+/// The longest kind, name or property name, in bytes of UTF-8.
+pub const MAX_TEXT_BYTES: usize = 1500;
+
+/// The longest namespace, database id or project id.
+pub const MAX_PARTITION_TEXT_BYTES: usize = 100;
+
+/// The most elements in a key's path.
+pub const MAX_PATH_ELEMENTS: usize = 100;
+
+/// The largest path: the bytes of its kinds and names, plus eight for each id.
+pub const MAX_KEY_BYTES: usize = 6 * 1024;
+
+/// The longest encoded key in any key space.
+pub const MAX_STORED_KEY_BYTES: usize = u16::MAX as usize;
+
+/// The most levels of embedded entities.
+pub const MAX_NESTING: usize = 20;
+
+/// The largest encoded entity: its property names, types and values, without its key.
+pub const MAX_ENTITY_BYTES: usize = 16 << 20;
+
+/// The largest encoded commit.
+pub const MAX_COMMIT_BYTES: usize = 256 << 20;

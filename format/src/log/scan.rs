@@ -1,0 +1,56 @@
+//! Finds every record in a log, those beyond damage included, in time linear in its size.
+
+use super::record::{Framed, RECORD_HEADER_BYTES, RecordHeader, TAG_START};
+use crate::checksum::Salt;
+use crate::header::HEADER_BYTES;
+
+/// A record whose header is valid.
+#[derive(Clone, Copy, Debug)]
+pub struct Found<'a> {
+    /// Where the record starts. If that is past the end of the one before, bytes were skipped.
+    pub offset: u64,
+    /// Where its header says that it ends.
+    pub end: u64,
+    /// The header.
+    pub header: RecordHeader,
+    /// The payload, unless it is cut short or fails its checksum.
+    pub payload: Option<&'a [u8]>,
+}
+
+/// Iterates over the records of one log.
+#[derive(Clone, Debug)]
+pub struct Scan<'a> {
+    file: &'a [u8],
+    salt: Salt,
+    position: usize,
+}
+
+impl<'a> Scan<'a> {
+    /// Scans `file`, the whole of a log that has `salt`.
+    pub fn new(file: &'a [u8], salt: Salt) -> Self {
+        Self { file, salt, position: HEADER_BYTES }
+    }
+}
+
+impl<'a> Iterator for Scan<'a> {
+    type Item = Found<'a>;
+
+    fn next(&mut self) -> Option<Found<'a>> {
+        let rest = self.file.get(self.position..)?;
+        let mut candidates = (self.position..).zip(rest).filter(|&(_, &byte)| byte == TAG_START);
+        let found = candidates.find_map(|(start, _)| {
+            Some((start, RecordHeader::decode(self.file.get(start..)?, self.salt, start as u64)?))
+        });
+        let Some((start, Framed { header, payload_len, payload_checksum })) = found else {
+            self.position = self.file.len();
+            return None;
+        };
+        let payload_start = start + RECORD_HEADER_BYTES;
+        self.position = payload_start.saturating_add(payload_len);
+        let payload = self
+            .file
+            .get(payload_start..self.position)
+            .filter(|payload| Salt::NONE.confirms(0, payload, payload_checksum));
+        Some(Found { offset: start as u64, end: self.position as u64, header, payload })
+    }
+}

@@ -1,0 +1,167 @@
+//! The manifest: a whole, checksummed statement of which files make up a store.
+
+use std::collections::BTreeSet;
+
+use crate::bytes::{Reader, Writer};
+use crate::checksum::Salt;
+use crate::header::{FileKind, HEADER_BYTES, Header};
+use crate::segment::{Geometry, Summary};
+use crate::{CommitNumber, Damage, FileError, FileNumber, StoreId};
+
+/// The largest manifest that a reader takes in. It is enough for terabytes of segments.
+pub const MAX_MANIFEST_BYTES: u64 = 1 << 30;
+
+/// Counters stay below this, so that no arithmetic on them overflows.
+const MAX_COUNTER: u64 = 1 << 62;
+
+/// One generation of a store's manifest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Manifest {
+    /// The store's identity.
+    pub store: StoreId,
+    /// Rises with each change. Of two valid copies, the higher generation holds.
+    pub generation: FileNumber,
+    /// The segments hold every commit up to this one, and the logs hold those after it.
+    pub flushed: CommitNumber,
+    /// A number above that of every file named here.
+    pub next_file: FileNumber,
+    /// The live logs, oldest first.
+    pub logs: Vec<LogRef>,
+    /// The sorted runs, newest first. A run's segments are in key order, and do not overlap.
+    pub runs: Vec<Vec<SegmentRef>>,
+}
+
+/// A live log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogRef {
+    /// The number in its name.
+    pub number: FileNumber,
+    /// Its salt, which its header repeats.
+    pub salt: Salt,
+}
+
+/// A live segment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SegmentRef {
+    /// The number in its name.
+    pub number: FileNumber,
+    /// Its salt, which its header repeats.
+    pub salt: Salt,
+    /// Its size and the layout of its parity.
+    pub geometry: Geometry,
+    /// Its totals, which its footer repeats.
+    pub summary: Summary,
+    /// An estimate of the bytes that merging it with the older runs would free.
+    pub reclaimable_bytes: u64,
+    /// The least key that counts. Entries below it are dead: they have been merged elsewhere.
+    pub first_key: Vec<u8>,
+    /// The greatest key that counts.
+    pub last_key: Vec<u8>,
+}
+
+impl Manifest {
+    /// The whole file, with checksums bound to `salt`.
+    pub fn encode(&self, salt: Salt) -> Vec<u8> {
+        let (store, number) = (self.store, self.generation);
+        let mut out = Header { kind: FileKind::Manifest, store, number, salt }.encode();
+        out.put_u64(self.flushed.get());
+        out.put_u64(self.next_file.0);
+        out.put_varint(self.logs.len() as u64);
+        for log in &self.logs {
+            out.put_u64(log.number.0);
+            out.put_u64(log.salt.0);
+        }
+        out.put_varint(self.runs.len() as u64);
+        for run in &self.runs {
+            out.put_varint(run.len() as u64);
+            run.iter().for_each(|segment| segment.put(&mut out));
+        }
+        salt.seal(HEADER_BYTES as u64, &mut out, HEADER_BYTES);
+        out
+    }
+
+    /// Checks and reads a whole file.
+    pub fn decode(file: &[u8]) -> Result<Self, FileError> {
+        let header = Header::decode(file)?;
+        if header.kind != FileKind::Manifest {
+            return Err(Damage::at(0, "the file is not a manifest").into());
+        }
+        let offset = HEADER_BYTES as u64;
+        let body = header
+            .salt
+            .unseal(offset, file.get(HEADER_BYTES..).unwrap_or_default())
+            .ok_or(Damage::at(offset, "the manifest fails its checksum"))?;
+        Self::parse(&header, Reader::new(body))
+            .filter(Self::is_consistent)
+            .ok_or(Damage::at(offset, "the manifest is malformed").into())
+    }
+
+    fn parse(header: &Header, mut reader: Reader<'_>) -> Option<Self> {
+        let (flushed, next_file) = (CommitNumber::new(reader.u64()?), FileNumber(reader.u64()?));
+        let logs = read_list(&mut reader, |reader| {
+            Some(LogRef { number: FileNumber(reader.u64()?), salt: Salt(reader.u64()?) })
+        })?;
+        let runs = read_list(&mut reader, |reader| read_list(reader, SegmentRef::read))?;
+        let (store, generation) = (header.store, header.number);
+        reader.is_empty().then_some(Self { store, generation, flushed, next_file, logs, runs })
+    }
+
+    fn is_consistent(&self) -> bool {
+        let mut numbers = BTreeSet::new();
+        let counters = [self.generation.0, self.flushed.get(), self.next_file.0];
+        let is_sorted = |run: &Vec<SegmentRef>| {
+            !run.is_empty() && run.is_sorted_by(|left, right| left.last_key < right.first_key)
+        };
+        counters.into_iter().all(|counter| counter < MAX_COUNTER)
+            && self.file_numbers().all(|number| number < self.next_file && numbers.insert(number))
+            && self.logs.is_sorted_by_key(|log| log.number)
+            && self.runs.iter().all(is_sorted)
+            && self.runs.iter().flatten().all(|file| file.summary.newest_commit <= self.flushed)
+    }
+
+    /// The numbers of all the live logs and segments.
+    pub fn file_numbers(&self) -> impl Iterator<Item = FileNumber> {
+        let segments = self.runs.iter().flatten().map(|segment| segment.number);
+        self.logs.iter().map(|log| log.number).chain(segments)
+    }
+}
+
+/// Reads a count and then that many items. Memory grows with the items found, not with the count.
+fn read_list<T>(
+    reader: &mut Reader<'_>,
+    mut read: impl FnMut(&mut Reader<'_>) -> Option<T>,
+) -> Option<Vec<T>> {
+    (0..reader.varint()?).map(|_| read(reader)).collect()
+}
+
+impl SegmentRef {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.number.0);
+        out.put_u64(self.salt.0);
+        out.put_u32(self.geometry.data_pages);
+        out.put_u32(self.geometry.stripes);
+        self.summary.put(out);
+        out.put_u64(self.reclaimable_bytes);
+        out.put_sized(&self.first_key);
+        out.put_sized(&self.last_key);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        let segment = Self {
+            number: FileNumber(reader.u64()?),
+            salt: Salt(reader.u64()?),
+            geometry: Geometry { data_pages: reader.u32()?, stripes: reader.u32()? },
+            summary: Summary::read(reader)?,
+            reclaimable_bytes: reader.u64()?,
+            first_key: reader.sized()?.to_vec(),
+            last_key: reader.sized()?.to_vec(),
+        };
+        let Geometry { data_pages, stripes } = segment.geometry;
+        let valid = data_pages > 0
+            && stripes > 0
+            && (1..=segment.geometry.data_bytes()).contains(&segment.summary.entries)
+            && !segment.first_key.is_empty()
+            && segment.first_key <= segment.last_key;
+        valid.then_some(segment)
+    }
+}

@@ -1,0 +1,118 @@
+//! Fragments that many entries share: shapes, and the starts of keys.
+
+use std::collections::HashSet;
+
+use hashbrown::HashTable;
+
+use crate::StoreId;
+use crate::bytes::{Reader, Writer};
+
+const MAX_FRAGMENTS: usize = 4096;
+const MAX_BYTES: usize = 1 << 20;
+
+/// How many fragments seen only once are remembered.
+const MAX_CANDIDATES: usize = 1 << 16;
+
+/// A fragment is defined again if it is used this far from its last definition, so that losing the
+/// dictionary and one definition costs only the entries in between.
+const REDEFINITION_DISTANCE: u64 = 64 << 10;
+
+/// A segment's fragments, numbered from 1. Number 0 is the empty fragment.
+#[derive(Debug)]
+pub struct Dictionary {
+    fragments: Vec<Box<[u8]>>,
+}
+
+impl Dictionary {
+    /// Reads a dictionary section.
+    pub fn decode(section: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(section);
+        let mut fragments = vec![Box::default()];
+        while !reader.is_empty() && fragments.len() <= MAX_FRAGMENTS {
+            fragments.push(reader.sized()?.into());
+        }
+        (reader.is_empty() && section.len() <= MAX_BYTES).then_some(Self { fragments })
+    }
+
+    /// The fragment numbered `id`.
+    #[inline]
+    pub fn get(&self, id: usize) -> Option<&[u8]> {
+        self.fragments.get(id).map(|fragment| &**fragment)
+    }
+}
+
+struct Fragment {
+    bytes: Box<[u8]>,
+    defined_at: Option<u64>,
+}
+
+/// Admits a fragment the second time that it sees it, while there is room.
+pub(super) struct DictionaryBuilder {
+    store: StoreId,
+    fragments: Vec<Fragment>,
+    ids_by_hash: HashTable<(u64, usize)>,
+    seen_once: HashSet<u64>,
+    section: Vec<u8>,
+}
+
+impl DictionaryBuilder {
+    pub fn new(store: StoreId) -> Self {
+        Self {
+            store,
+            fragments: Vec::new(),
+            ids_by_hash: HashTable::new(),
+            seen_once: HashSet::new(),
+            section: Vec::new(),
+        }
+    }
+
+    /// The number of `bytes`, or 0 if they have to be written out. `guess` is tried first.
+    #[inline]
+    pub fn id(&mut self, bytes: &[u8], guess: usize) -> usize {
+        if self.holds(guess, bytes) { guess } else { self.look_up(bytes) }
+    }
+
+    #[inline]
+    fn holds(&self, id: usize, bytes: &[u8]) -> bool {
+        self.fragments.get(id.wrapping_sub(1)).is_some_and(|fragment| *fragment.bytes == *bytes)
+    }
+
+    fn look_up(&mut self, bytes: &[u8]) -> usize {
+        let hash = self.store.hash(bytes);
+        if let Some(&(_, id)) = self.ids_by_hash.find(hash, |&(_, id)| self.holds(id, bytes)) {
+            return id;
+        }
+        let fits = self.fragments.len() < MAX_FRAGMENTS
+            && self.section.len() + crate::bytes::sized_len(bytes.len()) <= MAX_BYTES;
+        if bytes.is_empty() || !fits {
+            return 0;
+        }
+        if self.seen_once.len() == MAX_CANDIDATES {
+            self.seen_once.clear();
+        }
+        if self.seen_once.insert(hash) {
+            return 0;
+        }
+        self.fragments.push(Fragment { bytes: bytes.into(), defined_at: None });
+        self.section.put_sized(bytes);
+        self.ids_by_hash.insert_unique(hash, (hash, self.fragments.len()), |&(hash, _)| hash);
+        self.fragments.len()
+    }
+
+    /// The fragment `id`, if a use of it at `offset` should be preceded by its definition.
+    #[inline]
+    pub fn take_definition(&mut self, id: usize, offset: u64) -> Option<&[u8]> {
+        let fragment = self.fragments.get_mut(id.wrapping_sub(1))?;
+        // A long fragment is repeated less often, so that definitions stay a small part of a file.
+        let distance = REDEFINITION_DISTANCE.max(64 * fragment.bytes.len() as u64);
+        if fragment.defined_at.is_some_and(|defined_at| offset - defined_at < distance) {
+            return None;
+        }
+        fragment.defined_at = Some(offset);
+        Some(&fragment.bytes)
+    }
+
+    pub fn section(&self) -> &[u8] {
+        &self.section
+    }
+}

@@ -1,0 +1,164 @@
+//! The items of a segment's entry section.
+//!
+//! Each item has its own checksum and its own commit number, so it can be read, or salvaged,
+//! without its neighbours.
+
+use super::Dictionary;
+use crate::bytes::{Reader, Writer, sized_len, varint_len};
+use crate::checksum::{CHECKSUM_BYTES, Salt};
+use crate::entity::Body;
+use crate::limits::{MAX_ENTITY_BYTES, MAX_STORED_KEY_BYTES};
+use crate::{CommitNumber, Damage};
+
+const PUT: u8 = 1;
+const DELETE: u8 = 2;
+const DEFINITION: u8 = 3;
+const STARTS_GROUP: u8 = 0x10;
+
+/// How much of an item [`item_len`] needs to see.
+pub const ENTRY_PREFIX_BYTES: usize = 4;
+
+const MAX_CONTENT_BYTES: usize = MAX_ENTITY_BYTES + MAX_STORED_KEY_BYTES + 64;
+
+/// What lies at some offset of the entry section.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item<'a> {
+    /// A version of a key.
+    Entry(Entry<'a>),
+    /// A spare copy of a dictionary fragment, for salvage. Readers skip it.
+    Definition {
+        /// The fragment's number.
+        id: usize,
+        /// Its bytes.
+        fragment: &'a [u8],
+    },
+}
+
+/// Where an entry's shape is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape<'a> {
+    /// In the entry.
+    Inline(&'a [u8]),
+    /// In the dictionary, under this number, which is not 0.
+    Fragment(usize),
+}
+
+/// A put or a tombstone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    /// The commit that wrote it.
+    pub commit: CommitNumber,
+    /// Whether no earlier entry of the segment is in its group.
+    pub starts_group: bool,
+    /// The dictionary fragment that the key starts with, or 0 for none.
+    pub key_fragment: usize,
+    /// The rest of the key.
+    pub key_rest: &'a [u8],
+    /// The shape and the values, or `None` for a tombstone.
+    pub content: Option<(Shape<'a>, &'a [u8])>,
+}
+
+/// The length that the item at `offset` claims, given its first bytes. The claim is bounded, and
+/// [`Item::decode`] then checks it.
+#[inline]
+pub fn item_len(prefix: &[u8], offset: u64) -> Result<usize, Damage> {
+    Reader::new(prefix)
+        .length()
+        .filter(|&len| len <= MAX_CONTENT_BYTES)
+        .map(|len| sized_len(len) + CHECKSUM_BYTES)
+        .ok_or_else(|| Damage::at(offset, "an entry has an impossible length"))
+}
+
+impl<'a> Item<'a> {
+    /// Checks and reads the item that is exactly `bytes`.
+    #[inline]
+    pub fn decode(bytes: &'a [u8], salt: Salt, offset: u64) -> Result<Self, Damage> {
+        let sized = salt
+            .unseal(offset, bytes)
+            .ok_or_else(|| Damage::at(offset, "an entry fails its checksum"))?;
+        Self::parse(sized).ok_or_else(|| Damage::at(offset, "an entry is malformed"))
+    }
+
+    #[inline]
+    fn parse(sized: &'a [u8]) -> Option<Self> {
+        let mut reader = Reader::new(Reader::new(sized).sized()?);
+        let flags = reader.u8()?;
+        if flags == DEFINITION {
+            return Some(Self::Definition { id: reader.length()?, fragment: reader.rest() });
+        }
+        let commit = CommitNumber::new(reader.varint()?);
+        let (key_fragment, key_rest) = (reader.length()?, reader.sized()?);
+        let content = match flags & !STARTS_GROUP {
+            PUT => Some(match reader.length()? {
+                0 => (Shape::Inline(reader.sized()?), reader.rest()),
+                id => (Shape::Fragment(id), reader.rest()),
+            }),
+            DELETE if reader.is_empty() => None,
+            _ => return None,
+        };
+        let starts_group = flags & STARTS_GROUP != 0;
+        Some(Self::Entry(Entry { commit, starts_group, key_fragment, key_rest, content }))
+    }
+
+    /// Appends the item, which will lie at `offset`.
+    #[inline]
+    pub(super) fn put(&self, out: &mut Vec<u8>, salt: Salt, offset: u64) {
+        let start = out.len();
+        match self {
+            Self::Entry(entry) => entry.put(out),
+            Self::Definition { id, fragment } => {
+                out.push(DEFINITION);
+                out.put_varint(*id as u64);
+                out.extend_from_slice(fragment);
+                out.size_from(start);
+            }
+        }
+        salt.seal(offset, out, start);
+    }
+}
+
+impl<'a> Entry<'a> {
+    /// The first part of the key and the body, with fragments looked up. The entry is at `offset`.
+    #[inline]
+    pub fn resolve(
+        &self,
+        dictionary: &'a Dictionary,
+        offset: u64,
+    ) -> Result<(&'a [u8], Option<Body<'a>>), Damage> {
+        let fragment = |id| {
+            dictionary.get(id).ok_or_else(|| Damage::at(offset, "an entry names no known fragment"))
+        };
+        let body = match self.content {
+            None => None,
+            Some((Shape::Inline(shape), values)) => Some(Body { shape, values }),
+            Some((Shape::Fragment(id), values)) => Some(Body { shape: fragment(id)?, values }),
+        };
+        Ok((fragment(self.key_fragment)?, body))
+    }
+
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        let content_len = match self.content {
+            None => 0,
+            Some((Shape::Inline(shape), values)) => 1 + sized_len(shape.len()) + values.len(),
+            Some((Shape::Fragment(id), values)) => varint_len(id as u64) + values.len(),
+        };
+        let key_len = varint_len(self.key_fragment as u64) + sized_len(self.key_rest.len());
+        out.put_varint((1 + varint_len(self.commit.get()) + key_len + content_len) as u64);
+        let type_code = if self.content.is_some() { PUT } else { DELETE };
+        out.push(type_code | if self.starts_group { STARTS_GROUP } else { 0 });
+        out.put_varint(self.commit.get());
+        out.put_varint(self.key_fragment as u64);
+        out.put_sized(self.key_rest);
+        if let Some((shape, values)) = self.content {
+            match shape {
+                Shape::Inline(shape) => {
+                    out.push(0);
+                    out.put_sized(shape);
+                }
+                Shape::Fragment(id) => out.put_varint(id as u64),
+            }
+            out.extend_from_slice(values);
+        }
+    }
+}

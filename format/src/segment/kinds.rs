@@ -1,0 +1,52 @@
+//! Which kinds a segment holds, so that a search for one kind can pass over whole blocks.
+
+use crate::bytes::{Reader, Writer};
+use crate::key::encoding::unescape;
+
+/// The kinds that have a bit of their own. All further kinds share the last bit.
+const MAX_LISTED: usize = 63;
+
+/// The first kinds of a segment. Kind `n` has bit `n` in the kind mask of each block.
+#[derive(Debug, Default)]
+pub struct Kinds {
+    escaped: Vec<Box<[u8]>>,
+    last_used: usize,
+}
+
+impl Kinds {
+    /// Reads a kinds section.
+    pub fn decode(section: &[u8]) -> Option<Self> {
+        let mut reader = Reader::new(section);
+        let mut kinds = Self::default();
+        while !reader.is_empty() && kinds.escaped.len() < MAX_LISTED {
+            kinds.escaped.push(reader.sized()?.into());
+        }
+        reader.is_empty().then_some(kinds)
+    }
+
+    /// The bit that is set for each block with an entry of `kind`, or 0 if there is no such block.
+    pub fn mask(&self, kind: &str) -> u64 {
+        let listed = self.escaped.iter().position(|raw| unescape(raw).as_deref() == Some(kind));
+        let unlisted = (self.escaped.len() == MAX_LISTED).then_some(MAX_LISTED);
+        listed.or(unlisted).map_or(0, |bit| 1 << bit)
+    }
+
+    /// Notes an entry of the kind `escaped`, and gives its bit.
+    #[inline]
+    pub(super) fn note(&mut self, escaped: &[u8]) -> u64 {
+        if self.escaped.get(self.last_used).is_none_or(|last| **last != *escaped) {
+            let listed = self.escaped.iter().position(|known| **known == *escaped);
+            self.last_used = listed.unwrap_or(self.escaped.len());
+            if listed.is_none() && self.escaped.len() < MAX_LISTED {
+                self.escaped.push(escaped.into());
+            }
+        }
+        1 << self.last_used
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let mut section = Vec::new();
+        self.escaped.iter().for_each(|kind| section.put_sized(kind));
+        section
+    }
+}

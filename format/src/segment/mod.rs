@@ -1,0 +1,27 @@
+//! Segments: immutable files of sorted entries, one version of each key.
+//!
+//! ```text
+//! header | entries | dictionary | kinds | block index | directory | footer | checksums | parity
+//! \------------------------------ data pages ---------------------------/
+//! ```
+//!
+//! Each structure in the data pages has a checksum that a reader checks before using it. The page
+//! checksums and the parity lie under that layout, and only verification and repair read them.
+
+mod block_index;
+mod builder;
+mod dictionary;
+mod directory;
+mod entry;
+mod footer;
+mod kinds;
+mod pages;
+
+pub use self::block_index::{Block, BlockIndex};
+pub use self::builder::{Built, SegmentBuilder};
+pub use self::dictionary::Dictionary;
+pub use self::directory::{BUCKET_BYTES, Bucket, Directory};
+pub use self::entry::{ENTRY_PREFIX_BYTES, Entry, Item, Shape, item_len};
+pub use self::footer::{FOOTER_BYTES, Footer, Section, Summary};
+pub use self::kinds::Kinds;
+pub use self::pages::{Geometry, PAGE_BYTES, PageGuard};

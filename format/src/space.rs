@@ -1,0 +1,30 @@
+//! The one ordered key space, and what storage needs to know of any key in it.
+//!
+//! A *stored key* is a tag byte and what that tag defines. Logs, tables and segments treat it as
+//! bytes, and ask this module only where its group's root ends.
+
+use crate::key::encoding;
+
+/// The tag of the store's own records.
+pub const CATALOG: u8 = 0x01;
+
+/// The tag of entities.
+pub const ENTITIES: u8 = 0x02;
+
+/// The root of the group that holds `key`. A key that is not an entity's is a group of its own.
+#[inline]
+pub fn root(key: &[u8]) -> &[u8] {
+    entity_root(key).unwrap_or(key)
+}
+
+/// The root entity's key that `bytes` start with, if they start with one.
+#[inline]
+pub fn entity_root(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.get(..encoding::root_len(bytes)?)
+}
+
+/// The least byte string above `key` and all its descendants. It is never a key itself, because no
+/// kind starts with `0xff`.
+pub fn subtree_end(key: &[u8]) -> impl Iterator<Item = u8> {
+    key.iter().copied().chain([0xff])
+}
