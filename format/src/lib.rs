@@ -19,6 +19,7 @@ pub mod manifest;
 mod numbers;
 pub mod segment;
 pub mod space;
+pub mod typed;
 
 pub use error::{Damage, FileError};
 pub use numbers::{CommitNumber, FileNumber, StoreId};

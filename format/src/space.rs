@@ -23,8 +23,5 @@ pub fn entity_root(bytes: &[u8]) -> Option<&[u8]> {
     bytes.get(..encoding::root_len(bytes)?)
 }
 
-/// The least byte string above `key` and all its descendants. It is never a key itself, because no
-/// kind starts with `0xff`.
-pub fn subtree_end(key: &[u8]) -> impl Iterator<Item = u8> {
-    key.iter().copied().chain([0xff])
-}
+/// A key followed by this byte is above all its descendants, because no kind starts with it.
+pub const SUBTREE_END: u8 = 0xff;

@@ -3,9 +3,9 @@
 //! Properties are always held encoded, as a *shape* (sorted names and types) and the values in
 //! that order. Reading one property skips over the others without decoding them.
 
-mod builder;
+pub(crate) mod builder;
 mod check;
-mod encoding;
+pub(crate) mod encoding;
 mod properties;
 mod scalars;
 mod value;

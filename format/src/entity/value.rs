@@ -7,8 +7,8 @@ use super::{GeoPoint, Properties, Timestamp};
 use crate::key::Key;
 
 /// A property's value. Text and bytes are borrowed from the entity that they were read from.
+/// These are Datastore's eleven types, and there will be no others.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum Value<'a> {
     /// No value, which differs from having no such property.
     Null,

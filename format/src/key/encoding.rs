@@ -72,6 +72,17 @@ pub(super) fn put_name(out: &mut KeyBytes, name: &str) {
     put_text(out, name);
 }
 
+/// Whether `key` holds two underscores, or what looks like the start of a name and then a digit.
+#[inline]
+pub(super) fn has_suspect_pair(key: &[u8]) -> bool {
+    let pairs = key.iter().zip(key.get(1..).unwrap_or_default());
+    let triples = pairs.zip(key.get(2..).unwrap_or_default());
+    triples.fold(false, |found, ((&first, &second), third)| {
+        let starts_name = (first == END_OF_TEXT) & (second == NAME);
+        found | (starts_name & third.is_ascii_digit()) | ((first == b'_') & (second == b'_'))
+    })
+}
+
 pub(super) fn put_incomplete(out: &mut KeyBytes) {
     out.push(INCOMPLETE);
 }

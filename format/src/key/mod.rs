@@ -250,6 +250,13 @@ impl Key {
         self.bytes.get(..usize::from(self.root_len)).unwrap_or_default()
     }
 
+    /// Whether some part may be reserved or start with a digit. If not, no part need be looked at.
+    #[doc(hidden)]
+    #[inline]
+    pub fn may_break_a_naming_rule(&self) -> bool {
+        encoding::has_suspect_pair(&self.bytes)
+    }
+
     /// The elements of the path, root first.
     pub fn path(&self) -> impl Iterator<Item = Element<'_>> {
         let mut reader = Reader::new(&self.bytes);

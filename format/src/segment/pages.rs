@@ -30,6 +30,21 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// The layout that this release gives a segment with `data_pages`.
+    fn for_data_pages(data_pages: u32) -> Self {
+        let stripes = (data_pages as usize / MIN_PAGES_PER_STRIPE).clamp(2, MAX_STRIPES);
+        Self { data_pages, stripes: 1 << stripes.ilog2() }
+    }
+
+    /// The layout of a whole segment that this release wrote, from its length alone.
+    pub fn for_file_bytes(file_bytes: u64) -> Option<Self> {
+        let pages = u32::try_from(file_bytes / PAGE_BYTES as u64).ok()?;
+        let most_overhead = pages / CHECKSUMS_PER_PAGE as u32 + 1 + MAX_STRIPES as u32;
+        let mut layouts =
+            (pages.saturating_sub(most_overhead).max(1)..pages).map(Self::for_data_pages);
+        layouts.find(|geometry| geometry.file_bytes() == file_bytes)
+    }
+
     /// The length of the data pages.
     pub fn data_bytes(self) -> u64 {
         u64::from(self.data_pages) * PAGE_BYTES as u64
@@ -38,6 +53,14 @@ impl Geometry {
     /// Where the footer is.
     pub fn footer_offset(self) -> u64 {
         self.data_bytes().saturating_sub(FOOTER_BYTES as u64)
+    }
+
+    /// The offset of the data page whose checksum lies `position` bytes after the data pages.
+    pub fn page_checked_at(self, position: usize) -> Option<u64> {
+        let slot = position % PAGE_BYTES / CHECKSUM_BYTES;
+        let page = (position / PAGE_BYTES * CHECKSUMS_PER_PAGE + slot) as u64;
+        (slot < CHECKSUMS_PER_PAGE && page < self.data_pages.into())
+            .then(|| page * PAGE_BYTES as u64)
     }
 
     /// The length of the whole file.
@@ -84,9 +107,8 @@ impl PageGuard {
 
     /// Appends the checksum pages and the parity pages.
     pub fn finish(mut self, out: &mut Vec<u8>) -> Geometry {
-        let data_pages = self.checksums.len();
-        let stripes = 1 << (data_pages / MIN_PAGES_PER_STRIPE).clamp(2, MAX_STRIPES).ilog2();
-        let geometry = Geometry { data_pages: data_pages as u32, stripes: stripes as u32 };
+        let geometry = Geometry::for_data_pages(self.checksums.len() as u32);
+        let stripes = geometry.stripes as usize;
 
         for checksums in std::mem::take(&mut self.checksums).chunks(CHECKSUMS_PER_PAGE) {
             let start = out.len();

@@ -26,7 +26,7 @@ proptest! {
         }
         let is_ancestor = a.partition == b.partition && b.path.starts_with(&a.path);
         let (a, b) = (a.build(), b.build());
-        let end: Vec<u8> = space::subtree_end(a.encoded()).collect();
+        let end = [a.encoded(), &[space::SUBTREE_END]].concat();
         prop_assert_eq!(b.starts_with(&a), is_ancestor);
         prop_assert_eq!((a.encoded()..&end[..]).contains(&b.encoded()), is_ancestor);
     }

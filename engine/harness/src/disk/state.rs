@@ -1,0 +1,207 @@
+//! Files and folders that know what has been synced, and what a power cut may make of the rest.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Node {
+    File(usize),
+    Folder(usize),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct FileState {
+    /// What reads see.
+    pub cached: Arc<Vec<u8>>,
+    durable: Arc<Vec<u8>>,
+    unsynced: Vec<(usize, Vec<u8>)>,
+}
+
+/// One change to a folder. A rename does both, atomically.
+#[derive(Clone)]
+pub(super) struct Change {
+    pub removed: Option<OsString>,
+    pub added: Option<(OsString, Node)>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct FolderState {
+    pub cached: BTreeMap<OsString, Node>,
+    durable: BTreeMap<OsString, Node>,
+    unsynced: Vec<Change>,
+}
+
+/// The first folder is the root.
+#[derive(Clone)]
+pub(super) struct Volume {
+    pub files: Vec<FileState>,
+    pub folders: Vec<FolderState>,
+}
+
+fn write_into(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
+    file.resize(file.len().max(offset + bytes.len()), 0);
+    file[offset..][..bytes.len()].copy_from_slice(bytes);
+}
+
+/// The chance that an unsynced change survives. All and nothing are each common in real crashes.
+fn survival_rate(rng: &mut Rng) -> f32 {
+    [0.0, 0.2, 0.5, 0.8, 0.95, 1.0][rng.usize(..6)]
+}
+
+impl FileState {
+    pub fn with_contents(bytes: Vec<u8>) -> Self {
+        let bytes = Arc::new(bytes);
+        Self { cached: Arc::clone(&bytes), durable: bytes, unsynced: Vec::new() }
+    }
+
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        write_into(Arc::make_mut(&mut self.cached), offset, bytes);
+        self.unsynced.push((offset, bytes.to_vec()));
+    }
+
+    pub fn sync(&mut self) {
+        for (offset, bytes) in self.unsynced.drain(..) {
+            write_into(Arc::make_mut(&mut self.durable), offset, &bytes);
+        }
+    }
+
+    /// What Linux does when writing back fails: the pages count as clean, so the next sync succeeds
+    /// without them. They stay readable until they are evicted.
+    pub fn give_up_on_unsynced(&mut self, evicted: bool) {
+        self.unsynced.clear();
+        if evicted {
+            let mut bytes = Vec::clone(&self.durable);
+            bytes.resize(self.cached.len(), 0);
+            self.cached = Arc::new(bytes);
+        }
+    }
+
+    /// Each sector of each write is kept, dropped or torn on its own, so later ones outlive earlier
+    /// ones. The file ends anywhere past its synced length, and new space may hold garbage.
+    fn cut_power(&mut self, rng: &mut Rng) {
+        if !self.unsynced.is_empty() {
+            let (rate, file) = (survival_rate(rng), Arc::make_mut(&mut self.durable));
+            let (synced_len, full_len) = (file.len(), self.cached.len());
+            file.resize(full_len, 0);
+            if rate < 1.0 && rng.u8(..4) == 0 {
+                rng.fill(&mut file[synced_len..]);
+            }
+            for (offset, bytes) in self.unsynced.drain(..) {
+                let (first, rest) =
+                    bytes.split_at(bytes.len().min(SECTOR_BYTES - offset % SECTOR_BYTES));
+                let mut offset = offset;
+                for sector in [first].into_iter().chain(rest.chunks(SECTOR_BYTES)) {
+                    let kept_len = match rng.f32() < rate {
+                        true => sector.len(),
+                        false if rate > 0.0 && rng.u8(..4) == 0 => rng.usize(..=sector.len()),
+                        false => 0,
+                    };
+                    write_into(file, offset, &sector[..kept_len]);
+                    offset += sector.len();
+                }
+            }
+            if rng.f32() >= rate {
+                file.truncate(
+                    [synced_len, full_len, rng.usize(synced_len..=full_len)][rng.usize(..3)],
+                );
+            }
+        }
+        self.cached = Arc::clone(&self.durable);
+    }
+}
+
+impl Change {
+    fn apply(&self, names: &mut BTreeMap<OsString, Node>) {
+        if let Some(name) = &self.removed {
+            names.remove(name);
+        }
+        names.extend(self.added.clone());
+    }
+}
+
+impl FolderState {
+    pub fn change(&mut self, change: Change) {
+        change.apply(&mut self.cached);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|change| change.apply(&mut self.durable));
+    }
+
+    /// Each create, rename and delete is kept or dropped on its own.
+    fn cut_power(&mut self, rng: &mut Rng) {
+        let rate = survival_rate(rng);
+        self.unsynced.retain(|_| rng.f32() < rate);
+        self.sync();
+        self.cached = self.durable.clone();
+    }
+}
+
+impl Volume {
+    pub fn new() -> Self {
+        Self { files: Vec::new(), folders: vec![FolderState::default()] }
+    }
+
+    pub fn find(&self, path: &Path) -> io::Result<Node> {
+        path.components().try_fold(Node::Folder(0), |node, component| match (node, component) {
+            (Node::Folder(folder), Component::Normal(name)) => {
+                self.folders[folder].cached.get(name).copied().ok_or(ErrorKind::NotFound.into())
+            }
+            (Node::Folder(_), _) => Ok(node),
+            (Node::File(_), _) => Err(ErrorKind::NotADirectory.into()),
+        })
+    }
+
+    pub fn file(&self, path: &Path) -> io::Result<usize> {
+        let Node::File(file) = self.find(path)? else { return Err(ErrorKind::IsADirectory.into()) };
+        Ok(file)
+    }
+
+    pub fn folder(&mut self, path: &Path) -> io::Result<&mut FolderState> {
+        let Node::Folder(folder) = self.find(path)? else {
+            return Err(ErrorKind::NotADirectory.into());
+        };
+        Ok(&mut self.folders[folder])
+    }
+
+    /// The folder that holds `path`, and the name there.
+    pub fn place(&mut self, path: &Path) -> io::Result<(&mut FolderState, OsString)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::AlreadyExists)?;
+        Ok((self.folder(parent)?, name.to_owned()))
+    }
+
+    pub fn link(&mut self, path: &Path, node: Node) -> io::Result<()> {
+        let (folder, name) = self.place(path)?;
+        if folder.cached.contains_key(&name) {
+            return Err(ErrorKind::AlreadyExists.into());
+        }
+        folder.change(Change { removed: None, added: Some((name, node)) });
+        Ok(())
+    }
+
+    pub fn create(&mut self, path: &Path, file: FileState) -> io::Result<usize> {
+        self.link(path, Node::File(self.files.len()))?;
+        self.files.push(file);
+        Ok(self.files.len() - 1)
+    }
+
+    pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
+        self.file(path)?;
+        let (folder, name) = self.place(path)?;
+        folder.change(Change { removed: Some(name), added: None });
+        Ok(())
+    }
+
+    pub fn cut_power(&mut self, rng: &mut Rng) {
+        self.folders.iter_mut().for_each(|folder| folder.cut_power(rng));
+        self.files.iter_mut().for_each(|file| file.cut_power(rng));
+    }
+}

@@ -1,0 +1,15 @@
+//! Runs the real engine on a simulated disk, beside a model of what it must hold.
+//!
+//! Everything here follows from a seed or from a fuzzer's bytes, so every failure can be replayed.
+//! A broken promise is a panic.
+
+mod disk;
+mod oracle;
+mod script;
+mod sweep;
+mod world;
+
+pub use self::disk::{Call, Fault, SimDisk};
+pub use self::script::{Op, Script};
+pub use self::sweep::{Trouble, sweep};
+pub use self::world::{World, contents};

@@ -1,0 +1,172 @@
+//! A store's options and a sequence of operations, decoded from any bytes.
+
+use kindred_db::testing::TestOptions;
+use kindred_db::{Durability, Key, Options, ReadMode, Rules};
+
+/// A put of a value of about this many bytes, or with `None` a delete.
+pub(crate) type Write = (Key, Option<usize>);
+
+/// One step of a script.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Op {
+    Write(Write),
+    PutMany(Vec<(Key, usize)>),
+    /// Reads and writes across groups, while `rival` is committed after its snapshot.
+    Transact {
+        reads: Vec<Key>,
+        writes: Vec<Write>,
+        rival: Option<Write>,
+    },
+    DeleteTree(Key),
+    AllocateId,
+    Get(Key),
+    Scan {
+        bounds: [Key; 2],
+        inclusive: u8,
+        directions: u8,
+    },
+    ScanTree {
+        ancestor: Key,
+        directions: u8,
+    },
+    TakeSnapshot,
+    CheckSnapshot,
+    FlushStep,
+    CompactionStep,
+    IdleStep,
+    Sync,
+    Flush,
+    Compact,
+    Backup,
+    Reopen,
+    Kill,
+    CutPower,
+}
+
+/// What to do to a store.
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// The operations, in order.
+    pub ops: Vec<Op>,
+    pub(crate) durability: Durability,
+    read_mode: ReadMode,
+    write_buffer_bytes: u64,
+    segment_bytes: u64,
+}
+
+struct Dice<'a> {
+    bytes: std::slice::Iter<'a, u8>,
+    roots: u8,
+    children: u8,
+}
+
+impl Dice<'_> {
+    fn roll(&mut self) -> u8 {
+        self.bytes.next().copied().unwrap_or(0)
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[usize::from(self.roll()) % choices.len()]
+    }
+
+    fn several<T>(&mut self, most: u8, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..=self.roll() % most).map(|_| make(self)).collect()
+    }
+
+    fn key(&mut self) -> Key {
+        let (root, child, depth) =
+            (self.roll() % self.roots, self.roll() % self.children, self.roll() % 8);
+        let namespace = if root % 5 == 4 { "other" } else { "" };
+        let root = match root % 2 {
+            0 => Key::name("Group", &format!("g{root}")),
+            _ => Key::id("Group", 200 * i64::from(root) - 700),
+        };
+        let mut key = root.and_then(|root| root.in_namespace(namespace));
+        for kind in ["Item", "Part"].into_iter().take([0, 1, 1, 1, 1, 1, 2, 2][usize::from(depth)])
+        {
+            key = key.and_then(|key| key.child_id(kind, 1 + i64::from(child)));
+        }
+        key.expect("these keys are legal")
+    }
+
+    fn size(&mut self) -> usize {
+        self.pick(&[0, 5, 20, 20, 60, 60, 60, 200, 200, 700, 700, 5000])
+    }
+
+    fn write(&mut self) -> Write {
+        (self.key(), (self.roll() % 4 != 0).then(|| self.size()))
+    }
+
+    fn op(&mut self) -> Op {
+        match self.roll() % 100 {
+            0..26 => Op::Write(self.write()),
+            26..38 => Op::PutMany(self.several(12, |dice| (dice.key(), dice.size()))),
+            38..48 => Op::Transact {
+                reads: self.several(3, Self::key),
+                writes: self.several(4, Self::write),
+                rival: (self.roll() % 2 == 0).then(|| self.write()),
+            },
+            48..51 => Op::DeleteTree(self.key()),
+            51..53 => Op::AllocateId,
+            53..57 => Op::Get(self.key()),
+            57..60 => Op::Scan {
+                bounds: [self.key(), self.key()],
+                inclusive: self.roll(),
+                directions: self.directions(),
+            },
+            60..63 => Op::ScanTree { ancestor: self.key(), directions: self.directions() },
+            63..65 => Op::TakeSnapshot,
+            65..67 => Op::CheckSnapshot,
+            67..74 => Op::FlushStep,
+            74..85 => Op::CompactionStep,
+            85..87 => Op::IdleStep,
+            87..90 => Op::Sync,
+            90..93 => Op::Flush,
+            93 => Op::Compact,
+            94 => Op::Backup,
+            95..97 => Op::Reopen,
+            97 => Op::Kill,
+            _ => Op::CutPower,
+        }
+    }
+
+    /// A bit for each step of a scan, which says from which end it is taken.
+    fn directions(&mut self) -> u8 {
+        let mixed = self.roll();
+        self.pick(&[0, 0xff, mixed])
+    }
+}
+
+impl Script {
+    /// The script that `bytes` stand for. A small change to them is a small change to it.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mut dice = Dice { bytes: bytes.iter(), roots: 1, children: 1 };
+        (dice.roots, dice.children) = dice.pick(&[(3, 3), (6, 4), (2, 200), (40, 6)]);
+        Self {
+            durability: dice.pick(&[Durability::Synced, Durability::Buffered]),
+            read_mode: dice.pick(&[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Unmapped]),
+            write_buffer_bytes: dice.pick(&[300, 2000, 2000, 12_000]),
+            segment_bytes: dice.pick(&[600, 6000, 20_000, 1 << 20]),
+            ops: std::iter::from_fn(|| (dice.bytes.len() > 0).then(|| dice.op())).collect(),
+        }
+    }
+
+    /// A random script of `len` operations.
+    pub fn from_seed(seed: u64, len: usize) -> Self {
+        let mut bytes = vec![0; 64 + 20 * len];
+        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        let mut script = Self::from_bytes(&bytes);
+        script.ops.truncate(len);
+        script
+    }
+
+    pub(crate) fn configure(&self, options: Options) -> Options {
+        let options =
+            options.rules(Rules::Modern).durability(self.durability).read_mode(self.read_mode);
+        options
+            .write_buffer(self.write_buffer_bytes)
+            .segment_bytes(self.segment_bytes)
+            .groups_per_shard(0)
+    }
+}

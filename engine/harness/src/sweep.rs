@@ -1,0 +1,114 @@
+//! Runs a script once for each of its I/O steps, with trouble at that step.
+
+use std::panic::{self, AssertUnwindSafe};
+
+use fastrand::Rng;
+use kindred_db::{Error, Key};
+
+use crate::{Call, Fault, Op, Script, SimDisk, World};
+
+/// What happens at the step.
+#[derive(Clone, Copy, Debug)]
+pub enum Trouble {
+    /// The machine loses power.
+    PowerCut,
+    /// The call fails. The program goes on for a while, and then closes the store or dies.
+    Fault(Fault),
+}
+
+impl Trouble {
+    /// Every kind. A death that is not a power cut is a kill, after which the page cache lives on.
+    pub const ALL: [Self; 5] = [
+        Self::PowerCut,
+        Self::Fault(Fault::Death),
+        Self::Fault(Fault::Error),
+        Self::Fault(Fault::ErrorAfterEffect),
+        Self::Fault(Fault::DiskFull),
+    ];
+}
+
+/// Tries `trouble` at every I/O step of `script`, and gives the number of steps.
+pub fn sweep(script: &Script, seed: u64, trouble: Trouble) -> u64 {
+    let mut step = 0;
+    loop {
+        match panic::catch_unwind(AssertUnwindSafe(|| script.run_into(trouble, step, seed))) {
+            Ok(true) => step += 1,
+            Ok(false) => return step,
+            Err(_) => panic!("{trouble:?} at step {step} of the script with seed {seed}"),
+        }
+    }
+}
+
+impl Script {
+    /// Runs into `trouble` at the I/O step `step`, and checks the aftermath. Says whether the script
+    /// has that many steps.
+    pub fn run_into(&self, trouble: Trouble, step: u64, seed: u64) -> bool {
+        let (disk, mut rng) = (SimDisk::new(seed), Rng::with_seed(seed ^ step.rotate_left(32)));
+        let mut world = World::simulated(&disk, self);
+        let fault = if let Trouble::Fault(fault) = trouble { fault } else { Fault::Death };
+        disk.plan(step, fault);
+
+        let mut ops = self.ops.iter().chain([&Op::Reopen]);
+        while disk.struck().is_none() {
+            let Some(op) = ops.next() else { return false };
+            judge(world.perform(op), &disk);
+        }
+        // A failed sync takes what it covered with it, as a power cut would.
+        let has_lost_pages =
+            fault != Fault::Death && matches!(disk.struck(), Some((_, Call::Sync)));
+        world.may_lose_unsynced |= has_lost_pages;
+        if fault != Fault::Death {
+            for op in ops.take(rng.usize(..8)) {
+                world.check_everything().expect("reads go on after a fault");
+                judge(world.perform(op), &disk);
+            }
+            world.check_everything().expect("reads go on after a fault");
+        }
+
+        let ending = match trouble {
+            Trouble::PowerCut => Op::CutPower,
+            Trouble::Fault(Fault::Death) => Op::Kill,
+            Trouble::Fault(_) => [Op::Reopen, Op::Kill, Op::CutPower][rng.usize(..3)].clone(),
+        };
+        judge(world.perform(&ending), &disk);
+        disk.clear_faults();
+        if !matches!(ending, Op::Reopen) && rng.u8(..4) == 0 {
+            world.check_read_only_open(&disk);
+        }
+        recover(&mut world, &disk, &mut rng);
+        true
+    }
+}
+
+/// An error is in order only once a fault has struck, and never says that the store is damaged.
+fn judge(outcome: Result<(), Error>, disk: &SimDisk) {
+    if let Err(error) = outcome {
+        assert!(disk.struck().is_some(), "an error without a fault: {error}");
+        let cause = match &error {
+            Error::Stopped(cause) | Error::OutcomeUnknown(cause) => cause,
+            other => other,
+        };
+        assert!(matches!(cause, Error::Io { .. }), "the error does not name the fault: {error}");
+    }
+}
+
+/// Crashes up to three times during recovery. The store must then take writes that survive one more.
+fn recover(world: &mut World, disk: &SimDisk, rng: &mut Rng) {
+    let key = Key::name("Group", "afterwards").expect("the key is legal");
+    for _ in 0..[0, 0, 1, 3][rng.usize(..4)] {
+        disk.plan(rng.u64(..60), Fault::Death);
+        judge(world.perform(&Op::Get(key.clone())), disk);
+        judge(world.perform(if rng.bool() { &Op::CutPower } else { &Op::Kill }), disk);
+        disk.clear_faults();
+    }
+    // Sometimes the power goes again at once: what the reopened store has shown must stay.
+    let ops = [
+        Op::Get(key.clone()),
+        Op::CutPower,
+        Op::AllocateId,
+        Op::Write((key, Some(20))),
+        Op::Sync,
+        Op::CutPower,
+    ];
+    world.run(&ops[2 * rng.usize(..2)..]);
+}

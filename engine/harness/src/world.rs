@@ -1,0 +1,313 @@
+//! Performs a script's operations on a store and on the oracle, and compares them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Bound, RangeBounds};
+use std::path::{Path, PathBuf};
+
+use kindred_db::testing::Upkeep;
+use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Scan, Snapshot};
+
+use crate::oracle::{self, Oracle, State, Writes};
+use crate::script::Write;
+use crate::{Op, Script, SimDisk};
+
+/// Every entity that `scan` gives.
+pub fn contents(scan: Result<Scan>) -> Result<BTreeMap<Key, Properties>> {
+    scan?.map(|found| found.map(|entity| (entity.key, entity.properties))).collect()
+}
+
+struct Backup {
+    path: PathBuf,
+    state: State,
+    is_acknowledged: bool,
+}
+
+/// A store under test.
+pub struct World {
+    /// `None` on the real file system, where nothing can crash.
+    disk: Option<SimDisk>,
+    folder: PathBuf,
+    options: Options,
+    durability: Durability,
+    db: Option<Db>,
+    oracle: Oracle,
+    /// Whether, since the store was last opened, the system may have lost what was not synced.
+    pub(crate) may_lose_unsynced: bool,
+    snapshots: VecDeque<(Snapshot, State)>,
+    backups: Vec<Backup>,
+    allocated: BTreeSet<Key>,
+    stamp: i64,
+}
+
+impl World {
+    /// A store that has yet to be created on `disk`.
+    pub fn simulated(disk: &SimDisk, script: &Script) -> Self {
+        let options = script.configure(disk.options());
+        Self { disk: Some(disk.clone()), options, ..Self::real(Path::new("/"), script) }
+    }
+
+    /// A store that has yet to be created in `folder`, with its background threads.
+    pub fn real(folder: &Path, script: &Script) -> Self {
+        Self {
+            disk: None,
+            folder: folder.to_owned(),
+            options: script.configure(Options::new()),
+            durability: script.durability,
+            db: None,
+            oracle: Oracle::default(),
+            may_lose_unsynced: false,
+            snapshots: VecDeque::new(),
+            backups: Vec::new(),
+            allocated: BTreeSet::new(),
+            stamp: 0,
+        }
+    }
+
+    /// Performs all of `ops`, none of which may fail, and checks the store at the end.
+    pub fn run(&mut self, ops: &[Op]) {
+        for (position, op) in ops.iter().chain([&Op::Reopen]).enumerate() {
+            self.perform(op)
+                .unwrap_or_else(|error| panic!("operation {position}, {op:?}: {error}"));
+        }
+        self.check_everything().expect("the store can be read");
+        self.check_backups();
+    }
+
+    /// The open store. Opening it checks that it has recovered all that it must.
+    fn db(&mut self) -> Result<Db> {
+        if let Some(db) = &self.db {
+            return Ok(db.clone());
+        }
+        let db = self.options.open(self.folder.join("store"))?;
+        let found = contents(db.scan(..))?;
+        self.oracle.check_recovered(&found, self.may_lose_unsynced);
+        self.oracle.restart_from(found);
+        self.may_lose_unsynced = false;
+        Ok(self.db.insert(db).clone())
+    }
+
+    /// Checks that a read-only open finds what it must, and changes no file.
+    pub(crate) fn check_read_only_open(&self, disk: &SimDisk) {
+        let path = self.folder.join("store");
+        let before = disk.files(&path);
+        let found = match self.options.clone().read_only(true).open(&path) {
+            Ok(db) => contents(db.scan(..)).expect("a read-only store can be read"),
+            Err(Error::NotAStore { .. }) => State::new(),
+            Err(error) => panic!("a read-only open failed: {error}"),
+        };
+        self.oracle.check_recovered(&found, self.may_lose_unsynced);
+        assert!(disk.files(&path) == before, "a read-only open changed a file");
+    }
+
+    /// Checks that the store, if it is open, holds exactly the acknowledged commits.
+    pub(crate) fn check_everything(&self) -> Result<()> {
+        self.db.as_ref().map_or(Ok(()), |db| check_scan(db.scan(..)?, self.oracle.state.iter(), 0))
+    }
+
+    /// A backup that was acknowledged opens, and one that opens is whole.
+    pub(crate) fn check_backups(&self) {
+        for Backup { path, state, is_acknowledged } in &self.backups {
+            match self.options.clone().read_only(true).open(path) {
+                Ok(copy) => {
+                    assert!(contents(copy.scan(..)).expect("a backup can be read") == *state)
+                }
+                Err(error) => {
+                    assert!(!is_acknowledged, "an acknowledged backup does not open: {error}")
+                }
+            }
+        }
+    }
+
+    /// Performs one operation. An error is the store's, and is for the caller to judge.
+    pub fn perform(&mut self, op: &Op) -> Result<()> {
+        match op {
+            Op::Reopen => {
+                self.db
+                    .take()
+                    .map_or(Ok(()), |db| db.close().map(|()| self.oracle.promise_durable()))?;
+                self.db().map(drop)
+            }
+            Op::Kill | Op::CutPower => {
+                if let Some(disk) = &self.disk {
+                    disk.kill((self.db.take(), std::mem::take(&mut self.snapshots)));
+                    if let Op::CutPower = op {
+                        disk.cut_power();
+                        self.may_lose_unsynced = true;
+                    }
+                }
+                Ok(())
+            }
+            _ => self.db().and_then(|db| self.perform_on(&db, op)),
+        }
+    }
+
+    fn perform_on(&mut self, db: &Db, op: &Op) -> Result<()> {
+        let state = &self.oracle.state;
+        match op {
+            Op::Write(write) => self.write(db, write)?,
+            Op::PutMany(puts) => {
+                let puts: Vec<_> =
+                    puts.iter().map(|(key, size)| (key.clone(), self.value(*size))).collect();
+                let outcome = db.put_many(puts.iter().map(|(key, properties)| (key, properties)));
+                self.settle(
+                    outcome,
+                    puts.into_iter().map(|(key, properties)| (key, Some(properties))).collect(),
+                )?;
+            }
+            Op::Transact { reads, writes, rival } => {
+                self.transact(db, reads, writes, rival.as_ref())?
+            }
+            Op::DeleteTree(ancestor) => {
+                let doomed: Writes =
+                    tree(state, ancestor).map(|(key, _)| (key.clone(), None)).collect();
+                let outcome =
+                    db.delete_tree(ancestor).map(|count| assert_eq!(count, doomed.len() as u64));
+                if doomed.is_empty() { outcome } else { self.settle(outcome, doomed) }?;
+            }
+            Op::AllocateId => {
+                for key in db.allocate_ids(&Key::incomplete("Ticket")?, 3)? {
+                    assert!(self.allocated.insert(key), "an id was handed out twice");
+                }
+            }
+            Op::Get(key) => assert_eq!(db.get(key)?.as_deref(), state.get(key), "{key}"),
+            Op::Scan { bounds: [start, end], inclusive, directions } => {
+                let bound = |key, choice: u8| {
+                    [Bound::Included(key), Bound::Excluded(key), Bound::Unbounded]
+                        [usize::from(choice % 3)]
+                };
+                let range = (bound(start, *inclusive), bound(end, inclusive / 3));
+                check_scan(
+                    db.scan(range)?,
+                    state.iter().filter(|(key, _)| range.contains(key)),
+                    *directions,
+                )?;
+            }
+            Op::ScanTree { ancestor, directions } => {
+                check_scan(db.scan_tree(ancestor)?, tree(state, ancestor), *directions)?;
+            }
+            Op::TakeSnapshot => {
+                self.snapshots.push_front((db.snapshot()?, state.clone()));
+                self.snapshots.truncate(3);
+            }
+            Op::CheckSnapshot => {
+                for (snapshot, state) in &self.snapshots {
+                    check_scan(snapshot.scan(..)?, state.iter(), 0b0110_1001)?;
+                    for key in state.keys().chain(self.oracle.state.keys()).step_by(5) {
+                        assert_eq!(snapshot.get(key)?.as_deref(), state.get(key), "{key}");
+                    }
+                }
+            }
+            Op::FlushStep => drop(db.flush_step()?),
+            Op::CompactionStep => drop(db.compaction_step()?),
+            Op::IdleStep => db.idle_step(),
+            Op::Sync => db.sync().map(|()| self.oracle.promise_durable())?,
+            Op::Flush => db.flush().map(|()| self.oracle.promise_durable())?,
+            Op::Compact => db.compact().map(|()| self.oracle.promise_durable())?,
+            Op::Backup => {
+                let path = self.folder.join(format!("backup-{}", self.backups.len()));
+                let outcome = db.backup(&path);
+                self.backups.push(Backup {
+                    path,
+                    state: state.clone(),
+                    is_acknowledged: outcome.is_ok(),
+                });
+                outcome?;
+            }
+            Op::Reopen | Op::Kill | Op::CutPower => unreachable!("these need no open store"),
+        }
+        Ok(())
+    }
+
+    /// A value that no other write has.
+    fn value(&mut self, size: usize) -> Properties {
+        self.stamp += 1;
+        let properties = Properties::new().with("stamp", self.stamp);
+        if size == 0 { properties } else { properties.with("filler", vec![self.stamp as u8; size]) }
+    }
+
+    /// Tells the oracle how a commit of `writes` ended. Any other error means that it had no effect.
+    fn settle<T>(&mut self, outcome: Result<T>, writes: Writes) -> Result<()> {
+        match &outcome {
+            Ok(_) => self.oracle.acknowledge(writes),
+            Err(Error::OutcomeUnknown(_)) => self.oracle.doubt(writes),
+            Err(_) => {}
+        }
+        if self.durability == Durability::Synced {
+            self.oracle.promise_durable();
+        }
+        outcome.map(drop)
+    }
+
+    fn write(&mut self, db: &Db, (key, size): &Write) -> Result<()> {
+        let properties = size.map(|size| self.value(size));
+        let outcome = properties
+            .as_ref()
+            .map_or_else(|| db.delete(key), |properties| db.put(key, properties).map(drop));
+        self.settle(outcome, vec![(key.clone(), properties)])
+    }
+
+    fn transact(
+        &mut self,
+        db: &Db,
+        reads: &[Key],
+        writes: &[Write],
+        rival: Option<&Write>,
+    ) -> Result<()> {
+        let (mut tx, mut seen) = (db.begin()?, self.oracle.state.clone());
+        rival.map_or(Ok(()), |rival| self.write(db, rival))?;
+        let writes: Writes = writes
+            .iter()
+            .map(|(key, size)| (key.clone(), size.map(|size| self.value(size))))
+            .collect();
+        for (key, properties) in &writes {
+            match properties {
+                Some(properties) => drop(tx.put(key, properties)?),
+                None => tx.delete(key)?,
+            }
+        }
+        oracle::apply(&mut seen, writes.clone());
+        for key in reads {
+            assert_eq!(tx.get(key)?.as_deref(), seen.get(key), "{key}");
+            check_scan(tx.scan_tree(&key.root())?, tree(&seen, &key.root()), self.stamp as u8)?;
+        }
+
+        let mut touched = reads.iter().chain(writes.iter().map(|(key, _)| key));
+        let must_conflict =
+            rival.is_some_and(|(rival, _)| touched.any(|key| key.root() == rival.root()));
+        let outcome = tx.commit();
+        match &outcome {
+            Ok(_) => assert!(!must_conflict, "a conflict was missed"),
+            Err(Error::Conflict { .. }) if must_conflict => return Ok(()),
+            Err(error) => {
+                assert!(!error.is_conflict(), "a commit to another group caused a conflict")
+            }
+        }
+        self.settle(outcome, writes)
+    }
+}
+
+fn tree<'a>(
+    state: &'a State,
+    ancestor: &'a Key,
+) -> impl DoubleEndedIterator<Item = (&'a Key, &'a Properties)> {
+    state.range(ancestor..).filter(|(key, _)| key.starts_with(ancestor))
+}
+
+/// Walks both to their end, taking each step from the end that the next bit of `directions` names.
+fn check_scan<'a>(
+    mut scan: Scan,
+    mut expected: impl DoubleEndedIterator<Item = (&'a Key, &'a Properties)>,
+    mut directions: u8,
+) -> Result<()> {
+    loop {
+        directions = directions.rotate_right(1);
+        let (found, expected) = match directions & 1 {
+            0 => (scan.next().transpose()?, expected.next()),
+            _ => (scan.next_back().transpose()?, expected.next_back()),
+        };
+        assert_eq!(found.as_ref().map(|entity| (&entity.key, &entity.properties)), expected);
+        if found.is_none() {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The handle to an open store: its lifetime, its reads and its upkeep.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::RangeBounds;
+use std::path::Path;
+use std::sync::Arc;
+
+use kindred_format::CommitNumber;
+use kindred_format::catalog::Settings;
+use kindred_format::key::Key;
+
+use super::{Entity, Scan, Snapshot, scan, snapshot};
+use crate::store::{Background, Store};
+use crate::sync::Mutex;
+use crate::{Options, Result, SettingsChange, Stats};
+
+/// An open store. Clones are cheap, share the store, and can be used from any thread.
+///
+/// Every write is atomic, and by default is on disk when it returns. A read sees every write that
+/// has returned. Dropping the last clone closes the store; [`close`](Self::close) also reports errors.
+///
+/// ```
+/// use kindred_db::{Db, Key, Properties};
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("shop.db");
+/// let db = Db::open(path)?;
+/// let alice = Key::name("Customer", "alice")?;
+/// db.put(&alice, &Properties::new().with("city", "Oslo"))?;
+/// let order = db.put(&alice.child_incomplete("Order")?, &Properties::new().with("total", 19.5))?;
+///
+/// assert_eq!(db.get(&alice)?.unwrap().get_str("city"), Some("Oslo"));
+/// assert_eq!(db.scan_tree(&alice)?.next_back().unwrap()?.key, order);
+/// db.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Db {
+    pub(crate) store: Arc<Store>,
+    owner: Arc<Owner>,
+}
+
+/// Closes the store with the last `Db`. Transactions and threads hold only the store itself.
+struct Owner {
+    store: Arc<Store>,
+    background: Mutex<Background>,
+}
+
+impl Owner {
+    fn close(&self) -> Result<()> {
+        self.store.close(&mut self.background.lock())
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the store was not closed cleanly; the next open will recover it");
+        }
+    }
+}
+
+impl Options {
+    /// Opens the store in the folder `path`, and recovers it if it was not closed.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Db> {
+        let store = Arc::new(Store::open(path.as_ref(), self.clone())?);
+        let owner =
+            Owner { store: Arc::clone(&store), background: Mutex::new(Background::default()) };
+        owner.background.lock().start(&store)?;
+        Ok(Db { store, owner: Arc::new(owner) })
+    }
+}
+
+impl Db {
+    /// Opens the store in the folder `path` with the default [`Options`], creating it if the folder
+    /// is missing or empty. Only one `Db` and its clones can have a store open for writing.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Options::new().open(path)
+    }
+
+    /// Flushes everything and releases the folder, for all clones: their calls then fail with
+    /// [`Error::Closed`](crate::Error::Closed). The store is closed even if this reports an error,
+    /// and the next open then recovers what was acknowledged.
+    pub fn close(self) -> Result<()> {
+        self.owner.close()
+    }
+
+    /// The entity under `key`, if there is one.
+    #[inline]
+    pub fn get(&self, key: &Key) -> Result<Option<Entity>> {
+        let at = self.store.journal.acknowledged();
+        snapshot::get(&*self.store.view()?, at, key)
+    }
+
+    /// The entity, if any, under each of `keys`, in their order and from one snapshot.
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item: Borrow<Key>>,
+    ) -> Result<Vec<Option<Entity>>> {
+        self.snapshot()?.get_many(keys)
+    }
+
+    /// The entities whose keys are in `range`. `..` gives all, namespace by namespace.
+    ///
+    /// A key's descendants come after it, so they are not in a range that ends with that key.
+    pub fn scan(&self, range: impl RangeBounds<Key>) -> Result<Scan> {
+        self.snapshot()?.scan(range)
+    }
+
+    /// The entity under `ancestor`, if there is one, and then all its descendants.
+    pub fn scan_tree(&self, ancestor: &Key) -> Result<Scan> {
+        let moment = self.store.acknowledged()?;
+        let range = scan::of_tree(&moment.view, ancestor)?;
+        Ok(Scan::new(moment, range, Vec::new()))
+    }
+
+    /// The entities of one namespace. The default namespace is `""`.
+    pub fn scan_namespace(&self, namespace: &str) -> Result<Scan> {
+        self.snapshot()?.scan_namespace(namespace)
+    }
+
+    /// The store as it is now, for reads that must agree with each other.
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot { moment: self.store.acknowledged()? })
+    }
+
+    /// The store's folder.
+    pub fn path(&self) -> &Path {
+        self.store.factory.folder.path()
+    }
+
+    /// The choices that are stored with the store.
+    pub fn settings(&self) -> Result<Settings> {
+        Ok(Settings::clone(&self.store.view()?.settings))
+    }
+
+    /// Changes stored settings, durably, and gives them all. Transactions that have already begun
+    /// keep the rules that they began under.
+    pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
+        self.store.configure(change)
+    }
+
+    /// Makes every write that has returned survive a power cut. Only
+    /// [`Durability::Buffered`](crate::Durability::Buffered) leaves it anything to do.
+    pub fn sync(&self) -> Result<()> {
+        self.store.view()?;
+        self.store.journal.sync()
+    }
+
+    /// Moves every write that has returned from the logs into segments. The store does this by
+    /// itself as its tables fill, and on closing.
+    pub fn flush(&self) -> Result<()> {
+        self.store.flush()
+    }
+
+    /// Merges all that is stored, which frees the space of deleted and overwritten entities. The
+    /// store does this by itself when much can be freed. Reads and writes go on meanwhile.
+    pub fn compact(&self) -> Result<()> {
+        self.store.compact()
+    }
+
+    /// Copies the store into the new or empty folder `destination`, and gives the last commit that
+    /// the copy holds. Every byte is checked on the way, and the copy is a closed, durable store.
+    /// Reads, writes and compaction go on meanwhile.
+    pub fn backup(&self, destination: impl AsRef<Path>) -> Result<CommitNumber> {
+        self.store.backup(destination.as_ref())
+    }
+
+    /// The store's size and activity.
+    pub fn stats(&self) -> Result<Stats> {
+        self.store.stats()
+    }
+}
+
+impl fmt::Debug for Db {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Db").field("path", &self.path()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,44 @@
+//! An entity that has been read.
+
+use std::ops::Deref;
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+
+use super::Model;
+use crate::Result;
+
+/// A stored entity. It derefs to its [`Properties`], of which only those asked for are decoded.
+/// It holds no part of the store, so it can be kept for any time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entity {
+    /// The entity's complete key.
+    pub key: Key,
+    /// The commit that last wrote it, or zero for a transaction's own write.
+    pub version: CommitNumber,
+    /// Its properties.
+    pub properties: Properties,
+}
+
+impl Entity {
+    #[inline]
+    pub(super) fn found(key: &Key, (version, properties): (CommitNumber, Properties)) -> Self {
+        Self { key: key.clone(), version, properties }
+    }
+
+    /// The entity as the type `M`, which must be of its kind.
+    pub fn to_model<M: Model>(&self) -> Result<M> {
+        super::model::decode(&self.key, &self.properties)
+    }
+}
+
+impl Deref for Entity {
+    type Target = Properties;
+
+    #[inline]
+    fn deref(&self) -> &Properties {
+        &self.properties
+    }
+}

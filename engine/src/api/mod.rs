@@ -1,0 +1,21 @@
+//! What users hold and call. The rules of the entity model are enforced here.
+
+mod db;
+mod entity;
+mod model;
+mod retry;
+mod rules;
+mod scan;
+mod snapshot;
+mod transaction;
+mod typed;
+mod work;
+mod writes;
+
+pub use self::db::Db;
+pub use self::entity::Entity;
+pub use self::model::{KeyFields, Model};
+pub use self::rules::check_put;
+pub use self::scan::Scan;
+pub use self::snapshot::Snapshot;
+pub use self::transaction::Transaction;

@@ -1,0 +1,161 @@
+//! Entities with a fixed shape.
+
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+use kindred_format::typed::MismatchError;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+/// A serde type whose values are stored as entities of one kind.
+///
+/// | Rust | stored as |
+/// |---|---|
+/// | `bool`, integers, floats, `String`, `char` | boolean, 64-bit integer, double, string |
+/// | [`Key`], [`Timestamp`](crate::Timestamp), [`GeoPoint`](crate::GeoPoint) | the same |
+/// | `Option`, `()` | the value, or null |
+/// | bytes with `#[serde(with = "serde_bytes")]` | blob |
+/// | `Vec`, sets, tuples | array; an inner array becomes the property `[]` of an embedded entity |
+/// | structs and maps | embedded entity |
+/// | an enum's unit variant | its name, as a string |
+/// | any other variant | an embedded entity with one property, named after the variant |
+///
+/// A field that is an `Option` or has `#[serde(default)]` may be missing from an entity, so a type
+/// can gain such fields. Properties without a field are ignored on loading, and so are gone after
+/// saving. To keep them, collect them with `#[serde(flatten)]` in a field of type [`Properties`].
+///
+/// ```
+/// use kindred_db::{Db, Key, KeyFields, Model, Properties};
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Default, Serialize, Deserialize)]
+/// struct Pet {
+///     #[serde(skip)]
+///     key: Option<Key>,
+///     name: String,
+///     #[serde(flatten)]
+///     extras: Properties,
+/// }
+///
+/// impl Model for Pet {
+///     const KIND: &str = "Pet";
+///
+///     fn key_fields(&mut self) -> KeyFields<'_> {
+///         KeyFields::new().key(&mut self.key)
+///     }
+/// }
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let db = Db::open(folder.path())?;
+/// let mut pet = Pet { name: "Rex".into(), ..Pet::default() };
+/// pet.extras.set("tricks", 3);
+/// let key = db.persist(&mut pet)?;
+/// assert_eq!(pet.key, Some(key.clone()));
+/// assert_eq!(db.get(&key)?.unwrap().get_i64("tricks"), Some(3));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait Model: Serialize + DeserializeOwned {
+    /// The kind, by convention the type's own name. It is spelled out so that it outlives a rename.
+    const KIND: &'static str;
+
+    /// The properties that are saved as unindexed.
+    const UNINDEXED: &'static [&'static str] = &[];
+
+    /// The fields that carry the entity's key or its parent's. Loading fills them in, and so does
+    /// [`persist`](crate::Db::persist). Mark them `#[serde(skip)]`, since a key is not a property.
+    fn key_fields(&mut self) -> KeyFields<'_> {
+        KeyFields::new()
+    }
+}
+
+/// Points to the fields in which a [`Model`] carries keys.
+#[derive(Debug, Default)]
+#[must_use]
+pub struct KeyFields<'a> {
+    key: Option<&'a mut Option<Key>>,
+    urlsafe: Option<&'a mut Option<String>>,
+    parent: Option<&'a mut Option<Key>>,
+}
+
+impl<'a> KeyFields<'a> {
+    /// No fields.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The field with the entity's own key.
+    pub fn key(self, field: &'a mut Option<Key>) -> Self {
+        Self { key: Some(field), ..self }
+    }
+
+    /// The field with the entity's own key as a URL-safe string.
+    pub fn urlsafe(self, field: &'a mut Option<String>) -> Self {
+        Self { urlsafe: Some(field), ..self }
+    }
+
+    /// The field with the parent's key. An entity without a key yet is created under that parent.
+    pub fn parent(self, field: &'a mut Option<Key>) -> Self {
+        Self { parent: Some(field), ..self }
+    }
+
+    /// The key that the fields stand for, which is incomplete if the entity has none yet.
+    pub(super) fn read(&self, kind: &str) -> Result<Key> {
+        let own = self.key.as_deref().and_then(Option::clone);
+        let urlsafe = self
+            .urlsafe
+            .as_deref()
+            .and_then(Option::as_deref)
+            .map(Key::from_urlsafe)
+            .transpose()?;
+        let parent = self.parent.as_deref().and_then(Option::as_ref);
+        match (own, urlsafe) {
+            (Some(own), Some(urlsafe)) if own != urlsafe => {
+                Err(Error::unusable(&own, "the model's URL-safe field holds another key"))
+            }
+            (Some(key), _) | (None, Some(key))
+                if parent.is_some() && key.parent().as_ref() != parent =>
+            {
+                Err(Error::unusable(
+                    &key,
+                    "the model's parent field differs, and a parent never changes",
+                ))
+            }
+            (Some(key), _) | (None, Some(key)) => Ok(key),
+            (None, None) => Ok(parent
+                .map_or_else(|| Key::incomplete(kind), |parent| parent.child_incomplete(kind))?),
+        }
+    }
+
+    #[inline]
+    pub(super) fn fill(self, key: &Key) {
+        self.key.into_iter().for_each(|field| *field = Some(key.clone()));
+        self.urlsafe.into_iter().for_each(|field| *field = Some(key.to_urlsafe()));
+        self.parent.into_iter().for_each(|field| *field = key.parent());
+    }
+}
+
+#[cold]
+fn mismatch<M: Model>(key: &Key, cause: MismatchError) -> Error {
+    Error::Mismatch { key: key.clone().into(), model: M::KIND, cause }
+}
+
+#[inline]
+pub(super) fn check_kind<M: Model>(key: &Key) -> Result<()> {
+    match key.kind() {
+        kind if kind == M::KIND => Ok(()),
+        kind => Err(mismatch::<M>(key, MismatchError::wrong_kind(M::KIND, kind))),
+    }
+}
+
+pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
+    check_kind::<M>(key)?;
+    Properties::from_serde_unindexed(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
+}
+
+pub(super) fn decode<M: Model>(key: &Key, properties: &Properties) -> Result<M> {
+    check_kind::<M>(key)?;
+    let mut model: M = properties.to_serde().map_err(|cause| mismatch::<M>(key, cause))?;
+    model.key_fields().fill(key);
+    Ok(model)
+}

@@ -1,0 +1,112 @@
+//! Runs a closure as a transaction until it commits.
+//!
+//! Optimism alone lets a transaction lose again and again. So after a few conflicts it takes the
+//! turns of its groups before its snapshot, and other committers keep off them until it is applied.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kindred_format::key::Key;
+use smallvec::SmallVec;
+
+use super::{Db, Transaction};
+use crate::commit::{GroupHash, Priority};
+use crate::store::Store;
+use crate::{Error, Result};
+
+const CONFLICTS_BEFORE_TURNS: u32 = 2;
+
+/// A turn lasts at least this long, which outlasts most delays in scheduling a thread.
+const MIN_TURN: Duration = Duration::from_millis(100);
+
+impl Db {
+    /// Runs `work` in a transaction and commits it, running it again after each conflict.
+    ///
+    /// If `work` returns an error or panics, the transaction is rolled back. The error can be of
+    /// the caller's own type, if Kindred's converts into it. Since `work` may run several times, it
+    /// should do nothing outside the transaction that cannot be repeated, and should not write
+    /// through the `Db`: that is another commit, with which it may conflict each time.
+    ///
+    /// A transaction that keeps losing gets its groups to itself for a while, so contention slows it
+    /// down and does not make it fail. [`Options::max_retries`](crate::Options::max_retries) is the
+    /// limit behind that. If `work` itself commits or rolls back, its result is given as it is.
+    ///
+    /// ```
+    /// # use kindred_db::{Db, Key, Properties};
+    /// #[derive(Debug, thiserror::Error)]
+    /// enum Refusal {
+    ///     #[error("only {0} seats are left")]
+    ///     SoldOut(i64),
+    ///     #[error(transparent)]
+    ///     Store(#[from] kindred_db::Error),
+    /// }
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let db = Db::open(folder.path())?;
+    /// let show = db.put(&Key::name("Show", "tosca")?, &Properties::new().with("seats", 3))?;
+    /// let book = |wanted: i64| {
+    ///     db.transact(|tx| {
+    ///         let seats = tx.get(&show)?.and_then(|show| show.get_i64("seats")).unwrap_or(0);
+    ///         if seats < wanted {
+    ///             return Err(Refusal::SoldOut(seats));
+    ///         }
+    ///         tx.put(&show, &Properties::new().with("seats", seats - wanted))?;
+    ///         Ok(seats - wanted)
+    ///     })
+    /// };
+    /// assert_eq!(book(2)?, 1);
+    /// assert!(matches!(book(2), Err(Refusal::SoldOut(1))));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn transact<T, E: From<Error>>(
+        &self,
+        mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        if self.store.options.transactions {
+            run(&self.store, work)
+        } else {
+            work(&mut self.begin()?)
+        }
+    }
+}
+
+pub(super) fn delete_tree(store: &Arc<Store>, ancestor: &Key) -> Result<u64> {
+    run(store, |tx| tx.delete_tree(ancestor))
+}
+
+fn run<T, E: From<Error>>(
+    store: &Arc<Store>,
+    mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
+) -> Result<T, E> {
+    let mut contested = SmallVec::<[GroupHash; 4]>::new();
+    let mut turn_length = MIN_TURN;
+    let mut conflicts = 0;
+    loop {
+        let turns = (conflicts >= CONFLICTS_BEFORE_TURNS)
+            .then(|| store.groups.take_turns(&contested, turn_length));
+        let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
+        let start = (conflicts > 0).then(Instant::now);
+        let mut tx = Transaction::begin_real(store, false)?;
+        let value = match work(&mut tx) {
+            Ok(value) => value,
+            Err(error) => {
+                drop(turns);
+                tx.rollback()?;
+                return Err(error);
+            }
+        };
+        let Some(attempt) = tx.take_work() else { return Ok(value) };
+        let applied = attempt.apply(store, priority);
+        drop(turns);
+        // Nothing of a lost attempt reaches the caller, so it need not wait for any sync.
+        if !applied.as_ref().is_err_and(Error::is_conflict)
+            || conflicts == store.options.max_retries
+        {
+            return Ok(attempt.conclude(store, applied).map(|_| value)?);
+        }
+        conflicts += 1;
+        contested = attempt.group_hashes();
+        turn_length = turn_length.max(start.map_or(Duration::ZERO, |start| 4 * start.elapsed()));
+    }
+}

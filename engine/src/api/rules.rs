@@ -1,0 +1,72 @@
+//! Which keys and entities a store accepts.
+
+use std::borrow::Cow;
+
+use kindred_format::catalog::{Rules, Settings};
+use kindred_format::entity::Properties;
+use kindred_format::key::{Id, Key, is_reserved};
+
+use crate::{ClassicRule, Error, Result};
+
+/// `key` as the store holds it: without the store's own project id.
+#[inline]
+pub(super) fn localize<'a>(settings: &Settings, key: &'a Key) -> Cow<'a, Key> {
+    let local = settings.project.as_deref().and_then(|project| key.relative_to(project));
+    local.map_or(Cow::Borrowed(key), Cow::Owned)
+}
+
+/// A key that names an entity, whether or not it could be written.
+#[inline]
+pub(super) fn complete_key<'a>(settings: &Settings, key: &'a Key) -> Result<Cow<'a, Key>> {
+    if !key.is_complete() {
+        return Err(Error::unusable(key, "it has neither a name nor an id, so it names no entity"));
+    }
+    Ok(localize(settings, key))
+}
+
+/// A key, perhaps still without its id, under which an entity may be put.
+#[inline]
+pub(super) fn writable_key<'a>(settings: &Settings, key: &'a Key) -> Result<Cow<'a, Key>> {
+    if key.may_break_a_naming_rule() {
+        check_names(settings.rules, key)?;
+    }
+    Ok(localize(settings, key))
+}
+
+/// Checks a put as a store with `rules` would, for a tool that must not create or change a store
+/// until it knows that all its input is good.
+#[doc(hidden)]
+pub fn check_put(rules: Rules, key: &Key, properties: &Properties) -> Result<()> {
+    check_names(rules, key).and_then(|()| check_entity(key, properties))
+}
+
+fn check_names(rules: Rules, key: &Key) -> Result<()> {
+    if is_reserved(key.namespace().as_bytes()) {
+        return Err(Error::unusable(
+            key,
+            "namespaces that start and end with two underscores are reserved",
+        ));
+    }
+    for element in key.path() {
+        if is_reserved(element.kind.as_bytes()) {
+            return Err(Error::unusable(
+                key,
+                "kinds that start and end with two underscores are reserved",
+            ));
+        }
+        let has_leading_digit =
+            matches!(element.id, Id::Name(name) if name.starts_with(|c: char| c.is_ascii_digit()));
+        if has_leading_digit && rules == Rules::Classic {
+            return Err(Error::classic(ClassicRule::NameStartsWithDigit, key));
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+pub(super) fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
+    properties
+        .body()
+        .check()
+        .map_err(|cause| Error::InvalidEntity { key: key.clone().into(), cause })
+}

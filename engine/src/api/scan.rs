@@ -1,0 +1,156 @@
+//! Entities in key order.
+
+use std::fmt;
+use std::iter::FusedIterator;
+use std::ops::Bound;
+
+use kindred_format::entity::Properties;
+use kindred_format::key::{Key, Partition};
+use kindred_format::{CommitNumber, space};
+
+use super::{Entity, Model, rules};
+use crate::Result;
+use crate::record::{Direction, KeyBuffer, KeyRange, successor};
+use crate::tree::{Merge, Moment, RecordBuffer, View};
+
+/// An iterator over entities in key order, all from one snapshot. [`rev`](Iterator::rev) gives them
+/// backward. After an error it gives nothing more.
+///
+/// It holds no lock, and may outlive its store. Like a [`Snapshot`](crate::Snapshot), it keeps
+/// files and memory from being freed while it lives.
+#[must_use = "a scan reads nothing until it is iterated"]
+pub struct Scan {
+    moment: Moment,
+    range: KeyRange,
+    /// A transaction's own writes within the range, in order.
+    own_writes: Vec<(Key, Option<Properties>)>,
+    /// Each end is set up when it is first used. Both walk the whole range, until they meet.
+    front: Option<Merge>,
+    back: Option<Merge>,
+    finished: bool,
+}
+
+impl Scan {
+    pub(super) fn new(
+        moment: Moment,
+        range: KeyRange,
+        own_writes: Vec<(Key, Option<Properties>)>,
+    ) -> Self {
+        Self { moment, range, own_writes, front: None, back: None, finished: false }
+    }
+
+    /// Keeps the entities of `M`'s kind, and loads each as an `M`.
+    pub fn models<M: Model>(self) -> impl DoubleEndedIterator<Item = Result<(Key, M)>> {
+        let of_kind =
+            self.filter(|found| !matches!(found, Ok(entity) if entity.key.kind() != M::KIND));
+        of_kind.map(|found| {
+            found.and_then(|entity| entity.to_model().map(|model| (entity.key, model)))
+        })
+    }
+
+    #[inline]
+    fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
+        if self.finished {
+            return None;
+        }
+        let found = self.try_step(direction).transpose();
+        self.finished = !matches!(found, Some(Ok(_)));
+        found
+    }
+
+    #[inline]
+    fn try_step(&mut self, direction: Direction) -> Result<Option<Entity>> {
+        let (near, far) = match direction {
+            Direction::Forward => (&mut self.front, &self.back),
+            Direction::Backward => (&mut self.back, &self.front),
+        };
+        let merge = near.get_or_insert_with(|| {
+            self.moment.merge(self.range.clone(), direction, overlay(&self.own_writes, direction))
+        });
+        while merge.advance()? {
+            let record = merge.record();
+            // The far end stands on the last entity that it gave.
+            if far.as_ref().is_some_and(|far| far.key() == record.key) {
+                break;
+            }
+            if let Some(body) = record.body {
+                let key = Key::from_encoded(record.key).filter(Key::is_complete);
+                let key = key.ok_or_else(|| merge.damaged("an entry's key is malformed"))?;
+                return Ok(Some(Entity {
+                    key,
+                    version: record.commit,
+                    properties: Properties::from_body(body),
+                }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn overlay(writes: &[(Key, Option<Properties>)], direction: Direction) -> Option<RecordBuffer> {
+    let mut buffer = (!writes.is_empty()).then(RecordBuffer::default)?;
+    let push = |(key, properties): &(Key, Option<Properties>)| {
+        buffer.push(
+            key.encoded(),
+            &[],
+            CommitNumber::ZERO,
+            properties.as_ref().map(Properties::body),
+        );
+    };
+    match direction {
+        Direction::Forward => writes.iter().for_each(push),
+        Direction::Backward => writes.iter().rev().for_each(push),
+    }
+    Some(buffer)
+}
+
+impl Iterator for Scan {
+    type Item = Result<Entity>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.step(Direction::Forward)
+    }
+}
+
+impl DoubleEndedIterator for Scan {
+    #[inline]
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.step(Direction::Backward)
+    }
+}
+
+impl FusedIterator for Scan {}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").field("commit", &self.moment.at).finish_non_exhaustive()
+    }
+}
+
+/// The stored keys of the entities between two bounds.
+pub(super) fn between(view: &View, start: Bound<&Key>, end: Bound<&Key>) -> Result<KeyRange> {
+    let at = |key| {
+        rules::complete_key(&view.settings, key).map(|key| KeyBuffer::from_slice(key.encoded()))
+    };
+    let all = KeyRange::prefixed(&[space::ENTITIES]);
+    let start = match start {
+        Bound::Included(key) => at(key)?,
+        Bound::Excluded(key) => successor(&at(key)?),
+        Bound::Unbounded => all.start,
+    };
+    let end = match end {
+        Bound::Included(key) => successor(&at(key)?),
+        Bound::Excluded(key) => at(key)?,
+        Bound::Unbounded => all.end,
+    };
+    Ok(KeyRange { start, end })
+}
+
+pub(super) fn of_tree(view: &View, ancestor: &Key) -> Result<KeyRange> {
+    Ok(KeyRange::prefixed(rules::complete_key(&view.settings, ancestor)?.encoded()))
+}
+
+pub(super) fn of_namespace(namespace: &str) -> Result<KeyRange> {
+    Ok(KeyRange::prefixed(&Partition::new("", "", namespace)?.encoded()))
+}

@@ -1,0 +1,80 @@
+//! Reads of one unchanging state of the store.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::ops::RangeBounds;
+
+use kindred_format::CommitNumber;
+use kindred_format::key::Key;
+
+use super::{Entity, Scan, rules, scan};
+use crate::Result;
+use crate::record::KeyRange;
+use crate::tree::{Moment, View};
+
+/// The whole store as it was after one commit, across all groups and under either rule set.
+///
+/// It holds no lock, delays no writer, and may outlive its store. While it lives, the files and
+/// memory that it reads cannot be freed: [`Stats::pinned_bytes`](crate::Stats) says how much.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub(super) moment: Moment,
+}
+
+/// The entity under `key` after the commit `at`.
+#[inline]
+pub(super) fn get(view: &View, at: CommitNumber, key: &Key) -> Result<Option<Entity>> {
+    let key = rules::complete_key(&view.settings, key)?;
+    let found = view.get(key.encoded(), key.encoded_root().len(), at)?;
+    Ok(found.map(|found| Entity::found(&key, found)))
+}
+
+impl Snapshot {
+    /// The last commit that the snapshot includes.
+    pub fn last_commit(&self) -> CommitNumber {
+        self.moment.at
+    }
+
+    /// The entity under `key`, if there is one.
+    #[inline]
+    pub fn get(&self, key: &Key) -> Result<Option<Entity>> {
+        get(&self.moment.view, self.moment.at, key)
+    }
+
+    /// The entity, if any, under each of `keys`, in their order.
+    pub fn get_many(
+        &self,
+        keys: impl IntoIterator<Item: Borrow<Key>>,
+    ) -> Result<Vec<Option<Entity>>> {
+        keys.into_iter().map(|key| self.get(key.borrow())).collect()
+    }
+
+    /// The entities whose keys are in `range`. See [`Db::scan`](crate::Db::scan).
+    pub fn scan(&self, range: impl RangeBounds<Key>) -> Result<Scan> {
+        Ok(self.scan_stored(scan::between(
+            &self.moment.view,
+            range.start_bound(),
+            range.end_bound(),
+        )?))
+    }
+
+    /// The entity under `ancestor`, if there is one, and then all its descendants.
+    pub fn scan_tree(&self, ancestor: &Key) -> Result<Scan> {
+        Ok(self.scan_stored(scan::of_tree(&self.moment.view, ancestor)?))
+    }
+
+    /// The entities of one namespace. The default namespace is `""`.
+    pub fn scan_namespace(&self, namespace: &str) -> Result<Scan> {
+        Ok(self.scan_stored(scan::of_namespace(namespace)?))
+    }
+
+    fn scan_stored(&self, range: KeyRange) -> Scan {
+        Scan::new(self.moment.clone(), range, Vec::new())
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("last_commit", &self.moment.at).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,244 @@
+//! The handle to a transaction.
+//!
+//! Its snapshot may hold commits that are applied and not yet synced, which is what lets a hot
+//! group share syncs. So every way out of a transaction first waits until they are acknowledged.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+
+use super::work::Work;
+use super::writes::{self, Write};
+use super::{Db, Entity, Scan, retry, snapshot};
+use crate::commit::Priority;
+use crate::store::{Expectation, Store};
+use crate::{Error, Result};
+
+/// A transaction, from [`Db::begin`] or inside [`Db::transact`].
+///
+/// Its reads see one snapshot plus its own writes. It takes no lock until it commits. The commit
+/// applies all its writes, unless another commit has changed a group that it read or wrote since
+/// the snapshot. Dropping it rolls it back.
+///
+/// A call that fails has no effect, and the transaction stays active, unless the call is `commit`.
+///
+/// ```
+/// # use kindred_db::{Db, Key, Properties};
+/// # let folder = tempfile::tempdir()?;
+/// # let db = Db::open(folder.path())?;
+/// let club = Key::name("Club", "chess")?;
+/// let mut tx = db.begin()?;
+/// let members = tx.get(&club)?.and_then(|club| club.get_i64("members")).unwrap_or(0);
+/// tx.put(&club, &Properties::new().with("members", members + 1))?;
+///
+/// db.put(&club, &Properties::new().with("members", 7))?;
+/// assert!(tx.commit().unwrap_err().is_conflict());
+/// assert!(!tx.is_active());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Transaction {
+    store: Arc<Store>,
+    read_only: bool,
+    state: State,
+}
+
+enum State {
+    Open(Work),
+    Ended,
+    /// Transactions are switched off, so each call goes straight to the store.
+    Direct {
+        is_active: bool,
+    },
+}
+
+impl Db {
+    /// Begins a transaction, which is tried once. [`transact`](Self::transact) retries.
+    pub fn begin(&self) -> Result<Transaction> {
+        Transaction::begin(&self.store, false)
+    }
+
+    /// Begins a transaction that cannot write, and so never conflicts. The store's rules still say
+    /// which groups it may read: a [`snapshot`](Self::snapshot) may read any.
+    pub fn begin_read_only(&self) -> Result<Transaction> {
+        Transaction::begin(&self.store, true)
+    }
+}
+
+impl Transaction {
+    fn begin(store: &Arc<Store>, read_only: bool) -> Result<Self> {
+        if store.options.transactions {
+            return Self::begin_real(store, read_only);
+        }
+        store.view()?;
+        Ok(Self { store: Arc::clone(store), read_only, state: State::Direct { is_active: true } })
+    }
+
+    /// Begins a transaction even if they are switched off.
+    #[inline]
+    pub(super) fn begin_real(store: &Arc<Store>, read_only: bool) -> Result<Self> {
+        let basis = if read_only { store.acknowledged()? } else { store.applied()? };
+        let read_only = read_only || store.options.read_only;
+        Ok(Self { store: Arc::clone(store), read_only, state: State::Open(Work::new(basis)) })
+    }
+
+    /// Ends the transaction without waiting for anything, and gives its work unless it had ended.
+    #[inline]
+    pub(super) fn take_work(&mut self) -> Option<Work> {
+        if !matches!(self.state, State::Open(_)) {
+            return None;
+        }
+        match std::mem::replace(&mut self.state, State::Ended) {
+            State::Open(work) => Some(work),
+            _ => None,
+        }
+    }
+
+    /// Whether the transaction has been neither committed nor rolled back.
+    pub fn is_active(&self) -> bool {
+        matches!(self.state, State::Open(_) | State::Direct { is_active: true })
+    }
+
+    /// Applies all the writes or none, and ends the transaction either way.
+    ///
+    /// It gives the commit's number, which is the new version of each entity that was put. A
+    /// transaction that wrote nothing cannot conflict, and gives the number of its snapshot.
+    pub fn commit(&mut self) -> Result<CommitNumber> {
+        if let State::Direct { is_active } = &mut self.state {
+            *is_active = false;
+            return Ok(self.store.journal.acknowledged());
+        }
+        let work = self.take_work().ok_or(Error::TransactionEnded)?;
+        let applied = work.apply(&self.store, Priority::Ordinary);
+        work.conclude(&self.store, applied)
+    }
+
+    /// Discards the writes, and ends the transaction if it is active. An error says that the store
+    /// has stopped, and that what the transaction read may not have been stored.
+    pub fn rollback(&mut self) -> Result<()> {
+        if let State::Direct { is_active } = &mut self.state {
+            *is_active = false;
+        }
+        self.take_work().map(|work| work.seen()).map_or(Ok(()), |seen| self.store.confirm(seen))
+    }
+
+    /// The work so far, or `None` if transactions are switched off.
+    #[inline]
+    fn work(&mut self) -> Result<(&Arc<Store>, Option<&mut Work>)> {
+        match &mut self.state {
+            State::Open(work) => Ok((&self.store, Some(work))),
+            State::Direct { .. } => Ok((&self.store, None)),
+            State::Ended => Err(Error::TransactionEnded),
+        }
+    }
+
+    #[inline]
+    fn writable_work(&mut self) -> Result<(&Arc<Store>, Option<&mut Work>)> {
+        let read_only = self.read_only;
+        self.work().and_then(|work| if read_only { Err(Error::ReadOnly) } else { Ok(work) })
+    }
+
+    /// The entity under `key`, if there is one. Finding none also counts as reading its group.
+    #[inline]
+    pub fn get(&mut self, key: &Key) -> Result<Option<Entity>> {
+        match self.work()? {
+            (_, Some(work)) => work.get(key),
+            (store, None) => {
+                store.acknowledged().and_then(|now| snapshot::get(&now.view, now.at, key))
+            }
+        }
+    }
+
+    /// The entity, if any, under each of `keys`, in their order.
+    pub fn get_many(
+        &mut self,
+        keys: impl IntoIterator<Item: Borrow<Key>>,
+    ) -> Result<Vec<Option<Entity>>> {
+        keys.into_iter().map(|key| self.get(key.borrow())).collect()
+    }
+
+    /// The entity under `ancestor`, if there is one, and then all its descendants. The scan has the
+    /// transaction's writes until now, and later ones do not disturb it.
+    pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
+        match self.work()? {
+            (_, Some(work)) => work.scan_tree(ancestor),
+            (store, None) => super::Snapshot { moment: store.acknowledged()? }.scan_tree(ancestor),
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, write: Write<'_>) -> Result<Key> {
+        match self.writable_work()? {
+            (store, Some(work)) => work.write(store, write),
+            (store, None) => Ok(writes::commit_one(store, write)?.0),
+        }
+    }
+
+    fn write_all(&mut self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+        match self.writable_work()? {
+            (store, Some(work)) => work.write_all(store, writes),
+            (store, None) => writes::commit_many(store, writes),
+        }
+    }
+
+    /// Creates or replaces the entity under `key`, and gives the complete key. An id is allocated
+    /// at once, and is not used again if the transaction fails.
+    #[inline]
+    pub fn put(&mut self, key: &Key, properties: &Properties) -> Result<Key> {
+        self.write(Write::put(key, properties))
+    }
+
+    /// Puts each of `entities`, and gives their complete keys in the same order.
+    pub fn put_many<K: Borrow<Key>, P: Borrow<Properties>>(
+        &mut self,
+        entities: impl IntoIterator<Item = (K, P)>,
+    ) -> Result<Vec<Key>> {
+        writes::with_puts(entities, |writes| self.write_all(writes))
+    }
+
+    /// Like [`put`](Self::put), and fails with [`Error::AlreadyExists`] rather than replace.
+    pub fn insert(&mut self, key: &Key, properties: &Properties) -> Result<Key> {
+        self.write(Write::put(key, properties).expecting(Expectation::Absent))
+    }
+
+    /// Like [`put`](Self::put), and fails with [`Error::NotFound`] rather than create.
+    pub fn update(&mut self, key: &Key, properties: &Properties) -> Result<()> {
+        self.write(Write::put(key, properties).expecting(Expectation::Present)).map(drop)
+    }
+
+    /// Deletes the entity under `key`, if there is one. Its descendants stay.
+    pub fn delete(&mut self, key: &Key) -> Result<()> {
+        self.write(Write::delete(key)).map(drop)
+    }
+
+    /// Deletes the entity under each of `keys`.
+    pub fn delete_many(&mut self, keys: impl IntoIterator<Item: Borrow<Key>>) -> Result<()> {
+        writes::with_deletes(keys, |writes| self.write_all(writes)).map(drop)
+    }
+
+    /// Deletes the entity under `ancestor` and all its descendants, and says how many there were.
+    pub fn delete_tree(&mut self, ancestor: &Key) -> Result<u64> {
+        if let (store, None) = self.writable_work()? {
+            return retry::delete_tree(store, ancestor);
+        }
+        let keys: Vec<Key> =
+            self.scan_tree(ancestor)?.map(|found| Ok(found?.key)).collect::<Result<_>>()?;
+        self.delete_many(&keys).map(|()| keys.len() as u64)
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        // The failure of the log has been reported, and every later write reports it again.
+        let _ = self.rollback();
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction").field("is_active", &self.is_active()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,63 @@
+//! The calls that take and give [`Model`]s. They are the same on every handle that has them.
+
+use kindred_format::key::Key;
+
+use super::{Db, Model, Snapshot, Transaction, model};
+use crate::Result;
+
+macro_rules! typed_reads {
+    ($handle:ident, $($receiver:tt)+) => {
+        impl $handle {
+            /// The entity under `key` as the type `M`, if there is one.
+            pub fn load<M: Model>(self: $($receiver)+ Self, key: &Key) -> Result<Option<M>> {
+                model::check_kind::<M>(key)?;
+                self.get(key)?.map(|entity| entity.to_model()).transpose()
+            }
+        }
+    };
+}
+
+macro_rules! typed_writes {
+    ($handle:ident, $($receiver:tt)+) => {
+        impl $handle {
+            /// Puts `model` under `key`, and gives the complete key.
+            pub fn save<M: Model>(self: $($receiver)+ Self, key: &Key, model: &M) -> Result<Key> {
+                self.put(key, &model::encode(key, model)?)
+            }
+
+            /// Puts `model` as a new root with a fresh id, and gives its key.
+            pub fn add<M: Model>(self: $($receiver)+ Self, model: &M) -> Result<Key> {
+                self.save(&Key::incomplete(M::KIND)?, model)
+            }
+
+            /// Puts `model` as a new child of `parent` with a fresh id, and gives its key.
+            pub fn add_child<M: Model>(self: $($receiver)+ Self, parent: &Key, model: &M) -> Result<Key> {
+                self.save(&parent.child_incomplete(M::KIND)?, model)
+            }
+
+            /// Saves `model` under the key in its [`key_fields`](Model::key_fields). If it has none
+            /// yet, it gets an id, under its parent if it names one. The fields are then filled in.
+            pub fn persist<M: Model>(self: $($receiver)+ Self, model: &mut M) -> Result<Key> {
+                let key = model.key_fields().read(M::KIND)?;
+                let key = self.save(&key, model)?;
+                model.key_fields().fill(&key);
+                Ok(key)
+            }
+        }
+    };
+}
+
+typed_reads!(Db, &);
+typed_reads!(Snapshot, &);
+typed_reads!(Transaction, &mut);
+typed_writes!(Db, &);
+typed_writes!(Transaction, &mut);
+
+impl Db {
+    /// The entity under `key`, after saving the one that `create` makes if there is none.
+    /// Of racing calls exactly one saves, and the others get what it saved.
+    pub fn load_or_insert<M: Model>(&self, key: &Key, create: impl FnOnce() -> M) -> Result<M> {
+        model::check_kind::<M>(key)?;
+        self.get_or_try_insert(key, || model::encode(key, &create()))?.to_model()
+    }
+}

@@ -1,0 +1,301 @@
+//! Writes outside a transaction. Each call is one commit, which can never meet a conflict.
+
+use std::borrow::{Borrow, Cow};
+use std::ops::RangeInclusive;
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+use smallvec::SmallVec;
+
+use super::{Db, Entity, rules};
+use crate::commit::Proposal;
+use crate::store::{Condition, Expectation, Store};
+use crate::{Error, Result};
+
+/// The most ids that one call allocates, which bounds the memory of its answer.
+const MAX_ALLOCATED_IDS: usize = 1 << 20;
+
+/// A put, or with no properties a delete, as the caller gave it.
+#[derive(Clone, Copy)]
+pub(super) struct Write<'a> {
+    pub key: &'a Key,
+    pub properties: Option<&'a Properties>,
+    pub expects: Option<Expectation>,
+}
+
+impl<'a> Write<'a> {
+    #[inline]
+    pub fn put(key: &'a Key, properties: &'a Properties) -> Self {
+        Self { key, properties: Some(properties), expects: None }
+    }
+
+    #[inline]
+    pub fn delete(key: &'a Key) -> Self {
+        Self { key, properties: None, expects: None }
+    }
+
+    #[inline]
+    pub fn expecting(self, expects: Expectation) -> Self {
+        Self { expects: Some(expects), ..self }
+    }
+
+    /// Checks the write against the rules, and gives its key as the store holds it.
+    #[inline]
+    pub fn check(&self, settings: &crate::Settings) -> Result<Cow<'a, Key>> {
+        let Some(properties) = self.properties else {
+            return rules::complete_key(settings, self.key);
+        };
+        if self.expects.is_some_and(|expects| expects != Expectation::Absent) {
+            rules::complete_key(settings, self.key)?;
+        }
+        let key = rules::writable_key(settings, self.key)?;
+        rules::check_entity(&key, properties)?;
+        Ok(key)
+    }
+
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        let body_bytes = self.properties.map_or(0, |properties| properties.body().size());
+        self.key.encoded().len() + body_bytes + Proposal::WRITE_OVERHEAD_BYTES
+    }
+}
+
+type Keys<'a> = SmallVec<[Cow<'a, Key>; 1]>;
+
+/// Commits `writes` as one, and gives their complete keys. Of writes to one key, the last counts.
+fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNumber)> {
+    let mut keys = Keys::with_capacity(writes.len());
+    let view = store.view()?;
+    for write in writes {
+        keys.push(write.check(&view.settings)?);
+    }
+    drop(view);
+    if writes.is_empty() {
+        return store.journal.check_open().map(|()| (keys, store.journal.acknowledged()));
+    }
+    loop {
+        complete_keys(store, writes, &mut keys)?;
+        match commit_complete(store, writes, &keys) {
+            // Another writer has put an entity under a fresh id, so other ids are tried.
+            Err(Error::AlreadyExists { .. })
+                if writes.iter().any(|write| !write.key.is_complete()) => {}
+            outcome => return outcome.map(|number| (keys, number)),
+        }
+    }
+}
+
+/// Gives a fresh id to each key that the caller left without one.
+#[inline]
+fn complete_keys(store: &Store, writes: &[Write<'_>], keys: &mut Keys<'_>) -> Result<()> {
+    if writes.iter().all(|write| write.key.is_complete()) {
+        return Ok(());
+    }
+    let given = writes.iter().zip(&*keys).filter(|(write, _)| write.key.is_complete());
+    let mut given: Vec<Key> = given.map(|(_, key)| Key::clone(key)).collect();
+    given.sort_unstable();
+    for (_, key) in writes.iter().zip(keys).filter(|(write, _)| !write.key.is_complete()) {
+        let is_taken = |candidate: &Key| {
+            let next_given = given.get(given.partition_point(|other| other < candidate));
+            Ok(next_given.is_some_and(|other| other.starts_with(candidate))
+                || is_in_use(store, candidate)?)
+        };
+        *key = Cow::Owned(store.complete_key(key, is_taken)?);
+    }
+    Ok(())
+}
+
+/// Whether there is an entity under `key` or below it. A new entity must not adopt orphans either.
+pub(super) fn is_in_use(store: &Store, key: &Key) -> Result<bool> {
+    store.applied()?.subtree(key.encoded()).advance_to_live()
+}
+
+#[inline]
+fn commit_complete(
+    store: &Store,
+    writes: &[Write<'_>],
+    keys: &[Cow<'_, Key>],
+) -> Result<CommitNumber> {
+    let mut order: SmallVec<[usize; 16]> = (0..writes.len()).collect();
+    if !keys.is_sorted_by(|left, right| left < right) {
+        order.sort_unstable_by(|&left, &right| keys[left].cmp(&keys[right]).then(right.cmp(&left)));
+        order.dedup_by_key(|position| &keys[*position]);
+    }
+    let mut proposal =
+        Proposal::new(store.factory.store, writes.iter().map(Write::size_bytes).sum());
+    let mut conditions = Vec::new();
+    for position in order {
+        let (write, key) = (&writes[position], &*keys[position]);
+        proposal.write(
+            key.encoded(),
+            key.encoded_root().len(),
+            write.properties.map(Properties::body),
+        )?;
+        let expects = write.expects.or((!write.key.is_complete()).then_some(Expectation::Absent));
+        conditions.extend(expects.map(|expects| Condition { key, expects }));
+    }
+    store.commit(&mut proposal, &conditions)
+}
+
+#[inline]
+pub(super) fn commit_one(store: &Store, write: Write<'_>) -> Result<(Key, CommitNumber)> {
+    let (mut keys, number) = commit(store, &[write])?;
+    Ok((keys.pop().expect("each write has a key").into_owned(), number))
+}
+
+pub(super) fn commit_many(store: &Store, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+    Ok(commit(store, writes)?.0.into_iter().map(Cow::into_owned).collect())
+}
+
+pub(super) fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
+    entities: impl IntoIterator<Item = (K, P)>,
+    then: impl FnOnce(&[Write<'_>]) -> T,
+) -> T {
+    let entities: Vec<(K, P)> = entities.into_iter().collect();
+    let writes =
+        entities.iter().map(|(key, properties)| Write::put(key.borrow(), properties.borrow()));
+    then(&writes.collect::<SmallVec<[_; 16]>>())
+}
+
+pub(super) fn with_deletes<T>(
+    keys: impl IntoIterator<Item: Borrow<Key>>,
+    then: impl FnOnce(&[Write<'_>]) -> T,
+) -> T {
+    let keys: Vec<_> = keys.into_iter().collect();
+    then(&keys.iter().map(|key| Write::delete(key.borrow())).collect::<Vec<_>>())
+}
+
+impl Db {
+    /// Creates or replaces the entity under `key`, and gives the complete key.
+    ///
+    /// A key with neither name nor id gets an id that has never been handed out, and under which
+    /// nothing is stored. Ids usually rise, and nothing may rely on that.
+    #[inline]
+    pub fn put(&self, key: &Key, properties: &Properties) -> Result<Key> {
+        Ok(commit_one(&self.store, Write::put(key, properties))?.0)
+    }
+
+    /// Puts all of `entities` or none, and gives their complete keys in the same order. This is not
+    /// a transaction, so under either rule set it may span groups. If a key repeats, the last counts.
+    pub fn put_many<K: Borrow<Key>, P: Borrow<Properties>>(
+        &self,
+        entities: impl IntoIterator<Item = (K, P)>,
+    ) -> Result<Vec<Key>> {
+        with_puts(entities, |writes| commit_many(&self.store, writes))
+    }
+
+    /// Like [`put`](Self::put), and fails with [`Error::AlreadyExists`] rather than replace.
+    pub fn insert(&self, key: &Key, properties: &Properties) -> Result<Key> {
+        Ok(commit_one(&self.store, Write::put(key, properties).expecting(Expectation::Absent))?.0)
+    }
+
+    /// Like [`put`](Self::put), and fails with [`Error::NotFound`] rather than create.
+    pub fn update(&self, key: &Key, properties: &Properties) -> Result<()> {
+        commit_one(&self.store, Write::put(key, properties).expecting(Expectation::Present))
+            .map(drop)
+    }
+
+    /// Replaces the entity only if it is still at `version`, and gives its new version. Otherwise
+    /// it fails with [`Error::VersionMismatch`]. This suits an edit that outlasts any transaction.
+    ///
+    /// ```
+    /// # use kindred_db::{Db, Error, Key, Properties};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let db = Db::open(folder.path())?;
+    /// let page = db.put(&Key::name("Page", "home")?, &Properties::new().with("text", "Hello"))?;
+    /// let shown = db.get(&page)?.unwrap().version;
+    ///
+    /// db.put_if_version(&page, &Properties::new().with("text", "Hello, Ann"), shown)?;
+    /// let late = db.put_if_version(&page, &Properties::new().with("text", "Hello, Bo"), shown);
+    /// assert!(matches!(late, Err(Error::VersionMismatch { .. })));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn put_if_version(
+        &self,
+        key: &Key,
+        properties: &Properties,
+        version: CommitNumber,
+    ) -> Result<CommitNumber> {
+        Ok(commit_one(
+            &self.store,
+            Write::put(key, properties).expecting(Expectation::Version(version)),
+        )?
+        .1)
+    }
+
+    /// The entity under `key`, after putting the one that `create` makes if there is none.
+    /// Of racing calls exactly one puts, and the others get what it put.
+    pub fn get_or_insert(&self, key: &Key, create: impl FnOnce() -> Properties) -> Result<Entity> {
+        self.get_or_try_insert(key, || Ok(create()))
+    }
+
+    pub(super) fn get_or_try_insert(
+        &self,
+        key: &Key,
+        create: impl FnOnce() -> Result<Properties>,
+    ) -> Result<Entity> {
+        if let Some(entity) = self.get(key)? {
+            return Ok(entity);
+        }
+        let properties = create()?;
+        loop {
+            match commit_one(
+                &self.store,
+                Write::put(key, &properties).expecting(Expectation::Absent),
+            ) {
+                Ok((key, version)) => return Ok(Entity { key, version, properties }),
+                Err(Error::AlreadyExists { .. }) => {}
+                Err(other) => return Err(other),
+            }
+            if let Some(entity) = self.get(key)? {
+                return Ok(entity);
+            }
+        }
+    }
+
+    /// Deletes the entity under `key`, if there is one. Its descendants stay.
+    pub fn delete(&self, key: &Key) -> Result<()> {
+        commit(&self.store, &[Write::delete(key)]).map(drop)
+    }
+
+    /// Deletes the entities under all of `keys` or none. Like [`put_many`](Self::put_many), it may
+    /// span groups.
+    pub fn delete_many(&self, keys: impl IntoIterator<Item: Borrow<Key>>) -> Result<()> {
+        with_deletes(keys, |writes| commit(&self.store, writes).map(drop))
+    }
+
+    /// Deletes the entity only if it is still at `version`. Otherwise it fails with
+    /// [`Error::VersionMismatch`].
+    pub fn delete_if_version(&self, key: &Key, version: CommitNumber) -> Result<()> {
+        commit(&self.store, &[Write::delete(key).expecting(Expectation::Version(version))])
+            .map(drop)
+    }
+
+    /// Deletes the entity under `ancestor` and all its descendants, atomically, and says how many
+    /// there were. Their keys must fit into one commit.
+    pub fn delete_tree(&self, ancestor: &Key) -> Result<u64> {
+        super::retry::delete_tree(&self.store, ancestor)
+    }
+
+    /// Completes the key `incomplete` with `count` fresh ids, at most 2²⁰, and stores no entity.
+    pub fn allocate_ids(&self, incomplete: &Key, count: usize) -> Result<Vec<Key>> {
+        if incomplete.is_complete() {
+            return Err(Error::unusable(incomplete, "it already has a name or an id"));
+        } else if count > MAX_ALLOCATED_IDS {
+            return Err(Error::unusable(
+                incomplete,
+                "at most 1048576 ids can be allocated in one call",
+            ));
+        }
+        let key = rules::writable_key(&self.store.view()?.settings, incomplete)?;
+        let allocate =
+            |_| self.store.complete_key(&key, |candidate| is_in_use(&self.store, candidate));
+        (0..count).map(allocate).collect()
+    }
+
+    /// Makes sure that none of `ids` is handed out from now on, for any kind or parent. Use it for
+    /// ids that entities will be given later, or that are in use outside the store.
+    pub fn reserve_ids(&self, ids: RangeInclusive<i64>) -> Result<()> {
+        self.store.reserve_ids(ids)
+    }
+}

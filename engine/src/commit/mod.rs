@@ -1,0 +1,9 @@
+//! What a commit passes through: its encoding, its groups' locks, and the journal.
+
+mod groups;
+mod journal;
+mod proposal;
+
+pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Priority};
+pub(crate) use self::journal::Journal;
+pub(crate) use self::proposal::Proposal;

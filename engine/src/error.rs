@@ -1,0 +1,304 @@
+//! The one error type. Each message gives the cause, the place and the way out.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use kindred_format::entity::{EntityError, RangeError};
+use kindred_format::header::FORMAT_VERSION;
+use kindred_format::key::{Key, KeyError};
+use kindred_format::limits::MAX_COMMIT_BYTES;
+use kindred_format::typed::MismatchError;
+use kindred_format::{CommitNumber, FileError};
+
+/// The result of a Kindred operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. [`remedy`](Self::remedy) says what to do about it.
+///
+/// A write that fails has no effect, except with [`OutcomeUnknown`](Self::OutcomeUnknown).
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another commit changed a group after the transaction's snapshot.
+    #[error("another commit changed the entity group {group} first; retry the transaction")]
+    #[non_exhaustive]
+    Conflict {
+        /// The group's root.
+        group: Box<Key>,
+    },
+    /// A key could not be built or parsed.
+    #[error(transparent)]
+    InvalidKey(#[from] KeyError),
+    /// A timestamp or a geo point could not be built.
+    #[error(transparent)]
+    OutOfRange(#[from] RangeError),
+    /// A key is well formed, and cannot be used in this call.
+    #[error("the key {key} cannot be used: {reason}")]
+    #[non_exhaustive]
+    UnusableKey {
+        /// The key.
+        key: Box<Key>,
+        /// Why not.
+        reason: &'static str,
+    },
+    /// An entity's properties break a rule or a limit.
+    #[error("cannot store {key}: {cause}")]
+    #[non_exhaustive]
+    InvalidEntity {
+        /// The entity's key.
+        key: Box<Key>,
+        /// The property and the rule.
+        cause: EntityError,
+    },
+    /// An entity and a Rust type do not fit each other.
+    #[error("{key} and the model {model} do not match: {cause}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// The entity's key.
+        key: Box<Key>,
+        /// The type's [`KIND`](crate::Model::KIND).
+        model: &'static str,
+        /// The property and the two types.
+        cause: MismatchError,
+    },
+    /// A transaction or a batch is larger than a commit can be.
+    #[error("a commit cannot take more than {MAX_COMMIT_BYTES} bytes; split it up")]
+    CommitTooLarge,
+    /// The call breaks a rule that only [`Rules::Classic`](crate::Rules::Classic) has.
+    #[error(
+        "{key} breaks a classic rule: {rule}. Rules::Modern lifts it: \
+         switch with Db::configure, or `kindred configure STORE --rules modern`"
+    )]
+    #[non_exhaustive]
+    ClassicRule {
+        /// The rule.
+        rule: ClassicRule,
+        /// The key that broke it.
+        key: Box<Key>,
+    },
+    /// An insert found an entity under its key.
+    #[error("{key} already exists; use put to replace it")]
+    #[non_exhaustive]
+    AlreadyExists {
+        /// The key.
+        key: Box<Key>,
+    },
+    /// An update found no entity under its key.
+    #[error("{key} does not exist; use put to create it")]
+    #[non_exhaustive]
+    NotFound {
+        /// The key.
+        key: Box<Key>,
+    },
+    /// A conditional write found another version of its entity.
+    #[error("{key} is not at version {expected} any more; read it again")]
+    #[non_exhaustive]
+    VersionMismatch {
+        /// The key.
+        key: Box<Key>,
+        /// The version that the write asked for.
+        expected: CommitNumber,
+        /// The entity's version, or `None` if there is no entity.
+        found: Option<CommitNumber>,
+    },
+    /// The transaction has already been committed or rolled back.
+    #[error("the transaction has already ended; begin another")]
+    TransactionEnded,
+    /// The store or the transaction is read-only.
+    #[error("cannot write through a store or a transaction that was opened read-only")]
+    ReadOnly,
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+    /// The options, or a change to the settings, cannot be honoured.
+    #[error("{0}")]
+    InvalidSettings(String),
+    /// Every id that can be allocated has been allocated or reserved.
+    #[error("no ids are left to allocate; give the entity a name or an id of your own")]
+    IdsExhausted,
+    /// The write would take the store past its [quota](crate::Options::quota).
+    #[error(
+        "the store uses {used_bytes} bytes, and this write would pass its quota of {quota_bytes}; \
+         delete entities and compact, or raise the quota"
+    )]
+    #[non_exhaustive]
+    QuotaExceeded {
+        /// The size of the store.
+        used_bytes: u64,
+        /// The quota.
+        quota_bytes: u64,
+    },
+    /// Another process, or another `Db` in this one, has the store.
+    #[error("the store {path:?} is in use by another process or handle; close that one first")]
+    #[non_exhaustive]
+    Locked {
+        /// The store's folder.
+        path: PathBuf,
+    },
+    /// There is no store at the path, and none was created.
+    #[error("{path:?} is not a Kindred store: {reason}")]
+    #[non_exhaustive]
+    NotAStore {
+        /// The path.
+        path: PathBuf,
+        /// What is there instead.
+        reason: &'static str,
+    },
+    /// A new store was asked for where there already is one.
+    #[error("{path:?} already holds a store; choose a new or empty folder")]
+    #[non_exhaustive]
+    StoreExists {
+        /// The store's folder.
+        path: PathBuf,
+    },
+    /// A file is intact, and was written by a later release.
+    #[error(
+        "{file:?} has a newer format (version {version}, required features {required_features:#x}) \
+         than this release reads (version {FORMAT_VERSION}); upgrade Kindred"
+    )]
+    #[non_exhaustive]
+    TooNew {
+        /// The file.
+        file: PathBuf,
+        /// Its format version.
+        version: u32,
+        /// The features that it requires.
+        required_features: u32,
+    },
+    /// A file's bytes are not what was written.
+    #[error(
+        "{file:?} is damaged at offset {offset}: {problem}; \
+         keep the folder as it is, and restore the store from a backup"
+    )]
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        file: PathBuf,
+        /// Where the damaged structure starts.
+        offset: u64,
+        /// What is wrong there.
+        problem: &'static str,
+    },
+    /// The operating system refused a call.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// What was being done.
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The system's error.
+        cause: Arc<io::Error>,
+    },
+    /// Writing or syncing the log failed. The commit may be there when the store is next opened.
+    #[error("{0}; whether the commit was stored is unknown until the store is reopened")]
+    OutcomeUnknown(Box<Error>),
+    /// An earlier fault stopped all writing. Reads go on.
+    #[error("the store takes no writes until it is reopened, because of an earlier fault: {0}")]
+    Stopped(Box<Error>),
+}
+
+/// A restriction of [`Rules::Classic`](crate::Rules::Classic).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClassicRule {
+    /// A name may not begin with a digit.
+    #[error("a name may not begin with a digit (Key::escape_name makes any text legal)")]
+    NameStartsWithDigit,
+    /// A transaction stays in one entity group.
+    #[error("a transaction stays in one entity group")]
+    OneGroup,
+    /// A transaction creates or updates an entity at most once.
+    #[error("a transaction cannot create or update the same entity twice")]
+    OneWritePerEntity,
+}
+
+/// What to do about an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Others got in the way, and the same call may succeed later.
+    Retry,
+    /// The same call will fail in the same way.
+    FixCall,
+    /// Make room on the disk or under the quota. Then reopen the store, if it has stopped.
+    FreeSpace,
+    /// Mend the fault in the system that the message names, and reopen the store.
+    Reopen,
+    /// The store's files are damaged.
+    Repair,
+    /// Use a later release of Kindred.
+    Upgrade,
+}
+
+impl Error {
+    /// What to do about this error.
+    pub fn remedy(&self) -> Remedy {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        match self {
+            Self::Conflict { .. } | Self::Locked { .. } => Remedy::Retry,
+            Self::QuotaExceeded { .. } => Remedy::FreeSpace,
+            Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded) => {
+                Remedy::FreeSpace
+            }
+            Self::Io { .. } => Remedy::Reopen,
+            Self::OutcomeUnknown(cause) | Self::Stopped(cause) => cause.remedy(),
+            Self::Damaged { .. } => Remedy::Repair,
+            Self::TooNew { .. } => Remedy::Upgrade,
+            _ => Remedy::FixCall,
+        }
+    }
+
+    /// Whether this is a [`Conflict`](Self::Conflict), after which a transaction is worth retrying.
+    pub fn is_conflict(&self) -> bool {
+        matches!(self, Self::Conflict { .. })
+    }
+
+    #[cold]
+    pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
+        Self::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    #[cold]
+    pub(crate) fn in_file(file: &Path, error: impl Into<FileError>) -> Self {
+        let file = file.to_owned();
+        match error.into() {
+            FileError::Damaged(damage) => {
+                Self::Damaged { file, offset: damage.offset, problem: damage.problem }
+            }
+            FileError::TooNew { version, required_features } => {
+                Self::TooNew { file, version, required_features }
+            }
+        }
+    }
+
+    /// What later writes get after this fault.
+    #[cold]
+    pub(crate) fn into_stopped(self) -> Self {
+        match self {
+            Self::Stopped(_) | Self::Closed | Self::ReadOnly => self,
+            Self::OutcomeUnknown(cause) => Self::Stopped(cause),
+            cause => Self::Stopped(cause.into()),
+        }
+    }
+
+    /// The fault itself, for a caller who is left with no open store.
+    #[cold]
+    pub(crate) fn into_cause(self) -> Self {
+        match self {
+            Self::Stopped(cause) | Self::OutcomeUnknown(cause) => *cause,
+            cause => cause,
+        }
+    }
+
+    #[cold]
+    pub(crate) fn unusable(key: &Key, reason: &'static str) -> Self {
+        Self::UnusableKey { key: key.clone().into(), reason }
+    }
+
+    #[cold]
+    pub(crate) fn classic(rule: ClassicRule, key: &Key) -> Self {
+        Self::ClassicRule { rule, key: key.clone().into() }
+    }
+}

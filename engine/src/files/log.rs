@@ -1,0 +1,71 @@
+//! A log that is being written.
+
+use kindred_format::header::{FileKind, HEADER_BYTES, Header};
+use kindred_format::manifest::LogRef;
+use kindred_format::{FileNumber, StoreId};
+
+use super::{FileName, Folder, OpenFile};
+use crate::Result;
+use crate::sync::Counter;
+
+/// Zeroing starts small, so that a short-lived process pays little.
+const MIN_ZEROED_STEP: u64 = 16 << 10;
+const MAX_ZEROED_STEP: u64 = 1 << 20;
+
+/// A write this large is limited by its own bytes, so zeroing for it would only double them.
+const LARGE_WRITE_BYTES: usize = 64 << 10;
+
+/// Larger writes give the page cache larger units, which makes each later small write dearer.
+static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+
+pub(crate) struct LogFile {
+    pub id: LogRef,
+    file: OpenFile,
+    len: Counter,
+}
+
+pub(super) fn header(store: StoreId, LogRef { number, salt }: LogRef) -> Header {
+    Header { kind: FileKind::Log, store, number, salt }
+}
+
+impl LogFile {
+    /// Creates a log with a synced header. No record may be written until a manifest names it.
+    pub fn create(folder: &Folder, store: StoreId, number: FileNumber) -> Result<Self> {
+        let id = LogRef { number, salt: folder.new_salt()? };
+        let log =
+            Self { id, file: folder.create_file(FileName::Log(number))?, len: Counter::default() };
+        log.write(&header(store, id).encode(), 0)?;
+        log.sync()?;
+        Ok(log)
+    }
+
+    /// The offset of the first record.
+    pub const START: u64 = HEADER_BYTES as u64;
+
+    /// Writes at the end of the records. Only one thread writes at a time.
+    pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write(bytes, offset)?;
+        self.len.add((offset + bytes.len() as u64).saturating_sub(self.len.get()));
+        Ok(())
+    }
+
+    /// Writes, and keeps zeros ahead of the records: a sync that does not grow the file has no
+    /// metadata to commit, and is much faster.
+    pub fn write_for_sync(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.write(bytes, offset)?;
+        let end = offset + bytes.len() as u64;
+        if end < self.len.get() || bytes.len() >= LARGE_WRITE_BYTES {
+            return Ok(());
+        }
+        let target = end + end.clamp(MIN_ZEROED_STEP, MAX_ZEROED_STEP);
+        while self.len.get() < target {
+            let start = self.len.get();
+            self.write(&ZEROS[start as usize % ZEROS.len()..], start)?;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync()
+    }
+}

@@ -1,0 +1,87 @@
+//! The names of a store's files.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fmt;
+
+use kindred_format::FileNumber;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FileName {
+    Manifest,
+    ManifestCopy,
+    /// A manifest being written, which is then renamed.
+    ManifestDraft,
+    ManifestCopyDraft,
+    Lock,
+    Log(FileNumber),
+    Segment(FileNumber),
+}
+
+impl FileName {
+    fn parse(name: &str) -> Option<Self> {
+        // No file is numbered this high, and the counter must stay clear of overflow.
+        let digits = name.split('.').next().and_then(|digits| digits.parse().ok());
+        let number = FileNumber(digits.filter(|&number| number < 1 << 60).unwrap_or(0));
+        let manifests = [Self::Manifest, Self::ManifestCopy];
+        let others = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::Lock];
+        let numbered = [Self::Log(number), Self::Segment(number)];
+        numbered.into_iter().chain(manifests).chain(others).find(|known| known.to_string() == name)
+    }
+
+    pub fn number(self) -> Option<FileNumber> {
+        match self {
+            Self::Log(number) | Self::Segment(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn is_draft(self) -> bool {
+        matches!(self, Self::ManifestDraft | Self::ManifestCopyDraft)
+    }
+}
+
+impl fmt::Display for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest => f.write_str("MANIFEST"),
+            Self::ManifestCopy => f.write_str("MANIFEST.copy"),
+            Self::ManifestDraft => f.write_str("MANIFEST.tmp"),
+            Self::ManifestCopyDraft => f.write_str("MANIFEST.copy.tmp"),
+            Self::Lock => f.write_str("LOCK"),
+            Self::Log(number) => write!(f, "{number}.wal"),
+            Self::Segment(number) => write!(f, "{number}.seg"),
+        }
+    }
+}
+
+/// What a folder holds.
+#[derive(Debug, Default)]
+pub(crate) struct Listing {
+    pub names: BTreeSet<FileName>,
+    /// Whether it has files that are not Kindred's. They are never touched.
+    pub has_foreign_files: bool,
+}
+
+impl Listing {
+    pub fn new(entries: Vec<OsString>) -> Self {
+        let mut listing = Self::default();
+        for entry in entries {
+            match entry.to_str().and_then(FileName::parse) {
+                Some(name) => drop(listing.names.insert(name)),
+                // What a fresh volume, or a file browser, puts into an otherwise empty folder.
+                None if entry == "lost+found" || entry == ".DS_Store" => {}
+                None => listing.has_foreign_files = true,
+            }
+        }
+        listing
+    }
+
+    pub fn has_manifest(&self) -> bool {
+        self.names.contains(&FileName::Manifest) || self.names.contains(&FileName::ManifestCopy)
+    }
+
+    pub fn highest_number(&self) -> Option<FileNumber> {
+        self.names.iter().filter_map(|name| name.number()).max()
+    }
+}

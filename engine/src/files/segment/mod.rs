@@ -1,0 +1,19 @@
+//! Segment files: written once, then read by key or in order.
+
+mod copy;
+mod cursor;
+mod reader;
+mod storage;
+mod writer;
+
+pub(crate) use self::cursor::SegmentCursor;
+pub(crate) use self::reader::{GroupLocation, Segment};
+pub(crate) use self::writer::SegmentWriter;
+
+use kindred_format::checksum::Salt;
+use kindred_format::header::{FileKind, Header};
+use kindred_format::{FileNumber, StoreId};
+
+fn header(store: StoreId, number: FileNumber, salt: Salt) -> Header {
+    Header { kind: FileKind::Segment, store, number, salt }
+}

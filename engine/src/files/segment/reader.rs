@@ -1,0 +1,203 @@
+//! An open segment. No byte is used before its checksum has been checked.
+//!
+//! Opening reads only the header and the footer. The other sections are checked on first use.
+
+use std::sync::OnceLock;
+
+use kindred_format::checksum::Salt;
+use kindred_format::entity::Body;
+use kindred_format::header::HEADER_BYTES;
+use kindred_format::manifest::SegmentRef;
+use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, Directory};
+use kindred_format::segment::{ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Section};
+use kindred_format::{Damage, StoreId};
+
+use super::SegmentCursor;
+use super::storage::{Storage, Window};
+use crate::files::{FileName, Folder};
+use crate::record::{HashedKey, Version};
+use crate::{Error, ReadMode, Result};
+
+pub(crate) struct Segment {
+    pub(super) storage: Storage,
+    pub(super) footer: Footer,
+    pub(super) salt: Salt,
+    dictionary: OnceLock<Dictionary>,
+    block_index: OnceLock<Window>,
+}
+
+/// A checked entry, with its fragments looked up.
+pub(super) struct Resolved<'a> {
+    pub entry: Entry<'a>,
+    pub key_start: &'a [u8],
+    pub body: Option<Body<'a>>,
+}
+
+impl Resolved<'_> {
+    #[inline]
+    fn key_is(&self, key: &[u8]) -> bool {
+        key.strip_prefix(self.key_start) == Some(self.entry.key_rest)
+    }
+
+    fn key_starts_with(&self, root: &[u8]) -> bool {
+        root.strip_prefix(self.key_start).is_some_and(|rest| self.entry.key_rest.starts_with(rest))
+    }
+}
+
+impl Segment {
+    /// Opens the segment that a manifest describes as `described`, and checks that it is that one.
+    pub fn open(
+        folder: &Folder,
+        store: StoreId,
+        described: &SegmentRef,
+        mode: ReadMode,
+    ) -> Result<Self> {
+        let SegmentRef { number, salt, geometry, summary, .. } = *described;
+        let file = folder.open_file(FileName::Segment(number))?;
+        // These two are read with system calls, which is cheaper than faulting their pages in.
+        let header = file.read(0, file.len()?.min(HEADER_BYTES as u64))?;
+        super::header(store, number, salt).confirm(&header).map_err(|error| file.fault(error))?;
+        let footer_offset = geometry.footer_offset();
+        let footer_bytes = file.read(footer_offset, FOOTER_BYTES as u64);
+        let storage = Storage::new(file, geometry.file_bytes(), mode)?;
+
+        let footer = Footer::decode(&footer_bytes?, salt, footer_offset)
+            .map_err(|damage| storage.damaged(damage))?;
+        if footer.summary != summary {
+            let problem = "the footer disagrees with the manifest";
+            return Err(storage.damaged(Damage::at(footer_offset, problem)));
+        }
+        let (dictionary, block_index) = Default::default();
+        Ok(Self { storage, footer, salt, dictionary, block_index })
+    }
+
+    #[cold]
+    pub fn damaged(&self, offset: u64, problem: &'static str) -> Error {
+        self.storage.damaged(Damage::at(offset, problem))
+    }
+
+    fn read_section(&self, section: Section) -> Result<Window> {
+        let mut window = Window::default();
+        let bytes = self.storage.read(&mut window, section.offset, section.len as usize)?;
+        section.confirm(bytes, self.salt).map_err(|damage| self.storage.damaged(damage))?;
+        Ok(window)
+    }
+
+    #[inline]
+    pub(super) fn dictionary(&self) -> Result<&Dictionary> {
+        self.dictionary.get().map_or_else(|| self.load_dictionary(), Ok)
+    }
+
+    #[cold]
+    fn load_dictionary(&self) -> Result<&Dictionary> {
+        let section = self.footer.dictionary;
+        let dictionary = self
+            .storage
+            .at_hand(&self.read_section(section)?, section.offset, section.len as usize)
+            .and_then(Dictionary::decode)
+            .ok_or_else(|| self.damaged(section.offset, "the dictionary is malformed"))?;
+        Ok(self.dictionary.get_or_init(|| dictionary))
+    }
+
+    /// Asks the block index something, and takes `None` for an answer as damage.
+    pub(super) fn ask_index<'a, T>(
+        &'a self,
+        question: impl FnOnce(BlockIndex<'a>) -> Option<T>,
+    ) -> Result<T> {
+        let section = self.footer.block_index;
+        let window = match self.block_index.get() {
+            Some(window) => window,
+            None => {
+                let window = self.read_section(section)?;
+                self.block_index.get_or_init(|| window)
+            }
+        };
+        self.storage
+            .at_hand(window, section.offset, section.len as usize)
+            .and_then(BlockIndex::decode)
+            .and_then(question)
+            .ok_or_else(|| self.damaged(section.offset, "the block index is malformed"))
+    }
+
+    /// Checks and reads the item at `offset`. Gives the entry, unless the item is a definition, and
+    /// the offset after it.
+    #[inline]
+    pub(super) fn read_item<'a>(
+        &'a self,
+        window: &'a mut Window,
+        offset: u64,
+    ) -> Result<(Option<Resolved<'a>>, u64)> {
+        let damaged = |damage| self.storage.damaged(damage);
+        let prefix = self.storage.read(window, offset, ENTRY_PREFIX_BYTES)?;
+        let len = segment::item_len(prefix, offset).map_err(damaged)?;
+        let end = offset + len as u64;
+        if offset < HEADER_BYTES as u64 || end > self.footer.entries_end() {
+            return Err(self.damaged(offset, "an entry runs outside its section"));
+        }
+        let bytes = self.storage.read(window, offset, len)?;
+        let Item::Entry(entry) = Item::decode(bytes, self.salt, offset).map_err(damaged)? else {
+            return Ok((None, end));
+        };
+        let (key_start, body) = entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
+        Ok((Some(Resolved { entry, key_start, body }), end))
+    }
+
+    /// Offers `accept` each entry that the directory has under `hash`, with its offset.
+    #[inline]
+    fn search<T>(
+        &self,
+        directory: Directory,
+        hash: u64,
+        accept: impl Fn(&Resolved<'_>, u64) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (mut buckets, mut entries) = (Window::default(), Window::default());
+        for offset in directory.probe(hash) {
+            let bytes = self.storage.read(&mut buckets, offset, BUCKET_BYTES)?;
+            let bucket = Bucket::decode(bytes, self.salt, offset)
+                .map_err(|damage| self.storage.damaged(damage))?;
+            for offset in bucket.candidates(hash) {
+                let (resolved, _) = self.read_item(&mut entries, offset)?;
+                if let Some(accepted) = resolved.and_then(|resolved| accept(&resolved, offset)) {
+                    return Ok(Some(accepted));
+                }
+            }
+            if !bucket.is_full() {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    /// This segment's version of `key`.
+    #[inline]
+    pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
+        let Some(directory) = self.footer.directory else { return self.get_in_order(key.bytes) };
+        self.search(directory, key.hash, |found, _| {
+            found.key_is(key.bytes).then(|| Version::new(found.entry.commit, found.body))
+        })
+    }
+
+    #[cold]
+    fn get_in_order(&self, key: &[u8]) -> Result<Option<Version>> {
+        let mut cursor = SegmentCursor::default();
+        let found = cursor.seek_forward(self, key)? && cursor.key() == key;
+        Ok(found.then(|| cursor.record(self).to_version()))
+    }
+
+    /// Where the group of `root` starts.
+    pub fn locate_group(&self, root: HashedKey<'_>) -> Result<GroupLocation> {
+        let Some(directory) = self.footer.directory else { return Ok(GroupLocation::Unknown) };
+        let start = self.search(directory, root.hash, |found, offset| {
+            (found.entry.starts_group && found.key_starts_with(root.bytes)).then_some(offset)
+        })?;
+        Ok(start.map_or(GroupLocation::Absent, GroupLocation::At))
+    }
+}
+
+pub(crate) enum GroupLocation {
+    /// The offset of its first entry.
+    At(u64),
+    Absent,
+    /// The segment has no directory.
+    Unknown,
+}

@@ -1,0 +1,87 @@
+//! One way to get at a segment's bytes, whether or not the file is mapped.
+
+use std::path::PathBuf;
+
+use kindred_format::Damage;
+
+use crate::files::OpenFile;
+use crate::fs::Mapping;
+use crate::{Error, ReadMode, Result};
+
+pub(super) struct Storage {
+    access: Access,
+    len: u64,
+    path: PathBuf,
+}
+
+enum Access {
+    /// The descriptor is closed, so the number of segments is not bound by that of descriptors.
+    Mapped(Mapping),
+    Unmapped(OpenFile),
+}
+
+/// The bytes last read from a file that is not mapped. It stays empty for one that is.
+#[derive(Default)]
+pub(super) struct Window {
+    start: u64,
+    bytes: Vec<u8>,
+    read_ahead: u64,
+}
+
+impl Window {
+    /// Reading ahead starts small, for a single entry, and grows as a scan goes on.
+    const READ_AHEAD: std::ops::RangeInclusive<u64> = 512..=128 << 10;
+
+    #[inline]
+    fn get(&self, offset: u64, len: usize) -> Option<&[u8]> {
+        self.bytes.get(usize::try_from(offset.checked_sub(self.start)?).ok()?..)?.get(..len)
+    }
+}
+
+impl Storage {
+    /// Takes over `file`, which must be `len` bytes long.
+    pub fn new(file: OpenFile, len: u64, mode: ReadMode) -> Result<Self> {
+        let actual_len = file.len()?;
+        if actual_len != len {
+            let problem = "the file is not as long as the manifest says";
+            return Err(file.fault(Damage::at(actual_len.min(len), problem)));
+        }
+        let path = file.path().to_owned();
+        let access = match mode {
+            ReadMode::Mapped => Access::Mapped(file.map()?),
+            ReadMode::Unmapped => Access::Unmapped(file),
+        };
+        Ok(Self { access, len, path })
+    }
+
+    #[cold]
+    pub fn damaged(&self, damage: Damage) -> Error {
+        Error::in_file(&self.path, damage)
+    }
+
+    /// The `len` bytes at `offset`, read into `window` if they are not at hand.
+    #[inline]
+    pub fn read<'a>(&'a self, window: &'a mut Window, offset: u64, len: usize) -> Result<&'a [u8]> {
+        if let Access::Unmapped(file) = &self.access
+            && window.get(offset, len).is_none()
+            && let Some(available) = self.len.checked_sub(offset).filter(|&n| n >= len as u64)
+        {
+            let (least, most) = Window::READ_AHEAD.into_inner();
+            window.read_ahead = (2 * window.read_ahead).clamp(least, most);
+            window.start = offset;
+            let wanted = window.read_ahead.clamp(len as u64, available.max(len as u64));
+            file.read_into(&mut window.bytes, offset, wanted)?;
+        }
+        self.at_hand(window, offset, len)
+            .ok_or_else(|| self.damaged(Damage::at(offset, "a structure runs past the file's end")))
+    }
+
+    /// Bytes within those that [`read`](Self::read) last gave for `window`.
+    #[inline]
+    pub fn at_hand<'a>(&'a self, window: &'a Window, offset: u64, len: usize) -> Option<&'a [u8]> {
+        match &self.access {
+            Access::Mapped(map) => map.get(usize::try_from(offset).ok()?..)?.get(..len),
+            Access::Unmapped(_) => window.get(offset, len),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Kindred: an embedded, log-structured store of entities, with entity groups and transactions.
+//!
+//! An entity is a set of named values under a [`Key`], and a key is a path such as
+//! `Customer:alice/Order:17`. A root and all under it form an *entity group*, which is stored
+//! together and is the unit of conflict between transactions.
+//!
+//! ```
+//! use kindred_db::{Db, Key, Model};
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Default, Serialize, Deserialize)]
+//! struct Customer { orders: u32 }
+//! impl Model for Customer { const KIND: &str = "Customer"; }
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Order { total: f64 }
+//! impl Model for Order { const KIND: &str = "Order"; }
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("shop.db");
+//! let db = Db::open(path)?;
+//! let alice = Key::name("Customer", "alice")?;
+//!
+//! let order = db.transact(|tx| {
+//!     let mut customer: Customer = tx.load(&alice)?.unwrap_or_default();
+//!     customer.orders += 1;
+//!     tx.save(&alice, &customer)?;
+//!     tx.add_child(&alice, &Order { total: 19.5 })
+//! })?;
+//!
+//! assert_eq!(order.to_string(), "Customer:alice/Order:1");
+//! assert_eq!(db.get(&order)?.unwrap().get_f64("total"), Some(19.5));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Start at [`Db`]. Entities are either untyped [`Properties`], or serde types that implement
+//! [`Model`]. Every call is synchronous, and every handle can be sent to another thread.
+
+#[cfg(not(unix))]
+compile_error!("Kindred needs a Unix system: it relies on removing files that are still open");
+
+mod api;
+mod commit;
+mod error;
+mod files;
+mod fs;
+mod options;
+mod record;
+mod store;
+mod sync;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
+mod tree;
+
+pub use kindred_format::catalog::{Collation, Compression, Rules, Settings};
+pub use kindred_format::entity::{Embedded, GeoPoint, Properties, Property, Timestamp, Value};
+pub use kindred_format::entity::{EntityError, EntityProblem, RangeError};
+pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
+pub use kindred_format::typed::MismatchError;
+pub use kindred_format::{CommitNumber, limits};
+
+pub use self::api::{Db, Entity, KeyFields, Model, Scan, Snapshot, Transaction, check_put};
+pub use self::error::{ClassicRule, Error, Remedy, Result};
+pub use self::options::{Durability, Options, ReadMode};
+pub use self::store::{SettingsChange, Stats};

@@ -1,0 +1,175 @@
+//! How a store is opened.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kindred_format::catalog::{Collation, Compression, Rules};
+
+use crate::SettingsChange;
+use crate::fs::{FileSystem, OsFileSystem};
+
+/// What an acknowledged commit survives. After any crash a store holds a prefix of whole commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// A commit returns once it is synced, and survives a power cut. Concurrent commits share syncs.
+    #[default]
+    Synced,
+    /// A commit returns once the operating system has it. It survives the death of the process, and
+    /// a power cut only after [`Db::sync`](crate::Db::sync) or a clean close.
+    Buffered,
+}
+
+/// How segment files are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReadMode {
+    /// Through memory mappings. If the disk fails to deliver a page, the process gets `SIGBUS`.
+    #[default]
+    Mapped,
+    /// With system calls, which is slower, and turns such faults into errors. Each segment keeps a
+    /// file descriptor, and once scanned its block index, which is about 2% of its size.
+    Unmapped,
+}
+
+/// The choices for opening or creating a store.
+///
+/// ```
+/// use kindred_db::{Durability, Options, Rules};
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("shop.db");
+/// let db = Options::new().rules(Rules::Modern).durability(Durability::Buffered).open(path)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) create: bool,
+    pub(crate) create_new: bool,
+    pub(crate) read_only: bool,
+    pub(crate) durability: Durability,
+    pub(crate) read_mode: ReadMode,
+    pub(crate) write_buffer_bytes: u64,
+    pub(crate) quota_bytes: Option<u64>,
+    pub(crate) transactions: bool,
+    pub(crate) max_retries: u32,
+    pub(crate) settings: SettingsChange,
+    pub(crate) internals: Internals,
+}
+
+/// What only tests change.
+#[derive(Clone)]
+pub(crate) struct Internals {
+    pub file_system: Arc<dyn FileSystem>,
+    pub segment_bytes: u64,
+    pub groups_per_shard: usize,
+    /// Without threads, background work runs when a writer needs it done, or a test asks.
+    pub background_threads: bool,
+}
+
+impl fmt::Debug for Internals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            create: true,
+            create_new: false,
+            read_only: false,
+            durability: Durability::default(),
+            read_mode: ReadMode::default(),
+            write_buffer_bytes: 32 << 20,
+            quota_bytes: None,
+            transactions: true,
+            max_retries: 32,
+            settings: SettingsChange::default(),
+            internals: Internals {
+                file_system: Arc::new(OsFileSystem),
+                segment_bytes: 64 << 20,
+                groups_per_shard: 400,
+                background_threads: true,
+            },
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, with which [`Db::open`](crate::Db::open) opens a store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether a store is created if the folder is missing or empty. The default is `true`.
+    pub fn create(self, create: bool) -> Self {
+        Self { create, ..self }
+    }
+
+    /// Whether opening fails unless it creates the store. The default is `false`.
+    pub fn create_new(self, create_new: bool) -> Self {
+        Self { create_new, ..self }
+    }
+
+    /// Whether to open the store without creating or changing any file, even after a crash.
+    /// Read-only handles can share a store with each other, and not with a writer.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// What a commit waits for. The default is [`Durability::Synced`].
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// How segments are read. The default is [`ReadMode::Mapped`].
+    pub fn read_mode(self, read_mode: ReadMode) -> Self {
+        Self { read_mode, ..self }
+    }
+
+    /// The size in bytes at which the memory table is flushed to a segment. Up to three tables are
+    /// in memory at once. The default is 32 MiB.
+    pub fn write_buffer(self, bytes: u64) -> Self {
+        Self { write_buffer_bytes: bytes, ..self }
+    }
+
+    /// Refuses puts that would take the store's segments and log records past `bytes`. A store at
+    /// its quota still reads, deletes and compacts, and needs some room beyond the quota for that.
+    /// Commits that are under way together are each checked without the others.
+    pub fn quota(self, bytes: u64) -> Self {
+        Self { quota_bytes: Some(bytes), ..self }
+    }
+
+    /// With `false`, switches transactions off, for code ported from a database with global
+    /// transactions. Begin, commit and rollback then do nothing, and each write applies at once.
+    pub fn transactions(self, transactions: bool) -> Self {
+        Self { transactions, ..self }
+    }
+
+    /// How often [`Db::transact`](crate::Db::transact) runs its closure again after a conflict.
+    /// The default is 32, and contention alone rarely needs more than three.
+    pub fn max_retries(self, max_retries: u32) -> Self {
+        Self { max_retries, ..self }
+    }
+
+    /// The rules of a new store. An existing store must already have them: see
+    /// [`Db::configure`](crate::Db::configure). A new store's default is [`Rules::Classic`].
+    pub fn rules(self, rules: Rules) -> Self {
+        Self { settings: self.settings.rules(rules), ..self }
+    }
+
+    /// The collation of a new store. An existing store must already have it.
+    pub fn collation(self, collation: Collation) -> Self {
+        Self { settings: self.settings.collation(collation), ..self }
+    }
+
+    /// The compression of a new store. An existing store must already have it.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { settings: self.settings.compression(compression), ..self }
+    }
+
+    pub(crate) fn may_create(&self) -> bool {
+        (self.create || self.create_new) && !self.read_only
+    }
+}

@@ -1,0 +1,109 @@
+//! What every layer of storage deals in: stored keys, ranges of them, and their versions.
+
+use kindred_format::entity::{Body, Properties};
+use kindred_format::{CommitNumber, StoreId, space};
+use smallvec::SmallVec;
+
+/// Holds the usual stored key without an allocation.
+pub(crate) type KeyBuffer = SmallVec<[u8; 56]>;
+
+/// A stored key with its hash, which serves every table and segment of one store.
+#[derive(Clone, Copy)]
+pub(crate) struct HashedKey<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> HashedKey<'a> {
+    #[inline]
+    pub fn new(store: StoreId, bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: store.hash(bytes) }
+    }
+}
+
+/// One version of one key, borrowed from wherever it is stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub key: &'a [u8],
+    pub commit: CommitNumber,
+    /// `None` for a tombstone.
+    pub body: Option<Body<'a>>,
+}
+
+impl Record<'_> {
+    pub fn to_version(self) -> Version {
+        Version::new(self.commit, self.body)
+    }
+}
+
+/// What a lookup finds. It is a copy, so whoever keeps it pins no file or table.
+pub(crate) struct Version {
+    pub commit: CommitNumber,
+    /// `None` for a tombstone.
+    pub properties: Option<Properties>,
+}
+
+impl Version {
+    #[inline]
+    pub fn new(commit: CommitNumber, body: Option<Body<'_>>) -> Self {
+        Self { commit, properties: body.map(Properties::from_body) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    Backward,
+}
+
+/// The stored keys from `start` up to, and without, `end`. The bounds need not be keys.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyRange {
+    pub start: KeyBuffer,
+    pub end: KeyBuffer,
+}
+
+impl KeyRange {
+    /// Every key of every space.
+    pub fn all() -> Self {
+        Self::prefixed(&[])
+    }
+
+    /// The keys that start with `prefix`: a space, a partition, or an entity and its descendants.
+    #[inline]
+    pub fn prefixed(prefix: &[u8]) -> Self {
+        Self { start: KeyBuffer::from_slice(prefix), end: followed_by(prefix, space::SUBTREE_END) }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.start >= self.end
+    }
+
+    /// The root of the one group that the whole range lies in, if there is one.
+    #[inline]
+    pub fn group(&self) -> Option<&[u8]> {
+        space::entity_root(&self.start).filter(|root| self.end.starts_with(root))
+    }
+
+    /// Whether a walk in `direction` that has come to `key` has left the range.
+    #[inline]
+    pub fn is_passed(&self, key: &[u8], direction: Direction) -> bool {
+        match direction {
+            Direction::Forward => key >= &self.end[..],
+            Direction::Backward => key < &self.start[..],
+        }
+    }
+}
+
+/// The least byte string above `key`.
+pub(crate) fn successor(key: &[u8]) -> KeyBuffer {
+    followed_by(key, 0)
+}
+
+#[inline]
+pub(crate) fn followed_by(key: &[u8], byte: u8) -> KeyBuffer {
+    let mut bound = KeyBuffer::from_slice(key);
+    bound.push(byte);
+    bound
+}

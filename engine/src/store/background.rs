@@ -1,0 +1,99 @@
+//! The two threads that flush and compact, so that a long merge never holds up a flush.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam::channel::{self, Receiver, Sender};
+
+use super::Store;
+use crate::sync::Ordering;
+use crate::{Error, Result};
+
+/// How soon after its last sync an idle store vouches for it.
+const IDLE_TICK: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Signals {
+    pub flush: Signal,
+    pub compact: Signal,
+}
+
+/// Says that there may be work. It is remembered until the thread next looks, so none is lost.
+pub(super) struct Signal(Sender<()>, Receiver<()>);
+
+impl Default for Signal {
+    fn default() -> Self {
+        let (sender, receiver) = channel::bounded(1);
+        Self(sender, receiver)
+    }
+}
+
+impl Signal {
+    pub fn raise(&self) {
+        // A full channel means that it is raised already.
+        let _ = self.0.try_send(());
+    }
+}
+
+/// Owns a store's threads. They hold the store, so they cannot be owned by it.
+#[derive(Default)]
+pub(crate) struct Background {
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Background {
+    pub fn start(&mut self, store: &Arc<Store>) -> Result<()> {
+        if store.options.internals.background_threads && !store.options.read_only {
+            self.spawn("kindred-flush", store, flush_until_closed)?;
+            self.spawn("kindred-compact", store, compact_until_closed)?;
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, name: &str, store: &Arc<Store>, work: fn(&Store)) -> Result<()> {
+        let shared = Arc::clone(store);
+        let spawned = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
+        let path = store.factory.folder.path();
+        self.threads.push(spawned.map_err(|cause| Error::io("start a thread for", path, cause))?);
+        Ok(())
+    }
+
+    /// Ends the threads. A merge drops the step that it is in, and a flush finishes.
+    pub fn stop(&mut self, store: &Store) {
+        store.closing.store(true, Ordering::Release);
+        store.signals.flush.raise();
+        store.signals.compact.raise();
+        for thread in self.threads.drain(..) {
+            // A panic has been reported, and writers have done the thread's work since.
+            let _ = thread.join();
+        }
+    }
+}
+
+// A step that fails has stopped the store with its error, so the threads have nothing to add.
+
+fn flush_until_closed(store: &Store) {
+    while !store.closing.load(Ordering::Acquire) {
+        if !store.flush_step().unwrap_or(false)
+            && store.signals.flush.1.recv_timeout(IDLE_TICK).is_err()
+        {
+            store.vouch();
+        }
+    }
+}
+
+fn compact_until_closed(store: &Store) {
+    while !store.closing.load(Ordering::Acquire) {
+        if !store.compaction_step().unwrap_or(false) {
+            let _ = store.signals.compact.1.recv();
+        }
+    }
+}
+
+impl Store {
+    /// What an idle store does.
+    pub(crate) fn vouch(&self) {
+        self.journal.vouch(self.factory.folder.unix_micros());
+    }
+}

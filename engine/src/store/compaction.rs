@@ -1,0 +1,200 @@
+//! Merges adjacent runs, one key range at a time.
+//!
+//! Each step writes about one segment, adds it to the output run, and clips the inputs' live ranges
+//! to the keys above it. So a merge needs little spare space, and can be left off after any step:
+//! what it leaves are ordinary runs.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Store;
+use crate::record::{Direction, KeyBuffer, KeyRange};
+use crate::sync::Ordering;
+use crate::tree::{Merge, Output, Part, Run, RunId, policy};
+use crate::{Error, Result};
+
+/// A merge that has been begun. Its output lies directly after what remains of its inputs.
+pub(super) struct Compaction {
+    inputs: Vec<RunId>,
+    output: RunId,
+    /// Whether a caller of `compact` waits for it.
+    requested: bool,
+}
+
+impl Compaction {
+    fn owns(&self, run: &Run) -> bool {
+        run.id == self.output || self.inputs.contains(&run.id)
+    }
+}
+
+/// What one step has made of the lowest keys of its inputs.
+struct Step {
+    parts: Vec<Part>,
+    written_bytes: u64,
+    /// The least key that is left for later steps.
+    resume_at: KeyBuffer,
+}
+
+impl Store {
+    /// Merges everything that has been committed so far into one run without dead entries.
+    pub fn compact(&self) -> Result<()> {
+        self.flush()?;
+        let mut compactions = self.compactions.lock();
+        let runs = self.view()?.runs.clone();
+        if runs.len() > 1 || runs.iter().any(|run| run.reclaimable_bytes() > 0) {
+            *compactions = vec![Compaction { requested: true, ..self.begin_compaction(&runs) }];
+        }
+        drop(compactions);
+        while self.compactions.lock().iter().any(|compaction| compaction.requested) {
+            self.compaction_step()?;
+        }
+        Ok(())
+    }
+
+    /// Does one step of whichever merge is next, and says whether any was due.
+    pub(crate) fn compaction_step(&self) -> Result<bool> {
+        let mut compactions = self.compactions.lock();
+        self.journal.check_open()?;
+        let runs = self.view()?.runs.clone();
+        if let Some(inputs) = self.due_merge(&runs, &compactions) {
+            compactions.insert(0, self.begin_compaction(inputs));
+        }
+        drop(runs);
+        let Some(compaction) = compactions.first() else { return Ok(false) };
+        let is_cancelled = || self.closing.load(Ordering::Relaxed);
+        if self.advance(compaction, is_cancelled).map_err(|fault| self.stop(fault))? {
+            // Merges take turns, so that a long one does not let new runs pile up.
+            compactions.rotate_left(1);
+        } else {
+            compactions.remove(0);
+        }
+        Ok(true)
+    }
+
+    /// Before a close: does the merges that are cheap, or that too many runs call for. Without this,
+    /// a store that is only ever opened briefly would gain a file each time.
+    pub(super) fn tidy(&self) -> Result<()> {
+        let mut compactions = self.compactions.lock();
+        compactions.clear();
+        loop {
+            let runs = self.view()?.runs.clone();
+            let Some(inputs) = self.due_merge(&runs, &[]) else { return Ok(()) };
+            let is_oldest = inputs.last().map(|run| run.id) == runs.last().map(|run| run.id);
+            let cost = policy::merge_cost(inputs, is_oldest, self.factory.segment_bytes);
+            if cost > policy::MAX_TIDYING_BYTES && runs.len() <= policy::SLOWING_RUNS {
+                return Ok(());
+            }
+            let compaction = self.begin_compaction(inputs);
+            drop(runs);
+            while self.advance(&compaction, || false)? {}
+        }
+    }
+
+    fn begin_compaction(&self, inputs: &[Arc<Run>]) -> Compaction {
+        let inputs = inputs.iter().map(|run| run.id).collect();
+        Compaction { inputs, output: self.factory.new_run_id(), requested: false }
+    }
+
+    /// The runs whose merge should begin now, beside those that have `begun`.
+    fn due_merge<'a>(&self, runs: &'a [Arc<Run>], begun: &[Compaction]) -> Option<&'a [Arc<Run>]> {
+        if begun.is_empty() && policy::has_much_garbage(runs, self.factory.segment_bytes) {
+            return Some(runs);
+        }
+        let crowded = runs.len() > policy::COMFORTABLE_RUNS;
+        let is_free = |run: &&Arc<Run>| !begun.iter().any(|compaction| compaction.owns(run));
+        let sizes: Vec<u64> = runs.iter().take_while(is_free).map(|run| run.file_bytes()).collect();
+        let chosen = policy::choose(&sizes, crowded).filter(|_| begun.is_empty() || crowded)?;
+        Some(&runs[chosen])
+    }
+
+    /// Does and publishes one step, and says whether more remain.
+    fn advance(&self, compaction: &Compaction, is_cancelled: impl Fn() -> bool) -> Result<bool> {
+        let start = Instant::now();
+        let runs = self.view()?.runs.clone();
+        let is_input = |run: &&Arc<Run>| compaction.inputs.contains(&run.id);
+        let inputs: Vec<Arc<Run>> = runs.iter().filter(is_input).cloned().collect();
+        let older = runs.rsplit(|run| compaction.owns(run)).next().unwrap_or_default();
+        let Step { parts, written_bytes, resume_at } =
+            self.merge_lowest(&inputs, older, is_cancelled)?;
+
+        let mut replacements: Vec<Arc<Run>> =
+            inputs.iter().filter_map(|run| clip(run, &resume_at)).collect();
+        let has_more = !replacements.is_empty();
+        let earlier =
+            runs.iter().filter(|run| run.id == compaction.output).flat_map(|run| &run.parts);
+        let parts: Vec<Part> = earlier.cloned().chain(parts).collect();
+        replacements
+            .extend((!parts.is_empty()).then(|| Arc::new(Run { id: compaction.output, parts })));
+        self.publish(|layout| {
+            let position = layout.runs.iter().position(|run| compaction.owns(run));
+            let position = position.expect("only a merge's own steps change its runs");
+            layout.runs.retain(|run| !compaction.owns(run));
+            layout.runs.splice(position..position, replacements);
+        })?;
+
+        self.tallies.segment_bytes_written.add(written_bytes);
+        self.tallies.compactions.add(u64::from(!has_more));
+        let (runs, elapsed) = (compaction.inputs.len(), start.elapsed());
+        tracing::info!(
+            runs,
+            bytes = written_bytes,
+            finished = !has_more,
+            ?elapsed,
+            "compacted a key range"
+        );
+        Ok(has_more)
+    }
+
+    /// Takes the segments that can stay as they are from the low end of `inputs`, and then rewrites
+    /// entries up to the next such segment, or until a segment is full.
+    fn merge_lowest(
+        &self,
+        inputs: &[Arc<Run>],
+        older: &[Arc<Run>],
+        is_cancelled: impl Fn() -> bool,
+    ) -> Result<Step> {
+        let survey = policy::survey(inputs, older.is_empty(), self.factory.segment_bytes);
+        let (kept, rest) = survey.split_at(survey.iter().take_while(|(_, stays)| *stays).count());
+        let (rewritten, rest) = rest.split_at(rest.iter().take_while(|(_, stays)| !stays).count());
+        let mut parts: Vec<Part> = kept.iter().map(|&(part, _)| part.clone()).collect();
+        let mut resume_at =
+            rest.first().map_or(KeyRange::all().end, |(part, _)| part.first_key().into());
+        let Some((lowest, _)) = rewritten.first() else {
+            return Ok(Step { parts, written_bytes: 0, resume_at });
+        };
+
+        let range = KeyRange { start: lowest.first_key().into(), end: resume_at.clone() };
+        let mut merge = Merge::new(self.factory.store, range, Direction::Forward);
+        inputs.iter().for_each(|run| merge.add_run(run));
+        let expected_bytes = rewritten.iter().map(|(part, _)| part.file_bytes()).sum();
+        let mut output = Output::new(&self.factory, older, expected_bytes);
+        while merge.advance()? {
+            if is_cancelled() {
+                return Err(Error::Closed);
+            }
+            if output.is_full() {
+                output.check_order(&merge)?;
+                resume_at = merge.key().into();
+                break;
+            }
+            output.add(&merge)?;
+        }
+        let written = output.finish()?;
+        let written_bytes = written.iter().map(Part::file_bytes).sum();
+        parts.extend(written);
+        Ok(Step { parts, written_bytes, resume_at })
+    }
+}
+
+/// What remains of `run` from the key `start` on, if anything does.
+fn clip(run: &Run, start: &[u8]) -> Option<Arc<Run>> {
+    let mut parts: Vec<Part> =
+        run.parts.iter().filter(|part| part.last_key() >= start).cloned().collect();
+    let first = &mut parts.first_mut()?.described;
+    if first.first_key[..] < *start {
+        first.first_key = start.to_vec();
+        // It has dead entries now, so a merge into the oldest run must not leave it as it is.
+        first.reclaimable_bytes = first.reclaimable_bytes.max(1);
+    }
+    Some(Arc::new(Run { id: run.id, parts }))
+}

@@ -1,0 +1,157 @@
+//! Replaces a full memory table with a new one, and writes the full one out as a run.
+//!
+//! A table and its log are born and retired together. Every table but the newest is *sealed*: no
+//! commit is applied to it any more.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Store;
+use crate::Result;
+use crate::files::FileName;
+use crate::files::log::LogFile;
+use crate::sync::thread;
+use crate::tree::{Memtable, View, policy};
+
+/// Shorter pauses are saved up, since a sleep cannot be much shorter.
+const MIN_PAUSE: Duration = Duration::from_micros(200);
+
+/// The most that one commit pauses, however large it is.
+const MAX_PAUSE: Duration = Duration::from_millis(50);
+
+impl Store {
+    /// Makes sure that there is a table to commit to, and holds the writer back if upkeep is behind.
+    #[inline]
+    pub(super) fn make_room(&self, commit_bytes: usize) -> Result<()> {
+        let view = self.view()?;
+        let needs_table = self.needs_table(&view);
+        let pause_nanos = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+        drop(view);
+        if needs_table {
+            self.rotate(|view| self.needs_table(view))?;
+        } else if pause_nanos > 0 && self.options.internals.background_threads {
+            self.pause(pause_nanos * commit_bytes as u64);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn needs_table(&self, view: &View) -> bool {
+        view.tables.first().is_none_or(|table| table.size_bytes() > self.options.write_buffer_bytes)
+    }
+
+    fn pause(&self, nanos: u64) {
+        if Duration::from_nanos(self.tallies.owed_pause_nanos.add(nanos)) >= MIN_PAUSE {
+            let pause = Duration::from_nanos(self.tallies.owed_pause_nanos.take()).min(MAX_PAUSE);
+            tracing::trace!(?pause, "slowing a writer, because flushes or merges are behind");
+            self.tallies.stall_nanos.add(pause.as_nanos() as u64);
+            thread::sleep(pause);
+        }
+    }
+
+    /// Starts a new table and log, if `is_needed` still says so once this thread may.
+    #[cold]
+    fn rotate(&self, is_needed: impl Fn(&View) -> bool) -> Result<()> {
+        let _rotation = self.rotation.lock();
+        self.journal.check_open()?;
+        if !is_needed(&*self.view()?) {
+            return Ok(());
+        }
+        self.catch_up()?;
+        let mut spare = self.spare_log.lock();
+        let log = spare.take().map_or_else(|| self.create_log(), Ok)?;
+        drop(spare);
+        let table = Arc::new(Memtable::new(&self.factory, log.id, self.options.write_buffer_bytes));
+        let announce = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
+        self.journal.switch(log, Arc::clone(&table), announce);
+        self.signals.flush.raise();
+        Ok(())
+    }
+
+    /// Does the upkeep without which one more table would be too many.
+    fn catch_up(&self) -> Result<()> {
+        let is_flush_behind = || self.view.load().tables.len() > policy::MAX_SEALED_TABLES;
+        let is_merging_behind = self.view.load().runs.len() > policy::MAX_RUNS;
+        let reason = match (is_flush_behind(), is_merging_behind) {
+            (false, false) => return Ok(()),
+            (true, _) => "flushing is behind",
+            (false, true) => "compaction is behind",
+        };
+        let start = Instant::now();
+        self.flush_while(|view| view.tables.len() > policy::MAX_SEALED_TABLES)?;
+        if is_merging_behind {
+            self.compaction_step()?;
+        }
+        let elapsed = start.elapsed();
+        self.tallies.stall_nanos.add(elapsed.as_nanos() as u64);
+        tracing::warn!(reason, ?elapsed, "writes stalled");
+        Ok(())
+    }
+
+    /// Creates a log and names it in the manifest. The caller holds the spare log's lock, so logs
+    /// are used in the order of their numbers.
+    fn create_log(&self) -> Result<LogFile> {
+        let (folder, number) = (&self.factory.folder, self.factory.take_file_number());
+        let log = LogFile::create(folder, self.factory.store, number)
+            .inspect_err(|_| folder.discard(FileName::Log(number)))
+            .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
+        log.map_err(|fault| self.stop(fault))
+    }
+
+    /// The flushing thread's work. Says whether there was any.
+    pub(crate) fn flush_step(&self) -> Result<bool> {
+        if self.view.load().tables.len() <= 1 {
+            return Ok(false);
+        }
+        // A store that has filled one table will fill another, and should not wait for its log.
+        let mut spare = self.spare_log.lock();
+        self.journal.check_open()?;
+        if spare.is_none() {
+            *spare = Some(self.create_log()?);
+        }
+        drop(spare);
+        self.flush_oldest_if(|view| view.tables.len() > 1)
+    }
+
+    /// Writes every commit that has been applied so far into segments.
+    pub fn flush(&self) -> Result<()> {
+        let target = self.journal.applied();
+        self.rotate(|view| view.tables.first().is_some_and(|table| table.log_bytes() > 0))?;
+        self.flush_while(|view| view.tables.len() > 1 && view.flushed < target)
+    }
+
+    /// Flushes the oldest table for as long as `is_due`, which must mean that it is sealed.
+    pub(super) fn flush_while(&self, is_due: impl Fn(&View) -> bool) -> Result<()> {
+        while self.flush_oldest_if(&is_due)? {}
+        Ok(())
+    }
+
+    fn flush_oldest_if(&self, is_due: impl Fn(&View) -> bool) -> Result<bool> {
+        if !is_due(&*self.view()?) {
+            return Ok(false);
+        }
+        let _flushing = self.flushing.lock();
+        let view = Arc::clone(&*self.view()?);
+        let Some(table) = view.tables.last().filter(|_| is_due(&view)) else { return Ok(false) };
+        self.flush_table(table, &view).map_err(|fault| self.stop(fault))?;
+        self.signals.compact.raise();
+        Ok(true)
+    }
+
+    fn flush_table(&self, table: &Arc<Memtable>, view: &View) -> Result<()> {
+        let (start, flushed) = (Instant::now(), view.flushed.max(table.last_commit()));
+        self.journal.wait(flushed)?;
+        let run = self.factory.write_table(table, flushed, &view.runs)?;
+        let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
+        self.publish(|layout| {
+            layout.logs.retain(|log| *log != table.log);
+            layout.runs.splice(..0, run);
+            layout.flushed = flushed;
+        })?;
+        self.journal.retire(table.log, flushed);
+        self.tallies.flushes.add(1);
+        self.tallies.segment_bytes_written.add(bytes);
+        tracing::info!(last_commit = flushed.get(), bytes, elapsed = ?start.elapsed(), "flushed a table");
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! The choices that are stored with a store, and how they may change.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use kindred_format::CommitNumber;
+use kindred_format::catalog::{Collation, Compression, Rules, SETTINGS_KEY, Settings};
+use kindred_format::entity::Properties;
+use kindred_format::key::Partition;
+
+use super::Store;
+use crate::files::FileName;
+use crate::tree::{Moment, SegmentFactory};
+use crate::{Error, Options, Result};
+
+/// The settings to change with [`Db::configure`](crate::Db::configure). The others stay.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SettingsChange {
+    pub(crate) rules: Option<Rules>,
+    pub(crate) collation: Option<Collation>,
+    pub(crate) compression: Option<Compression>,
+    pub(crate) project: Option<String>,
+}
+
+impl SettingsChange {
+    /// A change of nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the rules. They can go from classic to modern, and not back.
+    pub fn rules(self, rules: Rules) -> Self {
+        Self { rules: Some(rules), ..self }
+    }
+
+    /// Sets the order of values.
+    pub fn collation(self, collation: Collation) -> Self {
+        Self { collation: Some(collation), ..self }
+    }
+
+    /// Sets the compression of the segments that are written from now on.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// Sets the store's Datastore project id, which can be done once. From then on a key of that
+    /// project, such as one from a URL-safe string, is the same as the key without a project.
+    pub fn project(self, project: &str) -> Self {
+        Self { project: Some(project.to_owned()), ..self }
+    }
+
+    fn applied_to(&self, current: &Settings) -> Settings {
+        let mut settings = current.clone();
+        settings.rules = self.rules.unwrap_or(current.rules);
+        settings.collation = self.collation.unwrap_or(current.collation);
+        settings.compression = self.compression.unwrap_or(current.compression);
+        settings.project = self.project.clone().or(settings.project);
+        settings
+    }
+}
+
+/// Reads one of the store's own records.
+pub(super) fn read_record<T>(
+    moment: &Moment,
+    key: &[u8],
+    decode: impl Fn(&Properties) -> Option<T>,
+) -> Result<Option<T>> {
+    let Some((_, record)) = moment.get(key)? else { return Ok(None) };
+    if let Some(decoded) = decode(&record) {
+        return Ok(Some(decoded));
+    }
+    let mut merge = moment.subtree(key);
+    merge.advance()?;
+    Err(merge.damaged("one of the store's own records is malformed"))
+}
+
+/// The settings of the store at `moment`, which must be those that `options` ask for.
+pub(super) fn resolve(
+    moment: &Moment,
+    options: &Options,
+    factory: &SegmentFactory,
+) -> Result<Settings> {
+    if moment.at == CommitNumber::ZERO {
+        return Ok(options.settings.applied_to(&Settings::default()));
+    }
+    let missing =
+        || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
+    let stored = read_record(moment, SETTINGS_KEY, Settings::decode)?.ok_or_else(missing)?;
+    let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
+        Error::InvalidSettings(format!(
+            "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \
+             open it without that option, and change it with Db::configure",
+            factory.folder.path()
+        ))
+    };
+    let asked = options.settings.applied_to(&stored);
+    if asked.rules != stored.rules {
+        Err(require("rules", &stored.rules, &asked.rules))
+    } else if asked.collation != stored.collation {
+        Err(require("collation", &stored.collation, &asked.collation))
+    } else if asked.compression != stored.compression {
+        Err(require("compression", &stored.compression, &asked.compression))
+    } else {
+        Ok(stored)
+    }
+}
+
+impl Store {
+    pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
+        let _configuring = self.configuring.lock();
+        let now = self.applied()?;
+        let (current, settings) = (&*now.view.settings, change.applied_to(&now.view.settings));
+        let refuse = |reason: String| Err(Error::InvalidSettings(reason));
+        if (current.rules, settings.rules) == (Rules::Modern, Rules::Classic) {
+            return refuse(
+                "a store cannot go back to classic rules, which its keys may break".into(),
+            );
+        }
+        match (&current.project, &settings.project) {
+            (Some(old), Some(new)) if old != new => {
+                return refuse(format!("the store's project id is {old:?}, and cannot be changed"));
+            }
+            (None, Some(new)) if Partition::new(new, "", "")?.project().is_empty() => {
+                return refuse("a project id cannot be empty".into());
+            }
+            (None, Some(new))
+                if now.subtree(&Partition::encoded_project(new)).advance_to_live()? =>
+            {
+                return refuse(format!(
+                    "the store has entities whose keys name the project {new:?}, and they would be \
+                     out of reach; move them to keys without a project first"
+                ));
+            }
+            _ => {}
+        }
+        if settings != *current {
+            self.store_settings(&settings)?;
+        }
+        Ok(settings)
+    }
+
+    pub(super) fn store_settings(&self, settings: &Settings) -> Result<()> {
+        self.commit_record(SETTINGS_KEY, &settings.encode())?;
+        let settings = Arc::new(settings.clone());
+        self.edit_view(|view| view.settings = Arc::clone(&settings));
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! The commit protocol: make room, lock the groups, check them, apply, unlock.
+//!
+//! The caller then waits for the acknowledgement with no lock held, so even one hot group shares
+//! its syncs.
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+use kindred_format::log::RECORD_HEADER_BYTES;
+
+use super::Store;
+use crate::commit::{GroupVersion, Priority, Proposal};
+use crate::record::HashedKey;
+use crate::tree::Moment;
+use crate::{Error, Result};
+
+/// What a conditional write needs to find under its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Expectation {
+    Absent,
+    Present,
+    Version(CommitNumber),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Condition<'a> {
+    pub key: &'a Key,
+    pub expects: Expectation,
+}
+
+impl Condition<'_> {
+    /// Checks the condition against the version that its entity has, if there is one.
+    pub fn check(self, found: Option<CommitNumber>) -> Result<()> {
+        let key = || self.key.clone().into();
+        match self.expects {
+            Expectation::Absent if found.is_some() => Err(Error::AlreadyExists { key: key() }),
+            Expectation::Present if found.is_none() => Err(Error::NotFound { key: key() }),
+            Expectation::Version(expected) if found != Some(expected) => {
+                Err(Error::VersionMismatch { key: key(), expected, found })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Store {
+    /// Commits `proposal` if `conditions`, whose groups it writes, hold. Waits for the outcome.
+    #[inline]
+    pub fn commit(
+        &self,
+        proposal: &mut Proposal<'_>,
+        conditions: &[Condition<'_>],
+    ) -> Result<CommitNumber> {
+        let mut seen = CommitNumber::ZERO;
+        let applied = self.apply(
+            proposal,
+            Priority::Ordinary,
+            |_, _| Ok(()),
+            || {
+                if conditions.is_empty() {
+                    return Ok(());
+                }
+                let now = self.applied()?;
+                seen = now.at;
+                conditions.iter().try_for_each(|condition| {
+                    condition.check(now.get(condition.key.encoded())?.map(|(version, _)| version))
+                })
+            },
+        );
+        match applied {
+            Ok(number) => self.journal.wait(number).map(|()| number),
+            // A refusal tells of what it found, which must not be a commit that is then lost.
+            Err(refusal) => self.confirm(seen).and(Err(refusal)),
+        }
+    }
+
+    /// Applies a transaction, unless one of its groups has changed since `basis`.
+    #[inline]
+    pub fn apply_transaction(
+        &self,
+        proposal: &mut Proposal<'_>,
+        basis: &Moment,
+        priority: Priority,
+    ) -> Result<CommitNumber> {
+        let check_group = |root: HashedKey<'_>, version| {
+            if !self.has_changed(root, version, basis)? {
+                return Ok(());
+            }
+            if self.journal.has_failed() {
+                // The change may be one that was never stored, and no retry can succeed.
+                self.journal.check_open()?;
+            }
+            self.tallies.conflicts.add(1);
+            let group =
+                Key::from_encoded(root.bytes).expect("a transaction's roots come from keys");
+            Err(Error::Conflict { group: group.into() })
+        };
+        self.apply(proposal, priority, check_group, || Ok(()))
+    }
+
+    /// Commits one of the store's own records, and makes it durable.
+    pub(super) fn commit_record(&self, key: &[u8], record: &Properties) -> Result<()> {
+        let mut proposal = Proposal::new(self.factory.store, 0);
+        proposal.write(key, key.len(), Some(record.body()))?;
+        self.commit(&mut proposal, &[])?;
+        self.journal.sync()
+    }
+
+    #[inline]
+    fn apply(
+        &self,
+        proposal: &mut Proposal<'_>,
+        priority: Priority,
+        check_group: impl Fn(HashedKey<'_>, GroupVersion) -> Result<()>,
+        check_conditions: impl FnOnce() -> Result<()>,
+    ) -> Result<CommitNumber> {
+        proposal.check_size()?;
+        self.check_quota(proposal)?;
+        self.make_room(proposal.size_bytes())?;
+        let unix_micros = self.factory.folder.unix_micros();
+
+        let mut locks = self.groups.lock(&proposal.lock_order(), priority);
+        for group in proposal.groups() {
+            check_group(group.root, locks.version(group.hash()))?;
+        }
+        check_conditions()?;
+        proposal.set_previous(|group| match locks.version(group.hash()) {
+            GroupVersion::Exactly(version) => version,
+            GroupVersion::AtMost(_) => {
+                self.view.load().group_version(group.root).unwrap_or_default()
+            }
+        });
+        let number = self.journal.append(proposal.commit(), unix_micros)?;
+        for group in proposal.groups().iter().filter(|group| group.is_written) {
+            locks.raise(group.hash(), number);
+        }
+        Ok(number)
+    }
+
+    /// Whether a locked group differs from what it was at `basis`. Where the group table has only a
+    /// bound, the tree is asked, so that commits to other groups never cause a conflict.
+    #[inline]
+    fn has_changed(
+        &self,
+        root: HashedKey<'_>,
+        version: GroupVersion,
+        basis: &Moment,
+    ) -> Result<bool> {
+        match version {
+            GroupVersion::Exactly(version) => Ok(version > basis.at),
+            GroupVersion::AtMost(bound) if bound <= basis.at => Ok(false),
+            GroupVersion::AtMost(_) => {
+                let now = self.applied()?;
+                match now.view.group_version(root) {
+                    Some(version) => Ok(version > basis.at),
+                    None if now.view.flushed <= basis.at => Ok(false),
+                    None => Ok(!now.has_same_group(basis, root.bytes)?),
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn check_quota(&self, proposal: &Proposal<'_>) -> Result<()> {
+        let Some(quota_bytes) = self.options.quota_bytes.filter(|_| proposal.puts_entities())
+        else {
+            return Ok(());
+        };
+        let used_bytes = self.view()?.stored_bytes();
+        if used_bytes + (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64 > quota_bytes {
+            self.journal.check_open()?;
+            return Err(Error::QuotaExceeded { used_bytes, quota_bytes });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Hooks for Kindred's own tests and fuzzers. They carry no promise of stability.
+
+use std::sync::Arc;
+
+pub use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping};
+use crate::{Db, Options, Result};
+
+pub trait TestOptions {
+    fn file_system(self, file_system: Arc<dyn FileSystem>) -> Self;
+    fn segment_bytes(self, bytes: u64) -> Self;
+    fn groups_per_shard(self, groups: usize) -> Self;
+    /// Without threads, upkeep runs only when a writer needs it, or through [`Upkeep`].
+    fn background_threads(self, enabled: bool) -> Self;
+}
+
+impl TestOptions for Options {
+    fn file_system(mut self, file_system: Arc<dyn FileSystem>) -> Self {
+        self.internals.file_system = file_system;
+        self
+    }
+
+    fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.internals.segment_bytes = bytes;
+        self
+    }
+
+    fn groups_per_shard(mut self, groups: usize) -> Self {
+        self.internals.groups_per_shard = groups;
+        self
+    }
+
+    fn background_threads(mut self, enabled: bool) -> Self {
+        self.internals.background_threads = enabled;
+        self
+    }
+}
+
+/// The very steps that the background threads repeat. A step says whether it found work.
+pub trait Upkeep {
+    fn flush_step(&self) -> Result<bool>;
+    fn compaction_step(&self) -> Result<bool>;
+    fn idle_step(&self);
+}
+
+impl Upkeep for Db {
+    fn flush_step(&self) -> Result<bool> {
+        self.store.flush_step()
+    }
+
+    fn compaction_step(&self) -> Result<bool> {
+        self.store.compaction_step()
+    }
+
+    fn idle_step(&self) {
+        self.store.vouch();
+    }
+}

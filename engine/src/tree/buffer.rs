@@ -1,0 +1,77 @@
+//! Records copied out of their home, so that they can be read without its lock.
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Body;
+
+use crate::record::Record;
+
+#[derive(Default)]
+pub(crate) struct RecordBuffer {
+    bytes: Vec<u8>,
+    places: Vec<Place>,
+    /// How many records have been stepped onto.
+    visited: usize,
+}
+
+struct Place {
+    start: usize,
+    key_len: usize,
+    commit: CommitNumber,
+    /// The lengths of the shape and the values, or `None` for a tombstone.
+    body_lens: Option<(usize, usize)>,
+}
+
+impl RecordBuffer {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.places.clear();
+        self.visited = 0;
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Adds a record whose key is `root` and then `suffix`.
+    #[inline]
+    pub fn push(
+        &mut self,
+        root: &[u8],
+        suffix: &[u8],
+        commit: CommitNumber,
+        body: Option<Body<'_>>,
+    ) {
+        let (start, key_len) = (self.bytes.len(), root.len() + suffix.len());
+        let Body { shape, values } = body.unwrap_or_default();
+        self.bytes
+            .reserve((key_len + shape.len() + values.len()).max(2048usize.saturating_sub(start)));
+        [root, suffix, shape, values].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        let body_lens = body.map(|_| (shape.len(), values.len()));
+        self.places.push(Place { start, key_len, commit, body_lens });
+    }
+
+    /// Steps onto the next record, in the order that they were added, if there is one.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        let more = self.visited < self.places.len();
+        self.visited += usize::from(more);
+        more
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        let place = &self.places[self.visited - 1];
+        &self.bytes[place.start..][..place.key_len]
+    }
+
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        let place = &self.places[self.visited - 1];
+        let (key, rest) = self.bytes[place.start..].split_at(place.key_len);
+        let body = place.body_lens.map(|(shape_len, values_len)| {
+            let (shape, rest) = rest.split_at(shape_len);
+            Body { shape, values: &rest[..values_len] }
+        });
+        Record { key, commit: place.commit, body }
+    }
+}

@@ -1,0 +1,201 @@
+//! The memory table: every version of every key that one log's commits wrote.
+//!
+//! It is hashed by group and sorted within each, so gets and writes never search among groups.
+//! One thread applies commits at a time, in order, while any number read.
+
+mod arena;
+mod cursor;
+mod roots;
+mod sorted;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam::utils::CachePadded;
+use hashbrown::HashTable;
+use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES, Write};
+use kindred_format::manifest::LogRef;
+use kindred_format::{CommitNumber, StoreId};
+
+use self::arena::{Address, Arena};
+pub(super) use self::cursor::TableCursor;
+use self::roots::Roots;
+use self::sorted::SortedKeys;
+use super::SegmentFactory;
+use crate::files::FileName;
+use crate::record::{HashedKey, Version};
+use crate::sync::{Counter, RwLock, Watermark};
+
+const SHARDS: usize = 32;
+
+/// About what a group costs beside its keys: its slot in a half-empty table, and in `roots`.
+const GROUP_OVERHEAD_BYTES: usize = 2 * size_of::<Group>() + 64;
+
+/// What a key costs beside its versions: its address in a half-empty list.
+const KEY_OVERHEAD_BYTES: usize = 2 * size_of::<Address>();
+
+pub(crate) struct Memtable {
+    /// The log that holds the same commits.
+    pub log: LogRef,
+    log_path: PathBuf,
+    store: StoreId,
+    shards: Box<[CachePadded<RwLock<Shard>>]>,
+    /// A bit for each group's hash, so that most misses take no lock.
+    filter: Box<[AtomicU64]>,
+    roots: Roots,
+    tallies: CachePadded<Tallies>,
+}
+
+#[derive(Default)]
+struct Tallies {
+    last_commit: Watermark,
+    memory_bytes: Counter,
+    log_bytes: Counter,
+}
+
+#[derive(Default)]
+struct Shard {
+    arena: Arena,
+    groups: HashTable<Group>,
+}
+
+struct Group {
+    hash: u64,
+    /// A node whose suffix is the root's stored key.
+    root: Address,
+    last_commit: CommitNumber,
+    /// The newest node of each key.
+    keys: SortedKeys,
+}
+
+impl Shard {
+    #[inline]
+    fn group(&self, root: HashedKey<'_>) -> Option<&Group> {
+        self.groups.find(root.hash, |group| group.is(root, &self.arena))
+    }
+}
+
+impl Group {
+    #[inline]
+    fn is(&self, root: HashedKey<'_>, arena: &Arena) -> bool {
+        self.hash == root.hash && arena.suffix(self.root) == root.bytes
+    }
+}
+
+impl Memtable {
+    /// An empty table that is expected to grow to `capacity_bytes`.
+    pub fn new(factory: &SegmentFactory, log: LogRef, capacity_bytes: u64) -> Self {
+        let filter_words = (capacity_bytes / 1024).clamp(1, 1 << 16).next_power_of_two();
+        Self {
+            log,
+            log_path: factory.folder.path_of(FileName::Log(log.number)),
+            store: factory.store,
+            shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
+            filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
+            roots: Roots::default(),
+            tallies: CachePadded::default(),
+        }
+    }
+
+    pub fn last_commit(&self) -> CommitNumber {
+        self.tallies.last_commit.get()
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.tallies.memory_bytes.get()
+    }
+
+    /// The size of the log's commit records.
+    pub fn log_bytes(&self) -> u64 {
+        self.tallies.log_bytes.get()
+    }
+
+    /// The size that counts against the write buffer, which bounds both memory and replay.
+    #[inline]
+    pub fn size_bytes(&self) -> u64 {
+        self.memory_bytes().max(self.log_bytes())
+    }
+
+    /// The hash table uses a hash's lowest and highest bits, so shards and the filter use others.
+    #[inline]
+    fn shard(&self, hash: u64) -> &RwLock<Shard> {
+        &self.shards[(hash >> 48) as usize % SHARDS]
+    }
+
+    #[inline]
+    fn filter_bit(&self, hash: u64) -> (&AtomicU64, u64) {
+        (&self.filter[(hash >> 30) as usize & (self.filter.len() - 1)], 1 << (hash >> 24 & 63))
+    }
+
+    /// Runs `read` on a group, if the table has it. A reader learns a commit's number only after
+    /// the commit is applied, and that orders these relaxed loads after the filter's stores.
+    #[inline]
+    fn with_group<T>(
+        &self,
+        root: HashedKey<'_>,
+        read: impl FnOnce(&Group, &Arena) -> Option<T>,
+    ) -> Option<T> {
+        let (word, bit) = self.filter_bit(root.hash);
+        if word.load(Ordering::Relaxed) & bit == 0 {
+            return None;
+        }
+        let shard = self.shard(root.hash).read();
+        read(shard.group(root)?, &shard.arena)
+    }
+
+    /// The newest version, as of the commit `at`, of the key that is `root` and then `suffix`.
+    #[inline]
+    pub fn get(&self, root: HashedKey<'_>, suffix: &[u8], at: CommitNumber) -> Option<Version> {
+        self.with_group(root, |group, arena| {
+            let node = arena.node_as_of(group.keys.get(suffix, arena)?, at)?;
+            Some(Version::new(node.commit, node.body))
+        })
+    }
+
+    /// The last commit in this table that changed the group of `root`.
+    #[inline]
+    pub fn group_version(&self, root: HashedKey<'_>) -> Option<CommitNumber> {
+        self.with_group(root, |group, _| Some(group.last_commit))
+    }
+
+    /// Adds the writes of `commit`, whose number is above all that the table has.
+    pub fn apply(&self, number: CommitNumber, commit: Commit<'_>) {
+        let written = commit.groups().filter(|group| !group.is_read_only());
+        let added_bytes: usize = written.map(|group| self.apply_group(number, group)).sum();
+        self.tallies.memory_bytes.add(added_bytes as u64);
+        self.tallies.log_bytes.add((RECORD_HEADER_BYTES + commit.bytes().len()) as u64);
+        self.tallies.last_commit.set(number);
+    }
+
+    /// Gives the bytes of memory that the writes took.
+    #[inline]
+    fn apply_group(&self, number: CommitNumber, written: log::Group<'_>) -> usize {
+        let root = HashedKey::new(self.store, written.root);
+        let mut shard = self.shard(root.hash).write();
+        let Shard { arena, groups } = &mut *shard;
+        let (arena_bytes, mut overhead_bytes) = (arena.used_bytes(), 0);
+
+        let entry = groups.entry(root.hash, |group| group.is(root, arena), |group| group.hash);
+        let mut entry = entry.or_insert_with(|| {
+            let (word, bit) = self.filter_bit(root.hash);
+            word.fetch_or(bit, Ordering::Relaxed);
+            self.roots.add(root.bytes);
+            overhead_bytes += GROUP_OVERHEAD_BYTES + root.bytes.len();
+            let (hash, keys) = (root.hash, SortedKeys::default());
+            Group {
+                hash,
+                root: arena.push(root.bytes, number, None, None),
+                last_commit: number,
+                keys,
+            }
+        });
+        let group = entry.get_mut();
+        group.last_commit = number;
+        for Write { suffix, body } in written.writes() {
+            let place = group.keys.locate(suffix, arena);
+            overhead_bytes += if place.found.is_none() { KEY_OVERHEAD_BYTES } else { 0 };
+            group.keys.set(place, arena.push(suffix, number, body, place.found));
+        }
+        arena.used_bytes() - arena_bytes + overhead_bytes
+    }
+}

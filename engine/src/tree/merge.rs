@@ -1,0 +1,170 @@
+//! Walks several tables and runs as one, giving the newest version of each key, tombstones too.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use kindred_format::{CommitNumber, Damage, StoreId};
+use smallvec::SmallVec;
+
+use super::memtable::TableCursor;
+use super::run::RunCursor;
+use super::{Memtable, RecordBuffer, Run};
+use crate::record::{Direction, HashedKey, KeyRange, Record};
+use crate::{Error, Result};
+
+enum Source {
+    /// Records that are already in range and in order, such as a transaction's own writes.
+    Buffered(RecordBuffer),
+    Table(TableCursor),
+    Run(RunCursor),
+}
+
+impl Source {
+    #[inline]
+    fn key(&self) -> &[u8] {
+        match self {
+            Self::Buffered(buffer) | Self::Table(TableCursor { batch: buffer, .. }) => buffer.key(),
+            Self::Run(cursor) => cursor.key(),
+        }
+    }
+}
+
+/// Sources are added newest first, and all before the first [`advance`](Self::advance).
+pub(crate) struct Merge {
+    range: KeyRange,
+    /// The length and hash of the root of the one group that the range lies in, if it does.
+    group: Option<(usize, u64)>,
+    direction: Direction,
+    sources: Vec<Source>,
+    /// The sources that stand on a record, by key and then by age. The first has the current one.
+    order: SmallVec<[usize; 8]>,
+    started: bool,
+}
+
+fn hashed_root(range: &KeyRange, group: Option<(usize, u64)>) -> Option<HashedKey<'_>> {
+    group.map(|(len, hash)| HashedKey { bytes: &range.start[..len], hash })
+}
+
+impl Merge {
+    pub fn new(store: StoreId, range: KeyRange, direction: Direction) -> Self {
+        let group = range.group().map(|root| (root.len(), store.hash(root)));
+        Self {
+            range,
+            group,
+            direction,
+            sources: Vec::new(),
+            order: SmallVec::new(),
+            started: false,
+        }
+    }
+
+    pub fn add_buffered(&mut self, buffer: RecordBuffer) {
+        self.sources.push(Source::Buffered(buffer));
+    }
+
+    /// Adds what `table` held after the commit `at`.
+    pub fn add_table(&mut self, table: &Arc<Memtable>, at: CommitNumber) {
+        let group = hashed_root(&self.range, self.group);
+        let cursor = TableCursor::new(table, at, &self.range, group, self.direction);
+        self.sources.extend(cursor.map(Source::Table));
+    }
+
+    pub fn add_run(&mut self, run: &Arc<Run>) {
+        self.sources.extend(RunCursor::new(run, &self.range).map(Source::Run));
+    }
+
+    /// Steps onto the next key, if there is one. It must not be called again after an error.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool> {
+        if !self.started {
+            self.start()?;
+        } else if let Some(&current) = self.order.first() {
+            while let Some(&older) = self.order.get(1)
+                && self.sources[older].key() == self.sources[current].key()
+            {
+                self.step(1)?;
+            }
+            self.step(0)?;
+        }
+        if !self.order.is_empty() && self.range.is_passed(self.key(), self.direction) {
+            self.order.clear();
+        }
+        Ok(!self.order.is_empty())
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.started = true;
+        if !self.range.is_empty() {
+            for source in 0..self.sources.len() {
+                self.order.insert(0, source);
+                self.step(0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Advances the source at `rank` in the order, and moves it back to its new rank.
+    #[inline]
+    fn step(&mut self, mut rank: usize) -> Result<()> {
+        let source = self.order[rank];
+        let group = hashed_root(&self.range, self.group);
+        let has_record = match &mut self.sources[source] {
+            Source::Buffered(buffer) => buffer.advance(),
+            Source::Table(cursor) => cursor.advance(),
+            Source::Run(cursor) => cursor.advance(&self.range, group, self.direction)?,
+        };
+        if !has_record {
+            self.order.remove(rank);
+            return Ok(());
+        }
+        let key = self.sources[source].key();
+        while let Some(&next) = self.order.get(rank + 1) {
+            let by_key = match self.direction {
+                Direction::Forward => key.cmp(self.sources[next].key()),
+                Direction::Backward => self.sources[next].key().cmp(key),
+            };
+            if by_key.then(source.cmp(&next)) == Ordering::Less {
+                break;
+            }
+            self.order.swap(rank, rank + 1);
+            rank += 1;
+        }
+        Ok(())
+    }
+
+    /// Steps onto the next key that is not deleted.
+    #[inline]
+    pub fn advance_to_live(&mut self) -> Result<bool> {
+        while self.advance()? {
+            if self.record().body.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.sources[self.order[0]].key()
+    }
+
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        match &self.sources[self.order[0]] {
+            Source::Buffered(buffer) | Source::Table(TableCursor { batch: buffer, .. }) => {
+                buffer.record()
+            }
+            Source::Run(cursor) => cursor.record(),
+        }
+    }
+
+    /// An error about a current record that passed its checksum and cannot be right all the same.
+    #[cold]
+    pub fn damaged(&self, problem: &'static str) -> Error {
+        match &self.sources[self.order[0]] {
+            Source::Run(cursor) => cursor.damaged(problem),
+            Source::Table(cursor) => Error::in_file(cursor.log_path(), Damage::at(0, problem)),
+            Source::Buffered(_) => unreachable!("a transaction's own write is wrong: {problem}"),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The tree: memory tables over sorted runs of segments, read as one.
+//!
+//! For any key, a table has a newer version than every run, and an earlier table or run has a
+//! newer version than a later one. So a read takes the first version that it finds.
+
+mod buffer;
+mod memtable;
+mod merge;
+mod output;
+pub(crate) mod policy;
+mod run;
+mod view;
+
+pub(crate) use self::buffer::RecordBuffer;
+pub(crate) use self::memtable::Memtable;
+pub(crate) use self::merge::Merge;
+pub(crate) use self::output::{Output, SegmentFactory};
+pub(crate) use self::run::{Part, Run, RunId};
+pub(crate) use self::view::{Moment, View};

@@ -1,0 +1,230 @@
+//! Writes a merge's records as new segments, for a flush, a compaction or a backup.
+//!
+//! A tombstone is dropped only when no older run covers its key.
+
+use std::sync::Arc;
+
+use kindred_format::manifest::SegmentRef;
+use kindred_format::{CommitNumber, FileNumber, StoreId};
+
+use super::{Memtable, Merge, Part, Run, RunId, policy};
+use crate::files::segment::{Segment, SegmentWriter};
+use crate::files::{FileName, Folder};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange};
+use crate::sync::Counter;
+use crate::{Options, ReadMode, Result};
+
+/// Bounds the memory in which a segment's directory is built, when entries are tiny.
+const MAX_SEGMENT_ENTRIES: u64 = 1 << 20;
+
+/// What an entry takes beside its key and values: lengths, checksum and directory slot.
+const ENTRY_OVERHEAD_BYTES: usize = 20;
+
+/// Numbers, makes and opens the files of one store.
+pub(crate) struct SegmentFactory {
+    pub folder: Folder,
+    pub store: StoreId,
+    pub segment_bytes: u64,
+    read_mode: ReadMode,
+    next_file: Counter,
+    last_run: Counter,
+}
+
+impl SegmentFactory {
+    pub fn new(folder: Folder, store: StoreId, next_file: FileNumber, options: &Options) -> Self {
+        let factory = Self {
+            folder,
+            store,
+            segment_bytes: options.internals.segment_bytes,
+            read_mode: options.read_mode,
+            next_file: Counter::default(),
+            last_run: Counter::default(),
+        };
+        factory.next_file.add(next_file.0);
+        factory
+    }
+
+    /// A number above all that have been taken.
+    pub fn next_file(&self) -> FileNumber {
+        FileNumber(self.next_file.get())
+    }
+
+    pub fn take_file_number(&self) -> FileNumber {
+        FileNumber(self.next_file.add(1) - 1)
+    }
+
+    pub fn new_run_id(&self) -> RunId {
+        RunId(self.last_run.add(1))
+    }
+
+    /// The run of `parts`, unless there are none.
+    pub fn run(&self, parts: Vec<Part>) -> Option<Arc<Run>> {
+        (!parts.is_empty()).then(|| Arc::new(Run { id: self.new_run_id(), parts }))
+    }
+
+    pub fn open(&self, described: SegmentRef) -> Result<Part> {
+        let segment = Segment::open(&self.folder, self.store, &described, self.read_mode)?;
+        Ok(Part { described, segment: Arc::new(segment) })
+    }
+
+    /// Writes what `table` held after the commit `at` as a run that is newer than `older`.
+    pub fn write_table(
+        &self,
+        table: &Arc<Memtable>,
+        at: CommitNumber,
+        older: &[Arc<Run>],
+    ) -> Result<Option<Arc<Run>>> {
+        let mut merge = Merge::new(self.store, KeyRange::all(), Direction::Forward);
+        merge.add_table(table, at);
+        let mut output = Output::new(self, older, table.log_bytes());
+        while merge.advance()? {
+            output.add(&merge)?;
+        }
+        Ok(self.run(output.finish()?))
+    }
+}
+
+/// Segments in the making. Unless it is finished, dropping it removes them.
+pub(crate) struct Output<'a> {
+    factory: &'a SegmentFactory,
+    older: &'a [Arc<Run>],
+    /// Whether each key space gets segments of its own. A catalog record in a large segment would
+    /// stretch its range over all lower keys, and it could never be left out of a merge.
+    splits_spaces: bool,
+    open: Option<OpenSegment>,
+    parts: Vec<Part>,
+    created: Vec<FileNumber>,
+}
+
+struct OpenSegment {
+    writer: SegmentWriter,
+    puts: Sample,
+    tombstones: Sample,
+    tombstone_bytes: u64,
+}
+
+impl<'a> Output<'a> {
+    /// Starts on about `expected_bytes` of records that are newer than those in `older`.
+    pub fn new(factory: &'a SegmentFactory, older: &'a [Arc<Run>], expected_bytes: u64) -> Self {
+        let splits_spaces = expected_bytes >= policy::large_segment_bytes(factory.segment_bytes);
+        Self { factory, older, splits_spaces, open: None, parts: Vec::new(), created: Vec::new() }
+    }
+
+    /// Whether the next record would start another segment, because this one is large enough.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.open.as_ref().map(|open| open.writer.contents()).is_some_and(|contents| {
+            contents.size_bytes() >= self.factory.segment_bytes
+                || contents.entries() >= MAX_SEGMENT_ENTRIES
+        })
+    }
+
+    #[inline]
+    fn last_key(&self) -> Option<&[u8]> {
+        self.open.as_ref().map(|open| open.writer.contents().last_key())
+    }
+
+    /// Fails unless `merge` stands above all that has been added, so that no disorder spreads.
+    #[inline]
+    pub fn check_order(&self, merge: &Merge) -> Result<()> {
+        let in_order = self.last_key() < Some(merge.key());
+        if in_order { Ok(()) } else { Err(merge.damaged("an entry is out of order")) }
+    }
+
+    /// Adds the record that `merge` stands on.
+    #[inline]
+    pub fn add(&mut self, merge: &Merge) -> Result<()> {
+        let record = merge.record();
+        let hides_nothing = || self.older.iter().all(|run| run.part_covering(record.key).is_none());
+        if record.body.is_none() && hides_nothing() {
+            return Ok(());
+        }
+        self.check_order(merge)?;
+        let changes_space = self.last_key().is_some_and(|last| last.first() != record.key.first());
+        if self.is_full() || self.splits_spaces && changes_space {
+            self.end_segment()?;
+        }
+        let open = match &mut self.open {
+            Some(open) => open,
+            vacant => {
+                let SegmentFactory { folder, store, .. } = self.factory;
+                let number = self.factory.take_file_number();
+                self.created.push(number);
+                let writer = SegmentWriter::create(folder, *store, number)?;
+                let (puts, tombstones) = Default::default();
+                vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
+            }
+        };
+        if record.body.is_some() {
+            open.puts.offer(record.key);
+        } else {
+            open.tombstones.offer(record.key);
+            open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
+        }
+        open.writer.add(record)
+    }
+
+    fn end_segment(&mut self) -> Result<()> {
+        let Some(OpenSegment { writer, puts, tombstones, tombstone_bytes }) = self.open.take()
+        else {
+            return Ok(());
+        };
+        let mut described = writer.finish()?;
+        described.reclaimable_bytes =
+            tombstone_bytes + self.hidden_bytes(&puts) + self.hidden_bytes(&tombstones);
+        self.parts.push(self.factory.open(described)?);
+        Ok(())
+    }
+
+    /// Estimates the bytes of older runs that the sampled keys hide. Damage there is for a read or
+    /// a merge to report: it must not stop a flush.
+    fn hidden_bytes(&self, sample: &Sample) -> u64 {
+        let hidden_by = |key: &KeyBuffer| {
+            let key = HashedKey::new(self.factory.store, key);
+            let hidden = self.older.iter().find_map(|run| run.get(key).ok()?)?.properties?;
+            Some(key.bytes.len() + hidden.body().values.len() + ENTRY_OVERHEAD_BYTES)
+        };
+        let sampled_bytes: usize = sample.keys.iter().filter_map(hidden_by).sum();
+        sampled_bytes as u64 * sample.offered / (sample.keys.len() as u64).max(1)
+    }
+
+    /// The new segments, synced and opened.
+    pub fn finish(mut self) -> Result<Vec<Part>> {
+        self.end_segment()?;
+        self.created.clear();
+        Ok(std::mem::take(&mut self.parts))
+    }
+}
+
+impl Drop for Output<'_> {
+    fn drop(&mut self) {
+        for &number in &self.created {
+            self.factory.folder.discard(FileName::Segment(number));
+        }
+    }
+}
+
+/// Evenly spaced keys out of any number.
+#[derive(Default)]
+struct Sample {
+    keys: Vec<KeyBuffer>,
+    offered: u64,
+    /// One key in two to this power is kept.
+    thinning: u32,
+}
+
+impl Sample {
+    const MAX_KEYS: usize = 256;
+
+    #[inline]
+    fn offer(&mut self, key: &[u8]) {
+        if self.offered.trailing_zeros() >= self.thinning {
+            self.keys.push(KeyBuffer::from_slice(key));
+            if self.keys.len() == Self::MAX_KEYS {
+                self.keys = self.keys.drain(..).step_by(2).collect();
+                self.thinning += 1;
+            }
+        }
+        self.offered += 1;
+    }
+}

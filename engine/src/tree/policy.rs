@@ -1,0 +1,126 @@
+//! Which runs to merge, and when writers must slow down for it.
+//!
+//! Runs of like size are merged, so their number grows with the logarithm of the data. Everything
+//! is merged when that would free a good share of what it rewrites.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Part, Run};
+
+/// Runs of like size wait until there are this many.
+const MIN_TIER_RUNS: usize = 4;
+
+/// With more runs than this, some are merged whatever their sizes, even beside a longer merge.
+pub(crate) const COMFORTABLE_RUNS: usize = 8;
+
+/// With more runs than this, writers are slowed, and a close waits for merges.
+pub(crate) const SLOWING_RUNS: usize = 12;
+
+/// With more runs than this, a writer that needs a new table first does a step of merging itself.
+pub(crate) const MAX_RUNS: usize = 24;
+
+/// The most full tables that may wait for their flush.
+pub(crate) const MAX_SEALED_TABLES: usize = 2;
+
+/// The largest merge that a close waits for, unless there are too many runs.
+pub(crate) const MAX_TIDYING_BYTES: u64 = 32 << 20;
+
+/// From this size on, a segment that overlaps nothing is not rewritten.
+pub(crate) fn large_segment_bytes(segment_bytes: u64) -> u64 {
+    segment_bytes / 16
+}
+
+/// How long a writer pauses for each byte that it commits, in nanoseconds.
+pub(crate) fn pause_nanos_per_byte(runs: usize, tables: usize) -> u64 {
+    let flush_is_behind = tables > MAX_SEALED_TABLES;
+    4 * (runs.saturating_sub(SLOWING_RUNS) as u64 + u64::from(flush_is_behind))
+}
+
+/// A merge's segments in order of first key, each with whether it can stay as it is.
+/// `is_oldest` says that no run is older than `inputs`, so tombstones in them can go.
+pub(crate) fn survey(
+    inputs: &[Arc<Run>],
+    is_oldest: bool,
+    segment_bytes: u64,
+) -> Vec<(&Part, bool)> {
+    let mut parts: Vec<&Part> = inputs.iter().flat_map(|run| &run.parts).collect();
+    parts.sort_by_key(|part| part.first_key());
+    let mut reach: Option<&[u8]> = None;
+    let mut judged = Vec::with_capacity(parts.len());
+    for (position, &part) in parts.iter().enumerate() {
+        let is_alone = reach < Some(part.first_key())
+            && parts.get(position + 1).is_none_or(|next| part.last_key() < next.first_key());
+        reach = reach.max(Some(part.last_key()));
+        let has_dead_bytes = is_oldest && part.described.reclaimable_bytes > 0;
+        let is_large = part.file_bytes() >= large_segment_bytes(segment_bytes);
+        judged.push((part, is_alone && is_large && !has_dead_bytes));
+    }
+    judged
+}
+
+/// The bytes that a merge of `inputs` would read.
+pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, segment_bytes: u64) -> u64 {
+    let rewritten =
+        survey(inputs, is_oldest, segment_bytes).into_iter().filter(|(_, stays)| !stays);
+    rewritten.map(|(part, _)| part.file_bytes()).sum()
+}
+
+/// Whether merging all of a store's `runs` would free two fifths of what it reads.
+pub(crate) fn has_much_garbage(runs: &[Arc<Run>], segment_bytes: u64) -> bool {
+    let garbage = runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add);
+    garbage > 0 && garbage / 2 >= merge_cost(runs, true, segment_bytes) / 5
+}
+
+/// Which adjacent runs to merge, given their sizes, newest first. `crowded` asks for some merge
+/// even if no sizes are alike.
+pub(crate) fn choose(sizes: &[u64], crowded: bool) -> Option<Range<usize>> {
+    let tier_from = |start: usize| {
+        let mut total = sizes[start];
+        let joins = |&&size: &&u64| {
+            let is_alike = size <= total + total / 4;
+            total += size;
+            is_alike
+        };
+        start..start + 1 + sizes[start + 1..].iter().take_while(joins).count()
+    };
+    (0..sizes.len()).map(tier_from).find(|tier| tier.len() >= MIN_TIER_RUNS).or_else(|| {
+        let triples = sizes.windows(3).enumerate().filter(|_| crowded);
+        let (start, _) = triples.min_by_key(|(_, triple)| triple.iter().sum::<u64>())?;
+        Some(start..start + 3)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_of_like_size_are_merged_and_a_much_larger_one_is_left() {
+        assert_eq!(choose(&[10, 10, 10], false), None);
+        assert_eq!(choose(&[10, 10, 10, 10, 400], false), Some(0..4));
+        assert_eq!(choose(&[10, 10, 10, 10, 40], false), Some(0..5));
+        assert_eq!(choose(&[1, 10, 10, 10, 10], false), Some(1..5));
+    }
+
+    #[test]
+    fn a_crowd_of_unlike_runs_loses_its_cheapest() {
+        assert_eq!(choose(&[1, 4, 16, 64, 256], false), None);
+        assert_eq!(choose(&[1, 4, 16, 64, 256], true), Some(0..3));
+    }
+
+    #[test]
+    fn a_long_load_keeps_few_runs_and_rewrites_each_byte_a_few_times() {
+        let (mut sizes, mut rewritten) = (Vec::new(), 0);
+        for _ in 0..1000 {
+            sizes.insert(0, 1);
+            while let Some(merged) = choose(&sizes, sizes.len() > COMFORTABLE_RUNS) {
+                let size = sizes[merged.clone()].iter().sum();
+                rewritten += size;
+                sizes.splice(merged, [size]);
+            }
+            assert!(sizes.len() <= COMFORTABLE_RUNS);
+        }
+        assert!(rewritten <= 6 * 1000, "{rewritten}");
+    }
+}

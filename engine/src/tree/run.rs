@@ -1,0 +1,178 @@
+//! A sorted run: segments whose live key ranges do not overlap. Every read obeys those ranges.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use kindred_format::manifest::SegmentRef;
+
+use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
+use crate::record::{Direction, HashedKey, KeyRange, Record, Version, successor};
+use crate::{Error, Result};
+
+/// Tells runs apart while merges change their parts. It is not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RunId(pub u64);
+
+/// A segment, with what the manifest says of it.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub described: SegmentRef,
+    pub segment: Arc<Segment>,
+}
+
+impl Part {
+    pub fn file_bytes(&self) -> u64 {
+        self.described.geometry.file_bytes()
+    }
+
+    #[inline]
+    pub fn first_key(&self) -> &[u8] {
+        &self.described.first_key
+    }
+
+    #[inline]
+    pub fn last_key(&self) -> &[u8] {
+        &self.described.last_key
+    }
+}
+
+pub(crate) struct Run {
+    pub id: RunId,
+    /// In key order. There is at least one.
+    pub parts: Vec<Part>,
+}
+
+impl Run {
+    pub fn file_bytes(&self) -> u64 {
+        self.parts.iter().map(Part::file_bytes).sum()
+    }
+
+    pub fn reclaimable_bytes(&self) -> u64 {
+        let each = self.parts.iter().map(|part| part.described.reclaimable_bytes);
+        each.fold(0, u64::saturating_add)
+    }
+
+    /// The part whose live range holds `key`.
+    #[inline]
+    pub fn part_covering(&self, key: &[u8]) -> Option<&Part> {
+        let position = self.parts.partition_point(|part| part.last_key() < key);
+        self.parts.get(position).filter(|part| part.first_key() <= key)
+    }
+
+    #[inline]
+    pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
+        self.part_covering(key.bytes).map_or(Ok(None), |part| part.segment.get(key))
+    }
+}
+
+pub(super) struct RunCursor {
+    run: Arc<Run>,
+    /// The parts that overlap the range and have not been entered.
+    unvisited: Range<usize>,
+    /// The part that `cursor` is in.
+    part: Option<usize>,
+    cursor: SegmentCursor,
+}
+
+impl RunCursor {
+    /// A cursor before the first record, or `None` if no part overlaps `range`.
+    pub fn new(run: &Arc<Run>, range: &KeyRange) -> Option<Self> {
+        let first = run.parts.partition_point(|part| part.last_key() < &range.start[..]);
+        let end = run.parts.partition_point(|part| part.first_key() < &range.end[..]);
+        (first < end).then(|| Self {
+            run: Arc::clone(run),
+            unvisited: first..end,
+            part: None,
+            cursor: SegmentCursor::default(),
+        })
+    }
+
+    /// Steps onto the next record. The caller stops at the end of the range: this may go past it.
+    /// `group` is the hashed root of the one group that the range lies in, if it does.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        range: &KeyRange,
+        group: Option<HashedKey<'_>>,
+        direction: Direction,
+    ) -> Result<bool> {
+        if let Some(position) = self.part {
+            let part = &self.run.parts[position];
+            let stepped = match direction {
+                Direction::Forward => self.cursor.step_forward(&part.segment)?,
+                Direction::Backward => self.cursor.step_backward(&part.segment)?,
+            };
+            if stepped && is_live(part, self.cursor.key(), direction) {
+                return Ok(true);
+            }
+        }
+        self.enter_next_part(range, group, direction)
+    }
+
+    fn enter_next_part(
+        &mut self,
+        range: &KeyRange,
+        group: Option<HashedKey<'_>>,
+        direction: Direction,
+    ) -> Result<bool> {
+        loop {
+            self.part = match direction {
+                Direction::Forward => self.unvisited.next(),
+                Direction::Backward => self.unvisited.next_back(),
+            };
+            let Some(position) = self.part else { return Ok(false) };
+            let part = &self.run.parts[position];
+            let segment = &*part.segment;
+            self.cursor = SegmentCursor::default();
+            let location = match group {
+                Some(root) => segment.locate_group(root)?,
+                None => GroupLocation::Unknown,
+            };
+            let start = part.first_key().max(&range.start);
+            let found = match (direction, location) {
+                (_, GroupLocation::Absent) => false,
+                // From the group's first entry, unless a walk to `start` could be long.
+                (Direction::Forward, GroupLocation::At(offset))
+                    if group.is_some_and(|root| root.bytes == start) =>
+                {
+                    self.cursor.seek_from(segment, offset, start)?
+                }
+                (Direction::Forward, _) => self.cursor.seek_forward(segment, start)?,
+                (Direction::Backward, _) => {
+                    let live_end = successor(part.last_key());
+                    self.cursor.seek_backward(segment, (&live_end).min(&range.end))?
+                }
+            };
+            if found && is_live(part, self.cursor.key(), direction) {
+                return Ok(true);
+            }
+        }
+    }
+
+    fn segment(&self) -> &Segment {
+        &self.run.parts[self.part.expect("the cursor stands on a record")].segment
+    }
+
+    #[inline]
+    pub fn key(&self) -> &[u8] {
+        self.cursor.key()
+    }
+
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        self.cursor.record(self.segment())
+    }
+
+    pub fn damaged(&self, problem: &'static str) -> Error {
+        self.cursor.damaged(self.segment(), problem)
+    }
+}
+
+/// Whether a walk that began inside `part`'s live range is still inside it at `key`.
+#[inline]
+fn is_live(part: &Part, key: &[u8], direction: Direction) -> bool {
+    match direction {
+        Direction::Forward => key <= part.last_key(),
+        Direction::Backward => key >= part.first_key(),
+    }
+}

@@ -1,0 +1,63 @@
+//! A power cut, a kill or a failed call at every I/O step of a workload loses nothing.
+//!
+//! `KINDRED_CRASH_POINTS` sets how many steps each of the five tests tries, at least.
+
+use kindred_db::Key;
+use kindred_harness::{Fault, Op, Script, Trouble, sweep};
+
+/// A random script that is sure to pass through every stage of a store's life.
+fn workload(seed: u64) -> Script {
+    let mut script = Script::from_seed(seed, 24);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let large_put = |n| Op::Write((Key::id("Large", n).unwrap(), Some(7000)));
+    let stages = [
+        Op::Flush,
+        Op::Compact,
+        Op::Backup,
+        Op::Reopen,
+        Op::CutPower,
+        Op::AllocateId,
+        Op::IdleStep,
+    ];
+    for op in stages.into_iter().chain((1..=3).map(large_put)) {
+        script.ops.insert(rng.usize(1..=script.ops.len()), op);
+    }
+    script
+}
+
+fn sweep_workloads(trouble: Trouble, first_seed: u64) {
+    let wanted = std::env::var("KINDRED_CRASH_POINTS")
+        .map_or(3000, |points| points.parse().expect("a number"));
+    let (mut points, mut seed) = (0, first_seed);
+    while points < wanted {
+        let steps = sweep(&workload(seed), seed, trouble);
+        assert!(steps > 100, "a workload of {steps} steps cannot have covered every stage");
+        (points, seed) = (points + steps, seed + 1);
+    }
+    println!("{trouble:?}: {points} points in {} workloads", seed - first_seed);
+}
+
+#[test]
+fn a_power_cut_at_any_step_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::PowerCut, 1_000_000);
+}
+
+#[test]
+fn a_kill_at_any_step_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::Fault(Fault::Death), 2_000_000);
+}
+
+#[test]
+fn an_io_error_at_any_step_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::Fault(Fault::Error), 3_000_000);
+}
+
+#[test]
+fn an_error_from_a_call_that_took_effect_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::Fault(Fault::ErrorAfterEffect), 4_000_000);
+}
+
+#[test]
+fn a_disk_that_fills_at_any_step_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::Fault(Fault::DiskFull), 5_000_000);
+}

@@ -1,0 +1,4 @@
+//! The real engine beside a model, on a simulated disk that loses power and fails.
+
+mod crashes;
+mod model;

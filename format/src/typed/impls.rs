@@ -1,0 +1,238 @@
+//! Serde for this crate's own types. In other formats, such as JSON, a key is its written form, a
+//! timestamp is its microseconds, and a geo point is a pair.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{
+    self, Deserialize, DeserializeOwned, Deserializer, Error, IntoDeserializer, Visitor,
+};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP};
+use crate::entity::{Embedded, GeoPoint, Properties, Timestamp, Value};
+use crate::key::Key;
+
+/// Reads the content of a reserved newtype, in whichever form the deserializer has it.
+struct Content<T> {
+    tag: &'static str,
+    type_name: &'static str,
+    content: PhantomData<T>,
+}
+
+fn content<'de, T: DeserializeOwned, D: Deserializer<'de>>(
+    deserializer: D,
+    tag: &'static str,
+    type_name: &'static str,
+) -> Result<T, D::Error> {
+    deserializer.deserialize_newtype_struct(tag, Content { tag, type_name, content: PhantomData })
+}
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for Content<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.type_name)
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<T, D::Error> {
+        // Serde's buffer counts as human readable, and holds either form. Binary formats cannot
+        // say what they hold.
+        if inner.is_human_readable() { inner.deserialize_any(self) } else { T::deserialize(inner) }
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<T, A::Error> {
+        match map.next_key::<String>()? {
+            Some(tag) if tag == self.tag => map.next_value(),
+            _ => Err(Error::invalid_type(de::Unexpected::Map, &self)),
+        }
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
+        T::deserialize(text.into_deserializer())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<T, E> {
+        T::deserialize(number.into_deserializer())
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<T, E> {
+        T::deserialize(number.into_deserializer())
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, seq: A) -> Result<T, A::Error> {
+        T::deserialize(de::value::SeqAccessDeserializer::new(seq))
+    }
+}
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(KEY, &self.to_string())
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        content::<String, D>(deserializer, KEY, "a key")?.parse().map_err(Error::custom)
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(TIMESTAMP, &self.unix_micros())
+    }
+}
+
+impl<'de> Deserialize<'de> for Timestamp {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_unix_micros(content(deserializer, TIMESTAMP, "a timestamp")?)
+            .map_err(Error::custom)
+    }
+}
+
+impl Serialize for GeoPoint {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(GEO_POINT, &(self.latitude(), self.longitude()))
+    }
+}
+
+impl<'de> Deserialize<'de> for GeoPoint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (latitude, longitude) = content(deserializer, GEO_POINT, "a geo point")?;
+        Self::new(latitude, longitude).map_err(Error::custom)
+    }
+}
+
+impl Serialize for Value<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Null => serializer.serialize_unit(),
+            Self::Boolean(value) => value.serialize(serializer),
+            Self::Integer(value) => value.serialize(serializer),
+            Self::Double(value) => value.serialize(serializer),
+            Self::Timestamp(value) => value.serialize(serializer),
+            Self::Key(value) => value.serialize(serializer),
+            Self::String(value) => value.serialize(serializer),
+            Self::Blob(value) => serializer.serialize_bytes(value),
+            Self::GeoPoint(value) => value.serialize(serializer),
+            Self::Entity(embedded) => {
+                serialize_entity(embedded.key.as_ref(), &embedded.properties, serializer)
+            }
+            Self::Array(elements) => {
+                serializer.collect_seq(elements.iter().map(|element| &element.value))
+            }
+        }
+    }
+}
+
+/// Serde carries the values, and not their marks.
+impl Serialize for Properties {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize_entity(None, self, serializer)
+    }
+}
+
+fn serialize_entity<S: Serializer>(
+    key: Option<&Key>,
+    properties: &Properties,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(Some(properties.len() + usize::from(key.is_some())))?;
+    key.into_iter().try_for_each(|key| map.serialize_entry(KEY, key))?;
+    properties
+        .iter()
+        .try_for_each(|(name, property)| map.serialize_entry(name, &property.value))?;
+    map.end()
+}
+
+impl<'de> Deserialize<'de> for Value<'_> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyValue)
+    }
+}
+
+impl<'de> Deserialize<'de> for Properties {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match deserializer.deserialize_map(AnyValue)? {
+            Value::Entity(embedded) => Ok(embedded.properties),
+            other => {
+                Err(Error::invalid_type(de::Unexpected::Other(other.type_name()), &"properties"))
+            }
+        }
+    }
+}
+
+struct AnyValue;
+
+macro_rules! converted {
+    ($($method:ident $type:ty),*) => {$(
+        fn $method<E: Error>(self, value: $type) -> Result<Self::Value, E> {
+            Ok(Value::from(value).into_owned())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for AnyValue {
+    type Value = Value<'static>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that can be stored")
+    }
+
+    converted!(visit_bool bool, visit_i64 i64, visit_f64 f64, visit_str &str, visit_bytes &[u8]);
+
+    fn visit_u64<E: Error>(self, value: u64) -> Result<Self::Value, E> {
+        let too_large =
+            |_| Error::invalid_value(de::Unexpected::Unsigned(value), &"a signed 64-bit integer");
+        i64::try_from(value).map(Value::Integer).map_err(too_large)
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<Self::Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, inner: D) -> Result<Self::Value, D::Error> {
+        inner.deserialize_any(self)
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
+        let mut elements = Vec::new();
+        while let Some(element) = seq.next_element()? {
+            elements.push(match element {
+                inner @ Value::Array(_) => Properties::from([(INNER_ARRAY, inner)]).into(),
+                other => other.into(),
+            });
+        }
+        Ok(Value::Array(elements))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut key, mut properties) = (None, Vec::new());
+        while let Some(name) = map.next_key::<String>()? {
+            match (name.as_str(), map.next_value()?) {
+                (KEY, Value::Key(own_key)) => key = Some(*own_key),
+                (KEY, Value::String(text)) => {
+                    return text.parse::<Key>().map(Value::from).map_err(Error::custom);
+                }
+                (TIMESTAMP, Value::Integer(micros)) => {
+                    return Timestamp::from_unix_micros(micros)
+                        .map(Value::from)
+                        .map_err(Error::custom);
+                }
+                (GEO_POINT, Value::Array(pair)) => {
+                    let degrees =
+                        |at: usize| pair.get(at).and_then(|n| n.value.as_f64()).unwrap_or(f64::NAN);
+                    return GeoPoint::new(degrees(0), degrees(1))
+                        .map(Value::from)
+                        .map_err(Error::custom);
+                }
+                (_, value) => properties.push((name, value)),
+            }
+        }
+        Ok(Embedded { key, properties: properties.into_iter().collect() }.into())
+    }
+}

@@ -1,0 +1,361 @@
+//! Writes a Rust value straight into the encoded form.
+
+use serde::ser::{self, Serialize};
+
+use super::error::MismatchError;
+use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, names};
+use crate::bytes::{Reader, Writer};
+use crate::entity::builder::Builder;
+use crate::entity::encoding::{self, ARRAY};
+use crate::entity::{Embedded, GeoPoint, Properties, Timestamp, Value};
+use crate::key::Key;
+
+type Result<T = ()> = std::result::Result<T, MismatchError>;
+
+pub(super) fn to_properties<T: Serialize + ?Sized>(
+    value: &T,
+    unindexed: &[&str],
+) -> Result<Properties> {
+    let (mut properties, mut stray) = (None, Vec::new());
+    let place = Place::Entity { properties: &mut properties, unindexed };
+    value.serialize(ValueSerializer { out: &mut stray, unindexed: false, place })?;
+    properties.ok_or_else(|| MismatchError::other("only a struct or a map can be an entity"))
+}
+
+/// Serializes `value` on its own, and gives `read` what comes of it.
+pub(super) fn with_value<T: Serialize + ?Sized, R>(
+    value: &T,
+    read: impl FnOnce(Value<'_>) -> Option<R>,
+) -> Result<Option<R>> {
+    let out = encode(value)?;
+    Ok(encoding::read_element(&mut Reader::new(&out)).and_then(|raw| read(raw.value()?)))
+}
+
+/// The descriptor and the value.
+fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
+    let mut out = Vec::new();
+    value.serialize(ValueSerializer::property(&mut out, false)).map(|()| out)
+}
+
+enum Place<'a> {
+    /// The value is the entity itself, so its fields are not embedded in anything.
+    Entity {
+        properties: &'a mut Option<Properties>,
+        unindexed: &'a [&'a str],
+    },
+    Property,
+    Element,
+}
+
+/// Appends a descriptor and a value.
+struct ValueSerializer<'a> {
+    out: &'a mut Vec<u8>,
+    unindexed: bool,
+    place: Place<'a>,
+}
+
+impl<'a> ValueSerializer<'a> {
+    #[inline]
+    fn property(out: &'a mut Vec<u8>, unindexed: bool) -> Self {
+        Self { out, unindexed, place: Place::Property }
+    }
+
+    #[inline]
+    fn put<'v>(self, value: impl Into<Value<'v>>) -> Result {
+        encoding::put_value(self.out, &value.into(), self.unindexed, None);
+        Ok(())
+    }
+
+    fn put_wide(self, number: impl TryInto<i64> + std::fmt::Display + Copy) -> Result {
+        let too_wide =
+            |_| MismatchError::other(format_args!("{number} is not a signed 64-bit integer"));
+        self.put(number.try_into().map_err(too_wide)?)
+    }
+
+    fn put_entity(self, embedded: Embedded) -> Result {
+        match self.place {
+            Place::Entity { properties, .. } => *properties = Some(embedded.properties),
+            _ => self.put(embedded)?,
+        }
+        Ok(())
+    }
+
+    /// Puts an entity whose only property is `name`, with the descriptor and value in `encoded`.
+    fn put_wrapped(self, name: &str, encoded: &[u8]) -> Result {
+        let mut builder = Builder::new();
+        builder.add(name, |out| out.extend_from_slice(encoded));
+        self.put_entity(Embedded { key: None, properties: builder.finish() })
+    }
+
+    fn array(self, wrapper: Option<&'static str>) -> ArraySerializer<'a> {
+        let wrapper = wrapper.or(matches!(self.place, Place::Element).then_some(INNER_ARRAY));
+        let mut array =
+            ArraySerializer { target: self, wrapper, wrapped: Vec::new(), start: 0, len: 0 };
+        array.out().push(ARRAY);
+        array.start = array.out().len();
+        array
+    }
+
+    #[inline]
+    fn entity(self, variant: Option<&'static str>) -> EntitySerializer<'a> {
+        EntitySerializer {
+            target: self,
+            variant,
+            builder: Builder::new(),
+            key: None,
+            name: String::new(),
+        }
+    }
+}
+
+macro_rules! scalars {
+    ($put:ident: $($method:ident $type:ty),*) => {$(
+        #[inline]
+        fn $method(self, value: $type) -> Result {
+            self.$put(value)
+        }
+    )*};
+}
+
+impl<'a> ser::Serializer for ValueSerializer<'a> {
+    type Ok = ();
+    type Error = MismatchError;
+    type SerializeSeq = ArraySerializer<'a>;
+    type SerializeTuple = ArraySerializer<'a>;
+    type SerializeTupleStruct = ArraySerializer<'a>;
+    type SerializeTupleVariant = ArraySerializer<'a>;
+    type SerializeMap = EntitySerializer<'a>;
+    type SerializeStruct = EntitySerializer<'a>;
+    type SerializeStructVariant = EntitySerializer<'a>;
+
+    scalars!(put: serialize_bool bool, serialize_i8 i8, serialize_i16 i16, serialize_i32 i32);
+    scalars!(put: serialize_i64 i64, serialize_u16 u16, serialize_u32 u32);
+    scalars!(put: serialize_f32 f32, serialize_f64 f64, serialize_str &str, serialize_bytes &[u8]);
+    scalars!(put_wide: serialize_u8 u8, serialize_u64 u64, serialize_i128 i128, serialize_u128 u128);
+
+    fn serialize_char(self, value: char) -> Result {
+        self.put(&*value.encode_utf8(&mut [0; 4]))
+    }
+
+    fn serialize_none(self) -> Result {
+        self.put(Value::Null)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
+        value.serialize(self)
+    }
+
+    fn serialize_unit(self) -> Result {
+        match self.place {
+            Place::Entity { .. } => self.put_entity(Embedded::default()),
+            _ => self.put(Value::Null),
+        }
+    }
+
+    fn serialize_unit_struct(self, _: &'static str) -> Result {
+        self.serialize_unit()
+    }
+
+    fn serialize_unit_variant(self, _: &'static str, _: u32, variant: &'static str) -> Result {
+        match self.place {
+            Place::Entity { .. } => self.put_wrapped(variant, &[encoding::NULL]),
+            _ => self.put(variant),
+        }
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        name: &'static str,
+        value: &T,
+    ) -> Result {
+        if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
+            return value.serialize(self);
+        }
+        let special = with_value(value, |inner| match (name, inner) {
+            (KEY, Value::String(text)) => text.parse::<Key>().ok().map(Value::from),
+            (TIMESTAMP, Value::Integer(micros)) => {
+                Timestamp::from_unix_micros(micros).ok().map(Value::from)
+            }
+            (GEO_POINT, Value::Array(pair)) => {
+                let degrees = |position: usize| pair.get(position)?.value.as_f64();
+                GeoPoint::new(degrees(0)?, degrees(1)?).ok().map(Value::from)
+            }
+            _ => None,
+        })?;
+        self.put(
+            special
+                .ok_or_else(|| MismatchError::other(format_args!("the name {name} is reserved")))?,
+        )
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        value: &T,
+    ) -> Result {
+        let mut entity = self.entity(None);
+        entity.field(variant, value)?;
+        entity.finish()
+    }
+
+    fn serialize_seq(self, _: Option<usize>) -> Result<ArraySerializer<'a>> {
+        Ok(self.array(None))
+    }
+
+    fn serialize_tuple(self, _: usize) -> Result<ArraySerializer<'a>> {
+        Ok(self.array(None))
+    }
+
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Result<ArraySerializer<'a>> {
+        Ok(self.array(None))
+    }
+
+    fn serialize_tuple_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<ArraySerializer<'a>> {
+        Ok(self.array(Some(variant)))
+    }
+
+    fn serialize_map(self, _: Option<usize>) -> Result<EntitySerializer<'a>> {
+        Ok(self.entity(None))
+    }
+
+    #[inline]
+    fn serialize_struct(self, _: &'static str, _: usize) -> Result<EntitySerializer<'a>> {
+        Ok(self.entity(None))
+    }
+
+    fn serialize_struct_variant(
+        self,
+        _: &'static str,
+        _: u32,
+        variant: &'static str,
+        _: usize,
+    ) -> Result<EntitySerializer<'a>> {
+        Ok(self.entity(Some(variant)))
+    }
+}
+
+struct ArraySerializer<'a> {
+    target: ValueSerializer<'a>,
+    /// The name of the one property of the entity that the array goes into, if it needs one.
+    wrapper: Option<&'static str>,
+    wrapped: Vec<u8>,
+    start: usize,
+    len: usize,
+}
+
+impl ArraySerializer<'_> {
+    fn out(&mut self) -> &mut Vec<u8> {
+        if self.wrapper.is_some() { &mut self.wrapped } else { self.target.out }
+    }
+
+    fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
+        let (unindexed, position) = (self.target.unindexed, self.len);
+        self.len += 1;
+        let element = ValueSerializer { out: self.out(), unindexed, place: Place::Element };
+        value.serialize(element).map_err(|error| error.within(format_args!("[{position}]")))
+    }
+
+    fn finish(mut self) -> Result {
+        let start = self.start;
+        self.out().size_from(start);
+        self.wrapper.map_or(Ok(()), |name| self.target.put_wrapped(name, &self.wrapped))
+    }
+}
+
+struct EntitySerializer<'a> {
+    target: ValueSerializer<'a>,
+    variant: Option<&'static str>,
+    builder: Builder,
+    key: Option<Key>,
+    /// The name of the map entry whose value comes next.
+    name: String,
+}
+
+impl EntitySerializer<'_> {
+    #[inline]
+    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result {
+        let unindexed = match self.target.place {
+            Place::Entity { unindexed, .. } => unindexed.contains(&name),
+            _ => false,
+        };
+        let is_embedded = !matches!(self.target.place, Place::Entity { .. });
+        if is_embedded && name == KEY && self.take_key(value)? {
+            return Ok(());
+        }
+        self.builder
+            .add(name, |out| value.serialize(ValueSerializer::property(out, unindexed)))
+            .map_err(|error| error.within(name))
+    }
+
+    /// Makes `value` the embedded entity's own key, if it is a key.
+    fn take_key<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<bool> {
+        // The key may be incomplete, which a key that is read as a value may not.
+        let out = encode(value)?;
+        let raw = encoding::read_element(&mut Reader::new(&out))
+            .filter(|raw| raw.type_code == encoding::KEY);
+        self.key = raw.and_then(|raw| Key::from_encoded(raw.content));
+        Ok(self.key.is_some())
+    }
+
+    #[inline]
+    fn finish(self) -> Result {
+        let embedded = Embedded { key: self.key, properties: self.builder.finish() };
+        let Some(variant) = self.variant else { return self.target.put_entity(embedded) };
+        self.target.put_entity(Embedded { key: None, properties: [(variant, embedded)].into() })
+    }
+}
+
+macro_rules! compounds {
+    ($($trait:ident for $serializer:ident: $method:ident($($name:ident)?) => $forward:ident;)*) => {$(
+        impl ser::$trait for $serializer<'_> {
+            type Ok = ();
+            type Error = MismatchError;
+
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, $($name: &'static str,)? value: &T) -> Result {
+                self.$forward($($name,)? value)
+            }
+
+            #[inline]
+            fn end(self) -> Result {
+                self.finish()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq for ArraySerializer: serialize_element() => element;
+    SerializeTuple for ArraySerializer: serialize_element() => element;
+    SerializeTupleStruct for ArraySerializer: serialize_field() => element;
+    SerializeTupleVariant for ArraySerializer: serialize_field() => element;
+    SerializeStruct for EntitySerializer: serialize_field(name) => field;
+    SerializeStructVariant for EntitySerializer: serialize_field(name) => field;
+}
+
+impl ser::SerializeMap for EntitySerializer<'_> {
+    type Ok = ();
+    type Error = MismatchError;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result {
+        self.name = names::to_name(key)?;
+        Ok(())
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
+        let name = std::mem::take(&mut self.name);
+        self.field(&name, value)
+    }
+
+    fn end(self) -> Result {
+        self.finish()
+    }
+}
