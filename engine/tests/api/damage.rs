@@ -1,0 +1,256 @@
+//! Damaged, missing and misplaced files give an error with the file and the offset, and never a
+//! wrong answer or a "not found".
+
+use std::collections::BTreeMap;
+
+use kindred_db::testing::Upkeep;
+use kindred_db::{Db, Error, Key, Properties, ReadMode, Remedy, Result};
+use kindred_format::manifest::Manifest;
+use kindred_format::segment::{FOOTER_BYTES, PageGuard};
+use kindred_harness::{SimDisk, contents};
+
+use crate::fixtures::*;
+
+type State = BTreeMap<Key, Properties>;
+
+fn all_keys() -> impl Iterator<Item = Key> {
+    (1..=12).flat_map(|root| (1..=5).map(move |child| key(&format!("A:{root}/B:{child}"))))
+}
+
+/// A closed store of two runs, in which the newer deletes and overwrites some of the older.
+fn closed_store() -> (SimDisk, State) {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    db.put_many(all_keys().zip(0..).map(|(key, n)| (key, sized(80).with("n", n)))).unwrap();
+    db.flush().unwrap();
+    db.delete_many(all_keys().step_by(3)).unwrap();
+    db.put_many(all_keys().step_by(7).map(|key| (key, numbered(-1)))).unwrap();
+    let state = contents(db.scan(..)).unwrap();
+    db.close().unwrap();
+    (disk, state)
+}
+
+fn files_ending(disk: &SimDisk, suffix: &str) -> Vec<(String, Vec<u8>)> {
+    disk.files(STORE).into_iter().filter(|(name, _)| name.ends_with(suffix)).collect()
+}
+
+fn with_file(disk: &SimDisk, name: &str, contents: Option<Vec<u8>>) -> SimDisk {
+    let disk = disk.fork();
+    disk.set_file(format!("{STORE}/{name}"), contents);
+    disk
+}
+
+fn flipped(bytes: &[u8], position: usize) -> Option<Vec<u8>> {
+    let mut bytes = bytes.to_vec();
+    bytes[position] ^= 1 << (position % 8);
+    Some(bytes)
+}
+
+/// The offset that the error gives in the file `name`.
+#[track_caller]
+fn blamed_offset(error: &Error, name: &str) -> u64 {
+    match error {
+        Error::Damaged { file, offset, .. }
+            if file.ends_with(name) && error.remedy() == Remedy::Repair =>
+        {
+            *offset
+        }
+        _ => panic!("{name} is not blamed: {error}"),
+    }
+}
+
+/// Opening must fail with damage in `name`, and leave the folder as it was.
+#[track_caller]
+fn assert_refused(disk: &SimDisk, name: &str) -> u64 {
+    let before = disk.files(STORE);
+    let offset = blamed_offset(&disk.options().open(STORE).unwrap_err(), name);
+    assert!(disk.files(STORE) == before);
+    offset
+}
+
+/// Reads everything in every way, checks each answer, and gives the errors.
+fn read_everything(db: &Db, state: &State) -> Vec<Error> {
+    let check = |found: Result<State>, prefix: Option<&Key>| {
+        let expected =
+            state.iter().filter(|(key, _)| prefix.is_none_or(|prefix| key.starts_with(prefix)));
+        found.map(|found| assert_eq!(Vec::from_iter(&found), Vec::from_iter(expected))).err()
+    };
+    let gets = all_keys()
+        .map(|key| db.get(&key).map(|found| assert_eq!(found.as_deref(), state.get(&key))).err());
+    let groups = all_keys()
+        .step_by(5)
+        .map(|key| check(contents(db.scan_tree(&key.root())), Some(&key.root())));
+    let backward = db
+        .scan(..)
+        .unwrap()
+        .rev()
+        .map(|found| found.map(|entity| (entity.key, entity.properties)))
+        .collect();
+    gets.chain(groups)
+        .chain([check(contents(db.scan(..)), None), check(backward, None)])
+        .flatten()
+        .collect()
+}
+
+#[test]
+fn a_change_to_any_byte_of_a_segment_gives_an_error_or_the_right_answer() {
+    let (disk, state) = closed_store();
+    let mut noticed = 0;
+    for (name, bytes) in files_ending(&disk, ".seg") {
+        // Only verification reads the three pages of checksums and parity at the end.
+        for position in 0..bytes.len() - 3 * 4096 {
+            let mode = [ReadMode::Mapped, ReadMode::Unmapped][position % 2];
+            let opened = with_file(&disk, &name, flipped(&bytes, position))
+                .options()
+                .read_mode(mode)
+                .open(STORE);
+            let errors = opened.map_or_else(|error| vec![error], |db| read_everything(&db, &state));
+            errors.iter().for_each(|error| assert!(blamed_offset(error, &name) <= position as u64));
+            noticed += usize::from(!errors.is_empty());
+        }
+    }
+    assert!(noticed > 7000, "{noticed}");
+}
+
+#[test]
+fn compaction_stops_at_damage_rather_than_drop_or_launder_it() {
+    let (disk, state) = closed_store();
+    let (name, bytes) = files_ending(&disk, ".seg").remove(0);
+    let disk = with_file(&disk, &name, flipped(&bytes, 3000));
+    let (before, db) = (files_ending(&disk, ".seg"), disk.options().open(STORE).unwrap());
+    assert_eq!(assert_says(db.compact(), &name).remedy(), Remedy::Repair);
+    assert!(!read_everything(&db, &state).is_empty() && files_ending(&disk, ".seg") == before);
+}
+
+#[test]
+fn a_missing_shortened_lengthened_or_swapped_segment_is_refused() {
+    let (disk, _) = closed_store();
+    let [(name, bytes), (_, sibling)] = <[_; 2]>::try_from(files_ending(&disk, ".seg")).unwrap();
+    let other_store = SimDisk::new(2);
+    other_store.options().open(STORE).unwrap().close().unwrap();
+    let foreign = files_ending(&other_store, ".seg").remove(0).1;
+    let lengths = [0, 63, 64, 5000, bytes.len() - 1].map(|len| Some(bytes[..len].to_vec()));
+    for contents in [None, Some([&bytes[..], &[0]].concat()), Some(sibling), Some(foreign)]
+        .into_iter()
+        .chain(lengths)
+    {
+        assert_refused(&with_file(&disk, &name, contents), &name);
+    }
+}
+
+#[test]
+fn a_segment_without_a_hash_directory_answers_everything() {
+    let (mut disk, state) = closed_store();
+    for segment in Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap().runs.concat() {
+        let name = format!("{}.seg", segment.number);
+        let mut bytes = disk.files(STORE)[&name][..segment.geometry.data_bytes() as usize].to_vec();
+        let offset = segment.geometry.footer_offset();
+        let (fields, checksum) = bytes[offset as usize..].split_at_mut(FOOTER_BYTES - 4);
+        fields[48..64].fill(0);
+        checksum.copy_from_slice(&segment.salt.checksum(offset, fields).to_le_bytes());
+        let mut guard = PageGuard::new(segment.salt);
+        guard.add(&bytes);
+        guard.finish(&mut bytes);
+        disk = with_file(&disk, &name, Some(bytes));
+    }
+    assert!(read_everything(&disk.options().open(STORE).unwrap(), &state).is_empty());
+}
+
+#[test]
+fn one_damaged_manifest_is_mended_from_its_twin_and_two_are_refused() {
+    let (disk, state) = closed_store();
+    let bytes = &disk.files(STORE)["MANIFEST"];
+    for contents in
+        (0..bytes.len()).map(|position| flipped(bytes, position)).chain([None, Some(Vec::new())])
+    {
+        for name in ["MANIFEST", "MANIFEST.copy"] {
+            let disk = with_file(&disk, name, contents.clone());
+            assert!(read_everything(&disk.options().open(STORE).unwrap(), &state).is_empty());
+            assert!(disk.files(STORE)["MANIFEST"] == disk.files(STORE)["MANIFEST.copy"]);
+        }
+        assert_refused(
+            &with_file(&with_file(&disk, "MANIFEST", contents.clone()), "MANIFEST.copy", contents),
+            "MANIFEST",
+        );
+    }
+}
+
+#[test]
+fn an_old_manifest_that_is_put_back_does_not_get_newer_data_swept_away() {
+    for closes in [true, false] {
+        let (disk, _) = closed_store();
+        let (old, db) =
+            (disk.files(STORE)["MANIFEST"].clone(), disk.options().open(STORE).unwrap());
+        db.put(&key("New:1"), &numbered(1)).unwrap();
+        if closes {
+            db.close().unwrap()
+        } else {
+            disk.kill(db)
+        }
+        let one_old = with_file(&disk, "MANIFEST", Some(old.clone()));
+        assert_refused(&with_file(&one_old, "MANIFEST.copy", Some(old)), "MANIFEST");
+        assert_eq!(number(&one_old.options().open(STORE).unwrap(), &key("New:1")), Some(1));
+    }
+}
+
+/// A killed store with a log of ten commits, and the length of that log's records.
+fn crashed_store(goes_idle: bool) -> (SimDisk, String, Vec<u8>, usize) {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    (1..=9).for_each(|id| drop(db.put(&Key::id("A", id).unwrap(), &numbered(id)).unwrap()));
+    if goes_idle {
+        db.idle_step();
+    }
+    disk.kill(db);
+    let (name, bytes) = files_ending(&disk, ".wal").remove(0);
+    let len = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
+    (disk, name, bytes, len)
+}
+
+#[test]
+fn damage_in_the_middle_of_a_log_is_never_taken_for_its_end() {
+    for goes_idle in [false, true] {
+        let (disk, name, bytes, len) = crashed_store(goes_idle);
+        let last_record =
+            bytes.windows(4).rposition(|tag| tag == b"KCMT" || tag == b"KMRK").unwrap();
+        for position in 0..len + 50 {
+            let disk = with_file(&disk, &name, flipped(&bytes, position));
+            if position < last_record {
+                let offset = assert_refused(&disk, &name) as usize;
+                assert!(offset <= position && position - offset < 200);
+            } else {
+                // Nothing vouches for the very last record, which is why an idle store adds a marker.
+                let expected = if goes_idle || position >= len { 9 } else { 8 };
+                assert_eq!(keys(disk.options().open(STORE).unwrap().scan(..)).len(), expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_missing_log_is_refused_and_an_obsolete_one_is_not_replayed() {
+    let (disk, name, bytes, _) = crashed_store(false);
+    assert_refused(&with_file(&disk, &name, None), &name);
+    disk.options().open(STORE).unwrap().delete(&key("A:1")).unwrap();
+    let disk = with_file(&disk, &name, Some(bytes));
+    assert_eq!(keys(disk.options().open(STORE).unwrap().scan(..)).len(), 8);
+    assert!(files_ending(&disk, ".wal").is_empty());
+}
+
+#[test]
+fn records_pasted_after_the_tail_or_stored_in_a_value_are_not_replayed() {
+    let (_, _, longer_log, longer_len) = crashed_store(true);
+    // The same seed gives this store the very same id and salt, which is the worst case.
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    db.put(&key("Holder:1"), &Properties::new().with("log", &longer_log[..longer_len])).unwrap();
+    disk.kill(db);
+    let (name, bytes) = files_ending(&disk, ".wal").remove(0);
+
+    let holder = 70 + bytes[70..].windows(4).position(|tag| tag == b"KCMT").unwrap();
+    let torn = with_file(&disk, &name, flipped(&bytes, holder + 5));
+    assert!(keys(torn.options().open(STORE).unwrap().scan(..)).is_empty());
+    let end = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
+    let pasted = with_file(&disk, &name, Some([&bytes[..end], &longer_log[64..]].concat()));
+    assert_eq!(keys(pasted.options().open(STORE).unwrap().scan(..)), ["Holder:1"]);
+}

@@ -1,0 +1,146 @@
+//! Opening, closing, and who may have a store.
+
+use std::fs;
+
+use kindred_db::{Db, Durability, Error, Options, Remedy};
+use kindred_format::checksum::Salt;
+use kindred_harness::{Fault, SimDisk};
+
+use crate::fixtures::*;
+
+#[test]
+fn a_store_has_one_writer_or_any_number_of_readers() {
+    let folder = tempfile::tempdir().unwrap();
+    let open_reader = || Options::new().read_only(true).open(folder.path());
+    let writer = Db::open(folder.path()).unwrap();
+    assert!(matches!(
+        (Db::open(folder.path()), open_reader()),
+        (Err(Error::Locked { .. }), Err(Error::Locked { .. }))
+    ));
+    drop(writer);
+    let _readers = [open_reader().unwrap(), open_reader().unwrap()];
+    assert_says(Db::open(folder.path()), "in use by another process or handle");
+}
+
+#[test]
+fn what_is_not_a_store_is_refused_and_left_as_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    assert_says(Options::new().create(false).open(folder.path()), "the folder is empty");
+    assert_says(Options::new().read_only(true).open(path("missing")), "there is no such folder");
+    fs::write(path("notes.txt"), "mine").unwrap();
+    assert_says(Db::open(folder.path()), "it holds other files");
+    assert_says(Db::open(path("notes.txt")), "this is a file");
+    fs::write(path("MANIFEST"), "some other program's").unwrap();
+    assert_says(Db::open(folder.path()), "MANIFEST");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+}
+
+#[test]
+fn a_newer_format_in_any_file_is_refused_as_newer_and_nothing_is_touched() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    db.flush().unwrap();
+    db.put(&key("A:1"), &numbered(1)).unwrap();
+    disk.kill(db);
+    // The version, and then the required features.
+    for (field, (name, mut bytes)) in [8, 12]
+        .into_iter()
+        .flat_map(|field| disk.files(STORE).into_iter().map(move |file| (field, file)))
+    {
+        if name == "LOCK" {
+            continue;
+        }
+        bytes[field] += 1;
+        let checksum = Salt(0).checksum(0, &bytes[..60]);
+        bytes[60..64].copy_from_slice(&checksum.to_le_bytes());
+        let disk = disk.fork();
+        disk.set_file(format!("{STORE}/{name}"), Some(bytes));
+        let before = disk.files(STORE);
+        let error =
+            assert_says(disk.options().open(STORE), &format!("{name}\" has a newer format"));
+        assert!(error.remedy() == Remedy::Upgrade && disk.files(STORE) == before);
+    }
+}
+
+#[test]
+fn a_read_only_handle_refuses_every_change() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    db.put(&key("A:1"), &numbered(1)).unwrap();
+    disk.kill(db);
+    disk.set_file("/store/LOCK", None);
+    let before = disk.files(STORE);
+
+    let db = disk.options().read_only(true).open(STORE).unwrap();
+    let outcomes = [
+        db.put(&key("A:1"), &numbered(2)).map(drop),
+        db.put(&key("A"), &numbered(2)).map(drop),
+        db.delete_tree(&key("A:1")).map(drop),
+        db.reserve_ids(1..=2),
+        db.flush(),
+        db.compact(),
+        increment(&db, &key("A:1")),
+    ];
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::ReadOnly))), "{outcomes:?}");
+    assert_eq!(number(&db, &key("A:1")), Some(1));
+    db.close().unwrap();
+    assert!(disk.files(STORE) == before);
+}
+
+#[test]
+fn closing_ends_every_clone_and_transaction_and_no_snapshot() {
+    let db = classic();
+    db.put(&key("A:1"), &numbered(1)).unwrap();
+    let (clone, snapshot, mut tx) = (db.clone(), db.snapshot().unwrap(), db.begin().unwrap());
+    tx.put(&key("A:1"), &numbered(2)).unwrap();
+    db.close().unwrap();
+    let outcomes = [
+        clone.get(&key("A:1")).map(drop),
+        clone.delete(&key("A:1")),
+        clone.sync(),
+        tx.commit().map(drop),
+    ];
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Err(Error::Closed))), "{outcomes:?}");
+    assert_eq!(keys(snapshot.scan(..)), ["A:1"]);
+    clone.close().unwrap();
+}
+
+#[test]
+fn a_clean_close_leaves_no_log_and_a_failed_one_says_why_and_loses_nothing() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().durability(Durability::Buffered).open(STORE).unwrap();
+    db.put(&key("A:1"), &numbered(1)).unwrap();
+    disk.plan(0, Fault::DiskFull);
+    assert_eq!(assert_says(db.close(), "No space left on device").remedy(), Remedy::FreeSpace);
+    disk.clear_faults();
+    disk.cut_power();
+
+    let db = disk.options().open(STORE).unwrap();
+    db.put(&key("A:2"), &numbered(2)).unwrap();
+    assert_eq!(keys(db.scan(..)), ["A:1", "A:2"]);
+    db.close().unwrap();
+    assert!(!disk.files(STORE).keys().any(|name| name.ends_with(".wal")));
+}
+
+#[test]
+fn opening_and_closing_without_a_write_changes_no_file_and_reads_little() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().write_buffer(200_000).open(STORE).unwrap();
+    (0..3000).for_each(|n| drop(db.put(&key(&format!("A:n{}", n % 500)), &sized(1000)).unwrap()));
+    db.close().unwrap();
+    let (before, read_before) = (disk.files(STORE), disk.bytes_read());
+    disk.options().read_mode(kindred_db::ReadMode::Unmapped).open(STORE).unwrap().close().unwrap();
+    assert!(disk.files(STORE) == before && disk.bytes_read() - read_before < 8000);
+}
+
+#[test]
+fn a_crashed_store_reopens_with_smaller_settings() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    (0..300).for_each(|_| drop(db.put(&key("A"), &sized(5000)).unwrap()));
+    disk.kill(db);
+    let db = disk.options().write_buffer(0).open(STORE).unwrap();
+    (0..3).for_each(|_| drop(db.put(&key("A"), &sized(5000)).unwrap()));
+    assert_eq!(keys(db.scan(..)).len(), 303);
+}

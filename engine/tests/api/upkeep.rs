@@ -1,0 +1,216 @@
+//! Flushes and compaction keep a store small, tell what they do, and fail cleanly.
+
+use std::fs;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kindred_db::testing::{TestOptions, Upkeep};
+use kindred_db::{Db, Durability, Error, Key, Remedy};
+use kindred_harness::{Fault, SimDisk};
+
+use crate::fixtures::*;
+
+fn disk_bytes(disk: &SimDisk) -> usize {
+    disk.files(STORE).values().map(Vec::len).sum()
+}
+
+/// Does what the background threads would, until they would rest.
+fn settle(db: &Db) {
+    while db.flush_step().unwrap() | db.compaction_step().unwrap() {}
+}
+
+fn ids(range: std::ops::Range<i64>) -> impl Iterator<Item = Key> {
+    range.map(|id| Key::id("A", id).unwrap())
+}
+
+#[test]
+fn a_thousand_cycles_of_open_put_and_close_leave_at_most_20_files_and_no_descriptors() {
+    let folder = tempfile::tempdir().unwrap();
+    for cycle in 0..1000 {
+        let db = Db::open(folder.path()).unwrap();
+        db.put(&key("A"), &sized(cycle % 7 * 300)).unwrap();
+        db.close().unwrap();
+        assert!(fs::read_dir(folder.path()).unwrap().count() <= 20, "cycle {cycle}");
+    }
+    let db = Db::open(folder.path()).unwrap();
+    assert_eq!(keys(db.scan(..)).len(), 1000);
+    if let Ok(descriptors) = fs::read_dir("/proc/self/fd") {
+        let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        assert_eq!(
+            targets.filter(|target| target.starts_with(folder.path())).count(),
+            1,
+            "only the lock"
+        );
+    }
+}
+
+#[test]
+fn a_thousand_kills_leave_few_files_too() {
+    let disk = SimDisk::new(1);
+    for _ in 0..1000 {
+        let db = disk.options().open(STORE).unwrap();
+        db.put(&key("A"), &numbered(1)).unwrap();
+        disk.kill(db);
+    }
+    assert!(disk.files(STORE).len() <= 32, "{}", disk.files(STORE).len());
+}
+
+#[test]
+fn deleted_data_gives_its_space_back_without_being_asked() {
+    let disk = SimDisk::new(1);
+    let db = disk
+        .options()
+        .durability(Durability::Buffered)
+        .write_buffer(500_000)
+        .segment_bytes(1 << 20)
+        .open(STORE)
+        .unwrap();
+    for id in ids(1..20_000) {
+        db.put(&id, &sized(500)).unwrap();
+        settle(&db);
+    }
+    assert!(disk_bytes(&disk) > 10_000_000);
+    db.delete_many(ids(1..19_000)).unwrap();
+    db.flush().unwrap();
+    settle(&db);
+    assert!(disk_bytes(&disk) < 700_000, "{}", disk_bytes(&disk));
+    assert_eq!(keys(db.scan(..)).len(), 1000);
+}
+
+#[test]
+fn a_queue_and_overwrites_stay_near_the_size_of_their_live_data() {
+    let disk = SimDisk::new(1);
+    let db = disk
+        .options()
+        .durability(Durability::Buffered)
+        .write_buffer(100_000)
+        .segment_bytes(200_000)
+        .open(STORE)
+        .unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (tail, head) in ids(1000..40_000).zip(ids(1..39_000)) {
+        db.put_many([(tail, sized(200)), (Key::id("B", rng.i64(1..2000)).unwrap(), sized(200))])
+            .unwrap();
+        db.delete(&head).unwrap();
+        settle(&db);
+        let stats = db.stats().unwrap();
+        assert!(stats.stored_bytes < 3 * 3000 * 230 && stats.runs <= 9, "{stats:?}");
+    }
+}
+
+#[test]
+fn a_load_in_key_order_is_not_rewritten() {
+    let db = open(|options| {
+        options.durability(Durability::Buffered).write_buffer(1 << 20).segment_bytes(2 << 20)
+    });
+    for id in ids(1..30_000) {
+        db.put(&id, &sized(1000)).unwrap();
+        settle(&db);
+    }
+    db.compact().unwrap();
+    let stats = db.stats().unwrap();
+    assert!(
+        stats.runs == 1 && stats.segment_bytes_written < stats.stored_bytes * 11 / 10,
+        "{stats:?}"
+    );
+}
+
+#[test]
+fn a_forgotten_reader_shows_in_the_stats_until_it_is_dropped() {
+    let db = classic();
+    db.put_many(ids(1..100).map(|id| (id, sized(10_000)))).unwrap();
+    db.flush().unwrap();
+    let readers = (db.snapshot().unwrap(), db.scan(..).unwrap(), db.begin().unwrap());
+    db.delete_many(ids(1..100)).unwrap();
+    db.compact().unwrap();
+    let pinned = db.stats().unwrap();
+    assert!(
+        pinned.pinned_bytes > 990_000
+            && pinned.pinned_for > Duration::ZERO
+            && pinned.stored_bytes < 20_000
+    );
+    assert_eq!(keys(readers.0.scan(..)).len(), 99);
+    drop(readers);
+    assert_eq!(db.stats().unwrap().pinned_bytes, 0);
+}
+
+#[test]
+fn a_failed_background_job_stops_writers_with_its_cause_while_reads_go_on() {
+    for fault in [Fault::DiskFull, Fault::Error] {
+        for steps in (0..150).step_by(7) {
+            let disk = SimDisk::new(steps);
+            let options = disk.options().background_threads(true).write_buffer(3000);
+            let db = options.open(STORE).unwrap();
+            disk.plan(steps, fault);
+            let mut writes = ids(1..2000).map(|id| db.put(&id, &sized(500))).enumerate();
+            let Some((stored, error)) =
+                writes.find_map(|(stored, outcome)| Some((stored, outcome.err()?)))
+            else {
+                assert!(
+                    matches!(disk.struck(), Some((_, kindred_harness::Call::Remove))),
+                    "a fault went unreported"
+                );
+                continue;
+            };
+            let remedy = if fault == Fault::DiskFull { Remedy::FreeSpace } else { Remedy::Reopen };
+            assert_eq!(error.remedy(), remedy, "{error}");
+            assert!(matches!(db.delete(&key("A:1")), Err(Error::Stopped(_))));
+            assert_eq!(keys(db.scan(..)).len(), stored);
+            db.close().unwrap_err();
+
+            disk.clear_faults();
+            let db = options.open(STORE).unwrap();
+            assert!((stored..=stored + 1).contains(&keys(db.scan(..)).len()));
+            db.put(&key("B:1"), &numbered(1)).unwrap();
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn flushes_compactions_and_stalls_are_traced_and_counted() {
+    let captured = Captured::default();
+    let writer = captured.clone();
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::fmt()
+            .with_thread_names(true)
+            .with_writer(move || writer.clone())
+            .finish(),
+    )
+    .unwrap();
+    let work = || {
+        let db = open(|options| options.write_buffer(1000));
+        ids(1..100).for_each(|id| drop(db.put(&id, &sized(1000)).unwrap()));
+        db.stats().unwrap()
+    };
+    let stats =
+        std::thread::Builder::new().name("traced".into()).spawn(work).unwrap().join().unwrap();
+    assert!(
+        stats.flushes > 90
+            && stats.compactions > 0
+            && stats.stall_time > Duration::ZERO
+            && stats.runs <= 26,
+        "{stats:?}"
+    );
+    let log = String::from_utf8(captured.0.lock().unwrap().clone()).unwrap();
+    for event in
+        ["flushed a table", "compacted a key range", "writes stalled reason=\"flushing is behind\""]
+    {
+        assert!(
+            log.lines().any(|line| line.contains(" traced ") && line.contains(event)),
+            "{event}"
+        );
+    }
+}

@@ -1,0 +1,234 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, Subcommand, ValueEnum};
+use kindred_db::{Collation, Compression, Options, Rules, SettingsChange};
+
+const AFTER_HELP: &str = "\
+A key is written Customer:alice/Order:17. Digits alone are an id. A name that is all digits or has \
+punctuation goes in double quotes: Customer:\"17\". URL-safe key strings are accepted too.
+
+Exit status: 0 done; 1 not found, refused or failed; 2 wrong usage; 3 damage found; \
+5 another process has the store.";
+
+/// Reads, writes and maintains Kindred stores.
+#[derive(Parser)]
+#[command(name = "kindred", version, after_help = AFTER_HELP, max_term_width = 100)]
+pub struct Args {
+    /// Print one JSON value a line, even on a terminal
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Create a store
+    Init(Settings),
+    /// Show a store's settings, or change them
+    Configure(Settings),
+    /// Create or replace an entity, and print its complete key
+    Put(Put),
+    /// Print an entity
+    Get(Get),
+    /// Delete an entity, or it and its descendants
+    Delete(Delete),
+    /// Print entities in key order
+    Scan(Scan),
+    /// Commit each line of standard input as one transaction, and print its number once it is durable
+    ///
+    /// A line is {"put":[entities],"delete":[keys]}. The first line that fails ends the command.
+    Apply(Apply),
+    /// Load entities from JSON Lines, in plain or Datastore form
+    ///
+    /// The whole input is checked before anything is written.
+    Import(Import),
+    /// Write out entities as JSON Lines, by default all of them and in Datastore form
+    Export(Export),
+    /// Merge everything, which frees the space of deleted and overwritten entities
+    Compact(Writable),
+    /// Copy a store into a new folder, checking every byte
+    Backup(Backup),
+}
+
+#[derive(clap::Args)]
+pub struct Writable {
+    /// The store's folder
+    pub store: PathBuf,
+    /// The size at which the memory table is flushed, such as 64KiB [default: 32MiB]
+    #[arg(long, value_name = "SIZE")]
+    write_buffer: Option<ByteSize>,
+}
+
+impl Writable {
+    pub fn options(&self) -> Options {
+        self.write_buffer
+            .map_or_else(Options::new, |size| Options::new().write_buffer(size.as_u64()))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Namespace {
+    /// The namespace, for keys that do not carry one
+    #[arg(long = "namespace", value_name = "NAME")]
+    pub name: Option<String>,
+}
+
+/// Parses one of the words of a stored setting.
+macro_rules! choice {
+    ($type:ty) => {
+        PossibleValuesParser::new(<$type>::ALL.iter().map(|choice| choice.as_str()))
+            .try_map(|word| <$type>::from_word(&word).ok_or("not a known choice"))
+    };
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub target: Writable,
+    /// Classic (a new store's default) keeps a transaction in one entity group; modern does not
+    #[arg(long, value_parser = choice!(Rules))]
+    pub rules: Option<Rules>,
+    /// How values of different types are ordered; a new store's default is natural
+    #[arg(long, value_parser = choice!(Collation))]
+    pub collation: Option<Collation>,
+    /// How new segments are compressed
+    #[arg(long, value_parser = choice!(Compression))]
+    pub compression: Option<Compression>,
+    /// The Datastore project id, which can be set once
+    #[arg(long, value_name = "ID")]
+    pub project: Option<String>,
+}
+
+impl Settings {
+    /// The change that the flags ask for, if they ask for one.
+    pub fn change(&self) -> Option<SettingsChange> {
+        let mut change = None;
+        let mut add = |edit: &dyn Fn(SettingsChange) -> SettingsChange| {
+            change = Some(edit(change.take().unwrap_or_default()));
+        };
+        self.rules.inspect(|&rules| add(&|change| change.rules(rules)));
+        self.collation.inspect(|&collation| add(&|change| change.collation(collation)));
+        self.compression.inspect(|&compression| add(&|change| change.compression(compression)));
+        self.project.as_ref().inspect(|project| add(&|change| change.project(project)));
+        change
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Put {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The key; one that ends in a bare kind, such as Customer:alice/Order, gets an id
+    pub key: String,
+    /// The properties as a JSON object, or - to read them from standard input
+    #[arg(value_name = "JSON")]
+    pub properties: String,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(clap::Args)]
+pub struct Get {
+    /// The store's folder
+    pub store: PathBuf,
+    /// The entity's key
+    pub key: String,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The entity's key
+    pub key: String,
+    /// Delete the descendants too, in the same commit
+    #[arg(long)]
+    pub tree: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+/// Which entities to read.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// The store's folder
+    pub store: PathBuf,
+    /// Only this entity and its descendants
+    pub ancestor: Option<String>,
+    /// Only this namespace; the default one is ""
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Scan {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Start from the last key
+    #[arg(long)]
+    pub reverse: bool,
+    /// Stop after this many entities
+    #[arg(long, value_name = "COUNT")]
+    pub limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct Apply {
+    #[command(flatten)]
+    pub target: Writable,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The file to load, or - for standard input
+    pub path: PathBuf,
+    /// The kind of the records that have no "__key__"; without --key they get ids
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// The property that holds each such record's name or id
+    #[arg(long, value_name = "COLUMN", requires = "kind")]
+    pub key: Option<String>,
+    #[command(flatten)]
+    pub namespace: Namespace,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    /// JSON Lines
+    Jsonl,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// The format to write
+    #[arg(long, value_enum, default_value = "jsonl")]
+    pub format: ExportFormat,
+    /// Write plain JSON, in which timestamps, keys and blobs become text
+    #[arg(long)]
+    pub plain: bool,
+    /// The file to write, which appears only when it is complete [default: standard output]
+    #[arg(long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The store's folder
+    pub store: PathBuf,
+    /// A new or empty folder
+    #[arg(value_name = "DEST")]
+    pub destination: PathBuf,
+}

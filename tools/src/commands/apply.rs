@@ -1,0 +1,65 @@
+//! Commits each line of standard input as one transaction.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use kindred_db::{CommitNumber, Db, Key, Properties};
+
+use crate::args::Apply;
+use crate::json::{Node, Record, plain};
+use crate::output::Output;
+use crate::{input, keys};
+
+pub fn run(args: &Apply, output: &mut Output) -> Result<()> {
+    let db = args.target.options().open(&args.target.store)?;
+    input::for_each_line("standard input", std::io::stdin(), |line| {
+        let commit = apply_line(&db, line, args.namespace.name.as_deref())?;
+        output.value(&commit.get().into()).and_then(|()| output.flush())
+    })?;
+    Ok(db.close()?)
+}
+
+struct Changes {
+    puts: Vec<(Key, Properties)>,
+    deletes: Vec<Key>,
+}
+
+fn read_changes(line: &str, namespace: Option<&str>, own_project: &str) -> Result<Changes> {
+    let read_put = |node| {
+        let Record { key, properties, .. } = Record::read(node, own_project)?;
+        Ok((
+            keys::in_namespace(key.context("an entity to put needs a \"__key__\"")?, namespace)?,
+            properties,
+        ))
+    };
+    let read_delete = |node| keys::in_namespace(plain::read_key(node)?, namespace);
+    let mut members = Node::parse(line)?.object()?;
+    let puts = members.take("put", |node| node.array()?.into_iter().map(read_put).collect())?;
+    let deletes =
+        members.take("delete", |node| node.array()?.into_iter().map(read_delete).collect())?;
+    members.finish("a line, which is {\"put\":[entities],\"delete\":[keys]},")?;
+    Ok(Changes { puts: puts.unwrap_or_default(), deletes: deletes.unwrap_or_default() })
+}
+
+fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumber> {
+    let known_project = db.settings()?.project;
+    let mut changes = read_changes(line, namespace, known_project.as_deref().unwrap_or_default())?;
+    let named = changes.puts.iter().map(|(key, _)| key).chain(&changes.deletes);
+    if let Some(key) =
+        named.clone().find(|key| known_project.is_none() && !key.partition().project().is_empty())
+        && let Some(project) = keys::adopt_project(db, key)?
+    {
+        changes = read_changes(line, namespace, &project)?;
+    }
+
+    let deleted: BTreeSet<&Key> = changes.deletes.iter().collect();
+    if let Some((key, _)) = changes.puts.iter().find(|(key, _)| deleted.contains(key)) {
+        bail!("{key} is both put and deleted; use a line for each");
+    }
+    // Those with ids of their own go first, so that no fresh id is one of them.
+    changes.puts.sort_by_key(|(key, _)| !key.is_complete());
+    let mut tx = db.begin()?;
+    tx.delete_many(&changes.deletes)?;
+    tx.put_many(changes.puts)?;
+    Ok(tx.commit()?)
+}

@@ -1,0 +1,70 @@
+//! Commands on single entities and subtrees.
+
+use anyhow::{Context, Result, bail};
+use kindred_db::{Embedded, Entity, Rules, check_put};
+use serde_json::json;
+
+use super::{open_existing, open_if_present, open_read_only, select};
+use crate::args::{Delete, Get, Put, Scan};
+use crate::json::{Node, plain};
+use crate::output::{Output, message};
+use crate::{input, keys};
+
+pub fn put(args: &Put, output: &mut Output) -> Result<()> {
+    let namespace = args.namespace.name.as_deref();
+    let key = keys::argument(&args.key, namespace)?;
+    let text = match args.properties.as_str() {
+        "-" => input::read_all(std::io::stdin()).context("standard input")?,
+        text => text.to_owned(),
+    };
+    let Embedded { key: own_key, properties } = plain::read_entity(Node::parse(&text)?.object()?)?;
+    if let Some(own_key) = own_key
+        && keys::in_namespace(own_key.clone(), namespace)? != key
+    {
+        bail!("the JSON has the key {own_key}, which is not {key}; remove its \"__key__\"");
+    }
+
+    let db = match open_if_present(args.target.options(), &args.target.store)? {
+        Some(db) => db,
+        None => check_put(Rules::default(), &key, &properties)
+            .and_then(|()| args.target.options().open(&args.target.store))?,
+    };
+    check_put(db.settings()?.rules, &key, &properties)?;
+    keys::adopt_project(&db, &key)?;
+    let key = db.put(&key, &properties)?;
+    // The entity is stored by now, so its key is printed even if closing fails.
+    output.value(&key.to_string().into()).and(db.close().map_err(Into::into))
+}
+
+pub fn get(args: &Get, output: &mut Output) -> Result<()> {
+    let key = keys::complete_argument(&args.key, args.namespace.name.as_deref())?;
+    let db = open_read_only(&args.store)?;
+    let entity = db
+        .get(&keys::locate(&db, key.clone())?)?
+        .with_context(|| format!("{key} was not found"))?;
+    output.value(&plain::Writer::default().entity(&entity)?)
+}
+
+pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
+    let key = keys::complete_argument(&args.key, args.namespace.name.as_deref())?;
+    let db = open_existing(&args.target)?;
+    let key = keys::locate(&db, key)?;
+    let deleted = match args.tree {
+        true => db.delete_tree(&key)?,
+        false if db.get(&key)?.is_some() => db.delete(&key).map(|()| 1)?,
+        false => 0,
+    };
+    if !args.tree && db.scan_tree(&key)?.next().is_some() {
+        message(format_args!("The descendants of {key} stay; --tree deletes them too."));
+    }
+    db.close()?;
+    output.value(&json!({"deleted": deleted}))
+}
+
+pub fn scan(args: &Scan, output: &mut Output) -> Result<()> {
+    let (_db, mut scan) = select(&args.selection)?;
+    let entities = std::iter::from_fn(|| if args.reverse { scan.next_back() } else { scan.next() });
+    let print =
+        |found: kindred_db::Result<Entity>| output.row(plain::Writer::default().entity(&found?)?);
+    entities.take(args.limit.unwrap_or(usize::MAX)).try_for_each(print)
+}

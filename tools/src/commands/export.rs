@@ -1,0 +1,66 @@
+//! Writes entities out as JSON Lines.
+
+use std::fs::{self, File, Permissions};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kindred_db::Entity;
+
+use super::select;
+use crate::args::{Export, ExportFormat};
+use crate::json::{datastore, plain};
+use crate::output::{Output, counted, message, write_json_line};
+
+pub fn run(args: &Export, output: &mut Output) -> Result<()> {
+    let ExportFormat::Jsonl = args.format;
+    let (db, scan) = select(&args.selection)?;
+    let (project, mut plain) =
+        (db.settings()?.project.unwrap_or_default(), plain::Writer::default());
+    let mut lines = scan.map(|found: kindred_db::Result<Entity>| match args.plain {
+        true => plain.entity(&found?),
+        false => datastore::write_entity(&found?, &project),
+    });
+    match &args.output {
+        Some(path) if path.as_os_str() != "-" => {
+            let write = |file: &File| {
+                let mut out = BufWriter::new(file);
+                lines.try_for_each(|line| anyhow::Ok(write_json_line(&mut out, &line?)?))?;
+                Ok(out.flush()?)
+            };
+            write_whole(path, write)
+                .with_context(|| format!("{} was not written", path.display()))?;
+        }
+        _ => lines.try_for_each(|line| output.json(&line?))?,
+    }
+    if plain.lossy_values > 0 {
+        let values =
+            counted(plain.lossy_values, "value has a type or a mark", "values have types or marks");
+        message(format_args!(
+            "{values} that plain JSON does not keep; without --plain, nothing is lost."
+        ));
+    }
+    Ok(())
+}
+
+/// Has `write` fill a file that takes the name `path` only once it is whole and synced.
+fn write_whole(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    let existing = fs::metadata(path).ok();
+    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        // A pipe or a device is written to, and not replaced.
+        return write(&File::options().write(true).open(path)?);
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let permissions =
+        existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+    let folder = path.parent().unwrap_or(&path);
+    let draft = tempfile::Builder::new()
+        .prefix(".kindred-")
+        .permissions(permissions)
+        .tempfile_in(folder)?;
+    write(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    draft.persist(&path)?;
+    Ok(File::open(folder)?.sync_all()?)
+}

@@ -1,0 +1,65 @@
+//! What each command does.
+
+mod apply;
+mod entities;
+mod export;
+mod import;
+mod store;
+
+use std::path::Path;
+
+use anyhow::Result;
+use kindred_db::{Db, Error, Options, Scan};
+
+use crate::args::{Command, Selection, Writable};
+use crate::keys;
+use crate::output::Output;
+
+pub fn run(command: Command, output: &mut Output) -> Result<()> {
+    match command {
+        Command::Init(args) => store::init(&args, output),
+        Command::Configure(args) => store::configure(&args, output),
+        Command::Put(args) => entities::put(&args, output),
+        Command::Get(args) => entities::get(&args, output),
+        Command::Delete(args) => entities::delete(&args, output),
+        Command::Scan(args) => entities::scan(&args, output),
+        Command::Apply(args) => apply::run(&args, output),
+        Command::Import(args) => import::run(&args, output),
+        Command::Export(args) => export::run(&args, output),
+        Command::Compact(args) => store::compact(&args, output),
+        Command::Backup(args) => store::backup(&args, output),
+    }
+}
+
+fn open_read_only(store: &Path) -> Result<Db> {
+    Ok(Options::new().read_only(true).open(store)?)
+}
+
+fn open_existing(target: &Writable) -> Result<Db> {
+    Ok(target.options().create(false).open(&target.store)?)
+}
+
+/// The store, or `None` if there is none yet. Creating it says why not, if that cannot be done.
+fn open_if_present(options: Options, store: &Path) -> Result<Option<Db>> {
+    match options.create(false).open(store) {
+        Ok(db) => Ok(Some(db)),
+        Err(Error::NotAStore { .. }) => Ok(None),
+        Err(other) => Err(other.into()),
+    }
+}
+
+fn select(selection: &Selection) -> Result<(Db, Scan)> {
+    let namespace = selection.namespace.as_deref();
+    let ancestor = selection
+        .ancestor
+        .as_deref()
+        .map(|text| keys::complete_argument(text, namespace))
+        .transpose()?;
+    let db = open_read_only(&selection.store)?;
+    let scan = match (ancestor, namespace) {
+        (Some(ancestor), _) => db.scan_tree(&keys::locate(&db, ancestor)?),
+        (None, Some(namespace)) => db.scan_namespace(namespace),
+        (None, None) => db.scan(..),
+    }?;
+    Ok((db, scan))
+}

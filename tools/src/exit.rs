@@ -1,0 +1,45 @@
+//! Turns an outcome into a message and an exit status. Scripts depend on the statuses.
+
+use std::io;
+use std::process::ExitCode;
+
+use kindred_db::{Error, KeyError, Remedy};
+
+use crate::output::message;
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const DAMAGE_FOUND: u8 = 3;
+const STORE_IN_USE: u8 = 5;
+
+/// Arguments that parse one by one, and do not go together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongUsage(pub String);
+
+pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    message(format_args!("error: {error:#}"));
+    ExitCode::from(match error.downcast_ref::<Error>() {
+        Some(Error::Locked { .. }) => STORE_IN_USE,
+        Some(error) if error.remedy() == Remedy::Repair => DAMAGE_FOUND,
+        None if error.is::<WrongUsage>() => WRONG_USAGE,
+        _ => FAILED,
+    })
+}
+
+/// A key on the command line that is not written as a key is wrong usage. An illegal one is refused.
+pub fn bad_key_argument(text: &str, error: KeyError) -> anyhow::Error {
+    let explanation = format!("{} is not a key: {error}", crate::output::quoted_start(text));
+    if matches!(error, KeyError::Syntax { .. }) {
+        WrongUsage(explanation).into()
+    } else {
+        anyhow::anyhow!(explanation)
+    }
+}

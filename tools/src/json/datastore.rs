@@ -1,0 +1,197 @@
+//! The JSON form of Cloud Datastore's v1 `Entity` message.
+//!
+//! It is written canonically: members in order of name, and those with a default value left out.
+
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use kindred_db::{
+    Element, Embedded, Entity, GeoPoint, Id, Key, Partition, Properties, Property, Value,
+};
+use serde_json::{Map, Value as Json, json};
+
+use super::{Members, Node};
+use crate::output::quoted_start;
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// Whether an object is in this form, rather than plain with a property called `key`.
+pub(super) fn is_entity(members: &Members<'_>) -> bool {
+    let key = members.get("key").and_then(|key| key.object().ok());
+    let has_path = key.and_then(|key| key.get("path")).is_some_and(|path| path.array().is_ok());
+    has_path && members.get(super::KEY).is_none()
+}
+
+pub(super) fn read_entity(mut members: Members<'_>, own_project: &str) -> Result<Embedded> {
+    let key = members.take("key", |node| read_key(node, own_project).context("in the key"))?;
+    let read_properties =
+        |node: Node<'_>| node.object()?.properties(|node| read_property(node, own_project));
+    let properties = members.take("properties", read_properties)?.unwrap_or_default();
+    members.finish("a Datastore entity")?;
+    Ok(Embedded { key, properties: properties.into_iter().collect() })
+}
+
+fn read_key(node: Node<'_>, own_project: &str) -> Result<Key> {
+    let mut members = node.object()?;
+    let mut texts = [const { String::new() }; 3];
+    if let Some(mut partition) = members.take("partitionId", Node::object)? {
+        for (text, name) in texts.iter_mut().zip(["projectId", "databaseId", "namespaceId"]) {
+            *text = partition.take(name, Node::string)?.unwrap_or_default();
+        }
+        partition.finish("a partition")?;
+    }
+    let path = members.take("path", Node::array)?.unwrap_or_default();
+    let path: Vec<_> = path.into_iter().map(read_element).collect::<Result<_>>()?;
+    members.finish("a key")?;
+
+    let [project, database, namespace] = &texts;
+    let partition =
+        Partition::new(if project == own_project { "" } else { project }, database, namespace)?;
+    let elements = path.iter().map(|(kind, id, name)| Element {
+        kind,
+        id: id.map(Id::Number).or(name.as_deref().map(Id::Name)).unwrap_or(Id::Incomplete),
+    });
+    Ok(Key::from_path(partition, elements)?)
+}
+
+fn read_element(node: Node<'_>) -> Result<(String, Option<i64>, Option<String>)> {
+    let mut members = node.object()?;
+    let kind = members.take("kind", Node::string)?.unwrap_or_default();
+    let (id, name) = (members.take("id", Node::integer)?, members.take("name", Node::string)?);
+    if id.is_some() && name.is_some() {
+        bail!("a path element cannot have both an id and a name");
+    }
+    members.finish("a path element").map(|()| (kind, id, name))
+}
+
+fn read_property(node: Node<'_>, own_project: &str) -> Result<Property<'static>> {
+    let mut members = node.object()?;
+    let unindexed = members.take("excludeFromIndexes", Node::boolean)?.unwrap_or(false);
+    let meaning = members
+        .take("meaning", |node| i32::try_from(node.integer()?).context("a meaning has 32 bits"))?;
+    let Ok([(type_name, content)]) = <[_; 1]>::try_from(members.into_vec()) else {
+        bail!("a value needs exactly one member such as \"stringValue\"");
+    };
+    let mut property = Property::from(read_value(&type_name, content, own_project)?);
+    (property.unindexed, property.meaning) =
+        (unindexed, meaning.and_then(|code| NonZeroU32::new(code.cast_unsigned())));
+    Ok(property)
+}
+
+fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Value<'static>> {
+    Ok(match type_name {
+        "nullValue" => Value::Null,
+        "booleanValue" => node.boolean()?.into(),
+        "integerValue" => node.integer()?.into(),
+        "doubleValue" => node.double()?.into(),
+        "timestampValue" => super::parse_time(&node.string()?)?.into(),
+        "keyValue" => read_key(node, own_project)?.into(),
+        "stringValue" => node.string()?.into(),
+        // The protocol allows both alphabets.
+        "blobValue" => BASE64
+            .decode(node.string()?.replace('-', "+").replace('_', "/"))
+            .context("a blob is not base64")?
+            .into(),
+        "geoPointValue" => {
+            let mut members = node.object()?;
+            let mut degrees =
+                |name| members.take(name, Node::double).map(Option::unwrap_or_default);
+            let point = GeoPoint::new(degrees("latitude")?, degrees("longitude")?)?;
+            members.finish("a geo point").map(|()| point)?.into()
+        }
+        "entityValue" => read_entity(node.object()?, own_project)?.into(),
+        "arrayValue" => {
+            let mut members = node.object()?;
+            let elements = members.take("values", Node::array)?.unwrap_or_default();
+            members.finish("an array")?;
+            Value::Array(
+                elements
+                    .into_iter()
+                    .map(|node| read_property(node, own_project))
+                    .collect::<Result<_>>()?,
+            )
+        }
+        other => bail!("{} is not a type of value, such as \"stringValue\"", quoted_start(other)),
+    })
+}
+
+/// The entity as an object. Keys without a project id get `own_project`.
+pub fn write_entity(entity: &Entity, own_project: &str) -> Result<Json> {
+    super::check_stored(entity).map(|()| write_object(Some(&entity.key), entity, own_project))
+}
+
+/// An object of the members that are present, in order of name.
+fn object<const N: usize>(mut members: [(&str, Option<Json>); N]) -> Json {
+    members.sort_by_key(|(name, _)| *name);
+    Map::from_iter(members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))))
+        .into()
+}
+
+fn write_object(key: Option<&Key>, properties: &Properties, own_project: &str) -> Json {
+    let members =
+        || properties.iter().map(|(name, property)| (name, write_property(&property, own_project)));
+    object([
+        ("key", key.map(|key| write_key(key, own_project))),
+        ("properties", (!properties.is_empty()).then(|| members().collect())),
+    ])
+}
+
+fn write_key(key: &Key, own_project: &str) -> Json {
+    let (partition, text) = (key.partition(), |text: &str| (!text.is_empty()).then(|| text.into()));
+    let partition = object([
+        ("projectId", text(partition.project()).or(text(own_project))),
+        ("databaseId", text(partition.database())),
+        ("namespaceId", text(partition.namespace())),
+    ]);
+    let path = key.path().map(|Element { kind, id }| match id {
+        Id::Incomplete => json!({"kind": kind}),
+        Id::Number(id) => json!({"id": id.to_string(), "kind": kind}),
+        Id::Name(name) => json!({"kind": kind, "name": name}),
+    });
+    object([
+        ("partitionId", Some(partition).filter(|ids| *ids != json!({}))),
+        ("path", Some(path.collect())),
+    ])
+}
+
+fn write_property(property: &Property<'_>, own_project: &str) -> Json {
+    let (type_name, content) = match &property.value {
+        Value::Null => ("nullValue", Json::Null),
+        Value::Boolean(value) => ("booleanValue", (*value).into()),
+        Value::Integer(value) => ("integerValue", value.to_string().into()),
+        Value::Double(value) => ("doubleValue", super::double(*value)),
+        Value::Timestamp(time) => ("timestampValue", super::time_text(*time).into()),
+        Value::Key(key) => ("keyValue", write_key(key, own_project)),
+        Value::String(text) => ("stringValue", text.as_ref().into()),
+        Value::Blob(bytes) => ("blobValue", BASE64.encode(bytes).into()),
+        Value::GeoPoint(point) => {
+            let degrees = |degrees: f64| (degrees.to_bits() != 0).then(|| degrees.into());
+            (
+                "geoPointValue",
+                object([
+                    ("latitude", degrees(point.latitude())),
+                    ("longitude", degrees(point.longitude())),
+                ]),
+            )
+        }
+        Value::Entity(embedded) => {
+            ("entityValue", write_object(embedded.key.as_ref(), &embedded.properties, own_project))
+        }
+        Value::Array(elements) => {
+            let values =
+                || elements.iter().map(|element| write_property(element, own_project)).collect();
+            ("arrayValue", object([("values", (!elements.is_empty()).then(values))]))
+        }
+    };
+    object([
+        (type_name, Some(content)),
+        ("excludeFromIndexes", property.unindexed.then_some(true.into())),
+        ("meaning", property.meaning.map(|code| code.get().cast_signed().into())),
+    ])
+}

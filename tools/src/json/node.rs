@@ -1,0 +1,195 @@
+//! JSON that is parsed one level at a time.
+//!
+//! A number keeps its text, so that one which is too large is refused rather than rounded, and an
+//! object keeps all its members, so that a repeated name is refused rather than dropped.
+
+use std::fmt;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kindred_db::limits::MAX_NESTING;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use crate::output::quoted_start;
+
+/// Datastore's form takes up to six levels of JSON for each of an entity's.
+const MAX_DEPTH: usize = 6 * (MAX_NESTING + 3);
+
+/// A well-formed JSON value.
+#[derive(Clone, Copy, Debug)]
+pub struct Node<'a> {
+    text: &'a str,
+    depth: usize,
+}
+
+pub(super) enum Shape {
+    Null,
+    Boolean,
+    Number,
+    String,
+    Array,
+    Object,
+}
+
+/// An object's members, whose names are distinct, in order of name.
+#[derive(Debug)]
+pub struct Members<'a>(Vec<(String, Node<'a>)>);
+
+/// The message of `error`, whose position is kept only as far as it helps.
+fn explain(error: &serde_json::Error) -> String {
+    error.to_string().replace(" at line 1 column ", " at column ")
+}
+
+impl<'a> Node<'a> {
+    /// Checks that `text` is one JSON value.
+    pub fn parse(text: &'a str) -> Result<Self> {
+        let raw: &RawValue = serde_json::from_str(text)
+            .map_err(|error| anyhow!("this is not JSON: {}", explain(&error)))?;
+        Ok(Self { text: raw.get(), depth: 0 })
+    }
+
+    pub(super) fn shape(self) -> Shape {
+        match self.text.as_bytes().first() {
+            Some(b'n') => Shape::Null,
+            Some(b't' | b'f') => Shape::Boolean,
+            Some(b'"') => Shape::String,
+            Some(b'[') => Shape::Array,
+            Some(b'{') => Shape::Object,
+            _ => Shape::Number,
+        }
+    }
+
+    fn unexpected(self, expected: &str) -> anyhow::Error {
+        anyhow!("expected {expected}, found {}", quoted_start(self.text))
+    }
+
+    fn child(self, raw: &'a RawValue) -> Result<Self> {
+        ensure!(
+            self.depth < MAX_DEPTH,
+            "values cannot be nested more than {MAX_NESTING} levels deep"
+        );
+        Ok(Self { text: raw.get(), depth: self.depth + 1 })
+    }
+
+    pub(super) fn boolean(self) -> Result<bool> {
+        self.text.parse().map_err(|_| self.unexpected("true or false"))
+    }
+
+    /// The text of a string.
+    pub fn string(self) -> Result<String> {
+        let Shape::String = self.shape() else { return Err(self.unexpected("a string")) };
+        serde_json::from_str(self.text)
+            .with_context(|| format!("{} is not Unicode text", quoted_start(self.text)))
+    }
+
+    pub(super) fn is_integer(self) -> bool {
+        self.text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
+    }
+
+    /// A number, or a string that holds one.
+    fn digits(self) -> &'a str {
+        self.text.trim_matches('"')
+    }
+
+    pub(super) fn integer(self) -> Result<i64> {
+        self.digits().parse().map_err(|_| match self.is_integer() {
+            true => anyhow!(
+                "{} does not fit a signed 64-bit integer; put it in quotes to keep it as text",
+                quoted_start(self.text)
+            ),
+            false => self.unexpected("a signed 64-bit integer"),
+        })
+    }
+
+    pub(super) fn double(self) -> Result<f64> {
+        let value: f64 = self.digits().parse().map_err(|_| self.unexpected("a number"))?;
+        let has_overflowed =
+            value.is_infinite() && self.text.contains(|c: char| c.is_ascii_digit());
+        ensure!(!has_overflowed, "{} is too large for a double", quoted_start(self.text));
+        Ok(value)
+    }
+
+    /// The elements of an array.
+    pub fn array(self) -> Result<Vec<Self>> {
+        let elements: Vec<&RawValue> =
+            serde_json::from_str(self.text).map_err(|_| self.unexpected("an array"))?;
+        elements.into_iter().map(|raw| self.child(raw)).collect()
+    }
+
+    /// The members of an object.
+    pub fn object(self) -> Result<Members<'a>> {
+        let Shape::Object = self.shape() else { return Err(self.unexpected("a JSON object")) };
+        let members = serde_json::Deserializer::from_str(self.text).deserialize_map(MemberList);
+        let mut members = members.context("a member's name is not Unicode text")?;
+        members.sort_by(|left, right| left.0.cmp(&right.0));
+        if let Some([(name, _), _]) =
+            members.array_windows().find(|[left, right]| left.0 == right.0)
+        {
+            bail!("the name {} comes twice in one object", quoted_start(name));
+        }
+        members
+            .into_iter()
+            .map(|(name, raw)| Ok((name, self.child(raw)?)))
+            .collect::<Result<_>>()
+            .map(Members)
+    }
+}
+
+impl<'a> Members<'a> {
+    pub(super) fn get(&self, name: &str) -> Option<Node<'a>> {
+        self.0.iter().find(|(found, _)| found == name).map(|(_, node)| *node)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Removes the member `name` and reads it, unless it is absent or null.
+    pub fn take<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(Node<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let position = self.0.iter().position(|(found, _)| found == name);
+        let node = position.map(|position| self.0.remove(position).1);
+        let node = node.filter(|node| !matches!(node.shape(), Shape::Null));
+        node.map(read).transpose()
+    }
+
+    /// Fails if a member has not been taken, since it would be lost without a word.
+    pub fn finish(self, what: &str) -> Result<()> {
+        self.names().next().map_or(Ok(()), |name| {
+            Err(anyhow!("{what} cannot have the member {}", quoted_start(name)))
+        })
+    }
+
+    /// Reads each member as a property, and names the one that fails.
+    pub(super) fn properties<T>(
+        self,
+        read: impl Fn(Node<'a>) -> Result<T>,
+    ) -> Result<Vec<(String, T)>> {
+        let read = |(name, node): (String, Node<'a>)| {
+            let value = read(node).with_context(|| format!("property {}", quoted_start(&name)))?;
+            Ok((name, value))
+        };
+        self.0.into_iter().map(read).collect()
+    }
+
+    pub(super) fn into_vec(self) -> Vec<(String, Node<'a>)> {
+        self.0
+    }
+}
+
+struct MemberList;
+
+impl<'a> Visitor<'a> for MemberList {
+    type Value = Vec<(String, &'a RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}

@@ -1,0 +1,23 @@
+//! The `kindred` command. This library exists for its tests and fuzzers, and promises no stability.
+
+mod args;
+mod commands;
+mod exit;
+mod input;
+pub mod json;
+mod keys;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let args = args::Args::parse();
+    let mut output = output::Output::new(args.json);
+    let outcome = commands::run(args.command, &mut output);
+    // What was read before a failure is still worth printing.
+    let flushed = output.flush();
+    exit::report(outcome.and(flushed))
+}

@@ -1,0 +1,5 @@
+//! The `kindred` command.
+
+fn main() -> std::process::ExitCode {
+    kindred_tools::main()
+}
