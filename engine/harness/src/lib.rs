@@ -4,12 +4,14 @@
 //! A broken promise is a panic.
 
 mod disk;
+mod history;
 mod oracle;
 mod script;
 mod sweep;
 mod world;
 
 pub use self::disk::{Call, Fault, SimDisk};
+pub use self::history::History;
 pub use self::script::{Op, Script};
 pub use self::sweep::{Trouble, sweep};
 pub use self::world::{World, contents};

@@ -16,7 +16,7 @@ use hashbrown::HashTable;
 use kindred_format::CommitNumber;
 use smallvec::SmallVec;
 
-use crate::sync::{Condvar, Mutex, MutexGuard, Spin, thread};
+use crate::sync::{self, Condvar, Mutex, MutexGuard, Spin, thread};
 
 /// One for each bit of a mask.
 const SHARDS: usize = u64::BITS as usize;
@@ -98,7 +98,7 @@ impl ShardState {
     #[inline]
     fn foreign_turn(&self, hash: GroupHash) -> Option<Instant> {
         let turn = self.turns.iter().find(|turn| turn.hash == hash)?;
-        (turn.holder != thread::current().id() && Instant::now() < turn.deadline)
+        (turn.holder != thread::current().id() && sync::now() < turn.deadline)
             .then_some(turn.deadline)
     }
 
@@ -205,7 +205,7 @@ impl GroupTable {
             let shard = self.shard(hash);
             let mut state = shard.when_free_of_turns(hash);
             state.turns.retain(|turn| turn.hash != hash);
-            state.turns.push(Turn { hash, holder, deadline: Instant::now() + duration });
+            state.turns.push(Turn { hash, holder, deadline: sync::now() + duration });
             drop(state);
             drop(shard.when_unlocked(hash));
         }

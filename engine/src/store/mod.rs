@@ -20,7 +20,7 @@ mod write;
 
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::Guard;
 use kindred_format::CommitNumber;
 
 pub(crate) use self::background::Background;
@@ -35,7 +35,7 @@ pub(crate) use self::write::{Condition, Expectation};
 use crate::commit::{GroupTable, Journal};
 use crate::files::log::LogFile;
 use crate::fs::LockGuard;
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::{ArcSwap, AtomicBool, Mutex};
 use crate::tree::{Moment, SegmentFactory, View};
 use crate::{Error, Options, Result};
 

@@ -6,7 +6,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use kindred_format::manifest::Manifest;
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 
@@ -17,7 +16,7 @@ use crate::files::manifest::{self, Loaded};
 use crate::files::replay::Replay;
 use crate::files::{FileName, Folder, Listing, strays};
 use crate::fs::{LockGuard, LockMode};
-use crate::sync::{AtomicBool, Mutex};
+use crate::sync::{ArcSwap, AtomicBool, Mutex};
 use crate::tree::{Memtable, Moment, SegmentFactory, View};
 use crate::{Error, Options, Result};
 

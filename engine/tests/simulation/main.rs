@@ -1,4 +1,5 @@
 //! The real engine beside a model, on a simulated disk that loses power and fails.
 
 mod crashes;
+mod histories;
 mod model;

@@ -77,6 +77,21 @@ impl Body<'_> {
         }
         check_body(self, 0)
     }
+
+    /// Whether the body nests at most `levels` deep, whatever else may be wrong with it. A walk that
+    /// recurses asks this first, since bytes from a file could otherwise exhaust the stack.
+    pub(crate) fn nests_within(&self, levels: usize) -> bool {
+        let fits = |value: RawValue<'_>| {
+            let embedded =
+                (value.type_code == ENTITY).then(|| encoding::read_embedded(value.content));
+            embedded.flatten().is_none_or(|(_, body)| levels > 0 && body.nests_within(levels - 1))
+        };
+        self.fields().all(|(_, value)| {
+            let mut elements =
+                Reader::new(if value.type_code == ARRAY { value.content } else { &[] });
+            fits(value) && std::iter::from_fn(|| encoding::read_element(&mut elements)).all(fits)
+        })
+    }
 }
 
 #[inline]

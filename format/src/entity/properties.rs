@@ -7,6 +7,7 @@ use super::builder::Builder;
 use super::encoding::{self, Body, RawValue};
 use super::{Property, Value};
 use crate::bytes::{Reader, Writer};
+use crate::limits::MAX_NESTING;
 
 /// An entity's properties, in order of name.
 ///
@@ -199,6 +200,9 @@ impl<'a, N: AsRef<str>, V: Into<Property<'a>>, const LEN: usize> From<[(N, V); L
 impl fmt::Debug for Properties {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut map = f.debug_map();
+        if !self.body().nests_within(MAX_NESTING) {
+            return map.finish_non_exhaustive();
+        }
         for (name, property) in self.iter() {
             if property.unindexed || property.meaning.is_some() {
                 map.entry(&name, &property);

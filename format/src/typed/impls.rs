@@ -10,8 +10,9 @@ use serde::de::{
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP};
-use crate::entity::{Embedded, GeoPoint, Properties, Timestamp, Value};
+use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
 use crate::key::Key;
+use crate::limits::MAX_NESTING;
 
 /// Reads the content of a reserved newtype, in whichever form the deserializer has it.
 struct Content<T> {
@@ -137,6 +138,9 @@ fn serialize_entity<S: Serializer>(
     properties: &Properties,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
+    if !properties.body().nests_within(MAX_NESTING) {
+        return Err(serde::ser::Error::custom(EntityProblem::TooDeep));
+    }
     let mut map = serializer.serialize_map(Some(properties.len() + usize::from(key.is_some())))?;
     key.into_iter().try_for_each(|key| map.serialize_entry(KEY, key))?;
     properties

@@ -112,3 +112,11 @@ fn the_size_limit_holds_exactly() {
     let problem = sized(MAX_ENTITY_BYTES + 1).unwrap_err().problem;
     assert_eq!(problem, EntityProblem::TooLarge(MAX_ENTITY_BYTES + 1));
 }
+
+#[test]
+fn bottomless_nesting_exhausts_no_stack() {
+    let nest = |inner: Properties, _| Properties::new().with("a", Value::array([inner]));
+    let deep = (0..20_000).fold(Properties::new(), nest).with("", "malformed as well");
+    assert_eq!(format!("{deep:?}"), "{..}");
+    assert!(deep.to_serde::<Properties>().is_err() && serde_json::to_string(&deep).is_err());
+}

@@ -1,7 +1,7 @@
 //! Commands on single entities and subtrees.
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Embedded, Entity, Rules, check_put};
+use kindred_db::{Embedded, Rules, check_put};
 use serde_json::json;
 
 use super::{open_existing, open_if_present, open_read_only, select};
@@ -42,7 +42,7 @@ pub fn get(args: &Get, output: &mut Output) -> Result<()> {
     let entity = db
         .get(&keys::locate(&db, key.clone())?)?
         .with_context(|| format!("{key} was not found"))?;
-    output.value(&plain::Writer::default().entity(&entity)?)
+    output.value(&plain::Writer::default().entity(&entity.key, &entity)?)
 }
 
 pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
@@ -64,7 +64,9 @@ pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
 pub fn scan(args: &Scan, output: &mut Output) -> Result<()> {
     let (_db, mut scan) = select(&args.selection)?;
     let entities = std::iter::from_fn(|| if args.reverse { scan.next_back() } else { scan.next() });
-    let print =
-        |found: kindred_db::Result<Entity>| output.row(plain::Writer::default().entity(&found?)?);
-    entities.take(args.limit.unwrap_or(usize::MAX)).try_for_each(print)
+    for entity in entities.take(args.limit.unwrap_or(usize::MAX)) {
+        let entity = entity?;
+        output.row(plain::Writer::default().entity(&entity.key, &entity)?)?;
+    }
+    Ok(())
 }

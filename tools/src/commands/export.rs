@@ -6,7 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kindred_db::Entity;
 
 use super::select;
 use crate::args::{Export, ExportFormat};
@@ -18,9 +17,9 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
     let (db, scan) = select(&args.selection)?;
     let (project, mut plain) =
         (db.settings()?.project.unwrap_or_default(), plain::Writer::default());
-    let mut lines = scan.map(|found: kindred_db::Result<Entity>| match args.plain {
-        true => plain.entity(&found?),
-        false => datastore::write_entity(&found?, &project),
+    let mut lines = scan.map(|found| match found? {
+        entity if args.plain => plain.entity(&entity.key, &entity),
+        entity => datastore::write_entity(&entity.key, &entity, &project),
     });
     match &args.output {
         Some(path) if path.as_os_str() != "-" => {

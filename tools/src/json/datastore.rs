@@ -8,9 +8,7 @@ use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use kindred_db::{
-    Element, Embedded, Entity, GeoPoint, Id, Key, Partition, Properties, Property, Value,
-};
+use kindred_db::{Element, Embedded, GeoPoint, Id, Key, Partition, Properties, Property, Value};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Members, Node};
@@ -122,8 +120,8 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
 }
 
 /// The entity as an object. Keys without a project id get `own_project`.
-pub fn write_entity(entity: &Entity, own_project: &str) -> Result<Json> {
-    super::check_stored(entity).map(|()| write_object(Some(&entity.key), entity, own_project))
+pub fn write_entity(key: &Key, properties: &Properties, own_project: &str) -> Result<Json> {
+    super::check_stored(key, properties).map(|()| write_object(Some(key), properties, own_project))
 }
 
 /// An object of the members that are present, in order of name.

@@ -5,7 +5,7 @@ mod node;
 pub mod plain;
 
 use anyhow::{Context, Result};
-use kindred_db::{Entity, Error, Key, Properties, Timestamp};
+use kindred_db::{Error, Key, Properties, Timestamp};
 
 pub use self::node::{Members, Node};
 
@@ -37,10 +37,9 @@ impl Record {
     }
 }
 
-/// Makes sure that `entity` decodes completely and is not nested without end, before it is walked.
-fn check_stored(entity: &Entity) -> Result<()> {
-    let key = &entity.key;
-    entity.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
+/// Makes sure that an entity decodes completely and is not nested without end, before it is walked.
+fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
+    properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
 }
 
 /// RFC 3339 in UTC, with no, three or six digits of a second.

@@ -5,7 +5,7 @@
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kindred_db::{Embedded, Entity, Key, Properties, Value};
+use kindred_db::{Embedded, Key, Properties, Value};
 use kindred_format::typed::INNER_ARRAY;
 use serde_json::{Map, Value as Json, json};
 
@@ -56,8 +56,8 @@ pub struct Writer {
 
 impl Writer {
     /// The entity as an object, with its key first.
-    pub fn entity(&mut self, entity: &Entity) -> Result<Json> {
-        super::check_stored(entity).map(|()| self.object(Some(&entity.key), entity))
+    pub fn entity(&mut self, key: &Key, properties: &Properties) -> Result<Json> {
+        super::check_stored(key, properties).map(|()| self.object(Some(key), properties))
     }
 
     fn object(&mut self, key: Option<&Key>, properties: &Properties) -> Json {

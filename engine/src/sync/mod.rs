@@ -1,14 +1,17 @@
 //! The primitives through which threads meet, named in one place.
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-pub(crate) use std::thread;
+#[cfg_attr(not(shuttle), path = "real.rs")]
+#[cfg_attr(shuttle, path = "scheduled.rs")]
+mod primitives;
 
-pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
+pub(crate) use std::sync::atomic::Ordering;
 
 use kindred_format::CommitNumber;
 
+pub(crate) use self::primitives::*;
+
 /// A commit number that one thread at a time raises, after doing all that the number stands for.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Watermark(AtomicU64);
 
 impl Watermark {
@@ -46,26 +49,5 @@ impl Counter {
     /// Starts again from zero, and gives the total until now.
     pub fn take(&self) -> u64 {
         self.0.swap(0, Ordering::Relaxed)
-    }
-}
-
-/// Busy waiting, for a wait that is likely to be shorter than going to sleep and being woken.
-pub(crate) struct Spin(crossbeam::utils::Backoff);
-
-impl Spin {
-    #[inline]
-    pub fn new() -> Self {
-        Self(crossbeam::utils::Backoff::new())
-    }
-
-    /// Whether it is time to sleep instead.
-    #[inline]
-    pub fn is_over(&self) -> bool {
-        self.0.is_completed()
-    }
-
-    #[inline]
-    pub fn pause(&mut self) {
-        self.0.snooze();
     }
 }

@@ -1,0 +1,207 @@
+//! The whole engine under a scheduler that switches threads at every lock and atomic operation.
+//!
+//! It needs `RUSTFLAGS="--cfg shuttle"`. `KINDRED_SCHEDULES` sets the schedules tried per test.
+
+#![cfg(shuttle)]
+
+use std::sync::Mutex;
+
+use kindred_db::testing::{TestOptions, Upkeep};
+use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Rules};
+use kindred_harness::{Fault, History, SimDisk};
+use shuttle::rand::RngCore;
+use shuttle::scheduler::{PctScheduler, RandomScheduler};
+use shuttle::{Config, Runner, thread};
+
+const STORE: &str = "/store";
+
+/// Half of the schedules are uniformly random. The others starve threads at a few chosen points.
+fn explore(scenario: fn(u64)) {
+    let schedules =
+        std::env::var("KINDRED_SCHEDULES").map_or(2000, |count| count.parse().expect("a number"));
+    let mut config = Config::new();
+    (config.stack_size, config.silence_warnings) = (1 << 20, true);
+    let run = move || scenario(shuttle::rand::thread_rng().next_u64());
+    Runner::new(RandomScheduler::new_from_seed(1, schedules / 2), config.clone()).run(run);
+    Runner::new(PctScheduler::new_from_seed(1, 5, schedules / 2), config).run(run);
+}
+
+fn options(disk: &SimDisk) -> Options {
+    disk.options().rules(Rules::Modern).write_buffer(500).groups_per_shard(0)
+}
+
+/// Runs `client` on three threads, each with its own random numbers, and `other` on a fourth.
+fn concurrently(
+    seed: u64,
+    client: impl Fn(&mut fastrand::Rng) + Sync,
+    other: impl FnOnce() + Send,
+) {
+    thread::scope(|scope| {
+        for number in 0..3 {
+            let client = &client;
+            scope.spawn(move || client(&mut fastrand::Rng::with_seed(seed ^ number)));
+        }
+        scope.spawn(other);
+    });
+}
+
+fn upkeep(db: &Db) -> Result<()> {
+    db.flush_step()?;
+    db.idle_step();
+    db.compact()?;
+    db.flush_step().and_then(|_| db.compaction_step()).map(drop)
+}
+
+#[test]
+fn every_history_is_strictly_serializable_and_nothing_deadlocks() {
+    explore(|seed| {
+        let durability = [Durability::Synced, Durability::Buffered][seed as usize % 2];
+        let options = options(&SimDisk::new(seed))
+            .groups_per_shard(seed as usize >> 1 & 1)
+            .durability(durability);
+        let (db, history) = (options.open(STORE).unwrap(), History::new(2));
+        concurrently(
+            seed,
+            |rng| (0..5).for_each(|_| history.perform(&db, rng).unwrap()),
+            || upkeep(&db).unwrap(),
+        );
+        history.assert_serializable(&db);
+    });
+}
+
+#[test]
+fn whatever_a_client_has_been_told_survives_a_power_cut_at_that_moment() {
+    explore(|seed| {
+        let (disk, history, images) = (SimDisk::new(seed), History::new(1), Mutex::new(Vec::new()));
+        let db = options(&disk).open(STORE).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..3 {
+                history.perform(&db, rng).unwrap();
+                images.lock().unwrap().push((history.mark(), disk.fork()));
+            }
+        };
+        concurrently(seed, client, || upkeep(&db).unwrap());
+        for (mark, image) in images.into_inner().unwrap() {
+            image.cut_power();
+            history.assert_kept(&options(&image).read_only(true).open(STORE).unwrap(), mark);
+        }
+    });
+}
+
+#[test]
+fn a_barrier_covers_every_commit_that_returned_before_it() {
+    explore(|seed| {
+        let (disk, history, images) = (SimDisk::new(seed), History::new(2), Mutex::new(Vec::new()));
+        let db = options(&disk).durability(Durability::Buffered).open(STORE).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            (0..3).for_each(|_| history.perform(&db, rng).unwrap());
+            let mark = history.mark();
+            db.sync().unwrap();
+            images.lock().unwrap().push((mark, disk.fork()));
+        };
+        concurrently(seed, client, || upkeep(&db).unwrap());
+        for (mark, image) in images.into_inner().unwrap() {
+            image.cut_power();
+            history.assert_kept(&options(&image).read_only(true).open(STORE).unwrap(), mark);
+        }
+    });
+}
+
+#[test]
+fn a_fault_ends_every_wait_and_takes_back_nothing_that_was_told() {
+    explore(|seed| {
+        let (disk, history) = (SimDisk::new(seed), History::new(2));
+        let db = options(&disk).open(STORE).unwrap();
+        disk.plan(
+            seed % 60,
+            [Fault::Error, Fault::ErrorAfterEffect, Fault::DiskFull][(seed >> 8) as usize % 3],
+        );
+        let judge = |outcome| {
+            assert!(
+                matches!(outcome, Ok(()) | Err(Error::Stopped(_) | Error::OutcomeUnknown(_))),
+                "{outcome:?}"
+            )
+        };
+        concurrently(
+            seed,
+            |rng| (0..5).for_each(|_| judge(history.perform(&db, rng))),
+            || judge(upkeep(&db)),
+        );
+        disk.kill(db);
+        disk.clear_faults();
+        disk.cut_power();
+        history.assert_kept(&options(&disk).open(STORE).unwrap(), history.mark());
+    });
+}
+
+#[test]
+fn a_close_keeps_exactly_the_commits_that_succeeded_and_nothing_is_written_after_it() {
+    explore(|seed| {
+        let (disk, history, closed) = (SimDisk::new(seed), History::new(2), Mutex::new(None));
+        let db = options(&disk)
+            .durability([Durability::Synced, Durability::Buffered][seed as usize % 2])
+            .open(STORE)
+            .unwrap();
+        let judge =
+            |outcome| assert!(matches!(outcome, Ok(()) | Err(Error::Closed)), "{outcome:?}");
+        let client = |rng: &mut fastrand::Rng| {
+            (0..4).for_each(|_| judge(history.perform(&db, rng)));
+            judge(upkeep(&db));
+        };
+        concurrently(seed, client, || {
+            (0..seed % 4).for_each(|_| {
+                drop(db.put(&Key::incomplete("Other").unwrap(), &Properties::new()).unwrap())
+            });
+            db.clone().close().unwrap();
+            *closed.lock().unwrap() = Some(disk.files(STORE));
+        });
+        let files = closed.into_inner().unwrap().unwrap();
+        assert!(files == disk.files(STORE) && !files.keys().any(|name| name.ends_with(".wal")));
+        disk.cut_power();
+        history.assert_serializable(&options(&disk).open(STORE).unwrap());
+    });
+}
+
+#[test]
+fn contention_alone_never_needs_more_than_two_retries() {
+    explore(|seed| {
+        let (db, counter) = (
+            options(&SimDisk::new(seed)).max_retries(2).open(STORE).unwrap(),
+            Key::id("Club", 1).unwrap(),
+        );
+        let count = |found: Option<kindred_db::Entity>| {
+            found.and_then(|entity| entity.get_i64("n")).unwrap_or(0)
+        };
+        let increment = || {
+            db.transact(|tx| {
+                let next = count(tx.get(&counter)?) + 1;
+                tx.put(&counter, &Properties::new().with("n", next))
+            })
+        };
+        let disturb =
+            || (0..4).for_each(|_| db.delete(&counter.child_id("Member", 1).unwrap()).unwrap());
+        concurrently(seed, |_| (0..4).for_each(|_| drop(increment().unwrap())), disturb);
+        assert_eq!(count(db.get(&counter).unwrap()), 12);
+    });
+}
+
+#[test]
+fn a_fresh_id_never_replaces_an_entity() {
+    explore(|seed| {
+        let (db, stored) = (options(&SimDisk::new(seed)).open(STORE).unwrap(), Mutex::new(0));
+        let (fresh, empty) = (Key::incomplete("A").unwrap(), Properties::new());
+        let tally = |outcome: Result<Key>| *stored.lock().unwrap() += usize::from(outcome.is_ok());
+        let client = |rng: &mut fastrand::Rng| {
+            tally(if rng.bool() {
+                db.put(&fresh, &empty)
+            } else {
+                db.transact(|tx| tx.put(&fresh, &empty))
+            })
+        };
+        concurrently(seed, client, || {
+            (1..=4).for_each(|id| tally(db.insert(&fresh.with_id(id).unwrap(), &empty)))
+        });
+        let found = db.scan(..).unwrap().count();
+        assert!(found >= 4 && found == *stored.lock().unwrap());
+    });
+}

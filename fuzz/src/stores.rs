@@ -1,0 +1,153 @@
+//! The whole engine, on a simulated disk.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use arbitrary::Unstructured;
+use kindred_db::testing::{TestOptions, Upkeep};
+use kindred_db::{CommitNumber, Db, Error, Key, Properties, ReadMode, Result, Value};
+use kindred_harness::{Script, SimDisk, Trouble, World, contents};
+
+use crate::{allocation, with_checksum_mode};
+
+const STORE: &str = "/store";
+
+type State = BTreeMap<Key, Properties>;
+
+/// Operations against the model, with crashes among them, and perhaps a fault at one I/O step.
+pub fn operations(data: &[u8]) {
+    let Some((&[seed, trouble, step], script)) = data.split_first_chunk() else { return };
+    let (seed, script) = (u64::from(seed), Script::from_bytes(&script[..script.len().min(1000)]));
+    match Trouble::ALL.get(usize::from(trouble % 8)) {
+        Some(&kind) => {
+            _ = script.run_into(kind, u64::from(trouble >> 6) << 8 | u64::from(step), seed)
+        }
+        None => World::simulated(&SimDisk::new(seed), &script).run(&script.ops),
+    }
+}
+
+/// A killed store with two runs and a log.
+struct Victim {
+    disk: SimDisk,
+    /// After the last flush, and after each commit in the log.
+    states: Vec<State>,
+    last_commit: CommitNumber,
+}
+
+fn keys() -> impl Iterator<Item = Key> {
+    (1..=4).flat_map(|root| {
+        (1..=4).map(move |child| {
+            Key::id("A", root).and_then(|root| root.child_id("B", child)).unwrap()
+        })
+    })
+}
+
+static VICTIM: LazyLock<Victim> = LazyLock::new(|| {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    let entity = |n: i64| {
+        Properties::new().with("n", n).with(
+            "list",
+            Value::array([Properties::new().with("text", "x".repeat(n as usize * 30))]),
+        )
+    };
+    db.put_many(keys().zip((0..).map(entity))).unwrap();
+    db.flush().unwrap();
+    db.delete_many(keys().step_by(3)).unwrap();
+    db.put(&Key::incomplete("C").unwrap(), &entity(1)).unwrap();
+    db.flush().unwrap();
+    let mut states = vec![contents(db.scan(..)).unwrap()];
+    for key in keys().step_by(5) {
+        db.transact(|tx| tx.delete_tree(&key.root()).and_then(|_| tx.put(&key, &entity(2))))
+            .unwrap();
+        states.push(contents(db.scan(..)).unwrap());
+    }
+    db.idle_step();
+    let last_commit = db.stats().unwrap().last_commit;
+    disk.kill(db);
+    Victim { disk, states, last_commit }
+});
+
+/// Changes the victim's files as `input` says, and says whether the log was among them.
+fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<bool> {
+    let (mut files, mut has_touched_log) = (disk.files(STORE), false);
+    files.remove("LOCK");
+    let names: Vec<String> = files.keys().cloned().collect();
+    while !input.is_empty() {
+        let (name, other) = (input.choose(&names)?, input.choose(&names)?);
+        let (mut bytes, offset) = (files[name].clone(), usize::from(input.arbitrary::<u16>()?));
+        let start = offset % (bytes.len() + 1);
+        let len = usize::from(input.arbitrary::<u8>()?);
+        let (removes, rest) = (len == 255 && offset == 0, &mut bytes[start..]);
+        match input.int_in_range(0..=7)? {
+            0 => rest.iter_mut().take(32 * len).for_each(|byte| *byte = 0),
+            1 => rest
+                .iter_mut()
+                .zip(files[other].iter().skip(start))
+                .take(64 * len)
+                .for_each(|(byte, new)| *byte = *new),
+            2 => bytes.truncate(start),
+            _ => rest
+                .iter_mut()
+                .zip(input.bytes((len % 9).min(input.len()))?)
+                .for_each(|(byte, new)| *byte = *new),
+        }
+        has_touched_log |= name.ends_with(".wal");
+        disk.set_file(format!("{STORE}/{name}"), (!removes).then(|| bytes.clone()));
+        files.insert(name.clone(), bytes);
+    }
+    Ok(has_touched_log)
+}
+
+/// Opens and uses a damaged store. While checksums are in force, each answer is right or an error.
+pub fn damaged_store(data: &[u8]) {
+    let disk = VICTIM.disk.fork();
+    with_checksum_mode(data, |edits, has_checksums| {
+        let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
+        let mode = [ReadMode::Mapped, ReadMode::Unmapped][usize::from(data[0] >> 1 & 1)];
+        // The largest buffer in honest use holds the rest of a segment of this size.
+        allocation::bounded(1 << 20, || {
+            let options = disk.options().read_mode(mode).write_buffer(100_000).segment_bytes(3000);
+            let Some(db) = judged(options.open(STORE)) else { return };
+            // Cutting off the end of a log, its marker included, cannot be told from a crash.
+            let lost_commits =
+                VICTIM.last_commit.get().wrapping_sub(db.stats().unwrap().last_commit.get());
+            assert!(!has_checksums || has_touched_log || lost_commits == 0);
+            let expected = has_checksums
+                .then(|| &VICTIM.states[VICTIM.states.len() - 1 - lost_commits as usize]);
+            read_everything(&db, expected);
+            judged(db.backup("/copy"));
+            judged(db.compact());
+            read_everything(&db, expected);
+            judged(db.put(&Key::incomplete("C").unwrap(), &Properties::new()));
+            judged(db.close());
+        });
+    });
+}
+
+fn judged<T>(outcome: Result<T>) -> Option<T> {
+    let is_explained = |error: &Error| match error {
+        Error::Stopped(cause) => matches!(**cause, Error::Damaged { .. }),
+        other => {
+            matches!(other, Error::Damaged { .. } | Error::TooNew { .. } | Error::IdsExhausted)
+        }
+    };
+    outcome.inspect_err(|error| assert!(is_explained(error), "{error}")).ok()
+}
+
+fn read_everything(db: &Db, expected: Option<&State>) {
+    let backward = db.scan(..).and_then(|scan| {
+        scan.rev().map(|found| found.map(|entity| (entity.key, entity.properties))).collect()
+    });
+    for found in [contents(db.scan(..)), backward].into_iter().filter_map(judged) {
+        assert!(expected.is_none_or(|expected| found == *expected));
+    }
+    for key in keys() {
+        let got = judged(db.get(&key)).map(|found| found.map(|entity| entity.properties));
+        let scanned =
+            judged(contents(db.scan_tree(&key.root()))).map(|mut group| group.remove(&key));
+        for found in [got, scanned].into_iter().flatten() {
+            assert!(expected.is_none_or(|expected| found.as_ref() == expected.get(&key)), "{key}");
+        }
+    }
+}

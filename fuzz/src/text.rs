@@ -1,0 +1,28 @@
+//! The command's readers of text.
+
+use kindred_db::{Rules, check_put};
+use kindred_tools::json::{Node, Record, datastore, plain};
+
+use crate::allocation::in_proportion_to;
+
+/// An entity in either JSON form. Whatever could be stored must come back from Datastore's form.
+pub fn json(data: &[u8]) {
+    let read = |text: &str| Record::read(Node::parse(text)?, "own");
+    in_proportion_to(data, || {
+        let Some(Record { key: Some(key), properties, is_datastore }) =
+            str::from_utf8(data).ok().and_then(|text| read(text).ok())
+        else {
+            return;
+        };
+        if check_put(Rules::Modern, &key, &properties).is_err() {
+            return;
+        }
+        let written = match is_datastore {
+            true => datastore::write_entity(&key, &properties, "own"),
+            false => plain::Writer::default().entity(&key, &properties),
+        };
+        let again = read(&written.expect("a valid entity can be written").to_string())
+            .expect("what was written can be read");
+        assert_eq!(again, Record { key: Some(key), properties, is_datastore });
+    });
+}
