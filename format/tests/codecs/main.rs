@@ -5,4 +5,5 @@ mod files;
 mod ids;
 mod keys;
 mod segments;
+mod specification;
 mod strategies;
