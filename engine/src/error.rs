@@ -112,8 +112,12 @@ pub enum Error {
     #[error("the store is closed")]
     Closed,
     /// The options, or a change to the settings, cannot be honoured.
-    #[error("{0}")]
-    InvalidSettings(String),
+    #[error("{reason}")]
+    #[non_exhaustive]
+    InvalidSettings {
+        /// Why not.
+        reason: String,
+    },
     /// Every id that can be allocated has been allocated or reserved.
     #[error("no ids are left to allocate; give the entity a name or an id of your own")]
     IdsExhausted,
@@ -192,11 +196,19 @@ pub enum Error {
         cause: Arc<io::Error>,
     },
     /// Writing or syncing the log failed. The commit may be there when the store is next opened.
-    #[error("{0}; whether the commit was stored is unknown until the store is reopened")]
-    OutcomeUnknown(Box<Error>),
+    #[error("{cause}; whether the commit was stored is unknown until the store is reopened")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// The fault.
+        cause: Box<Error>,
+    },
     /// An earlier fault stopped all writing. Reads go on.
-    #[error("the store takes no writes until it is reopened, because of an earlier fault: {0}")]
-    Stopped(Box<Error>),
+    #[error("the store takes no writes until it is reopened, because of an earlier fault: {cause}")]
+    #[non_exhaustive]
+    Stopped {
+        /// The fault.
+        cause: Box<Error>,
+    },
 }
 
 /// A restriction of [`Rules::Classic`](crate::Rules::Classic).
@@ -233,7 +245,8 @@ pub enum Remedy {
 }
 
 impl Error {
-    /// What to do about this error.
+    /// What to do about this error. Before repeating a write, check for
+    /// [`OutcomeUnknown`](Self::OutcomeUnknown), whose remedy is that of its cause.
     pub fn remedy(&self) -> Remedy {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
@@ -243,7 +256,7 @@ impl Error {
                 Remedy::FreeSpace
             }
             Self::Io { .. } => Remedy::Reopen,
-            Self::OutcomeUnknown(cause) | Self::Stopped(cause) => cause.remedy(),
+            Self::OutcomeUnknown { cause } | Self::Stopped { cause } => cause.remedy(),
             Self::Damaged { .. } => Remedy::Repair,
             Self::TooNew { .. } => Remedy::Upgrade,
             _ => Remedy::FixCall,
@@ -277,9 +290,9 @@ impl Error {
     #[cold]
     pub(crate) fn into_stopped(self) -> Self {
         match self {
-            Self::Stopped(_) | Self::Closed | Self::ReadOnly => self,
-            Self::OutcomeUnknown(cause) => Self::Stopped(cause),
-            cause => Self::Stopped(cause.into()),
+            Self::Stopped { .. } | Self::Closed | Self::ReadOnly => self,
+            Self::OutcomeUnknown { cause } => Self::Stopped { cause },
+            cause => Self::Stopped { cause: cause.into() },
         }
     }
 
@@ -287,7 +300,7 @@ impl Error {
     #[cold]
     pub(crate) fn into_cause(self) -> Self {
         match self {
-            Self::Stopped(cause) | Self::OutcomeUnknown(cause) => *cause,
+            Self::Stopped { cause } | Self::OutcomeUnknown { cause } => *cause,
             cause => cause,
         }
     }

@@ -39,7 +39,7 @@ impl TestOptions for Options {
 pub trait Upkeep {
     fn flush_step(&self) -> Result<bool>;
     fn compaction_step(&self) -> Result<bool>;
-    fn idle_step(&self);
+    fn idle_step(&self) -> Result<()>;
 }
 
 impl Upkeep for Db {
@@ -51,7 +51,7 @@ impl Upkeep for Db {
         self.store.compaction_step()
     }
 
-    fn idle_step(&self) {
-        self.store.vouch();
+    fn idle_step(&self) -> Result<()> {
+        self.store.idle_step()
     }
 }

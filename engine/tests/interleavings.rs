@@ -47,7 +47,7 @@ fn concurrently(
 
 fn upkeep(db: &Db) -> Result<()> {
     db.flush_step()?;
-    db.idle_step();
+    db.idle_step()?;
     db.compact()?;
     db.flush_step().and_then(|_| db.compaction_step()).map(drop)
 }
@@ -118,7 +118,10 @@ fn a_fault_ends_every_wait_and_takes_back_nothing_that_was_told() {
         );
         let judge = |outcome| {
             assert!(
-                matches!(outcome, Ok(()) | Err(Error::Stopped(_) | Error::OutcomeUnknown(_))),
+                matches!(
+                    outcome,
+                    Ok(()) | Err(Error::Stopped { .. } | Error::OutcomeUnknown { .. })
+                ),
                 "{outcome:?}"
             )
         };

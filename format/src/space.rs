@@ -23,5 +23,11 @@ pub fn entity_root(bytes: &[u8]) -> Option<&[u8]> {
     bytes.get(..encoding::root_len(bytes)?)
 }
 
+/// Whether `key` is an entity's, and spells out a project or a database.
+#[inline]
+pub fn names_project(key: &[u8]) -> bool {
+    key.starts_with(&[ENTITIES, encoding::FULL_PARTITION])
+}
+
 /// A key followed by this byte is above all its descendants, because no kind starts with it.
 pub const SUBTREE_END: u8 = 0xff;

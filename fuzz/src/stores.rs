@@ -62,7 +62,7 @@ static VICTIM: LazyLock<Victim> = LazyLock::new(|| {
             .unwrap();
         states.push(contents(db.scan(..)).unwrap());
     }
-    db.idle_step();
+    db.idle_step().unwrap();
     let last_commit = db.stats().unwrap().last_commit;
     disk.kill(db);
     Victim { disk, states, last_commit }
@@ -127,7 +127,7 @@ pub fn damaged_store(data: &[u8]) {
 
 fn judged<T>(outcome: Result<T>) -> Option<T> {
     let is_explained = |error: &Error| match error {
-        Error::Stopped(cause) => matches!(**cause, Error::Damaged { .. }),
+        Error::Stopped { cause, .. } => matches!(**cause, Error::Damaged { .. }),
         other => {
             matches!(other, Error::Damaged { .. } | Error::TooNew { .. } | Error::IdsExhausted)
         }

@@ -53,7 +53,7 @@ pub fn adopt_project(db: &Db, key: &Key) -> Result<Option<String>> {
             Ok(settings.project)
         }
         // A program has stored keys that name this project, so they go on naming it.
-        Err(Error::InvalidSettings(_)) => Ok(None),
+        Err(Error::InvalidSettings { .. }) => Ok(None),
         Err(other) => Err(other.into()),
     }
 }

@@ -95,7 +95,7 @@ impl Dice<'_> {
     }
 
     fn write(&mut self) -> Write {
-        (self.key(), (self.roll() % 4 != 0).then(|| self.size()))
+        (self.key(), (self.roll() >= 64).then(|| self.size()))
     }
 
     fn op(&mut self) -> Op {
@@ -105,7 +105,7 @@ impl Dice<'_> {
             38..48 => Op::Transact {
                 reads: self.several(3, Self::key),
                 writes: self.several(4, Self::write),
-                rival: (self.roll() % 2 == 0).then(|| self.write()),
+                rival: (self.roll() < 128).then(|| self.write()),
             },
             48..51 => Op::DeleteTree(self.key()),
             51..53 => Op::AllocateId,

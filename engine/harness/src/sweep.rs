@@ -85,7 +85,7 @@ fn judge(outcome: Result<(), Error>, disk: &SimDisk) {
     if let Err(error) = outcome {
         assert!(disk.struck().is_some(), "an error without a fault: {error}");
         let cause = match &error {
-            Error::Stopped(cause) | Error::OutcomeUnknown(cause) => cause,
+            Error::Stopped { cause, .. } | Error::OutcomeUnknown { cause, .. } => cause,
             other => other,
         };
         assert!(matches!(cause, Error::Io { .. }), "the error does not name the fault: {error}");

@@ -199,7 +199,7 @@ impl World {
             }
             Op::FlushStep => drop(db.flush_step()?),
             Op::CompactionStep => drop(db.compaction_step()?),
-            Op::IdleStep => db.idle_step(),
+            Op::IdleStep => db.idle_step()?,
             Op::Sync => db.sync().map(|()| self.oracle.promise_durable())?,
             Op::Flush => db.flush().map(|()| self.oracle.promise_durable())?,
             Op::Compact => db.compact().map(|()| self.oracle.promise_durable())?,
@@ -229,7 +229,7 @@ impl World {
     fn settle<T>(&mut self, outcome: Result<T>, writes: Writes) -> Result<()> {
         match &outcome {
             Ok(_) => self.oracle.acknowledge(writes),
-            Err(Error::OutcomeUnknown(_)) => self.oracle.doubt(writes),
+            Err(Error::OutcomeUnknown { .. }) => self.oracle.doubt(writes),
             Err(_) => {}
         }
         if self.durability == Durability::Synced {

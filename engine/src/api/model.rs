@@ -24,6 +24,7 @@ use crate::{Error, Result};
 /// A field that is an `Option` or has `#[serde(default)]` may be missing from an entity, so a type
 /// can gain such fields. Properties without a field are ignored on loading, and so are gone after
 /// saving. To keep them, collect them with `#[serde(flatten)]` in a field of type [`Properties`].
+/// Serde carries values and not their marks: a save marks only [`UNINDEXED`](Self::UNINDEXED).
 ///
 /// ```
 /// use kindred_db::{Db, Key, KeyFields, Model, Properties};
@@ -101,6 +102,11 @@ impl<'a> KeyFields<'a> {
 
     /// The key that the fields stand for, which is incomplete if the entity has none yet.
     pub(super) fn read(&self, kind: &str) -> Result<Key> {
+        if self.key.is_none() && self.urlsafe.is_none() {
+            let reason = "the model has no key field, so every call would create another entity; \
+                          name one in Model::key_fields, or use save, add or add_child";
+            return Err(Error::unusable(&Key::incomplete(kind)?, reason));
+        }
         let own = self.key.as_deref().and_then(Option::clone);
         let urlsafe = self
             .urlsafe

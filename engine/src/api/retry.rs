@@ -19,6 +19,10 @@ const CONFLICTS_BEFORE_TURNS: u32 = 2;
 /// A turn lasts at least this long, which outlasts most delays in scheduling a thread.
 const MIN_TURN: Duration = Duration::from_millis(100);
 
+/// A turn that proved too short is doubled, up to this. The closure may be waiting for a writer that
+/// waits for the turn, and then only its expiry lets either go on.
+const MAX_GROWN_TURN: Duration = Duration::from_secs(2);
+
 impl Db {
     /// Runs `work` in a transaction and commits it, running it again after each conflict.
     ///
@@ -86,7 +90,7 @@ fn run<T, E: From<Error>>(
         let turns = (conflicts >= CONFLICTS_BEFORE_TURNS)
             .then(|| store.groups.take_turns(&contested, turn_length));
         let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
-        let start = (conflicts > 0).then(Instant::now);
+        let start = (conflicts > 0 && turns.is_none()).then(Instant::now);
         let mut tx = Transaction::begin_real(store, false)?;
         let value = match work(&mut tx) {
             Ok(value) => value,
@@ -107,6 +111,10 @@ fn run<T, E: From<Error>>(
         }
         conflicts += 1;
         contested = attempt.group_hashes();
-        turn_length = turn_length.max(start.map_or(Duration::ZERO, |start| 4 * start.elapsed()));
+        turn_length = turn_length.max(match start {
+            Some(start) => 4 * start.elapsed(),
+            None if priority == Priority::HasTurn => MAX_GROWN_TURN.min(2 * turn_length),
+            None => MIN_TURN,
+        });
     }
 }

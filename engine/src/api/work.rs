@@ -149,14 +149,18 @@ impl Work {
     /// Keeps all of `writes` or none, and gives their keys.
     pub fn write_all(&mut self, store: &Store, writes: &[Write<'_>]) -> Result<Vec<Key>> {
         let (size_bytes, was_in_no_group) = (self.size_bytes, self.groups.is_empty());
+        let mut order: Vec<usize> = (0..writes.len()).collect();
+        // Keys that are complete go first, so that no fresh id is one of theirs.
+        order.sort_by_key(|&position| !writes[position].key.is_complete());
         let mut done = Vec::new();
-        for &write in writes {
+        for position in order {
+            let write = writes[position];
             let outcome = self.prepare(store, write).and_then(|key| {
                 self.record(key.clone(), write.properties)
-                    .map(|replaced| done.push((key, replaced)))
+                    .map(|replaced| done.push((position, key, replaced)))
             });
             if let Err(error) = outcome {
-                for (key, replaced) in done.into_iter().rev() {
+                for (_, key, replaced) in done.into_iter().rev() {
                     match replaced {
                         Some(replaced) => self.writes.insert(key, replaced),
                         None => self.writes.remove(&key),
@@ -167,7 +171,8 @@ impl Work {
                 return Err(error);
             }
         }
-        Ok(done.into_iter().map(|(key, _)| key).collect())
+        done.sort_by_key(|(position, ..)| *position);
+        Ok(done.into_iter().map(|(_, key, _)| key).collect())
     }
 
     /// Applies the writes, and gives the commit to wait for. With no writes there is nothing to

@@ -65,21 +65,23 @@ type Keys<'a> = SmallVec<[Cow<'a, Key>; 1]>;
 
 /// Commits `writes` as one, and gives their complete keys. Of writes to one key, the last counts.
 fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNumber)> {
-    let mut keys = Keys::with_capacity(writes.len());
-    let view = store.view()?;
-    for write in writes {
-        keys.push(write.check(&view.settings)?);
-    }
-    drop(view);
     if writes.is_empty() {
-        return store.journal.check_open().map(|()| (keys, store.journal.acknowledged()));
+        return store.journal.check_open().map(|()| (Keys::new(), store.journal.acknowledged()));
     }
     loop {
+        let mut keys = Keys::with_capacity(writes.len());
+        let view = store.view()?;
+        for write in writes {
+            keys.push(write.check(&view.settings)?);
+        }
+        drop(view);
         complete_keys(store, writes, &mut keys)?;
         match commit_complete(store, writes, &keys) {
             // Another writer has put an entity under a fresh id, so other ids are tried.
             Err(Error::AlreadyExists { .. })
                 if writes.iter().any(|write| !write.key.is_complete()) => {}
+            // The store has just been given the project id that these keys name.
+            Err(Error::Conflict { .. }) => {}
             outcome => return outcome.map(|number| (keys, number)),
         }
     }

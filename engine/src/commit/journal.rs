@@ -195,7 +195,7 @@ impl Journal {
         let mut tail = self.tail.lock();
         while self.acknowledged() < number {
             if let Some(fault) = &tail.fault {
-                return Err(Error::OutcomeUnknown(fault.clone().into()));
+                return Err(Error::OutcomeUnknown { cause: fault.clone().into() });
             } else if tail.writing {
                 self.written.wait(&mut tail);
             } else {
@@ -279,7 +279,7 @@ impl Journal {
         let target = self.acknowledged();
         match &tail.fault {
             _ if tail.durable >= target => return Ok(()),
-            Some(fault) => return Err(Error::OutcomeUnknown(fault.clone().into())),
+            Some(fault) => return Err(Error::OutcomeUnknown { cause: fault.clone().into() }),
             None if matches!(tail.refusal, Some(Error::Closed)) && tail.unsynced.is_empty() => {
                 return Err(Error::Closed);
             }
@@ -291,7 +291,7 @@ impl Journal {
         let mut tail = self.tail.lock();
         if let Err(fault) = outcome {
             self.fail(&mut tail, fault.clone());
-            return Err(Error::OutcomeUnknown(fault.into()));
+            return Err(Error::OutcomeUnknown { cause: fault.into() });
         }
         tail.durable = tail.durable.max(target);
         Ok(())

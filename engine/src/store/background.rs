@@ -13,6 +13,9 @@ use crate::{Error, Result};
 /// How soon after its last sync an idle store vouches for it.
 const IDLE_TICK: Duration = Duration::from_millis(250);
 
+/// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
+const TICKS_TO_FLUSH_DELETES: u64 = 120;
+
 #[derive(Default)]
 pub(super) struct Signals {
     pub flush: Signal,
@@ -78,7 +81,7 @@ fn flush_until_closed(store: &Store) {
         if !store.flush_step().unwrap_or(false)
             && store.signals.flush.1.recv_timeout(IDLE_TICK).is_err()
         {
-            store.vouch();
+            let _ = store.idle_step();
         }
     }
 }
@@ -92,8 +95,10 @@ fn compact_until_closed(store: &Store) {
 }
 
 impl Store {
-    /// What an idle store does.
-    pub(crate) fn vouch(&self) {
+    /// What is done at each tick when there is nothing to flush.
+    pub(crate) fn idle_step(&self) -> Result<()> {
         self.journal.vouch(self.factory.folder.unix_micros());
+        let ticks = self.view()?.tables.first().map_or(0, |table| table.tick());
+        if ticks >= TICKS_TO_FLUSH_DELETES { self.flush() } else { Ok(()) }
     }
 }

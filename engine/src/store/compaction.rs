@@ -48,7 +48,8 @@ impl Store {
         while self.compactions.lock().iter().any(|compaction| compaction.requested) {
             self.compaction_step()?;
         }
-        Ok(())
+        // A close also takes the merge off the list.
+        if self.closing.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
 
     /// Does one step of whichever merge is next, and says whether any was due.

@@ -35,7 +35,7 @@ pub(crate) use self::write::{Condition, Expectation};
 use crate::commit::{GroupTable, Journal};
 use crate::files::log::LogFile;
 use crate::fs::LockGuard;
-use crate::sync::{ArcSwap, AtomicBool, Mutex};
+use crate::sync::{ArcSwap, AtomicBool, Mutex, RwLock};
 use crate::tree::{Moment, SegmentFactory, View};
 use crate::{Error, Options, Result};
 
@@ -47,7 +47,8 @@ pub(crate) struct Store {
     view: ArcSwap<View>,
     /// Loaded on first use.
     ids: Mutex<Option<Ids>>,
-    configuring: Mutex<()>,
+    /// Held for writing while the settings change.
+    configuring: RwLock<()>,
     rotation: Mutex<()>,
     flushing: Mutex<()>,
     /// The merges that have been begun. The lock is held for one step of one.
@@ -108,7 +109,9 @@ impl Store {
     #[cold]
     fn stop(&self, cause: Error) -> Error {
         let refusal = cause.into_stopped();
-        if matches!(refusal, Error::Stopped(_)) && self.journal.refuse(refusal.clone()).is_none() {
+        if matches!(refusal, Error::Stopped { .. })
+            && self.journal.refuse(refusal.clone()).is_none()
+        {
             tracing::error!(error = %refusal, "the store has stopped");
         }
         refusal

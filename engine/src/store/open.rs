@@ -76,7 +76,7 @@ impl Store {
             groups: GroupTable::new(last, options.internals.groups_per_shard),
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
-            configuring: Mutex::new(()),
+            configuring: Default::default(),
             rotation: Mutex::new(()),
             flushing: Mutex::new(()),
             compactions: Mutex::new(Vec::new()),

@@ -88,11 +88,12 @@ pub(super) fn resolve(
         || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
     let stored = read_record(moment, SETTINGS_KEY, Settings::decode)?.ok_or_else(missing)?;
     let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
-        Error::InvalidSettings(format!(
+        let reason = format!(
             "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \
              open it without that option, and change it with Db::configure",
             factory.folder.path()
-        ))
+        );
+        Error::InvalidSettings { reason }
     };
     let asked = options.settings.applied_to(&stored);
     if asked.rules != stored.rules {
@@ -108,10 +109,10 @@ pub(super) fn resolve(
 
 impl Store {
     pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
-        let _configuring = self.configuring.lock();
+        let _configuring = self.configuring.write();
         let now = self.applied()?;
         let (current, settings) = (&*now.view.settings, change.applied_to(&now.view.settings));
-        let refuse = |reason: String| Err(Error::InvalidSettings(reason));
+        let refuse = |reason: String| Err(Error::InvalidSettings { reason });
         if (current.rules, settings.rules) == (Rules::Modern, Rules::Classic) {
             return refuse(
                 "a store cannot go back to classic rules, which its keys may break".into(),

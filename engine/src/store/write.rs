@@ -3,15 +3,17 @@
 //! The caller then waits for the acknowledgement with no lock held, so even one hot group shares
 //! its syncs.
 
-use kindred_format::CommitNumber;
+use std::sync::Arc;
+
 use kindred_format::entity::Properties;
-use kindred_format::key::Key;
+use kindred_format::key::{Key, Partition};
 use kindred_format::log::RECORD_HEADER_BYTES;
+use kindred_format::{CommitNumber, space};
 
 use super::Store;
 use crate::commit::{GroupVersion, Priority, Proposal};
 use crate::record::HashedKey;
-use crate::tree::Moment;
+use crate::tree::{Memtable, Moment, policy};
 use crate::{Error, Result};
 
 /// What a conditional write needs to find under its key.
@@ -91,9 +93,7 @@ impl Store {
                 self.journal.check_open()?;
             }
             self.tallies.conflicts.add(1);
-            let group =
-                Key::from_encoded(root.bytes).expect("a transaction's roots come from keys");
-            Err(Error::Conflict { group: group.into() })
+            Err(conflict(root.bytes))
         };
         self.apply(proposal, priority, check_group, || Ok(()))
     }
@@ -118,6 +118,7 @@ impl Store {
         self.check_quota(proposal)?;
         self.make_room(proposal.size_bytes())?;
         let unix_micros = self.factory.folder.unix_micros();
+        let _project = self.hold_project(proposal)?;
 
         let mut locks = self.groups.lock(&proposal.lock_order(), priority);
         for group in proposal.groups() {
@@ -166,11 +167,53 @@ impl Store {
         else {
             return Ok(());
         };
-        let used_bytes = self.view()?.stored_bytes();
-        if used_bytes + (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64 > quota_bytes {
-            self.journal.check_open()?;
-            return Err(Error::QuotaExceeded { used_bytes, quota_bytes });
+        let needed_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
+        if self.view()?.stored_bytes() + needed_bytes <= quota_bytes {
+            return Ok(());
+        }
+        self.free_space(quota_bytes)?;
+        match self.view()?.stored_bytes() {
+            used_bytes if used_bytes + needed_bytes > quota_bytes => {
+                Err(Error::QuotaExceeded { used_bytes, quota_bytes })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Does now the upkeep that would free space later: a store that refuses puts never fills its
+    /// table, so nothing else would start it.
+    #[cold]
+    fn free_space(&self, quota_bytes: u64) -> Result<()> {
+        self.journal.check_open()?;
+        let is_worth_flushing =
+            |table: &Arc<Memtable>| table.has_tombstones() || table.log_bytes() > quota_bytes / 64;
+        if self.view()?.tables.iter().any(is_worth_flushing) {
+            self.flush()?;
+        }
+        if policy::has_much_garbage(&self.view()?.runs, self.factory.segment_bytes) {
+            self.compact()?;
         }
         Ok(())
     }
+
+    /// Keeps the store's project id from being set while a commit has keys that name a project.
+    /// If it has been set to theirs since they were checked, the commit has to be made afresh.
+    #[inline]
+    fn hold_project(&self, proposal: &Proposal<'_>) -> Result<Option<impl Sized + use<'_>>> {
+        let mut roots = proposal.groups().iter().map(|group| group.root.bytes);
+        if !roots.clone().any(space::names_project) {
+            return Ok(None);
+        }
+        let unchanging = self.configuring.read();
+        let own = self.view()?.settings.project.as_deref().map(Partition::encoded_project);
+        match roots.find(|root| own.as_ref().is_some_and(|own| root.starts_with(own))) {
+            Some(root) => Err(conflict(root)),
+            None => Ok(Some(unchanging)),
+        }
+    }
+}
+
+#[cold]
+fn conflict(root: &[u8]) -> Error {
+    Error::Conflict { group: Key::from_encoded(root).expect("these roots come from keys").into() }
 }

@@ -155,10 +155,11 @@ impl<'a> Output<'a> {
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
             }
         };
+        let key = HashedKey::new(self.factory.store, record.key);
         if record.body.is_some() {
-            open.puts.offer(record.key);
+            open.puts.offer(key);
         } else {
-            open.tombstones.offer(record.key);
+            open.tombstones.offer(key);
             open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
         }
         open.writer.add(record)
@@ -179,10 +180,11 @@ impl<'a> Output<'a> {
     /// Estimates the bytes of older runs that the sampled keys hide. Damage there is for a read or
     /// a merge to report: it must not stop a flush.
     fn hidden_bytes(&self, sample: &Sample) -> u64 {
-        let hidden_by = |key: &KeyBuffer| {
-            let key = HashedKey::new(self.factory.store, key);
-            let hidden = self.older.iter().find_map(|run| run.get(key).ok()?)?.properties?;
-            Some(key.bytes.len() + hidden.body().values.len() + ENTRY_OVERHEAD_BYTES)
+        let hidden_by = |(hash, bytes): &(u64, KeyBuffer)| {
+            let mut parts = self.older.iter().filter_map(|run| run.part_covering(bytes));
+            let key = HashedKey { bytes, hash: *hash };
+            let hidden = parts.find_map(|part| part.segment.put_bytes(key).ok()?);
+            hidden.filter(|&bytes| bytes > 0).map(|bytes| bytes + ENTRY_OVERHEAD_BYTES)
         };
         let sampled_bytes: usize = sample.keys.iter().filter_map(hidden_by).sum();
         sampled_bytes as u64 * sample.offered / (sample.keys.len() as u64).max(1)
@@ -204,25 +206,25 @@ impl Drop for Output<'_> {
     }
 }
 
-/// Evenly spaced keys out of any number.
+/// Keys chosen by their hash, since every so many would fall in step with groups of one pattern.
 #[derive(Default)]
 struct Sample {
-    keys: Vec<KeyBuffer>,
+    keys: Vec<(u64, KeyBuffer)>,
     offered: u64,
     /// One key in two to this power is kept.
     thinning: u32,
 }
 
 impl Sample {
-    const MAX_KEYS: usize = 256;
+    const MAX_KEYS: usize = 1024;
 
     #[inline]
-    fn offer(&mut self, key: &[u8]) {
-        if self.offered.trailing_zeros() >= self.thinning {
-            self.keys.push(KeyBuffer::from_slice(key));
-            if self.keys.len() == Self::MAX_KEYS {
-                self.keys = self.keys.drain(..).step_by(2).collect();
+    fn offer(&mut self, key: HashedKey<'_>) {
+        if key.hash.trailing_zeros() >= self.thinning {
+            self.keys.push((key.hash, KeyBuffer::from_slice(key.bytes)));
+            if self.keys.len() >= Self::MAX_KEYS {
                 self.thinning += 1;
+                self.keys.retain(|(hash, _)| hash.trailing_zeros() >= self.thinning);
             }
         }
         self.offered += 1;

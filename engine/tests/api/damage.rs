@@ -199,7 +199,7 @@ fn crashed_store(goes_idle: bool) -> (SimDisk, String, Vec<u8>, usize) {
     let db = disk.options().open(STORE).unwrap();
     (1..=9).for_each(|id| drop(db.put(&Key::id("A", id).unwrap(), &numbered(id)).unwrap()));
     if goes_idle {
-        db.idle_step();
+        db.idle_step().unwrap();
     }
     disk.kill(db);
     let (name, bytes) = files_ending(&disk, ".wal").remove(0);

@@ -310,7 +310,7 @@ fn rule_16_a_fault_says_whether_the_write_may_have_happened() {
         assert_says(db.put(&key("A:1"), &numbered(1)), "unknown until the store is reopened");
     let stopped =
         assert_says(db.put(&key("A:2"), &numbered(2)), "takes no writes until it is reopened");
-    assert!(matches!((&unknown, &stopped), (Error::OutcomeUnknown(_), Error::Stopped(_))));
+    assert!(matches!((&unknown, &stopped), (Error::OutcomeUnknown { .. }, Error::Stopped { .. })));
     assert!(stopped.to_string().contains(".wal") && stopped.remedy() == Remedy::Reopen);
     assert!(keys(db.scan(..)).is_empty());
 }

@@ -111,3 +111,15 @@ fn reserved_ids_are_not_handed_out_even_after_a_crash() {
     assert!(matches!(db.put(&key("A"), &numbered(1)), Err(Error::IdsExhausted)));
     assert_says(db.allocate_ids(&key("A"), usize::MAX), "at most");
 }
+
+#[test]
+fn a_fresh_id_is_not_that_of_a_later_key_in_the_same_batch() {
+    under_both_rules(|db| {
+        let stored = db
+            .transact(|tx| tx.put_many(["P:1/A", "P:1/A:1"].map(|text| (key(text), numbered(1)))))
+            .unwrap();
+        assert!(
+            stored[0] != stored[1] && stored[1] == key("P:1/A:1") && keys(db.scan(..)).len() == 2
+        );
+    });
+}

@@ -215,3 +215,13 @@ fn a_scan_gives_the_models_of_one_kind() {
         db.scan_tree(&family).unwrap().models().map(Result::unwrap).collect();
     assert_eq!((people.len(), &people[0].0, &people[1].1), (2, &ann, &bob));
 }
+
+#[test]
+fn what_would_be_lost_or_doubled_by_saving_is_refused() {
+    let db = classic();
+    let clash = Expando { name: "Rex".into(), extras: Properties::new().with("name", 7) };
+    assert_says(db.add(&clash), r#"property "name": it is given twice"#);
+    let reserved = BTreeMap::from([("links", BTreeMap::from([("__key__", key("A:1"))]))]);
+    assert!(Properties::from_serde(&reserved).unwrap_err().to_string().contains("reserved"));
+    assert_says(db.persist(&mut Person::default()), "the model has no key field");
+}

@@ -154,7 +154,7 @@ fn a_failed_background_job_stops_writers_with_its_cause_while_reads_go_on() {
             };
             let remedy = if fault == Fault::DiskFull { Remedy::FreeSpace } else { Remedy::Reopen };
             assert_eq!(error.remedy(), remedy, "{error}");
-            assert!(matches!(db.delete(&key("A:1")), Err(Error::Stopped(_))));
+            assert!(matches!(db.delete(&key("A:1")), Err(Error::Stopped { .. })));
             assert_eq!(keys(db.scan(..)).len(), stored);
             db.close().unwrap_err();
 
@@ -212,5 +212,32 @@ fn flushes_compactions_and_stalls_are_traced_and_counted() {
             log.lines().any(|line| line.contains(" traced ") && line.contains(event)),
             "{event}"
         );
+    }
+}
+
+#[test]
+fn a_few_deletes_give_space_back_in_time_whatever_the_shape_of_the_data() {
+    let wide = |id: i64| (0..1000).map(|n| (format!("property {id} {n}"), true)).collect();
+    for child in [|_| sized(20_000), wide] as [fn(i64) -> kindred_db::Properties; 2] {
+        let db = open(|options| options.durability(Durability::Buffered));
+        let groups = ids(1..1500)
+            .zip(1..)
+            .map(|(root, id)| [(root.child_id("B", 1).unwrap(), child(id)), (root, numbered(1))]);
+        db.put_many(groups.flatten()).unwrap();
+        db.flush().unwrap();
+        ids(1..1500).for_each(|root| assert_eq!(db.delete_tree(&root).unwrap(), 2));
+        (0..120).for_each(|_| db.idle_step().unwrap());
+        settle(&db);
+        assert!(db.stats().unwrap().stored_bytes < 20_000);
+    }
+}
+
+#[test]
+fn dead_data_does_not_keep_a_store_at_its_quota() {
+    let db = open(|options| options.quota(300_000));
+    (0..3000).for_each(|_| drop(db.put(&key("A:1"), &sized(1000)).unwrap()));
+    for id in ids(2..20) {
+        db.put(&id, &sized(200_000)).unwrap();
+        db.delete(&id).unwrap();
     }
 }

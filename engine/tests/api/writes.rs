@@ -172,3 +172,17 @@ fn url_safe_strings_agree_with_app_engines() {
         );
     }
 }
+
+#[test]
+fn a_transaction_that_overlaps_setting_the_project_strands_no_entity() {
+    let (db, mut attempts) = (classic(), 0);
+    let outcome = db.transact(|tx| {
+        attempts += 1;
+        let stored = tx.put(&key(r#"news::""::""::A:1"#), &numbered(1))?;
+        db.configure(&SettingsChange::new().project("news")).map(|_| stored)
+    });
+    assert_eq!(
+        (outcome.unwrap(), attempts, keys(db.scan(..))),
+        (key("A:1"), 2, vec!["A:1".into()])
+    );
+}

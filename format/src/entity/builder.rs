@@ -39,12 +39,18 @@ impl Builder {
 
     /// Sorts the properties. Of those with one name, the last added stays.
     pub fn finish(self) -> Properties {
+        self.finish_noting_repeats(|_| {})
+    }
+
+    /// Like [`finish`](Self::finish), and tells `note` of each name that was added again.
+    #[inline]
+    pub fn finish_noting_repeats(self, mut note: impl FnMut(&[u8])) -> Properties {
         let Self { scratch, mut slots } = self;
         let part = |range: Range<usize>| scratch.get(range).unwrap_or_default();
         // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
         let order = |a: &Slot, b: &Slot| part(a.name.clone()).iter().cmp(part(b.name.clone()));
         slots.sort_unstable_by(|a, b| order(a, b).then(b.start.cmp(&a.start)));
-        slots.dedup_by(|a, b| order(a, b).is_eq());
+        slots.dedup_by(|a, b| order(a, b).is_eq().then(|| note(part(a.name.clone()))).is_some());
 
         let mut bytes = Vec::with_capacity(scratch.len());
         for slot in &mut slots {

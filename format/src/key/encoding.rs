@@ -13,7 +13,7 @@ pub(crate) type KeyBytes = SmallVec<[u8; 56]>;
 
 const DEFAULT_PARTITION: u8 = 0x01;
 const NAMESPACE_PARTITION: u8 = 0x02;
-pub(super) const FULL_PARTITION: u8 = 0x03;
+pub(crate) const FULL_PARTITION: u8 = 0x03;
 
 const INCOMPLETE: u8 = 0x00;
 /// An id of `n` bytes has the tag `ID_BASE + n`, or `ID_BASE - n` if it is negative.

@@ -9,7 +9,7 @@ use serde::de::{
 };
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP};
+use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY};
 use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
 use crate::key::Key;
 use crate::limits::MAX_NESTING;
@@ -117,7 +117,7 @@ impl Serialize for Value<'_> {
             Self::Blob(value) => serializer.serialize_bytes(value),
             Self::GeoPoint(value) => value.serialize(serializer),
             Self::Entity(embedded) => {
-                serialize_entity(embedded.key.as_ref(), &embedded.properties, serializer)
+                serializer.serialize_newtype_struct(UNTYPED_ENTITY, &Entries(embedded))
             }
             Self::Array(elements) => {
                 serializer.collect_seq(elements.iter().map(|element| &element.value))
@@ -130,6 +130,14 @@ impl Serialize for Value<'_> {
 impl Serialize for Properties {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serialize_entity(None, self, serializer)
+    }
+}
+
+struct Entries<'a>(&'a Embedded);
+
+impl Serialize for Entries<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serialize_entity(self.0.key.as_ref(), &self.0.properties, serializer)
     }
 }
 

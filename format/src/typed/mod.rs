@@ -18,6 +18,7 @@ use crate::entity::Properties;
 const KEY: &str = "__key__";
 const TIMESTAMP: &str = "__timestamp__";
 const GEO_POINT: &str = "__geo_point__";
+const UNTYPED_ENTITY: &str = "__entity__";
 
 /// An array cannot hold an array, so an inner one becomes this one property of an embedded entity.
 pub const INNER_ARRAY: &str = "[]";

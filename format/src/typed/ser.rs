@@ -3,11 +3,11 @@
 use serde::ser::{self, Serialize};
 
 use super::error::MismatchError;
-use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, names};
+use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY, names};
 use crate::bytes::{Reader, Writer};
 use crate::entity::builder::Builder;
 use crate::entity::encoding::{self, ARRAY};
-use crate::entity::{Embedded, GeoPoint, Properties, Timestamp, Value};
+use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
 use crate::key::Key;
 
 type Result<T = ()> = std::result::Result<T, MismatchError>;
@@ -45,6 +45,8 @@ enum Place<'a> {
     },
     Property,
     Element,
+    /// An untyped embedded entity, whose entry `__key__` is its own key.
+    Untyped,
 }
 
 /// Appends a descriptor and a value.
@@ -168,7 +170,9 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
         name: &'static str,
         value: &T,
     ) -> Result {
-        if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
+        if name == UNTYPED_ENTITY && !matches!(self.place, Place::Entity { .. }) {
+            return value.serialize(Self { place: Place::Untyped, ..self });
+        } else if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
             return value.serialize(self);
         }
         let special = with_value(value, |inner| match (name, inner) {
@@ -307,7 +311,17 @@ impl EntitySerializer<'_> {
 
     #[inline]
     fn finish(self) -> Result {
-        let embedded = Embedded { key: self.key, properties: self.builder.finish() };
+        let mut repeated = None;
+        let properties = self.builder.finish_noting_repeats(|name| {
+            repeated = Some(String::from_utf8_lossy(name).into_owned())
+        });
+        if let Some(name) = repeated {
+            return Err(MismatchError::other(
+                "it is given twice, perhaps as a field and as an extra",
+            )
+            .within(name));
+        }
+        let embedded = Embedded { key: self.key, properties };
         let Some(variant) = self.variant else { return self.target.put_entity(embedded) };
         self.target.put_entity(Embedded { key: None, properties: [(variant, embedded)].into() })
     }
@@ -352,6 +366,9 @@ impl ser::SerializeMap for EntitySerializer<'_> {
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
         let name = std::mem::take(&mut self.name);
+        if name == KEY && !matches!(self.target.place, Place::Untyped) {
+            return Err(MismatchError::other(EntityProblem::ReservedName).within(name));
+        }
         self.field(&name, value)
     }
 

@@ -56,8 +56,6 @@ fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumb
     if let Some((key, _)) = changes.puts.iter().find(|(key, _)| deleted.contains(key)) {
         bail!("{key} is both put and deleted; use a line for each");
     }
-    // Those with ids of their own go first, so that no fresh id is one of them.
-    changes.puts.sort_by_key(|(key, _)| !key.is_complete());
     let mut tx = db.begin()?;
     tx.delete_many(&changes.deletes)?;
     tx.put_many(changes.puts)?;

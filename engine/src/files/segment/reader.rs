@@ -5,11 +5,13 @@
 use std::sync::OnceLock;
 
 use kindred_format::checksum::Salt;
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, Properties};
 use kindred_format::header::HEADER_BYTES;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, Directory};
-use kindred_format::segment::{ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Section};
+use kindred_format::segment::{
+    ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Section, Shape,
+};
 use kindred_format::{Damage, StoreId};
 
 use super::SegmentCursor;
@@ -182,6 +184,23 @@ impl Segment {
         let mut cursor = SegmentCursor::default();
         let found = cursor.seek_forward(self, key)? && cursor.key() == key;
         Ok(found.then(|| cursor.record(self).to_version()))
+    }
+
+    /// The bytes of key, shape and values that the entry of `key` has to itself, or 0 for a tombstone.
+    pub fn put_bytes(&self, key: HashedKey<'_>) -> Result<Option<usize>> {
+        let Some(directory) = self.footer.directory else {
+            let size = |properties: Properties| key.bytes.len() + properties.body().size();
+            return Ok(self.get_in_order(key.bytes)?.map(|found| found.properties.map_or(0, size)));
+        };
+        self.search(directory, key.hash, |found, _| {
+            found.key_is(key.bytes).then(|| match found.entry.content {
+                Some((Shape::Inline(shape), values)) => {
+                    found.entry.key_rest.len() + shape.len() + values.len()
+                }
+                Some((Shape::Fragment(_), values)) => found.entry.key_rest.len() + values.len(),
+                None => 0,
+            })
+        })
     }
 
     /// Where the group of `root` starts.

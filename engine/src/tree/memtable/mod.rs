@@ -51,6 +51,8 @@ struct Tallies {
     last_commit: Watermark,
     memory_bytes: Counter,
     log_bytes: Counter,
+    tombstones: Counter,
+    ticks_with_tombstones: Counter,
 }
 
 #[derive(Default)]
@@ -108,6 +110,15 @@ impl Memtable {
     /// The size of the log's commit records.
     pub fn log_bytes(&self) -> u64 {
         self.tallies.log_bytes.get()
+    }
+
+    pub fn has_tombstones(&self) -> bool {
+        self.tallies.tombstones.get() > 0
+    }
+
+    /// Counts a tick of the store's clock, and gives how many have passed since the first delete.
+    pub fn tick(&self) -> u64 {
+        self.tallies.ticks_with_tombstones.add(self.has_tombstones().into())
     }
 
     /// The size that counts against the write buffer, which bounds both memory and replay.
@@ -194,6 +205,9 @@ impl Memtable {
         for Write { suffix, body } in written.writes() {
             let place = group.keys.locate(suffix, arena);
             overhead_bytes += if place.found.is_none() { KEY_OVERHEAD_BYTES } else { 0 };
+            if body.is_none() {
+                self.tallies.tombstones.add(1);
+            }
             group.keys.set(place, arena.push(suffix, number, body, place.found));
         }
         arena.used_bytes() - arena_bytes + overhead_bytes
