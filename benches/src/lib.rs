@@ -2,4 +2,5 @@
 
 pub mod data;
 pub mod engines;
+pub mod memory;
 pub mod workloads;

@@ -173,7 +173,7 @@ pub enum Error {
     /// A file's bytes are not what was written.
     #[error(
         "{file:?} is damaged at offset {offset}: {problem}; \
-         keep the folder as it is, and restore the store from a backup"
+         run `kindred verify` and then `kindred repair` on the store, as docs/repair.md explains"
     )]
     #[non_exhaustive]
     Damaged {
@@ -238,7 +238,7 @@ pub enum Remedy {
     FreeSpace,
     /// Mend the fault in the system that the message names, and reopen the store.
     Reopen,
-    /// The store's files are damaged.
+    /// The store's files are damaged. Close it, and run `kindred repair`.
     Repair,
     /// Use a later release of Kindred.
     Upgrade,

@@ -44,6 +44,9 @@ mod commit;
 mod error;
 mod files;
 mod fs;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod options;
 mod record;
 mod store;

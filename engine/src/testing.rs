@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-pub use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping};
+use crate::fs::FileSystem;
 use crate::{Db, Options, Result};
 
 pub trait TestOptions {

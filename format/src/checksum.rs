@@ -23,7 +23,7 @@ impl Salt {
 
     /// Whether `stored` is the checksum of `bytes` at `offset`.
     #[inline]
-    pub(crate) fn confirms(self, offset: u64, bytes: &[u8], stored: u32) -> bool {
+    pub fn confirms(self, offset: u64, bytes: &[u8], stored: u32) -> bool {
         #[cfg(fuzzing)]
         if fuzzing::RECOMPUTED.get() {
             return true;

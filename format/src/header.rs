@@ -25,6 +25,11 @@ pub enum FileKind {
 }
 
 impl FileKind {
+    /// The kind of file that starts with these eight bytes.
+    pub fn from_magic(magic: &[u8]) -> Option<Self> {
+        [Self::Manifest, Self::Log, Self::Segment].into_iter().find(|kind| kind.magic() == magic)
+    }
+
     fn magic(self) -> &'static [u8; 8] {
         match self {
             Self::Manifest => b"KINDREDM",
@@ -76,10 +81,7 @@ impl Header {
     }
 
     fn parse(mut fields: Reader<'_>) -> Option<Result<Self, FileError>> {
-        let magic = fields.take(8)?;
-        let kind = [FileKind::Manifest, FileKind::Log, FileKind::Segment]
-            .into_iter()
-            .find(|kind| kind.magic() == magic)?;
+        let kind = FileKind::from_magic(fields.take(8)?)?;
         let version = fields.u32().filter(|&version| version != 0)?;
         let required_features = fields.u32()?;
         if version > FORMAT_VERSION || required_features != 0 {
@@ -88,6 +90,11 @@ impl Header {
         fields.take(8)?;
         let store = StoreId(fields.u128()?);
         Some(Ok(Self { kind, store, number: FileNumber(fields.u64()?), salt: Salt(fields.u64()?) }))
+    }
+
+    /// What a header that fails its checksum has in the place of its salt, which may yet be right.
+    pub fn unchecked_salt(file: &[u8]) -> Salt {
+        Salt(file.get(48..).and_then(|bytes| Reader::new(bytes).u64()).unwrap_or(0))
     }
 
     /// Checks that `file` starts with this very header, and so is the file that a manifest names.

@@ -54,7 +54,7 @@ impl fmt::Display for FileNumber {
 }
 
 /// The random identity that every file of one store carries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StoreId(pub u128);
 
 impl StoreId {

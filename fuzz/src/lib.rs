@@ -9,7 +9,7 @@ mod stores;
 mod text;
 
 pub use self::decoders::{entity, key, log, manifest, segment};
-pub use self::stores::{damaged_store, operations};
+pub use self::stores::{damaged_store, operations, repair};
 pub use self::text::json;
 
 /// A check of any bytes.
@@ -24,6 +24,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("manifest", manifest),
     ("json", json),
     ("damaged_store", damaged_store),
+    ("repair", repair),
     ("operations", operations),
 ];
 

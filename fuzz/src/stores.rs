@@ -1,12 +1,13 @@
 //! The whole engine, on a simulated disk.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use arbitrary::Unstructured;
 use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{CommitNumber, Db, Error, Key, Properties, ReadMode, Result, Value};
 use kindred_harness::{Script, SimDisk, Trouble, World, contents};
+use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions, Report};
 
 use crate::{allocation, with_checksum_mode};
 
@@ -121,6 +122,52 @@ pub fn damaged_store(data: &[u8]) {
             read_everything(&db, expected);
             judged(db.put(&Key::incomplete("C").unwrap(), &Properties::new()));
             judged(db.close());
+        });
+    });
+}
+
+/// Inspects and repairs a damaged store. It then verifies and works, and while checksums are in
+/// force every difference lies inside the report.
+pub fn repair(data: &[u8]) {
+    let disk = VICTIM.disk.fork();
+    with_checksum_mode(data, |edits, has_checksums| {
+        let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
+        allocation::bounded(1 << 20, || {
+            let offline = Offline::on(Arc::new(disk.clone()), STORE.as_ref()).unwrap();
+            let options = RepairOptions { prefix_only: data[0] & 2 != 0 };
+            let planned = match offline.plan_repair(&options) {
+                Err(
+                    OfflineError::NothingLeft(_)
+                    | OfflineError::Store(Error::TooNew { .. } | Error::NotAStore { .. }),
+                ) => return,
+                other => other.unwrap(),
+            };
+            offline.inspect(&mut |_, _| {}).unwrap();
+            offline.history(&keys().next().unwrap()).unwrap();
+            for name in disk.files(STORE).keys().filter(|name| *name != "LOCK") {
+                let file = Offline::on(Arc::new(disk.clone()), format!("{STORE}/{name}").as_ref())
+                    .unwrap();
+                file.inspect_file(&mut |_, _| {}).unwrap();
+            }
+
+            let report = offline.repair(&options, &|_, _| String::new()).unwrap();
+            assert_eq!(Report { kept_in: None, ..report.clone() }, planned);
+            let again = offline.verify().unwrap();
+            assert_eq!(again.outcome, Outcome::Clean, "{:?}", again.findings);
+            let db = disk.options().open(STORE).unwrap();
+            let found = contents(db.scan(..)).unwrap();
+            read_everything(&db, Some(&found));
+            db.compact().unwrap();
+            let expected = VICTIM.states.last().unwrap();
+            for key in
+                found.keys().chain(expected.keys()).filter(|_| has_checksums && !has_touched_log)
+            {
+                assert!(
+                    found.get(key) == expected.get(key)
+                        || report.affected.iter().any(|range| range.contains(key)),
+                    "{key}"
+                );
+            }
         });
     });
 }

@@ -12,7 +12,7 @@ A key is written Customer:alice/Order:17. Digits alone are an id. A name that is
 punctuation goes in double quotes: Customer:\"17\". URL-safe key strings are accepted too.
 
 Exit status: 0 done; 1 not found, refused or failed; 2 wrong usage; 3 damage found; \
-5 another process has the store.";
+4 repaired, and some data could not be saved; 5 another process has the store.";
 
 /// Reads, writes and maintains Kindred stores.
 #[derive(Parser)]
@@ -49,6 +49,19 @@ pub enum Command {
     Import(Import),
     /// Write out entities as JSON Lines, by default all of them and in Datastore form
     Export(Export),
+    /// Show the kinds, the largest groups, the runs, and live and dead bytes
+    Stats(Store),
+    /// Explain the structure of a store, or of one log, segment or manifest, even a damaged one
+    Inspect(Inspect),
+    /// Show every version of a key that is still in any file, and which one wins
+    History(Get),
+    /// Check every byte of every file, list what is wrong, and say whether repair can heal it
+    Verify(Store),
+    /// Heal a damaged store as far as can be, and say exactly what could not be saved
+    ///
+    /// Every file that is replaced is kept in a folder inside the store. A repair that is cut short
+    /// can be run again.
+    Repair(Repair),
     /// Merge everything, which frees the space of deleted and overwritten entities
     Compact(Writable),
     /// Copy a store into a new folder, checking every byte
@@ -219,6 +232,9 @@ pub struct Export {
     /// Write plain JSON, in which timestamps, keys and blobs become text
     #[arg(long)]
     pub plain: bool,
+    /// Write what can be read of a damaged store, without touching it; the exit status is still 3
+    #[arg(long)]
+    pub skip_damaged: bool,
     /// The file to write, which appears only when it is complete [default: standard output]
     #[arg(long, value_name = "PATH")]
     pub output: Option<PathBuf>,
@@ -231,4 +247,35 @@ pub struct Backup {
     /// A new or empty folder
     #[arg(value_name = "DEST")]
     pub destination: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Store {
+    /// The store's folder
+    pub store: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A store's folder, or one of its files
+    #[arg(value_name = "STORE|FILE")]
+    pub path: PathBuf,
+    /// On a terminal, show every entry or record rather than the first 40
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Repair {
+    /// The store's folder
+    pub store: PathBuf,
+    /// Print the plan and the loss that it would cause, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// After a hole in the log, keep only the commits before it, rather than each group that is whole
+    #[arg(long)]
+    pub prefix_only: bool,
+    /// Accepted as by every command that writes; a repair has no memory table
+    #[arg(long, value_name = "SIZE", hide = true)]
+    write_buffer: Option<ByteSize>,
 }

@@ -10,12 +10,22 @@ use crate::output::message;
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const DAMAGE_FOUND: u8 = 3;
+const REPAIRED_WITH_LOSS: u8 = 4;
 const STORE_IN_USE: u8 = 5;
 
 /// Arguments that parse one by one, and do not go together.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongUsage(pub String);
+
+/// A command has done its work, and what it found is not all well.
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("{0}")]
+    DamageFound(String),
+    #[error("{0}")]
+    RepairedWithLoss(String),
+}
 
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -25,8 +35,21 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
+    if let Some(trouble) = error.downcast_ref::<Trouble>() {
+        message(trouble);
+        return ExitCode::from(if let Trouble::DamageFound(_) = trouble {
+            DAMAGE_FOUND
+        } else {
+            REPAIRED_WITH_LOSS
+        });
+    }
     message(format_args!("error: {error:#}"));
-    ExitCode::from(match error.downcast_ref::<Error>() {
+    let engine_error = match error.downcast_ref() {
+        Some(kindred_offline::Error::NothingLeft(_)) => return ExitCode::from(DAMAGE_FOUND),
+        Some(kindred_offline::Error::Store(error)) => Some(error),
+        _ => error.downcast_ref::<Error>(),
+    };
+    ExitCode::from(match engine_error {
         Some(Error::Locked { .. }) => STORE_IN_USE,
         Some(error) if error.remedy() == Remedy::Repair => DAMAGE_FOUND,
         None if error.is::<WrongUsage>() => WRONG_USAGE,

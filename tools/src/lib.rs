@@ -17,7 +17,7 @@ pub fn main() -> ExitCode {
     let args = args::Args::parse();
     let mut output = output::Output::new(args.json);
     let outcome = commands::run(args.command, &mut output);
-    // What was read before a failure is still worth printing.
+    // What was read before a failure is still worth printing. The failure outranks a closed pipe.
     let flushed = output.flush();
     exit::report(outcome.and(flushed))
 }

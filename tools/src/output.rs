@@ -9,6 +9,7 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{ContentArrangement, Table, presets};
+use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value as Json;
 
 /// A list is printed as tables of this many rows, so that it never has to fit in memory.
@@ -16,7 +17,7 @@ const ROWS_PER_TABLE: usize = 200;
 
 /// Rows with more different fields than this share one column for them.
 const MAX_COLUMNS: usize = 9;
-const MAX_CELL_CHARS: usize = 80;
+const MAX_CELL_CHARS: usize = 120;
 
 /// `text` with its control characters, and those that reorder a line, as JSON escapes. JSON that
 /// is on one line stays the same JSON.
@@ -58,6 +59,14 @@ pub fn counted(count: u64, one: &str, several: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { several })
 }
 
+/// A bar on standard error, which shows only on a terminal and goes away when it is dropped.
+pub fn progress_bar(doing: &'static str, total_bytes: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
+    ProgressBar::new(total_bytes)
+        .with_style(style.expect("the template is valid"))
+        .with_message(doing)
+}
+
 pub fn write_json_line(out: &mut impl Write, value: &Json) -> io::Result<()> {
     writeln!(out, "{}", harmless(&value.to_string()))
 }
@@ -80,6 +89,27 @@ impl Output {
             out: BufWriter::new(stdout.lock()),
             rows: Vec::new(),
         }
+    }
+
+    pub fn is_for_people(&self) -> bool {
+        self.is_for_people
+    }
+
+    /// Prints a line of prose for people, after any rows so far.
+    pub fn say(&mut self, text: impl Display) -> Result<()> {
+        self.flush()?;
+        writeln!(self.out, "{}", harmless(&text.to_string())).context(CANNOT_WRITE)
+    }
+
+    /// Prints `rows` for people under `heading`, unless there are none.
+    pub fn titled(&mut self, heading: &str, rows: impl IntoIterator<Item = Json>) -> Result<()> {
+        for (position, row) in rows.into_iter().enumerate() {
+            if position == 0 {
+                self.say(heading)?;
+            }
+            self.row(row)?;
+        }
+        self.flush()
     }
 
     /// Prints a value as a JSON line, wherever the output goes.

@@ -1,14 +1,12 @@
 //! Shows the memory that is not file mappings while many entities load and compact. Linux only.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
-use std::{fs, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Parser;
 use kindred_benches::data::{Address, GROUP_LEN, Order};
 use kindred_benches::engines::{Engine, kindred};
+use kindred_benches::memory::Peak;
 use kindred_db::{Durability, Options};
 
 /// Loads and compacts a store, and prints the peak of anonymous memory in each tenth of the load.
@@ -25,31 +23,12 @@ struct Args {
     folder: PathBuf,
 }
 
-static PEAK_KIB: AtomicU64 = AtomicU64::new(0);
-
-fn anonymous_kib() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    Ok(line
-        .context("the system does not report anonymous memory")?
-        .trim_end_matches("kB")
-        .trim()
-        .parse()?)
-}
-
 fn main() -> Result<()> {
-    let args = Args::parse();
-    anonymous_kib()?;
-    thread::spawn(|| {
-        while let Ok(kib) = anonymous_kib() {
-            PEAK_KIB.fetch_max(kib, Ordering::Relaxed);
-            thread::sleep(Duration::from_millis(2));
-        }
-    });
+    let (args, peak) = (Args::parse(), Peak::watch()?);
     let folder = tempfile::tempdir_in(&args.folder)?;
     let db = Options::new().durability(Durability::Buffered).open(folder.path())?;
     let report = |stage: &str| {
-        let (stats, peak) = (db.stats()?, PEAK_KIB.swap(0, Ordering::Relaxed) >> 10);
+        let (stats, peak) = (db.stats()?, peak.take_mib());
         let (stored, tracked) = (stats.stored_bytes >> 20, stats.tracked_groups);
         println!(
             "{stage:>10}: peak {peak} MiB; {stored} MiB in {} runs; {tracked} groups tracked",

@@ -12,7 +12,7 @@ use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping};
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub(crate) struct Folder {
+pub struct Folder {
     fs: Arc<dyn FileSystem>,
     path: PathBuf,
 }
@@ -28,8 +28,19 @@ impl Folder {
         &self.path
     }
 
+    pub fn subfolder(&self, name: &str) -> Self {
+        Self { fs: Arc::clone(&self.fs), path: self.path.join(name) }
+    }
+
+    pub fn parent(&self) -> Self {
+        Self { fs: Arc::clone(&self.fs), path: self.path.parent().unwrap_or(&self.path).to_owned() }
+    }
+
     pub fn path_of(&self, name: FileName) -> PathBuf {
-        self.path.join(name.to_string())
+        match name {
+            FileName::Itself => self.path.clone(),
+            name => self.path.join(name.to_string()),
+        }
     }
 
     pub fn not_a_store(&self, reason: &'static str) -> Error {
@@ -104,6 +115,13 @@ impl Folder {
         self.fs.rename(&from, &to).map_err(|cause| Error::io("replace", &to, cause))
     }
 
+    /// Gives the file `name` the same name in `other`, unless that has such a file already.
+    pub fn link_into(&self, name: FileName, other: &Self) -> Result<()> {
+        let new = other.path_of(name);
+        ignoring(ErrorKind::AlreadyExists, self.fs.link(&self.path_of(name), &new))
+            .map_err(|cause| Error::io("create", &new, cause))
+    }
+
     pub fn remove(&self, name: FileName) -> Result<()> {
         let path = self.path_of(name);
         ignoring(ErrorKind::NotFound, self.fs.remove(&path))
@@ -135,7 +153,7 @@ fn ignoring(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|cause| if cause.kind() == kind { Ok(()) } else { Err(cause) })
 }
 
-pub(crate) struct OpenFile {
+pub struct OpenFile {
     file: Box<dyn File>,
     path: PathBuf,
 }

@@ -57,7 +57,7 @@ fn read(folder: &Folder, name: FileName) -> Result<Manifest> {
 
 /// Replaces both copies. The files that `manifest` names must have been synced. After an error,
 /// either generation may be the one that is found, so the files of both must stay.
-pub(crate) fn store(folder: &Folder, manifest: &Manifest) -> Result<()> {
+pub fn store(folder: &Folder, manifest: &Manifest) -> Result<()> {
     let bytes = manifest.encode(folder.new_salt()?);
     for (_, draft) in COPIES {
         let file = folder.create_file(draft)?;

@@ -1,5 +1,8 @@
 //! A store's files: the format crate's bytes, read and written through the file system.
 
+// Some of this is public, and only through the `internals` module.
+#![allow(missing_docs, clippy::len_without_is_empty)]
+
 mod folder;
 pub(crate) mod log;
 pub(crate) mod manifest;
@@ -8,5 +11,5 @@ pub(crate) mod replay;
 pub(crate) mod segment;
 pub(crate) mod strays;
 
-pub(crate) use self::folder::{Folder, OpenFile};
-pub(crate) use self::names::{FileName, Listing};
+pub use self::folder::{Folder, OpenFile};
+pub use self::names::{FileName, Listing};

@@ -7,7 +7,7 @@ use std::fmt;
 use kindred_format::FileNumber;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum FileName {
+pub enum FileName {
     Manifest,
     ManifestCopy,
     /// A manifest being written, which is then renamed.
@@ -16,16 +16,24 @@ pub(crate) enum FileName {
     Lock,
     Log(FileNumber),
     Segment(FileNumber),
+    /// Marks a repair as under way. The files numbered above it are that repair's.
+    RepairMark(FileNumber),
+    /// A file that a repair is writing, and then renames.
+    RepairDraft,
+    /// A file beside the originals that a repair has kept.
+    Kept(&'static str),
+    /// The path itself, when it is that of a lone file.
+    Itself,
 }
 
 impl FileName {
-    fn parse(name: &str) -> Option<Self> {
+    pub fn parse(name: &str) -> Option<Self> {
         // No file is numbered this high, and the counter must stay clear of overflow.
         let digits = name.split('.').next().and_then(|digits| digits.parse().ok());
         let number = FileNumber(digits.filter(|&number| number < 1 << 60).unwrap_or(0));
         let manifests = [Self::Manifest, Self::ManifestCopy];
-        let others = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::Lock];
-        let numbered = [Self::Log(number), Self::Segment(number)];
+        let others = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::RepairDraft, Self::Lock];
+        let numbered = [Self::Log(number), Self::Segment(number), Self::RepairMark(number)];
         numbered.into_iter().chain(manifests).chain(others).find(|known| known.to_string() == name)
     }
 
@@ -37,7 +45,7 @@ impl FileName {
     }
 
     pub fn is_draft(self) -> bool {
-        matches!(self, Self::ManifestDraft | Self::ManifestCopyDraft)
+        matches!(self, Self::ManifestDraft | Self::ManifestCopyDraft | Self::RepairDraft)
     }
 }
 
@@ -49,6 +57,10 @@ impl fmt::Display for FileName {
             Self::ManifestDraft => f.write_str("MANIFEST.tmp"),
             Self::ManifestCopyDraft => f.write_str("MANIFEST.copy.tmp"),
             Self::Lock => f.write_str("LOCK"),
+            Self::RepairMark(number) => write!(f, "{number}.repair"),
+            Self::RepairDraft => f.write_str("REPAIR.tmp"),
+            Self::Kept(name) => f.write_str(name),
+            Self::Itself => f.write_str("."),
             Self::Log(number) => write!(f, "{number}.wal"),
             Self::Segment(number) => write!(f, "{number}.seg"),
         }
@@ -57,13 +69,16 @@ impl fmt::Display for FileName {
 
 /// What a folder holds.
 #[derive(Debug, Default)]
-pub(crate) struct Listing {
+pub struct Listing {
     pub names: BTreeSet<FileName>,
     /// Whether it has files that are not Kindred's. They are never touched.
     pub has_foreign_files: bool,
 }
 
 impl Listing {
+    /// Starts the name of a folder in which a repair has kept the files that it replaced.
+    pub const KEPT_PREFIX: &str = "repair-";
+
     pub fn new(entries: Vec<OsString>) -> Self {
         let mut listing = Self::default();
         for entry in entries {
@@ -71,6 +86,7 @@ impl Listing {
                 Some(name) => drop(listing.names.insert(name)),
                 // What a fresh volume, or a file browser, puts into an otherwise empty folder.
                 None if entry == "lost+found" || entry == ".DS_Store" => {}
+                None if entry.as_encoded_bytes().starts_with(Self::KEPT_PREFIX.as_bytes()) => {}
                 None => listing.has_foreign_files = true,
             }
         }
@@ -79,6 +95,13 @@ impl Listing {
 
     pub fn has_manifest(&self) -> bool {
         self.names.contains(&FileName::Manifest) || self.names.contains(&FileName::ManifestCopy)
+    }
+
+    /// The number of a repair that has begun and not ended.
+    pub fn unfinished_repair(&self) -> Option<FileNumber> {
+        self.names.iter().find_map(|name| {
+            if let FileName::RepairMark(number) = name { Some(*number) } else { None }
+        })
     }
 
     pub fn highest_number(&self) -> Option<FileNumber> {

@@ -3,7 +3,7 @@
 //! All I/O passes through it, and so do the clock and the randomness that end up in files. A
 //! store's files therefore depend only on its calls and on this trait's answers.
 
-// These items are public only through the `testing` module.
+// These items are public only through the `internals` module.
 #![allow(missing_docs)]
 
 mod os;
@@ -13,7 +13,7 @@ use std::io;
 use std::ops::Deref;
 use std::path::Path;
 
-pub(crate) use self::os::OsFileSystem;
+pub use self::os::OsFileSystem;
 
 /// Folders and the names in them. A change to a folder is durable only after `sync_dir`.
 pub trait FileSystem: Send + Sync {
@@ -27,6 +27,8 @@ pub trait FileSystem: Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
     /// Replaces `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name, which must not exist.
+    fn link(&self, existing: &Path, new: &Path) -> io::Result<()>;
     /// Removes a name. Open handles and mappings keep the file's contents.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Locks a file until the guard is dropped, or fails at once with `WouldBlock`.

@@ -9,7 +9,7 @@ use kindred_format::entity::Timestamp;
 
 use super::{File, FileSystem, LockGuard, LockMode, Mapping};
 
-pub(crate) struct OsFileSystem;
+pub struct OsFileSystem;
 
 impl FileSystem for OsFileSystem {
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -34,6 +34,10 @@ impl FileSystem for OsFileSystem {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
+    }
+
+    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
+        fs::hard_link(existing, new)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

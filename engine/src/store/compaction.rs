@@ -173,6 +173,10 @@ impl Store {
             if is_cancelled() {
                 return Err(Error::Closed);
             }
+            // A key below the range would overlap the earlier output, and the merge would never end.
+            if merge.key() < lowest.first_key() {
+                return Err(merge.damaged("an entry is out of order"));
+            }
             if output.is_full() {
                 output.check_order(&merge)?;
                 resume_at = merge.key().into();

@@ -24,6 +24,9 @@ impl Store {
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::new(Arc::clone(&options.internals.file_system), path)?;
         let (folder_lock, listing) = claim(&folder, &options)?;
+        if let Some(number) = listing.unfinished_repair() {
+            return Err(folder.damaged(FileName::RepairMark(number), 0, "a repair was cut short"));
+        }
         let Loaded { manifest, copies_agree } = if listing.has_manifest() {
             manifest::load(&folder, &listing)?
         } else {

@@ -13,7 +13,7 @@ use kindred_format::{CommitNumber, space};
 use super::Store;
 use crate::commit::{GroupVersion, Priority, Proposal};
 use crate::record::HashedKey;
-use crate::tree::{Memtable, Moment, policy};
+use crate::tree::{Memtable, Moment};
 use crate::{Error, Result};
 
 /// What a conditional write needs to find under its key.
@@ -190,9 +190,7 @@ impl Store {
         if self.view()?.tables.iter().any(is_worth_flushing) {
             self.flush()?;
         }
-        if policy::has_much_garbage(&self.view()?.runs, self.factory.segment_bytes) {
-            self.compact()?;
-        }
+        while self.compaction_step()? {}
         Ok(())
     }
 

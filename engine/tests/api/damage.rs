@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use kindred_db::testing::Upkeep;
+use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{Db, Error, Key, Properties, ReadMode, Remedy, Result};
-use kindred_format::manifest::Manifest;
-use kindred_format::segment::{FOOTER_BYTES, PageGuard};
+use kindred_format::header::{FileKind, Header};
+use kindred_format::manifest::{Manifest, SegmentRef};
+use kindred_format::segment::{Built, FOOTER_BYTES, PageGuard, SegmentBuilder};
 use kindred_harness::{SimDisk, contents};
 
 use crate::fixtures::*;
@@ -120,6 +121,38 @@ fn compaction_stops_at_damage_rather_than_drop_or_launder_it() {
     let (before, db) = (files_ending(&disk, ".seg"), disk.options().open(STORE).unwrap());
     assert_eq!(assert_says(db.compact(), &name).remedy(), Remedy::Repair);
     assert!(!read_everything(&db, &state).is_empty() && files_ending(&disk, ".seg") == before);
+}
+
+#[test]
+fn a_merge_of_entries_that_are_out_of_order_under_right_checksums_ends_with_an_error() {
+    let (disk, _) = closed_store();
+    let mut manifest = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap();
+    let segment = &mut manifest.runs[0][0];
+    let SegmentRef { number, salt, .. } = *segment;
+    let mut builder = SegmentBuilder::new(Header {
+        kind: FileKind::Segment,
+        store: manifest.store,
+        number,
+        salt,
+    });
+    for (text, properties) in
+        [("Z:5", None), ("Z:1", Some(sized(900))), ("Z:2", Some(sized(9))), ("Z:9", None)]
+    {
+        builder.add(
+            key(text).encoded(),
+            manifest.flushed,
+            properties.as_ref().map(Properties::body),
+        );
+    }
+    let Built { tail, geometry, summary, first_key, last_key } = builder.finish();
+    *segment = SegmentRef { geometry, summary, first_key, last_key, ..*segment };
+    let name = format!("{number}.seg");
+    let disk = with_file(&with_file(&disk, &name, Some(tail)), "MANIFEST.copy", None);
+    let disk = with_file(&disk, "MANIFEST", Some(manifest.encode(salt)));
+    assert_says(
+        disk.options().segment_bytes(500).open(STORE).unwrap().compact(),
+        "an entry is out of order",
+    );
 }
 
 #[test]

@@ -20,16 +20,23 @@ const REDEFINITION_DISTANCE: u64 = 64 << 10;
 /// A segment's fragments, numbered from 1. Number 0 is the empty fragment.
 #[derive(Debug)]
 pub struct Dictionary {
-    fragments: Vec<Box<[u8]>>,
+    /// One is absent only in a dictionary that is being pieced together from definitions.
+    fragments: Vec<Option<Box<[u8]>>>,
+}
+
+impl Default for Dictionary {
+    fn default() -> Self {
+        Self { fragments: vec![Some(Box::default())] }
+    }
 }
 
 impl Dictionary {
     /// Reads a dictionary section.
     pub fn decode(section: &[u8]) -> Option<Self> {
         let mut reader = Reader::new(section);
-        let mut fragments = vec![Box::default()];
+        let mut fragments = vec![Some(Box::default())];
         while !reader.is_empty() && fragments.len() <= MAX_FRAGMENTS {
-            fragments.push(reader.sized()?.into());
+            fragments.push(Some(reader.sized()?.into()));
         }
         (reader.is_empty() && section.len() <= MAX_BYTES).then_some(Self { fragments })
     }
@@ -37,7 +44,15 @@ impl Dictionary {
     /// The fragment numbered `id`.
     #[inline]
     pub fn get(&self, id: usize) -> Option<&[u8]> {
-        self.fragments.get(id).map(|fragment| &**fragment)
+        self.fragments.get(id)?.as_deref()
+    }
+
+    /// Takes in a definition, for a segment whose dictionary is lost.
+    pub fn define(&mut self, id: usize, fragment: &[u8]) {
+        if (1..=MAX_FRAGMENTS).contains(&id) {
+            self.fragments.resize(self.fragments.len().max(id + 1), None);
+            self.fragments.get_mut(id).into_iter().for_each(|slot| *slot = Some(fragment.into()));
+        }
     }
 }
 

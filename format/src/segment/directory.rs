@@ -83,6 +83,11 @@ impl<'a> Bucket<'a> {
         })
     }
 
+    /// How many of its slots are in use.
+    pub fn used_slots(self) -> usize {
+        self.offsets.iter().filter(|offset| **offset != [0; 4]).count()
+    }
+
     /// Whether keys may have overflowed into the next bucket.
     #[inline]
     pub fn is_full(self) -> bool {

@@ -79,6 +79,12 @@ impl<'a> Item<'a> {
         Self::parse(sized).ok_or_else(|| Damage::at(offset, "an entry is malformed"))
     }
 
+    /// What `bytes` would be if they passed their checksum. A search among damaged bytes asks this
+    /// first, because it costs the same whatever length they claim.
+    pub fn unchecked(bytes: &'a [u8]) -> Option<Self> {
+        Self::parse(bytes.get(..bytes.len().checked_sub(CHECKSUM_BYTES)?)?)
+    }
+
     #[inline]
     fn parse(sized: &'a [u8]) -> Option<Self> {
         let mut reader = Reader::new(Reader::new(sized).sized()?);

@@ -24,4 +24,4 @@ pub use self::directory::{BUCKET_BYTES, Bucket, Directory};
 pub use self::entry::{ENTRY_PREFIX_BYTES, Entry, Item, Shape, item_len};
 pub use self::footer::{FOOTER_BYTES, Footer, Section, Summary};
 pub use self::kinds::Kinds;
-pub use self::pages::{Geometry, PAGE_BYTES, PageGuard};
+pub use self::pages::{CHECKSUMS_PER_PAGE, ChecksumPage, Geometry, PAGE_BYTES, PageGuard};

@@ -4,14 +4,14 @@
 //! the pages of each stripe XOR to zero. So any `stripes` pages in a row can all be rebuilt.
 
 use super::FOOTER_BYTES;
-use crate::bytes::Writer;
+use crate::bytes::{Reader, Writer};
 use crate::checksum::{CHECKSUM_BYTES, Salt};
 
 /// The size of a page.
 pub const PAGE_BYTES: usize = 4096;
 
 /// A checksum page ends with the salt, the geometry and its own checksum.
-const CHECKSUMS_PER_PAGE: usize = (PAGE_BYTES - 20) / CHECKSUM_BYTES;
+pub const CHECKSUMS_PER_PAGE: usize = (PAGE_BYTES - 20) / CHECKSUM_BYTES;
 
 /// Stripe counts are powers of two, so that parity gathered for this many can be folded into
 /// fewer once the length of the file is known.
@@ -68,6 +68,32 @@ impl Geometry {
         let checksum_pages = self.data_pages.div_ceil(CHECKSUMS_PER_PAGE as u32);
         self.data_bytes()
             + (u64::from(checksum_pages) + u64::from(self.stripes)) * PAGE_BYTES as u64
+    }
+}
+
+/// A checksum page that has passed its own checksum.
+#[derive(Clone, Copy, Debug)]
+pub struct ChecksumPage<'a> {
+    /// The segment's salt.
+    pub salt: Salt,
+    /// The segment's layout.
+    pub geometry: Geometry,
+    checksums: &'a [[u8; CHECKSUM_BYTES]],
+}
+
+impl<'a> ChecksumPage<'a> {
+    /// Checks the page at `offset` with the salt that it holds itself.
+    pub fn decode(page: &'a [u8], offset: u64) -> Option<Self> {
+        let mut fields = Reader::new(page);
+        let checksums = fields.take(CHECKSUMS_PER_PAGE * CHECKSUM_BYTES)?.as_chunks().0;
+        let salt = Salt(fields.u64()?);
+        let geometry = Geometry { data_pages: fields.u32()?, stripes: fields.u32()? };
+        salt.unseal(offset, page).map(|_| Self { salt, geometry, checksums })
+    }
+
+    /// The checksums of the data pages that it covers, and then zeros.
+    pub fn checksums(&self) -> impl Iterator<Item = u32> + use<'a> {
+        self.checksums.iter().map(|bytes| u32::from_le_bytes(*bytes))
     }
 }
 

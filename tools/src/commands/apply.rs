@@ -37,6 +37,8 @@ fn read_changes(line: &str, namespace: Option<&str>, own_project: &str) -> Resul
     let puts = members.take("put", |node| node.array()?.into_iter().map(read_put).collect())?;
     let deletes =
         members.take("delete", |node| node.array()?.into_iter().map(read_delete).collect())?;
+    // A repair notes which commit each line that it holds back was.
+    members.take("commit", |_| Ok(()))?;
     members.finish("a line, which is {\"put\":[entities],\"delete\":[keys]},")?;
     Ok(Changes { puts: puts.unwrap_or_default(), deletes: deletes.unwrap_or_default() })
 }

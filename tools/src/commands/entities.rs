@@ -62,7 +62,7 @@ pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
 }
 
 pub fn scan(args: &Scan, output: &mut Output) -> Result<()> {
-    let (_db, mut scan) = select(&args.selection)?;
+    let (_db, mut scan) = select(&args.selection, open_read_only)?;
     let entities = std::iter::from_fn(|| if args.reverse { scan.next_back() } else { scan.next() });
     for entity in entities.take(args.limit.unwrap_or(usize::MAX)) {
         let entity = entity?;

@@ -6,15 +6,20 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use kindred_offline::Salvaged;
 
-use super::select;
+use super::{offline, open_read_only, repair, select};
 use crate::args::{Export, ExportFormat};
 use crate::json::{datastore, plain};
 use crate::output::{Output, counted, message, write_json_line};
 
 pub fn run(args: &Export, output: &mut Output) -> Result<()> {
     let ExportFormat::Jsonl = args.format;
-    let (db, scan) = select(&args.selection)?;
+    let mut salvaged = None;
+    let (db, scan) = select(&args.selection, |store| match args.skip_damaged {
+        true => Ok(salvaged.insert(offline(store)?.salvaged()?).db.clone()),
+        false => open_read_only(store),
+    })?;
     let (project, mut plain) =
         (db.settings()?.project.unwrap_or_default(), plain::Writer::default());
     let mut lines = scan.map(|found| match found? {
@@ -40,7 +45,9 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
             "{values} that plain JSON does not keep; without --plain, nothing is lost."
         ));
     }
-    Ok(())
+    let Some(Salvaged { report, .. }) = &salvaged else { return Ok(()) };
+    repair::losses(report).iter().for_each(message);
+    repair::fail_if_damaged(report, &args.selection.store)
 }
 
 /// Has `write` fill a file that takes the name `path` only once it is whole and synced.

@@ -4,14 +4,13 @@ use std::fs::File;
 use std::io::{self, Seek};
 
 use anyhow::{Context, Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
 use kindred_db::{Collation, Db, Durability, Key, Properties, Rules, Value, check_put};
 use serde_json::json;
 
 use super::open_if_present;
 use crate::args::Import;
 use crate::json::{Node, Record};
-use crate::output::{Output, counted, message, quoted_start};
+use crate::output::{Output, counted, message, progress_bar, quoted_start};
 use crate::{input, keys};
 
 const BATCH_BYTES: usize = 256 << 10;
@@ -135,10 +134,7 @@ impl<'a> Source<'a> {
         mut take: impl FnMut(Key, Record) -> Result<()>,
     ) -> Result<()> {
         (&self.file).rewind()?;
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        let progress =
-            ProgressBar::new(self.file.metadata()?.len()).with_style(style).with_message(doing);
+        let progress = progress_bar(doing, self.file.metadata()?.len());
         input::for_each_line(&self.name, progress.wrap_read(&self.file), |line| {
             if !line.trim_start().starts_with('{') || !line.ends_with('}') {
                 bail!(

@@ -4,16 +4,20 @@ mod apply;
 mod entities;
 mod export;
 mod import;
+mod inspect;
+mod repair;
 mod store;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use kindred_db::{Db, Error, Options, Scan};
+use kindred_offline::Offline;
 
 use crate::args::{Command, Selection, Writable};
 use crate::keys;
-use crate::output::Output;
+use crate::output::{Output, progress_bar};
 
 pub fn run(command: Command, output: &mut Output) -> Result<()> {
     match command {
@@ -26,6 +30,11 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Apply(args) => apply::run(&args, output),
         Command::Import(args) => import::run(&args, output),
         Command::Export(args) => export::run(&args, output),
+        Command::Stats(args) => inspect::stats(&args, output),
+        Command::Inspect(args) => inspect::inspect(&args, output),
+        Command::History(args) => inspect::history(&args, output),
+        Command::Verify(args) => repair::verify(&args, output),
+        Command::Repair(args) => repair::repair(&args, output),
         Command::Compact(args) => store::compact(&args, output),
         Command::Backup(args) => store::backup(&args, output),
     }
@@ -48,14 +57,24 @@ fn open_if_present(options: Options, store: &Path) -> Result<Option<Db>> {
     }
 }
 
-fn select(selection: &Selection) -> Result<(Db, Scan)> {
+/// The store's files, with a bar that shows how checking them goes.
+fn offline(store: &Path) -> Result<Offline> {
+    let bar = progress_bar("Checking", 0);
+    Ok(Offline::new(store)?.with_progress(Arc::new(move |done, total| {
+        bar.set_length(total);
+        if done < total { bar.set_position(done) } else { bar.finish_and_clear() }
+    })))
+}
+
+/// The entities that `selection` asks for, from the store that `open` gives.
+fn select(selection: &Selection, open: impl FnOnce(&Path) -> Result<Db>) -> Result<(Db, Scan)> {
     let namespace = selection.namespace.as_deref();
     let ancestor = selection
         .ancestor
         .as_deref()
         .map(|text| keys::complete_argument(text, namespace))
         .transpose()?;
-    let db = open_read_only(&selection.store)?;
+    let db = open(&selection.store)?;
     let scan = match (ancestor, namespace) {
         (Some(ancestor), _) => db.scan_tree(&keys::locate(&db, ancestor)?),
         (None, Some(namespace)) => db.scan_namespace(namespace),

@@ -43,7 +43,7 @@ fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
 }
 
 /// RFC 3339 in UTC, with no, three or six digits of a second.
-fn time_text(time: Timestamp) -> String {
+pub(crate) fn time_text(time: Timestamp) -> String {
     let micros = time.unix_micros();
     let digits = [(1_000_000, 0), (1000, 3)]
         .into_iter()

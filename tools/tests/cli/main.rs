@@ -1,6 +1,7 @@
 //! The real binary, as scripts and people use it.
 
 mod commands;
+mod offline;
 mod refusals;
 mod shell;
 mod system_faults;

@@ -54,7 +54,7 @@ fn only_the_commands_that_should_create_a_store_do() {
     ] {
         sh.run(line).fails(1, "is not a Kindred store: there is no such folder");
     }
-    assert!(sh.files(".").is_empty());
+    assert!(!sh.path("s").exists() && !sh.path("t").exists());
 }
 
 #[test]
@@ -70,9 +70,19 @@ fn a_folder_with_other_files_is_not_taken_over() {
 fn a_store_that_another_process_has_gives_status_5() {
     let sh = Shell::new();
     let _db = kindred_db::Db::open(sh.path("s")).unwrap();
-    for line in
-        ["put s A:1 {}", "get s A:1", "scan s", "import s -", "apply s", "compact s", "backup s t"]
-    {
+    for line in [
+        "put s A:1 {}",
+        "verify s",
+        "repair s",
+        "stats s",
+        "inspect s",
+        "get s A:1",
+        "scan s",
+        "import s -",
+        "apply s",
+        "compact s",
+        "backup s t",
+    ] {
         sh.run(line).fails(5, "in use by another process");
     }
 }

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use kindred_db::Options;
-use kindred_db::testing::{File, FileSystem, LockGuard, LockMode, Mapping, TestOptions};
+use kindred_db::internals::{File, FileSystem, LockGuard, LockMode, Mapping};
+use kindred_db::testing::TestOptions;
 use parking_lot::Mutex;
 
 use self::state::{Change, FileState, FolderState, Node, Volume};
@@ -115,7 +116,9 @@ impl SimDisk {
     /// Another disk with what this one holds, as if its process had been killed now.
     pub fn fork(&self) -> Self {
         let mut machine = self.0.lock();
-        Self::with_volume(machine.volume.clone(), machine.rng.fork())
+        let fork = Self::with_volume(machine.volume.clone(), machine.rng.fork());
+        fork.0.lock().steps = machine.steps;
+        fork
     }
 
     /// Options for a store on this disk that does its upkeep only when asked or forced to.
@@ -192,6 +195,13 @@ impl SimDisk {
         volume.place(path).expect("the folder exists").0.sync();
     }
 
+    /// Makes every read of one byte of a file fail with `EIO`, as a bad sector does.
+    pub fn spoil(&self, path: impl AsRef<Path>, offset: usize) {
+        let volume = &mut self.0.lock().volume;
+        let file = volume.file(path.as_ref()).expect("the file exists");
+        volume.files[file].unreadable = Some(offset);
+    }
+
     fn call<T>(
         &self,
         call: Call,
@@ -252,6 +262,10 @@ impl FileSystem for SimDisk {
         })
     }
 
+    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
+        self.call(Call::Create, |Machine { volume, .. }| volume.link(new, volume.find(existing)?))
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.call(Call::Remove, |machine| machine.volume.unlink(path))
     }
@@ -280,7 +294,8 @@ impl FileSystem for SimDisk {
     }
 
     fn unix_micros(&self) -> i64 {
-        self.steps() as i64
+        // A second passes with each step.
+        1_800_000_000_000_000 + 1_000_000 * self.steps() as i64
     }
 }
 
@@ -310,6 +325,10 @@ impl File for SimFile {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.disk.call(Call::Read, |machine| {
             machine.bytes_read += buffer.len() as u64;
+            let wanted = offset as usize..offset as usize + buffer.len();
+            if machine.volume.files[self.file].unreadable.is_some_and(|bad| wanted.contains(&bad)) {
+                return Err(io::Error::from_raw_os_error(EIO));
+            }
             let rest =
                 machine.volume.files[self.file].cached.get(offset as usize..).unwrap_or_default();
             buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(ErrorKind::UnexpectedEof)?);

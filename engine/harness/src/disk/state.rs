@@ -22,6 +22,7 @@ pub(super) struct FileState {
     pub cached: Arc<Vec<u8>>,
     durable: Arc<Vec<u8>>,
     unsynced: Vec<(usize, Vec<u8>)>,
+    pub unreadable: Option<usize>,
 }
 
 /// One change to a folder. A rename does both, atomically.
@@ -58,7 +59,7 @@ fn survival_rate(rng: &mut Rng) -> f32 {
 impl FileState {
     pub fn with_contents(bytes: Vec<u8>) -> Self {
         let bytes = Arc::new(bytes);
-        Self { cached: Arc::clone(&bytes), durable: bytes, unsynced: Vec::new() }
+        Self { cached: Arc::clone(&bytes), durable: bytes, ..Self::default() }
     }
 
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {

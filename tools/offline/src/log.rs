@@ -1,0 +1,313 @@
+//! Reads logs, tells a torn tail from damage, and saves what can be saved beyond a hole.
+//!
+//! Each record names, for every group that it read or wrote, the commit that last changed it. A
+//! commit beyond a hole is applied only if all of those were, so each group ends in a state that it
+//! really had.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use kindred_db::internals::FileName;
+use kindred_db::{CommitNumber, Key, Properties};
+use kindred_format::checksum::Salt;
+use kindred_format::header::{HEADER_BYTES, Header};
+use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, RecordKind, Scan};
+use kindred_format::space;
+
+use crate::files::Contents;
+use crate::report::{Finding, Span, Verdict};
+use crate::segment::MAX_COMMIT;
+
+/// One log file in memory.
+pub(crate) struct LogImage {
+    pub name: FileName,
+    pub salt: Salt,
+    pub bytes: Vec<u8>,
+    /// What is wrong with the file as a whole, for which the engine refuses it.
+    pub fault: Option<Fault>,
+}
+
+pub(crate) struct Fault {
+    pub problem: &'static str,
+    /// The bytes concerned, or none for the whole file.
+    pub bytes: Range<u64>,
+    /// Whether records may have been lost without a trace, unless a later one gives their numbers.
+    pub may_hide_records: bool,
+}
+
+impl Fault {
+    pub fn of_file(problem: &'static str, may_hide_records: bool) -> Option<Self> {
+        Some(Self { problem, bytes: 0..0, may_hide_records })
+    }
+}
+
+impl LogImage {
+    /// Takes `contents` for the log with the header `expected`, or else for whatever log it says.
+    pub fn new(name: FileName, contents: Contents, expected: Option<Header>) -> Self {
+        let Contents { bytes, unreadable, .. } = contents;
+        let salt =
+            expected.map_or_else(|| Header::unchecked_salt(&bytes), |expected| expected.salt);
+        let mut log = Self { name, salt, bytes, fault: None };
+        log.fault = match (unreadable, Header::decode(&log.bytes)) {
+            (Some(bytes), _) => {
+                // A bad sector reads as zeros here, which must not pass for the end of the log.
+                let end = log.records().last().map_or(HEADER_BYTES as u64, |found| found.end);
+                let may_hide_records = end + RECORD_HEADER_BYTES as u64 > bytes.start;
+                Some(Fault {
+                    problem: "the disk cannot read part of the file",
+                    bytes,
+                    may_hide_records,
+                })
+            }
+            (None, Err(_)) => {
+                let may_hide_records = log.bytes.len() != HEADER_BYTES;
+                Some(Fault {
+                    problem: "the header is damaged",
+                    bytes: 0..HEADER_BYTES as u64,
+                    may_hide_records,
+                })
+            }
+            (None, Ok(found)) if expected.is_some_and(|expected| expected != found) => {
+                Fault::of_file("the file is not the one that the manifest names", true)
+            }
+            (None, Ok(_)) => None,
+        };
+        log
+    }
+
+    pub fn records(&self) -> Scan<'_> {
+        Scan::new(&self.bytes, self.salt)
+    }
+
+    /// The numbers of the commits that have a record here, whole or not.
+    pub fn commit_numbers(&self) -> impl Iterator<Item = CommitNumber> {
+        self.records().filter_map(|found| commit_number(&found))
+    }
+
+    /// The ranges that are neither whole records nor the zeros at the end.
+    pub fn unreadable_ranges(&self) -> Vec<Range<u64>> {
+        let written =
+            self.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
+        let (mut ranges, mut end) = (Vec::new(), HEADER_BYTES as u64);
+        for found in self.records().filter(|found| {
+            found.header.kind == RecordKind::Marker || valid_commit(found).is_some()
+        }) {
+            ranges.push(std::mem::replace(&mut end, found.end)..found.offset);
+        }
+        ranges.push(end..written);
+        ranges.retain(|range| !range.is_empty());
+        ranges
+    }
+}
+
+pub(crate) fn commit_number(found: &Found<'_>) -> Option<CommitNumber> {
+    match found.header.kind {
+        RecordKind::Commit(number) if number < MAX_COMMIT => Some(number),
+        _ => None,
+    }
+}
+
+/// The record's commit, if it is whole and breaks no rule.
+pub(crate) fn valid_commit<'a>(found: &Found<'a>) -> Option<Commit<'a>> {
+    commit_number(found)?;
+    Commit::decode(found.payload?).filter(|commit| {
+        writes(*commit).all(|(key, body)| {
+            let is_legal = key.first() == Some(&space::CATALOG)
+                || Key::from_encoded(&key).is_some_and(|key| key.is_complete());
+            is_legal && body.is_none_or(|body| body.check().is_ok())
+        })
+    })
+}
+
+/// A commit's stored keys, each with its new body unless it is deleted.
+pub(crate) fn writes(
+    commit: Commit<'_>,
+) -> impl Iterator<Item = (Vec<u8>, Option<kindred_format::entity::Body<'_>>)> {
+    commit.groups().flat_map(|group| {
+        group.writes().map(move |write| ([group.root, write.suffix].concat(), write.body))
+    })
+}
+
+/// A whole commit that a repair did not apply, because one that it built on is lost.
+#[derive(Clone, Debug)]
+pub struct HeldCommit {
+    /// Its number.
+    pub number: CommitNumber,
+    /// Its puts and, with no properties, its deletes, in key order.
+    pub writes: Vec<(Key, Option<Properties>)>,
+}
+
+/// The last version of each key that some commits wrote.
+pub(crate) type Writes = BTreeMap<Vec<u8>, (CommitNumber, Option<Properties>)>;
+
+/// What a sequence of logs comes to.
+#[derive(Default)]
+pub(crate) struct Replay {
+    pub writes: Writes,
+    pub applied: BTreeSet<CommitNumber>,
+    pub held_back: Vec<HeldCommit>,
+    /// The commits that are unreadable or held back.
+    pub lost: Vec<[u64; 2]>,
+    /// The last commit that is known to have been made and is not in a torn tail.
+    pub last: CommitNumber,
+    /// Whether the engine would refuse these logs.
+    pub is_damaged: bool,
+    /// Whether commits are lost of which nothing gives even the numbers, as when the newest log is.
+    pub has_untold_loss: bool,
+    pub findings: Vec<Finding>,
+    /// The keys and bodies of all the writes that were applied, superseded ones included.
+    pub applied_bytes: u64,
+}
+
+impl Replay {
+    /// Replays `logs` from the commit after `base`. `prefix_only` holds back all beyond a hole.
+    pub fn of(logs: &[LogImage], base: CommitNumber, prefix_only: bool) -> Self {
+        let mut replay = Self { last: base, ..Self::default() };
+        let (mut vouched, mut highest, mut beyond_hole) = (base, base, BTreeMap::new());
+        let mut is_past_hole = false;
+        for (log, found) in logs.iter().flat_map(|log| log.records().map(move |found| (log, found)))
+        {
+            vouched = vouched.max(found.header.durable);
+            let RecordKind::Commit(number) = found.header.kind else { continue };
+            highest = highest.max(commit_number(&found).unwrap_or(base));
+            let is_next = !is_past_hole && number == replay.last.next();
+            match valid_commit(&found) {
+                _ if !is_past_hole && number <= replay.last => {
+                    replay.is_damaged = true;
+                    replay.findings.push(Finding::new(
+                        log.name,
+                        found.offset..found.end,
+                        Verdict::Healable,
+                        "a commit is out of order",
+                    ));
+                }
+                Some(commit) if is_next => {
+                    replay.apply(number, commit);
+                    replay.last = number;
+                }
+                commit => {
+                    // No crash leaves a malformed commit with a right checksum.
+                    replay.is_damaged |= is_next && found.payload.is_some();
+                    is_past_hole = true;
+                    beyond_hole.extend(
+                        commit.filter(|_| number > replay.last).map(|commit| (number, commit)),
+                    );
+                }
+            }
+        }
+
+        replay.is_damaged |= vouched > replay.last || logs.iter().any(|log| log.fault.is_some());
+        let prefix_end = replay.last;
+        if replay.is_damaged {
+            replay.last = highest.max(vouched.min(MAX_COMMIT));
+            replay.save_beyond_hole(beyond_hole, prefix_end, prefix_only);
+        }
+        logs.iter().for_each(|log| replay.explain(log, prefix_end));
+        replay.explain_faults(logs);
+        replay
+    }
+
+    fn apply(&mut self, number: CommitNumber, commit: Commit<'_>) {
+        self.applied.insert(number);
+        for (key, body) in writes(commit) {
+            self.applied_bytes += (key.len() + body.map_or(0, |body| body.size())) as u64;
+            self.writes.insert(key, (number, body.map(Properties::from_body)));
+        }
+    }
+
+    fn save_beyond_hole(
+        &mut self,
+        commits: BTreeMap<CommitNumber, Commit<'_>>,
+        prefix_end: CommitNumber,
+        prefix_only: bool,
+    ) {
+        for (number, commit) in commits {
+            let is_there = |previous| previous <= prefix_end || self.applied.contains(&previous);
+            // Each of the store's own records is whole in itself, and the newest is the best.
+            let is_catalog =
+                commit.groups().all(|group| group.root.first() == Some(&space::CATALOG));
+            if is_catalog || !prefix_only && commit.groups().all(|group| is_there(group.previous)) {
+                self.apply(number, commit);
+            } else {
+                let entity = |(key, body): (Vec<u8>, Option<_>)| {
+                    Some((Key::from_encoded(&key)?, body.map(Properties::from_body)))
+                };
+                self.held_back.push(HeldCommit {
+                    number,
+                    writes: writes(commit).filter_map(entity).collect(),
+                });
+            }
+        }
+        let mut next = prefix_end.next();
+        for &number in self.applied.range(next..).chain([&self.last.next()]) {
+            self.lost.extend((number > next).then(|| [next.get(), number.get() - 1]));
+            next = number.next();
+        }
+    }
+
+    fn explain_faults(&mut self, logs: &[LogImage]) {
+        for (position, log) in logs.iter().enumerate() {
+            let Some(Fault { problem, bytes, may_hide_records }) = &log.fault else { continue };
+            let has_records_after = log.records().any(|found| found.offset >= bytes.end);
+            let has_later_commit =
+                logs[position + 1..].iter().any(|later| later.commit_numbers().next().is_some());
+            let is_untold = *may_hide_records && !has_records_after && !has_later_commit;
+            self.has_untold_loss |= is_untold;
+            let is_lossy =
+                is_untold || *may_hide_records && !has_records_after && !self.lost.is_empty();
+            self.findings.push(Finding::new(
+                log.name,
+                bytes.clone(),
+                if is_lossy { Verdict::Lossy } else { Verdict::Healable },
+                *problem,
+            ));
+        }
+        let is_unexplained = !self.lost.is_empty()
+            && self.findings.iter().all(|finding| finding.verdict != Verdict::Lossy);
+        if let Some(log) = logs.first().filter(|_| is_unexplained) {
+            self.findings.push(Finding::new(
+                log.name,
+                0..0,
+                Verdict::Lossy,
+                "commits that were synced are missing from the logs",
+            ));
+        }
+    }
+
+    /// Adds a finding for each part of `log` that is not applied as it stands.
+    fn explain(&mut self, log: &LogImage, prefix_end: CommitNumber) {
+        let is_lossy = !self.lost.is_empty();
+        let (verdict, problem) = match (self.is_damaged, is_lossy) {
+            (false, _) => {
+                (Verdict::Normal, "a torn write that had not been synced, as a crash leaves")
+            }
+            (true, false) => (Verdict::Healable, "unreadable bytes that held no synced commit"),
+            (true, true) => (Verdict::Lossy, "records are unreadable"),
+        };
+        let ranges = log.unreadable_ranges().into_iter();
+        self.findings.extend(ranges.map(|range| Finding::new(log.name, range, verdict, problem)));
+
+        let (mut bytes, mut count, mut keys) = (None::<Range<u64>>, 0, None);
+        for found in log.records() {
+            let is_left_out = commit_number(&found)
+                .is_some_and(|number| number > prefix_end && !self.applied.contains(&number));
+            if let Some(commit) = valid_commit(&found).filter(|_| is_left_out) {
+                (bytes.get_or_insert(found.offset..0).end, count) = (found.end, count + 1);
+                writes(commit).for_each(|(key, _)| Span::extend(&mut keys, &key));
+            }
+        }
+        let problem = match self.is_damaged {
+            true => format!(
+                "whole commits that have to be held back, because an earlier one is lost: {count}"
+            ),
+            false => {
+                format!("commits after a torn write, which had not been synced either: {count}")
+            }
+        };
+        self.findings.extend(
+            bytes.map(|bytes| {
+                Finding::new(log.name, bytes, verdict, problem).touching(keys.as_ref())
+            }),
+        );
+    }
+}

@@ -1,0 +1,262 @@
+//! Works out from a survey what a repair has to do, and what that loses.
+
+use std::collections::BTreeMap;
+
+use kindred_db::internals::{FileName, Folder};
+use kindred_db::{CommitNumber, Rules, Settings};
+use kindred_format::catalog::{IDS_KEY, IdLedger, SETTINGS_KEY};
+
+use crate::Result;
+use crate::log::Writes;
+use crate::report::{Finding, Outcome, Report, Risk, Span, Verdict};
+use crate::survey::{Condition, SegmentState, Survey};
+
+pub(crate) struct Plan {
+    pub survey: Survey,
+    pub report: Report,
+    /// The settings that the repaired store has.
+    pub settings: Settings,
+    /// The store's own records that have to be written anew, all in the commit `last_commit`.
+    pub catalog: Writes,
+    pub last_commit: CommitNumber,
+    /// Whether a new manifest is needed. Otherwise each damaged file gets its own bytes back.
+    pub rewrites: bool,
+}
+
+impl Plan {
+    pub fn make(folder: &Folder, mut survey: Survey) -> Result<Self> {
+        let last_commit = survey.last_commit();
+        let has_lost_commits = survey.replays.iter().any(|replay| replay.is_damaged);
+        if last_commit == CommitNumber::ZERO && survey.manifest.is_some() && !has_lost_commits {
+            return Err(folder.not_a_store("its creation was cut short").into());
+        }
+        let report = Report {
+            findings: std::mem::take(&mut survey.findings),
+            checked_bytes: survey.checked_bytes,
+            ..Report::default()
+        };
+        let mut plan = Self {
+            survey,
+            report,
+            settings: Settings::default(),
+            catalog: Writes::new(),
+            last_commit,
+            rewrites: false,
+        };
+        plan.account_for_segments(folder)?;
+        plan.account_for_logs();
+        plan.restore_settings();
+        plan.protect_ids(folder.unix_micros());
+
+        let (survey, report, catalog) = (&plan.survey, &mut plan.report, &plan.catalog);
+        plan.rewrites = survey.manifest.is_none()
+            || has_lost_commits
+            || !catalog.is_empty()
+            || survey.segments().any(|state| state.condition == Condition::Salvageable);
+        plan.last_commit = if catalog.is_empty() { last_commit } else { last_commit.next() };
+        report.affected.sort();
+        report.affected.dedup();
+        report.outcome = match report.findings.iter().map(|finding| finding.verdict).max() {
+            Some(Verdict::Lossy) => Outcome::Lossy,
+            Some(Verdict::Healable) => Outcome::Healed,
+            _ => Outcome::Clean,
+        };
+        plan.report.actions = plan.actions();
+        Ok(plan)
+    }
+
+    fn account_for_segments(&mut self, folder: &Folder) -> Result<()> {
+        let (survey, report) = (&self.survey, &mut self.report);
+        for state in survey.segments() {
+            report.lost_entries = report.lost_entries.saturating_add(state.lost_entries);
+            let losses = state.losses.iter().filter(|_| state.may_have_lost_puts);
+            report.affected.extend(losses.filter_map(|loss| loss.affected(Risk::Lost)));
+        }
+        if survey.manifest.is_none() {
+            report.affected.extend(Span::ALL.affected(Risk::Stale));
+            report.warnings.push(
+                "Without a manifest, every file is taken as live and each key gets its newest version. \
+                 Deleted entities may be back, and a file that is missing cannot be noticed.".into(),
+            );
+            return Ok(());
+        }
+        for (position, run) in survey.runs.iter().enumerate() {
+            let losses: Vec<&Span> = run.iter().flat_map(|state| &state.losses).collect();
+            let older = survey.runs[position + 1..].iter().flatten();
+            report.affected.extend(
+                uncovered(folder, &losses, older)?
+                    .iter()
+                    .filter_map(|span| span.affected(Risk::Stale)),
+            );
+        }
+        Ok(())
+    }
+
+    fn account_for_logs(&mut self) {
+        let (report, mut groups) = (&mut self.report, BTreeMap::new());
+        for replay in &self.survey.replays {
+            report.lost_commits.extend(&replay.lost);
+            report.held_back_commits += replay.held_back.len() as u64;
+            for (key, _) in replay.held_back.iter().flat_map(|commit| &commit.writes) {
+                Span::extend(groups.entry(key.encoded_root()).or_default(), key.encoded());
+            }
+        }
+        report
+            .affected
+            .extend(groups.values().flatten().filter_map(|span| span.affected(Risk::Stale)));
+        if self.survey.replays.iter().any(|replay| replay.has_untold_loss) {
+            report.affected.extend(
+                [Risk::Lost, Risk::Stale].into_iter().filter_map(|risk| Span::ALL.affected(risk)),
+            );
+            report.warnings.push(format!(
+                "Part of the log is gone, and nothing says what it held. Commits may be lost after commit {}, or before it.",
+                self.last_commit
+            ));
+        }
+    }
+
+    /// Whether a version of the record `key` may be lost that is newer than the one found.
+    fn may_have_lost(&self, key: &[u8]) -> bool {
+        let known = self.survey.catalog.get(key).map_or(CommitNumber::ZERO, |(commit, _)| *commit);
+        let in_segment = |state: &SegmentState| {
+            state.described.summary.newest_commit > known
+                && state.losses.iter().any(|loss| loss.contains(key))
+        };
+        self.survey.segments().any(in_segment)
+            || self.report.lost_commits.iter().any(|[_, last]| *last > known.get())
+            || self.survey.replays.iter().any(|replay| replay.has_untold_loss)
+    }
+
+    fn record<T>(
+        &self,
+        key: &[u8],
+        decode: fn(&kindred_db::Properties) -> Option<T>,
+    ) -> Option<Option<T>> {
+        self.survey.catalog.get(key).and_then(|(_, record)| record.as_ref()).map(decode)
+    }
+
+    /// Makes sure that there is a finding to explain a record that has to be written anew.
+    fn rewrite(&mut self, key: &[u8], record: kindred_db::Properties) {
+        self.catalog.insert(key.to_vec(), (self.last_commit.next(), Some(record)));
+        if self.report.findings.iter().all(|finding| finding.verdict != Verdict::Lossy) {
+            let problem = "one of the store's own records is missing or malformed";
+            self.report.findings.push(Finding::new(
+                FileName::Manifest,
+                0..0,
+                Verdict::Lossy,
+                problem,
+            ));
+        }
+    }
+
+    fn restore_settings(&mut self) {
+        if let Some(settings) = self.record(SETTINGS_KEY, Settings::decode).flatten() {
+            self.settings = settings;
+            if self.may_have_lost(SETTINGS_KEY) {
+                self.report.warnings.push(
+                    "A change of settings may be lost. Check them with `kindred configure`.".into(),
+                );
+            }
+            return;
+        }
+        // These rules allow whatever the store holds.
+        self.settings.rules = Rules::Modern;
+        self.rewrite(SETTINGS_KEY, self.settings.encode());
+        self.report.warnings.push(
+            "The store's settings are lost. It gets modern rules, natural collation and no project id; \
+             change those with `kindred configure`.".into(),
+        );
+    }
+
+    /// A lost ledger cannot say how far ids had got. But they start at 1, or at the time of an
+    /// earlier repair, and are taken at less than one a microsecond. So they are behind the clock.
+    fn protect_ids(&mut self, unix_micros: i64) {
+        let stored = self.record(IDS_KEY, IdLedger::decode);
+        if stored != Some(None) && self.survey.manifest.is_some() && !self.may_have_lost(IDS_KEY) {
+            return;
+        }
+        let mut ledger = stored.flatten().unwrap_or_default();
+        let next =
+            if ledger.next() < unix_micros { unix_micros } else { ledger.next() + (1 << 32) };
+        ledger.withhold(1..=next - 1);
+        self.rewrite(IDS_KEY, ledger.encode());
+        self.report.warnings.push(
+            "The record of used ids may be out of date, so new ids start far above all that were handed out, \
+             and have 16 digits. Reserve again any range of ids that large.".into(),
+        );
+    }
+
+    fn actions(&self) -> Vec<String> {
+        let (survey, mut actions) = (&self.survey, Vec::new());
+        for state in survey.segments() {
+            let (name, entries) = (state.source.unwrap_or(state.name()), state.live_entries);
+            actions.extend(match state.condition {
+                Condition::Sound => None,
+                Condition::Healable => Some(format!("heal {name} from its parity")),
+                Condition::Salvageable if entries == 0 => {
+                    Some(format!("drop {name}, of which nothing can be saved"))
+                }
+                Condition::Salvageable => Some(format!(
+                    "save the readable entries of {name} into a new segment: {entries}"
+                )),
+            });
+        }
+        if !self.rewrites {
+            actions.extend(
+                survey
+                    .manifests
+                    .twin_to_restore()
+                    .map(|(name, _)| format!("restore {name} from its twin")),
+            );
+            return actions;
+        }
+        let applied: usize = survey.replays.iter().map(|replay| replay.applied.len()).sum();
+        actions.extend(
+            (applied > 0)
+                .then(|| format!("save commits from the logs into a new segment: {applied}")),
+        );
+        let held_back = self.report.held_back_commits;
+        actions.extend(
+            (held_back > 0)
+                .then(|| format!("hold back commits in a file for `kindred apply`: {held_back}")),
+        );
+        actions
+            .extend(self.catalog.contains_key(SETTINGS_KEY).then(|| "write new settings".into()));
+        actions.extend(
+            self.catalog
+                .contains_key(IDS_KEY)
+                .then(|| "move the next id past all that may be in use".into()),
+        );
+        actions.push(
+            if survey.manifest.is_some() { "write a new manifest" } else { "rebuild the manifest" }
+                .into(),
+        );
+        actions
+    }
+}
+
+/// For each of `losses`, which are in order, the span of the puts in `older` that it no longer hides.
+fn uncovered<'a>(
+    folder: &Folder,
+    losses: &[&Span],
+    older: impl Iterator<Item = &'a SegmentState>,
+) -> Result<Vec<Span>> {
+    let mut spans = vec![None; losses.len()];
+    let overlaps = |state: &&SegmentState| {
+        losses.iter().any(|loss| {
+            loss.within(&state.described.first_key, &state.described.last_key).is_some()
+        })
+    };
+    for state in older.filter(overlaps) {
+        state.revisit(folder, |found| {
+            let position = losses.partition_point(|loss| loss.ends_below(found.key));
+            if found.body.is_some()
+                && state.is_live(found.key)
+                && losses.get(position).is_some_and(|loss| loss.contains(found.key))
+            {
+                Span::extend(&mut spans[position], found.key);
+            }
+        })?;
+    }
+    Ok(spans.into_iter().flatten().collect())
+}

@@ -1,0 +1,303 @@
+//! Carries out a plan, in an order that lets it be killed at any step and run again.
+//!
+//! Originals are kept before anything replaces them. A file that parity or a twin gives back is
+//! replaced atomically. Anything more is done under a mark, which keeps the engine out: new files
+//! are numbered above it, the report is saved, and one new manifest switches to them. A later run
+//! that finds the mark either starts again or, if the switch was made, gives the saved report.
+
+use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
+use kindred_db::{CommitNumber, Settings};
+use kindred_format::entity::Body;
+use kindred_format::header::{FileKind, Header};
+use kindred_format::manifest::{Manifest, SegmentRef};
+use kindred_format::segment::{Built, SegmentBuilder};
+use kindred_format::{FileNumber, StoreId};
+
+use crate::log::{HeldCommit, Writes};
+use crate::plan::Plan;
+use crate::report::{Outcome, Report};
+use crate::survey::{Condition, SegmentState, Survey, named_files};
+use crate::{Offline, Result, files};
+
+const REPORT: FileName = FileName::Kept("report.json");
+const HELD_BACK: FileName = FileName::Kept("held-back.jsonl");
+
+/// Gives the lines that stand for a held-back commit in a store with these settings.
+pub type Describe<'a> = &'a dyn Fn(&HeldCommit, &Settings) -> String;
+
+/// The choices in a repair.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RepairOptions {
+    /// After a hole in the log, hold back every later commit, and not only those that need to be.
+    pub prefix_only: bool,
+}
+
+impl Offline {
+    /// What [`repair`](Self::repair) would do and lose. It changes nothing.
+    pub fn plan_repair(&self, options: &RepairOptions) -> Result<Report> {
+        let (_lock, listing) = self.lock_for_reading()?;
+        let plan = self.plan(&listing, options)?;
+        Ok(self.report_of_unfinished(&listing, &plan)?.unwrap_or(plan.report))
+    }
+
+    /// Mends the store. One that is healthy, or of a newer format, is left exactly as it is.
+    pub fn repair(&self, options: &RepairOptions, describe: Describe<'_>) -> Result<Report> {
+        if !self.list()?.names.contains(&FileName::Lock) {
+            // Even the lock file is created only when there is work to do.
+            let report = self.plan_repair(options)?;
+            if report.outcome == Outcome::Clean {
+                return Ok(report);
+            }
+        }
+        let _lock = self.folder.lock(LockMode::Exclusive)?;
+        let listing = self.list()?;
+        let mut plan = self.plan(&listing, options)?;
+        if plan.report.outcome == Outcome::Clean {
+            return Ok(plan.report);
+        }
+        let earlier = self.report_of_unfinished(&listing, &plan)?;
+        let mark = listing.unfinished_repair().map_or_else(|| self.free_number(&plan), Ok)?;
+        let kept = self.folder.subfolder(&kept_name(mark));
+        plan.report.kept_in = Some(kept_name(mark));
+
+        if let Some(earlier) = earlier {
+            // All that is left of that repair is to tidy up. Any damage since is for another.
+            let manifest = plan.survey.manifests.best().expect("the switch was made");
+            self.switch(&listing, manifest.clone(), mark)?;
+            drop(_lock);
+            return Ok(match self.repair(options, describe)? {
+                Report { outcome: Outcome::Clean, .. } => earlier,
+                later => later.after(earlier),
+            });
+        }
+        if plan.rewrites && listing.unfinished_repair().is_none() {
+            files::create(&self.folder, FileName::RepairMark(mark), &[])?;
+        }
+        // The mark, and the manifest that this plan rests on, must be durable before all else.
+        self.folder.sync()?;
+        files::keep(&self.folder, &kept, replaced_files(&plan, &listing).into_iter())?;
+        save_account(&kept, &plan, describe)?;
+        self.carry_out(&plan, &listing, mark)?;
+        Ok(plan.report)
+    }
+
+    pub(crate) fn plan(&self, listing: &Listing, options: &RepairOptions) -> Result<Plan> {
+        Plan::make(&self.folder, Survey::take(self, listing, options.prefix_only)?)
+    }
+
+    /// The report of a repair that was killed after it had switched the manifest.
+    fn report_of_unfinished(&self, listing: &Listing, plan: &Plan) -> Result<Option<Report>> {
+        let Some(mark) =
+            listing.unfinished_repair().filter(|&mark| plan.survey.manifests.is_after(mark))
+        else {
+            return Ok(None);
+        };
+        let saved = match files::read_all(&self.folder.subfolder(&kept_name(mark)), REPORT) {
+            Ok(contents) => serde_json::from_slice(&contents.bytes).ok(),
+            Err(crate::Error::Store(kindred_db::Error::Damaged { .. })) => None,
+            Err(other) => return Err(other),
+        };
+        Ok(Some(saved.unwrap_or_else(Report::of_unknown_repair)))
+    }
+
+    /// A number that no file has, and no folder of an earlier repair.
+    fn free_number(&self, plan: &Plan) -> Result<FileNumber> {
+        let mut number = plan.survey.next_file();
+        while self.folder.subfolder(&kept_name(number)).list()?.is_some() {
+            number = number.next();
+        }
+        Ok(number)
+    }
+
+    pub(crate) fn carry_out(&self, plan: &Plan, listing: &Listing, mark: FileNumber) -> Result<()> {
+        let (folder, survey) = (&self.folder, &plan.survey);
+        let is_marked = listing.unfinished_repair().is_some();
+        for state in survey.segments().filter(|state| state.condition == Condition::Healable) {
+            let image = state.load(folder)?.filter(|image| image.is_exact);
+            let changed =
+                || folder.damaged(state.name(), 0, "the file has changed during the repair");
+            files::replace(folder, state.name(), &image.ok_or_else(changed)?.bytes)?;
+        }
+        if !plan.rewrites && !is_marked {
+            return survey
+                .manifests
+                .twin_to_restore()
+                .map_or(Ok(()), |(name, bytes)| files::replace(folder, name, bytes));
+        }
+
+        let debris = listing.names.iter().filter(|name| {
+            name.number() > Some(mark) && !survey.inventory.files.contains_key(name)
+        });
+        debris.into_iter().try_for_each(|&name| folder.remove(name))?;
+        let next = survey.next_file().max(mark.next());
+        let mut writer = Writer { folder, store: survey.store, next };
+        let mut runs = vec![writer.write_all(&plan.catalog)?];
+        for replay in &survey.replays {
+            runs.push(writer.write_all(&replay.writes)?);
+        }
+        for run in &survey.runs {
+            runs.push(
+                run.iter()
+                    .filter_map(|state| writer.save(state).transpose())
+                    .collect::<Result<_>>()?,
+            );
+        }
+        runs.retain(|run| !run.is_empty());
+        let manifest = Manifest {
+            store: survey.store,
+            generation: survey.manifests.best().map_or(FileNumber(0), |old| old.generation),
+            flushed: plan.last_commit,
+            next_file: writer.next,
+            logs: Vec::new(),
+            runs: if survey.manifest.is_some() { runs } else { arrange(runs.concat()) },
+        };
+        self.switch(listing, manifest, mark)
+    }
+
+    /// Makes the next generation of `manifest` the store's, and removes all else, the mark last.
+    fn switch(&self, listing: &Listing, mut manifest: Manifest, mark: FileNumber) -> Result<()> {
+        let folder = &self.folder;
+        listing
+            .names
+            .iter()
+            .filter(|name| name.is_draft())
+            .try_for_each(|&name| folder.remove(name))?;
+        manifest.generation = manifest.generation.next();
+        store_manifest(folder, &manifest)?;
+        let named = named_files(&manifest);
+        let unused =
+            listing.names.iter().filter(|name| name.number().is_some() && !named.contains(name));
+        unused.into_iter().try_for_each(|&name| folder.remove(name))?;
+        folder.sync()?;
+        folder.remove(FileName::RepairMark(mark))?;
+        Ok(folder.sync()?)
+    }
+}
+
+fn kept_name(mark: FileNumber) -> String {
+    format!("{}{mark}", Listing::KEPT_PREFIX)
+}
+
+/// The files that the repair replaces or removes.
+fn replaced_files(plan: &Plan, listing: &Listing) -> Vec<FileName> {
+    let survey = &plan.survey;
+    let condition = |name: &FileName| {
+        survey.segments().find(|state| state.name() == *name).map(|state| state.condition)
+    };
+    let rewrites = plan.rewrites || listing.unfinished_repair().is_some();
+    let is_replaced = |name: &FileName| match name {
+        FileName::Manifest | FileName::ManifestCopy => {
+            rewrites || survey.manifests.twin_to_restore().is_some_and(|(twin, _)| twin == *name)
+        }
+        _ if !survey.inventory.files.contains_key(name) => false,
+        _ => condition(name).map_or(rewrites, |condition| condition != Condition::Sound),
+    };
+    listing.names.iter().copied().filter(is_replaced).collect()
+}
+
+fn save_account(kept: &Folder, plan: &Plan, describe: Describe<'_>) -> Result<()> {
+    let held_back = plan.survey.replays.iter().flat_map(|replay| &replay.held_back);
+    let lines: String = held_back.map(|commit| describe(commit, &plan.settings)).collect();
+    if !lines.is_empty() {
+        files::replace(kept, HELD_BACK, lines.as_bytes())?;
+    }
+    let report =
+        serde_json::to_string_pretty(&plan.report).expect("a report has only JSON's types");
+    files::replace(kept, REPORT, format!("{report}\n").as_bytes())
+}
+
+/// Writes new segments.
+struct Writer<'a> {
+    folder: &'a Folder,
+    store: StoreId,
+    next: FileNumber,
+}
+
+type Add<'a> = &'a mut dyn FnMut(&[u8], CommitNumber, Option<Body<'_>>);
+
+impl Writer<'_> {
+    /// The segment of the entries that `fill` adds, in order, unless it adds none.
+    fn write(&mut self, fill: impl FnOnce(Add<'_>) -> Result<()>) -> Result<Option<SegmentRef>> {
+        let (number, salt) = (self.next, self.folder.new_salt()?);
+        let mut builder = SegmentBuilder::new(Header {
+            kind: FileKind::Segment,
+            store: self.store,
+            number,
+            salt,
+        });
+        fill(&mut |key, commit, body| builder.add(key, commit, body))?;
+        if builder.entries() == 0 {
+            return Ok(None);
+        }
+        let Built { tail, geometry, summary, first_key, last_key } = builder.finish();
+        files::create(self.folder, FileName::Segment(number), &tail)?;
+        self.next = number.next();
+        Ok(Some(SegmentRef {
+            number,
+            salt,
+            geometry,
+            summary,
+            reclaimable_bytes: summary.tombstones,
+            first_key,
+            last_key,
+        }))
+    }
+
+    /// The run of `writes`.
+    fn write_all(&mut self, writes: &Writes) -> Result<Vec<SegmentRef>> {
+        let segment = self.write(|add| {
+            writes.iter().for_each(|(key, (commit, record))| {
+                add(key, *commit, record.as_ref().map(|record| record.body()))
+            });
+            Ok(())
+        });
+        segment.map(Vec::from_iter)
+    }
+
+    /// What stands for `state` in the repaired store, if anything does.
+    fn save(&mut self, state: &SegmentState) -> Result<Option<SegmentRef>> {
+        if state.condition != Condition::Salvageable {
+            return Ok(Some(state.described.clone()));
+        }
+        let folder = self.folder;
+        let saved = self.write(|add| {
+            state.revisit(folder, |found| {
+                if state.is_live(found.key) {
+                    add(found.key, found.commit, found.body);
+                }
+            })
+        })?;
+        match saved {
+            // A read that fails now, and did not then, would lose entries that the report lacks.
+            _ if saved.as_ref().map_or(0, |saved| saved.summary.entries) != state.live_entries => {
+                Err(folder
+                    .damaged(state.name(), 0, "the file has changed during the repair")
+                    .into())
+            }
+            saved => Ok(saved.map(|saved| SegmentRef {
+                reclaimable_bytes: state.described.reclaimable_bytes,
+                ..saved
+            })),
+        }
+    }
+}
+
+/// Puts segments into runs so that each key's newest version comes first.
+///
+/// A segment has the last version that each of its keys had at some commit, and none later. So if
+/// another has a newer version of one, that other's highest commit is above all of this one's.
+fn arrange(mut segments: Vec<SegmentRef>) -> Vec<Vec<SegmentRef>> {
+    segments.sort_by_key(|segment| std::cmp::Reverse(segment.summary.newest_commit));
+    let mut runs: Vec<Vec<SegmentRef>> = Vec::new();
+    for segment in segments {
+        let overlaps = |other: &SegmentRef| {
+            other.first_key <= segment.last_key && segment.first_key <= other.last_key
+        };
+        let position =
+            runs.iter().rposition(|run| run.iter().any(overlaps)).map_or(0, |newer| newer + 1);
+        runs.resize_with(runs.len().max(position + 1), Vec::new);
+        let run = &mut runs[position];
+        run.insert(run.partition_point(|other| other.last_key < segment.first_key), segment);
+    }
+    runs
+}

@@ -1,0 +1,128 @@
+//! Visits every entry of a segment that can be trusted, and notes the gaps between them.
+
+use std::ops::{Bound, Range};
+
+use kindred_db::{CommitNumber, Key};
+use kindred_format::entity::Body;
+use kindred_format::header::HEADER_BYTES;
+use kindred_format::segment::{Entry, Item, Summary};
+use kindred_format::{Damage, space};
+
+use super::Image;
+use super::sections::SectionCheck;
+use crate::report::Span;
+
+/// Commit numbers from here on cannot be real, and would not fit a manifest.
+pub(crate) const MAX_COMMIT: CommitNumber = CommitNumber::new(1 << 61);
+
+/// An entry that passes its checksum and the format's rules.
+pub(crate) struct Found<'a> {
+    pub bytes: Range<u64>,
+    pub key: &'a [u8],
+    pub commit: CommitNumber,
+    /// `None` for a tombstone.
+    pub body: Option<Body<'a>>,
+}
+
+/// Bytes that may have held entries, and the keys that those may have had.
+pub(crate) struct Gap {
+    pub bytes: Range<u64>,
+    pub keys: Span,
+}
+
+#[derive(Default)]
+pub(crate) struct Walk {
+    pub gaps: Vec<Gap>,
+    /// The totals of the entries that were found.
+    pub summary: Summary,
+    pub first_key: Vec<u8>,
+    pub last_key: Vec<u8>,
+    /// The first way in which the other sections disagree with the entries.
+    pub disagreement: Option<Damage>,
+}
+
+impl Walk {
+    fn note_gap(&mut self, bytes: Range<u64>, before: Bound<Vec<u8>>) {
+        let after = if self.summary.entries == 0 {
+            Bound::Unbounded
+        } else {
+            Bound::Excluded(self.last_key.clone())
+        };
+        self.gaps.push(Gap { bytes, keys: Span { start: after, end: before } });
+    }
+
+    #[inline]
+    fn count(&mut self, found: &Found<'_>) {
+        if self.summary.entries == 0 {
+            (self.first_key, self.summary.oldest_commit) = (found.key.to_vec(), found.commit);
+        }
+        found.key.clone_into(&mut self.last_key);
+        self.summary.entries += 1;
+        self.summary.tombstones += u64::from(found.body.is_none());
+        self.summary.oldest_commit = self.summary.oldest_commit.min(found.commit);
+        self.summary.newest_commit = self.summary.newest_commit.max(found.commit);
+    }
+}
+
+impl Image {
+    /// Entries from commits after `newest` cannot be this segment's, and are left out.
+    pub fn walk(&self, newest: Option<CommitNumber>, mut visit: impl FnMut(&Found<'_>)) -> Walk {
+        let (mut walk, mut items, mut key) = (Walk::default(), self.items(), Vec::new());
+        let mut check = self.is_exact.then(|| SectionCheck::new(self));
+        let (mut offset, mut gap) = (HEADER_BYTES, None::<Range<u64>>);
+        let newest = newest.unwrap_or(MAX_COMMIT).min(MAX_COMMIT);
+        while let Some((start, item, end)) = items.next_from(offset) {
+            let skipped = std::mem::replace(&mut offset, end) as u64..start as u64;
+            let mut widen_gap =
+                |bytes: Range<u64>| gap.get_or_insert(bytes.clone()).end = bytes.end;
+            if !skipped.is_empty() {
+                widen_gap(skipped);
+            }
+            let (Item::Entry(entry), bytes) = (item, start as u64..end as u64) else { continue };
+            let is_in_order = |key: &[u8]| key > &walk.last_key[..] && entry.commit <= newest;
+            let Some((body, parsed)) = self.resolve(&entry, &mut key).filter(|_| is_in_order(&key))
+            else {
+                widen_gap(bytes);
+                continue;
+            };
+            let found = Found { bytes, key: &key, commit: entry.commit, body };
+            if let Some(gap) = gap.take() {
+                walk.note_gap(gap, Bound::Excluded(key.clone()));
+            }
+            check.iter_mut().for_each(|check| {
+                check.add(&found, parsed.as_ref(), entry.starts_group, &walk.last_key)
+            });
+            walk.count(&found);
+            visit(&found);
+        }
+
+        let entries_end = self.footer.map(|footer| footer.entries_end());
+        if gap.is_some() || entries_end != Some(offset as u64) {
+            let start = gap.map_or(offset as u64, |gap| gap.start);
+            walk.note_gap(
+                start..entries_end.unwrap_or(items.bytes.len() as u64).max(start),
+                Bound::Unbounded,
+            );
+        }
+        walk.disagreement = check.and_then(|check| check.finish(&walk.summary));
+        walk
+    }
+
+    /// Puts the entry's key into `key`, and gives its body and its entity's key, if all are valid.
+    #[inline]
+    fn resolve<'a>(
+        &'a self,
+        entry: &Entry<'a>,
+        key: &mut Vec<u8>,
+    ) -> Option<(Option<Body<'a>>, Option<Key>)> {
+        let (key_start, body) = entry.resolve(&self.dictionary, 0).ok()?;
+        key.clear();
+        key.extend_from_slice(key_start);
+        key.extend_from_slice(entry.key_rest);
+        let parsed = match key.first()? {
+            &space::CATALOG if key.len() <= kindred_db::limits::MAX_STORED_KEY_BYTES => None,
+            _ => Some(Key::from_encoded(key).filter(Key::is_complete)?),
+        };
+        body.is_none_or(|body| body.check().is_ok()).then_some((body, parsed))
+    }
+}

@@ -1,0 +1,231 @@
+//! Reads every file of a store, and works out what state each is in. It changes nothing.
+
+mod manifests;
+mod rebuild;
+mod segments;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kindred_db::internals::{FileName, Folder, Listing};
+use kindred_db::{CommitNumber, Properties};
+use kindred_format::header::{FileKind, Header};
+use kindred_format::manifest::{LogRef, Manifest};
+use kindred_format::{FileNumber, StoreId, space};
+
+pub(crate) use self::manifests::{Copy, Manifests};
+pub(crate) use self::rebuild::{read_log, replay_alone};
+pub(crate) use self::segments::{Condition, SegmentState};
+use crate::log::{Fault, LogImage, Replay};
+use crate::report::{Finding, Verdict};
+use crate::{Error, Offline, Result, files};
+
+/// What the first bytes of each log and segment say it is.
+pub(crate) struct Inventory {
+    pub files: BTreeMap<FileName, (Option<Header>, u64)>,
+}
+
+impl Inventory {
+    fn take(folder: &Folder, listing: &Listing) -> Result<Self> {
+        let numbered = listing.names.iter().filter(|name| name.number().is_some());
+        Ok(Self {
+            files: numbered
+                .map(|&name| Ok((name, files::identify(folder, name)?)))
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// The file that is the one with `header`, which should be called `name`. It may have been
+    /// given another's name. One whose header is unreadable is taken to be what its name says.
+    fn locate(&self, name: FileName, header: Header) -> Option<FileName> {
+        let own = self.files.get(&name).map(|(found, _)| *found);
+        let elsewhere = || {
+            self.files.iter().find(|(_, (found, _))| *found == Some(header)).map(|(&name, _)| name)
+        };
+        if own == Some(Some(header)) { Some(name) } else { elsewhere().or(own.map(|_| name)) }
+    }
+
+    /// The store that most of the files belong to.
+    fn majority(&self) -> Option<StoreId> {
+        let mut votes = BTreeMap::<StoreId, (usize, u64)>::new();
+        for (header, bytes) in
+            self.files.values().filter_map(|(header, bytes)| Some((header.as_ref()?, bytes)))
+        {
+            let (files, total_bytes) = votes.entry(header.store).or_default();
+            (*files, *total_bytes) = (*files + 1, total_bytes.saturating_add(*bytes));
+        }
+        votes.into_iter().max_by_key(|(_, votes)| *votes).map(|(store, _)| store)
+    }
+}
+
+pub(crate) struct Survey {
+    pub store: StoreId,
+    pub manifests: Manifests,
+    /// The manifest that holds, or `None` if one has to be rebuilt from the other files.
+    pub manifest: Option<Manifest>,
+    /// Newest first. When the manifest is rebuilt, each segment is alone and they are in no order.
+    pub runs: Vec<Vec<SegmentState>>,
+    pub logs: Vec<LogImage>,
+    /// One for all the logs, or when the manifest is rebuilt one for each.
+    pub replays: Vec<Replay>,
+    /// The newest version that was found of each of the store's own records.
+    pub catalog: BTreeMap<Vec<u8>, (CommitNumber, Option<Properties>)>,
+    /// The logs and segments that are in the folder, less those of an unfinished repair.
+    pub inventory: Inventory,
+    pub findings: Vec<Finding>,
+    pub checked_bytes: u64,
+    /// The memory of the last segment that was read.
+    buffer: Vec<u8>,
+}
+
+impl Survey {
+    pub fn take(offline: &Offline, listing: &Listing, prefix_only: bool) -> Result<Self> {
+        let folder = &offline.folder;
+        let mut inventory = Inventory::take(folder, listing)?;
+        let manifests = Manifests::read(folder, listing, &inventory)?;
+        let mut findings = manifests.findings();
+        if let Some(mark) = listing.unfinished_repair() {
+            findings.push(Finding::new(
+                FileName::RepairMark(mark),
+                0..0,
+                Verdict::Healable,
+                "a repair was cut short",
+            ));
+            if !manifests.is_after(mark) {
+                inventory.files.retain(|name, _| name.number() < Some(mark));
+            }
+        }
+        let store =
+            manifests.best().map(|manifest| manifest.store).or_else(|| inventory.majority());
+        let mut survey = Self {
+            store: store.ok_or_else(|| Error::NothingLeft(folder.path().to_owned()))?,
+            manifest: manifests.best().cloned(),
+            checked_bytes: manifests.bytes(),
+            manifests,
+            runs: Vec::new(),
+            logs: Vec::new(),
+            replays: Vec::new(),
+            catalog: BTreeMap::new(),
+            inventory,
+            findings,
+            buffer: Vec::new(),
+        };
+        survey.drop_outdated_manifest(folder)?;
+        match survey.manifest.clone() {
+            Some(manifest) => survey.read_named_files(offline, &manifest, prefix_only)?,
+            None => survey.read_all_files(offline, prefix_only)?,
+        }
+        let drafts = listing.names.iter().filter(|name| name.is_draft());
+        survey
+            .findings
+            .extend(drafts.map(|&name| Finding::new(name, 0..0, Verdict::Normal, LEFT_OVER)));
+        survey.finish();
+        Ok(survey)
+    }
+
+    fn read_named_files(
+        &mut self,
+        offline: &Offline,
+        manifest: &Manifest,
+        prefix_only: bool,
+    ) -> Result<()> {
+        for run in &manifest.runs {
+            let states = run
+                .iter()
+                .map(|described| self.read_named_segment(offline, described))
+                .collect::<Result<_>>()?;
+            self.runs.push(states);
+        }
+        for &log in &manifest.logs {
+            let image = self.read_named_log(offline, log)?;
+            self.logs.push(image);
+        }
+        self.replays.push(Replay::of(&self.logs, manifest.flushed, prefix_only));
+
+        let named = named_files(manifest);
+        let strays = self.inventory.files.keys().filter(|name| !named.contains(name));
+        self.findings
+            .extend(strays.map(|&name| Finding::new(name, 0..0, Verdict::Normal, LEFT_OVER)));
+        Ok(())
+    }
+
+    fn read_named_log(
+        &mut self,
+        offline: &Offline,
+        LogRef { number, salt }: LogRef,
+    ) -> Result<LogImage> {
+        let (name, header) = (
+            FileName::Log(number),
+            Header { kind: FileKind::Log, store: self.store, number, salt },
+        );
+        let Some(source) = self.inventory.locate(name, header) else {
+            return Ok(LogImage {
+                name,
+                salt,
+                bytes: Vec::new(),
+                fault: Fault::of_file("the file is missing", true),
+            });
+        };
+        let mut log = LogImage::new(name, files::read_all(&offline.folder, source)?, Some(header));
+        if source != name && log.fault.is_none() {
+            log.fault = Fault::of_file("the log is in a file of another name", false);
+        }
+        self.advance(offline, log.bytes.len() as u64);
+        Ok(log)
+    }
+
+    fn advance(&mut self, offline: &Offline, bytes: u64) {
+        self.checked_bytes += bytes;
+        let total = self
+            .inventory
+            .files
+            .values()
+            .fold(self.manifests.bytes(), |total, (_, bytes)| total.saturating_add(*bytes));
+        (offline.progress)(self.checked_bytes, total);
+    }
+
+    fn note_catalog(&mut self, key: &[u8], commit: CommitNumber, record: Option<Properties>) {
+        if self.catalog.get(key).is_none_or(|(known, _)| *known < commit) {
+            self.catalog.insert(key.to_vec(), (commit, record));
+        }
+    }
+
+    fn finish(&mut self) {
+        let mut replays = std::mem::take(&mut self.replays);
+        for replay in &mut replays {
+            self.findings.append(&mut replay.findings);
+            for (key, (commit, record)) in replay.writes.range(..vec![space::ENTITIES]) {
+                self.note_catalog(key, *commit, record.clone());
+            }
+        }
+        (self.replays, self.buffer) = (replays, Vec::new());
+        self.findings
+            .sort_by(|left, right| (&left.file, left.offset).cmp(&(&right.file, right.offset)));
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &SegmentState> {
+        self.runs.iter().flatten()
+    }
+
+    /// The last commit that is known to have been made.
+    pub fn last_commit(&self) -> CommitNumber {
+        let in_segments = self.segments().map(|state| state.described.summary.newest_commit);
+        in_segments.chain(self.replays.iter().map(|replay| replay.last)).max().unwrap_or_default()
+    }
+
+    /// A number above that of every file that is, or was meant to be, in the folder.
+    pub fn next_file(&self) -> FileNumber {
+        let present =
+            self.inventory.files.keys().filter_map(|name| name.number()).map(FileNumber::next);
+        present
+            .chain(self.manifests.best().map(|manifest| manifest.next_file))
+            .max()
+            .unwrap_or(FileNumber(1))
+    }
+}
+
+const LEFT_OVER: &str = "the file is left over, and is no part of the store";
+
+pub(crate) fn named_files(manifest: &Manifest) -> BTreeSet<FileName> {
+    let segments = manifest.runs.iter().flatten().map(|segment| FileName::Segment(segment.number));
+    manifest.logs.iter().map(|log| FileName::Log(log.number)).chain(segments).collect()
+}

@@ -1,0 +1,292 @@
+//! What state one segment is in, and which keys it can no longer answer for.
+
+use std::ops::Range;
+
+use kindred_db::Properties;
+use kindred_db::internals::{FileName, Folder};
+use kindred_format::header::{FileKind, Header};
+use kindred_format::manifest::SegmentRef;
+use kindred_format::space;
+
+use super::Survey;
+use crate::report::{Finding, Span, Verdict};
+use crate::segment::{Found, Image, Walk};
+use crate::{Offline, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Sound,
+    /// Parity gives back the very bytes that were written.
+    Healable,
+    /// The entries that can be read have to be written into a new segment.
+    Salvageable,
+}
+
+pub(crate) struct SegmentState {
+    /// What the manifest says, or when there is none what the file does.
+    pub described: SegmentRef,
+    pub is_named: bool,
+    /// The file that has its bytes, if any has.
+    pub source: Option<FileName>,
+    pub condition: Condition,
+    /// The parts of its live range in which entries are lost, in order.
+    pub losses: Vec<Span>,
+    pub lost_entries: u64,
+    /// Whether any of them may have been a put rather than a tombstone.
+    pub may_have_lost_puts: bool,
+    pub live_entries: u64,
+    /// The keys and bodies of all its readable entries.
+    pub entry_bytes: u64,
+}
+
+impl SegmentState {
+    pub fn name(&self) -> FileName {
+        FileName::Segment(self.described.number)
+    }
+
+    pub fn is_live(&self, key: &[u8]) -> bool {
+        &self.described.first_key[..] <= key && key <= &self.described.last_key[..]
+    }
+
+    pub fn load(&self, folder: &Folder) -> Result<Option<Image>> {
+        let described = self.is_named.then_some(&self.described);
+        self.source.map(|source| Image::load(folder, source, described, Vec::new())).transpose()
+    }
+
+    /// Reads the segment again, and visits the same entries as the survey did.
+    pub fn revisit(&self, folder: &Folder, visit: impl FnMut(&Found<'_>)) -> Result<()> {
+        let newest = self.described.summary.newest_commit;
+        self.load(folder).map(|image| drop(image.map(|image| image.walk(Some(newest), visit))))
+    }
+}
+
+/// A segment's image after its walk.
+pub(crate) struct Examined {
+    pub walk: Walk,
+    /// The keys of the entries that each mended range touches.
+    mended_keys: Vec<Option<Span>>,
+    live_entries: u64,
+    entry_bytes: u64,
+    catalog: Vec<(Vec<u8>, kindred_db::CommitNumber, Option<Properties>)>,
+}
+
+impl Image {
+    pub fn examine(
+        &self,
+        described: Option<&SegmentRef>,
+        mut visit: impl FnMut(&Found<'_>),
+    ) -> Examined {
+        let (mut mended_keys, mut next_mended) = (vec![None; self.mended.len()], 0);
+        let (mut live_entries, mut entry_bytes, mut catalog) = (0, 0, Vec::new());
+        let walk = self.walk(described.map(|described| described.summary.newest_commit), |found| {
+            while self.mended.get(next_mended).is_some_and(|range| range.end <= found.bytes.start) {
+                next_mended += 1;
+            }
+            let touching = self.mended[next_mended..]
+                .iter()
+                .take_while(|range| range.start < found.bytes.end)
+                .count();
+            mended_keys[next_mended..][..touching]
+                .iter_mut()
+                .for_each(|keys| Span::extend(keys, found.key));
+            entry_bytes += (found.key.len() + found.body.map_or(0, |body| body.size())) as u64;
+            if described.is_none_or(|live| {
+                &live.first_key[..] <= found.key && found.key <= &live.last_key[..]
+            }) {
+                live_entries += 1;
+                if found.key.first() == Some(&space::CATALOG) {
+                    catalog.push((
+                        found.key.to_vec(),
+                        found.commit,
+                        found.body.map(Properties::from_body),
+                    ));
+                }
+            }
+            visit(found);
+        });
+        Examined { walk, mended_keys, live_entries, entry_bytes, catalog }
+    }
+}
+
+impl Examined {
+    /// The gaps that cost entries, each with the keys that count. With every entry accounted for,
+    /// a gap held only definitions.
+    pub fn losses(&self, image: &Image, described: Option<&SegmentRef>) -> Vec<(Range<u64>, Span)> {
+        let expected = described
+            .map(|described| described.summary)
+            .or(image.footer.map(|footer| footer.summary));
+        let gaps = self.walk.gaps.iter().filter(|_| expected != Some(self.walk.summary));
+        let clip = |keys: &Span| {
+            described
+                .map_or(Some(keys.clone()), |live| keys.within(&live.first_key, &live.last_key))
+        };
+        gaps.filter_map(|gap| Some((gap.bytes.clone(), clip(&gap.keys)?))).collect()
+    }
+
+    /// All that is wrong with the file `name`, and so its condition.
+    pub fn judge(
+        &self,
+        name: FileName,
+        image: &Image,
+        described: Option<&SegmentRef>,
+    ) -> (Condition, Vec<Finding>) {
+        let losses = self.losses(image, described);
+        let healable = |bytes, problem: &str| Finding::new(name, bytes, Verdict::Healable, problem);
+        let mut findings = Vec::new();
+        for (range, keys) in image
+            .mended
+            .iter()
+            .zip(&self.mended_keys)
+            .filter(|(range, _)| range.start < image.file_bytes)
+        {
+            findings.push(
+                healable(range.clone(), "bytes have changed, and parity gives them back")
+                    .touching(keys.as_ref()),
+            );
+        }
+        findings.extend(
+            image
+                .unreadable
+                .clone()
+                .map(|bytes| healable(bytes, "the disk cannot read part of the file")),
+        );
+        match image.geometry.map(|geometry| geometry.file_bytes()) {
+            Some(len) if len > image.file_bytes => {
+                findings.push(healable(image.file_bytes..len, "the file is cut short"))
+            }
+            Some(len) if len < image.file_bytes => findings
+                .push(healable(len..image.file_bytes, "bytes follow the end of the segment")),
+            Some(_) => {}
+            None => findings.push(healable(
+                image.file_bytes..image.file_bytes,
+                "the file lacks its footer and its checksum pages",
+            )),
+        }
+        let exactly_healable = findings.len();
+
+        let costs_entries = |bad: &Range<u64>| {
+            losses.iter().any(|(gap, _)| gap.start < bad.end && bad.start < gap.end)
+        };
+        let harmless = image.bad.iter().filter(|bad| !costs_entries(bad));
+        findings.extend(harmless.map(|bad| {
+            healable(
+                bad.clone(),
+                "pages are damaged beyond parity, and no live entry is lost there",
+            )
+        }));
+        for (bytes, keys) in &losses {
+            findings.push(
+                Finding::new(name, bytes.clone(), Verdict::Lossy, "entries are unreadable")
+                    .touching(Some(keys)),
+            );
+        }
+        if let Some(damage) = self.walk.disagreement.filter(|_| losses.is_empty()) {
+            findings.push(healable(damage.offset..damage.offset, damage.problem));
+        }
+        let agrees = |described: &SegmentRef| described.summary == self.walk.summary;
+        if findings.len() == exactly_healable && image.is_exact && !described.is_none_or(agrees) {
+            findings.push(healable(0..0, "the segment is not as the manifest describes it"));
+        }
+        let condition = match findings.len() {
+            len if len > exactly_healable || !image.is_exact => Condition::Salvageable,
+            0 => Condition::Sound,
+            _ => Condition::Healable,
+        };
+        if !losses.is_empty() {
+            findings
+                .iter_mut()
+                .filter(|finding| finding.offset >= image.file_bytes)
+                .for_each(|cut| cut.verdict = Verdict::Lossy);
+        }
+        (condition, findings)
+    }
+}
+
+impl Survey {
+    pub(super) fn read_named_segment(
+        &mut self,
+        offline: &Offline,
+        described: &SegmentRef,
+    ) -> Result<SegmentState> {
+        let (name, SegmentRef { number, salt, summary, .. }) =
+            (FileName::Segment(described.number), described);
+        let header =
+            Header { kind: FileKind::Segment, store: self.store, number: *number, salt: *salt };
+        let live = Span::inclusive(&described.first_key, &described.last_key);
+        let mut state = SegmentState {
+            described: described.clone(),
+            is_named: true,
+            source: None,
+            condition: Condition::Salvageable,
+            losses: vec![live.clone()],
+            lost_entries: summary.entries,
+            may_have_lost_puts: summary.entries > summary.tombstones,
+            live_entries: 0,
+            entry_bytes: 0,
+        };
+        let Some(source) = self.inventory.locate(name, header) else {
+            self.findings.push(
+                Finding::new(name, 0..0, Verdict::Lossy, "the file is missing")
+                    .touching(Some(&live)),
+            );
+            return Ok(state);
+        };
+
+        let image = Image::load(
+            &offline.folder,
+            source,
+            Some(described),
+            std::mem::take(&mut self.buffer),
+        )?;
+        let examined = image.examine(Some(described), |_| {});
+        let (condition, findings) = examined.judge(name, &image, Some(described));
+        let is_another = self.inventory.files[&source].0.is_some_and(|found| found != header);
+        if is_another && examined.walk.summary.entries == 0 {
+            let problem = "the file is not the one that the manifest names";
+            self.findings
+                .push(Finding::new(name, 0..0, Verdict::Lossy, problem).touching(Some(&live)));
+            return Ok(state);
+        }
+        self.findings.extend(findings);
+        state.condition = condition;
+        if source != name || condition != Condition::Salvageable && image.header != Some(header) {
+            let problem = if source == name {
+                "the header is wrong".to_owned()
+            } else {
+                format!("the segment is in the file {source}")
+            };
+            self.findings.push(Finding::new(name, 0..0, Verdict::Healable, problem));
+            state.condition = Condition::Salvageable;
+        }
+        state.losses =
+            examined.losses(&image, Some(described)).into_iter().map(|(_, keys)| keys).collect();
+        let found = examined.walk.summary;
+        state.lost_entries =
+            if state.losses.is_empty() { 0 } else { summary.entries.saturating_sub(found.entries) };
+        state.may_have_lost_puts =
+            summary.entries - summary.tombstones != found.entries - found.tombstones;
+        Ok(self.absorb(offline, state, source, image, examined))
+    }
+
+    pub(super) fn absorb(
+        &mut self,
+        offline: &Offline,
+        state: SegmentState,
+        source: FileName,
+        image: Image,
+        examined: Examined,
+    ) -> SegmentState {
+        examined
+            .catalog
+            .into_iter()
+            .for_each(|(key, commit, record)| self.note_catalog(&key, commit, record));
+        self.advance(offline, image.file_bytes);
+        self.buffer = image.bytes;
+        SegmentState {
+            source: Some(source),
+            live_entries: examined.live_entries,
+            entry_bytes: examined.entry_bytes,
+            ..state
+        }
+    }
+}

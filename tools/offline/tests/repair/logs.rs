@@ -1,0 +1,141 @@
+//! Holes in logs.
+
+use kindred_db::{Db, Properties, Rules};
+use kindred_harness::SimDisk;
+use kindred_offline::{Outcome, RepairOptions, Risk, Standing, Verdict};
+
+use crate::fixtures::*;
+
+/// A killed store in which commit `n` writes `n`. Commit 4 is to be damaged.
+fn crashed() -> (SimDisk, String, Vec<usize>) {
+    let disk = SimDisk::new(1);
+    let db = disk.options().rules(Rules::Modern).open(STORE).unwrap();
+    // The groups that each commit reads and writes.
+    let commits: [(&[usize], &[usize]); 8] = [
+        (&[], &[0]),
+        (&[], &[1]),
+        (&[], &[0]),
+        (&[], &[1]),
+        (&[], &[0]),
+        (&[0], &[2]),
+        (&[], &[2, 3]),
+        (&[1], &[4]),
+    ];
+    for ((reads, writes), n) in commits.into_iter().zip(2..) {
+        let mut tx = db.begin().unwrap();
+        tx.get_many(reads.iter().map(|&group| key(group, 0))).unwrap();
+        tx.put_many(writes.iter().map(|&group| (key(group, 0), Properties::new().with("n", n))))
+            .unwrap();
+        assert_eq!(tx.commit().unwrap().get(), n as u64);
+    }
+    disk.kill(db);
+    let name = names(&disk, ".wal").remove(0);
+    let starts = disk.files(STORE)[&name]
+        .windows(4)
+        .enumerate()
+        .filter(|(_, tag)| tag == b"KCMT")
+        .map(|(start, _)| start)
+        .collect();
+    (disk, name, starts)
+}
+
+fn numbers(db: &Db) -> Vec<Option<i64>> {
+    (0..5).map(|group| db.get(&key(group, 0)).unwrap()?.get_i64("n")).collect()
+}
+
+#[test]
+fn after_a_hole_each_group_that_is_still_whole_is_kept_and_the_rest_is_held_back() {
+    let (disk, name, starts) = crashed();
+    for position in starts[3]..starts[4] {
+        let disk = edited(&disk, &name, |bytes| bytes[position] ^= 1);
+        let standings: Vec<_> = offline(&disk)
+            .history(&key(0, 0))
+            .unwrap()
+            .versions
+            .iter()
+            .map(|version| version.standing)
+            .collect();
+        assert_eq!(standings, [Standing::NotReplayed, Standing::Current]);
+
+        let (report, db) = repair_and_check(&disk, RepairOptions::default());
+        assert_eq!(numbers(&db), [Some(2), Some(5), None, None, Some(9)]);
+        assert_eq!(
+            (report.outcome, &report.lost_commits[..]),
+            (Outcome::Lossy, &[[4, 4], [6, 8]][..])
+        );
+        assert_eq!(
+            (report.findings[0].offset, report.findings[0].verdict),
+            (starts[3] as u64, Verdict::Lossy)
+        );
+        assert!(
+            report
+                .affected
+                .iter()
+                .map(|range| (range.first.clone().unwrap(), range.risk))
+                .eq([0, 2, 3].map(|group| (key(group, 0), Risk::Stale)))
+        );
+        assert_eq!(
+            disk.files(format!("{STORE}/{}", report.kept_in.unwrap()))["held-back.jsonl"],
+            b"6\n7\n8\n"
+        );
+        assert!(db.stats().unwrap().last_commit.get() >= 9, "no commit number is used again");
+    }
+}
+
+#[test]
+fn on_request_only_the_prefix_before_a_hole_is_kept() {
+    let (disk, name, starts) = crashed();
+    let (report, db) = repair_and_check(
+        &edited(&disk, &name, |bytes| bytes[starts[3]] ^= 1),
+        RepairOptions { prefix_only: true },
+    );
+    assert_eq!(numbers(&db), [Some(2), Some(3), None, None, None]);
+    assert_eq!((report.lost_commits, report.held_back_commits), (vec![[4, 9]], 5));
+}
+
+#[test]
+fn a_torn_tail_is_told_from_damage_and_a_damaged_header_costs_nothing() {
+    let (disk, name, starts) = crashed();
+    let torn =
+        offline(&edited(&disk, &name, |bytes| bytes[starts[8] + 50..].fill(0))).verify().unwrap();
+    assert!(
+        torn.outcome == Outcome::Clean
+            && torn.findings[0].verdict == Verdict::Normal
+            && torn.findings[0].offset == starts[8] as u64
+    );
+
+    let (report, db) = repair_and_check(
+        &edited(&disk, &name, |bytes| bytes[..64].fill(0)),
+        RepairOptions::default(),
+    );
+    assert_eq!(
+        (report.outcome, numbers(&db)),
+        (Outcome::Healed, [6, 5, 8, 8, 9].map(Some).to_vec())
+    );
+}
+
+#[test]
+fn a_log_that_is_gone_or_ends_in_a_bad_sector_puts_everything_in_doubt() {
+    let (disk, name, _) = crashed();
+    let db = disk.options().open(STORE).unwrap();
+    (0..100)
+        .for_each(|n| drop(db.put(&key(n, 1), &Properties::new().with("n", n as i64)).unwrap()));
+    disk.kill(db);
+    let newer = names(&disk, ".wal").remove(0);
+    assert_ne!(newer, name);
+    let (missing, spoiled) = (disk.fork(), disk.fork());
+    set(&missing, &newer, None);
+    let end = disk.files(STORE)[&newer].iter().rposition(|&byte| byte != 0).unwrap();
+    spoiled.spoil(format!("{STORE}/{newer}"), end);
+    for disk in [missing, spoiled] {
+        let (report, db) = repair_and_check(&disk, RepairOptions::default());
+        assert!(
+            report.outcome == Outcome::Lossy
+                && report
+                    .affected
+                    .iter()
+                    .any(|range| range.first.is_none() && range.last.is_none())
+        );
+        assert_eq!(numbers(&db), [6, 5, 8, 8, 9].map(Some));
+    }
+}

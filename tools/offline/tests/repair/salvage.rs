@@ -1,0 +1,203 @@
+//! Damage beyond parity: what is saved, and how exactly the loss is told.
+
+use fastrand::Rng;
+use kindred_db::{Key, Rules};
+use kindred_harness::{SimDisk, contents};
+use kindred_offline::{Outcome, RepairOptions, Risk};
+
+use crate::fixtures::*;
+
+/// Does one of the bad things that happen to files. A log keeps its last record, since losing that
+/// cannot be told from a crash.
+pub fn harm(store: &Veteran, disk: &SimDisk, rng: &mut Rng) {
+    let files = disk.files(STORE);
+    let candidates: Vec<&String> = files.keys().filter(|name| *name != "LOCK").collect();
+    let (name, other) = (*rng.choice(&candidates).unwrap(), *rng.choice(&candidates).unwrap());
+    let mut bytes = files[name].clone();
+    let last_record = bytes.windows(4).rposition(|tag| tag == b"KMRK" || tag == b"KCMT");
+    let is_log = bytes.starts_with(b"KINDREDL");
+    let end = if is_log {
+        last_record.filter(|_| bytes.windows(4).any(|tag| tag == b"KMRK")).unwrap_or(0)
+    } else {
+        bytes.len()
+    };
+    let start = rng.usize(..=end);
+    let range = start..end.min(start + rng.usize(1..if is_log { 2000 } else { 20_000 }));
+    match rng.u8(..10) {
+        0..3 => bytes[range].fill(0),
+        3..5 => rng.fill(&mut bytes[range]),
+        5 if !is_log => bytes.truncate(start),
+        6 => return set(disk, name, None),
+        7 => set(disk, other, Some(std::mem::replace(&mut bytes, files[other].clone()))),
+        8 => {
+            return rng
+                .choice(&store.obsolete)
+                .into_iter()
+                .for_each(|(name, old)| set(disk, name, Some(old.clone())));
+        }
+        _ => {
+            return ["MANIFEST", "MANIFEST.copy"]
+                .iter()
+                .for_each(|name| set(disk, name, rng.bool().then(Vec::new)));
+        }
+    }
+    set(disk, name, Some(bytes));
+}
+
+#[test]
+fn after_heavy_damage_every_difference_is_reported_and_the_store_verifies_and_works() {
+    let mut outcomes = std::collections::BTreeMap::<Outcome, usize>::new();
+    for seed in 0..12 {
+        let store = Veteran::new(seed, seed % 2 == 1);
+        for round in 0..60 {
+            println!("seed {seed}, round {round}");
+            let (disk, mut rng) = (store.disk.fork(), Rng::with_seed(seed << 16 | round));
+            (0..rng.usize(1..4)).for_each(|_| harm(&store, &disk, &mut rng));
+            let (report, db) =
+                repair_and_check(&disk, RepairOptions { prefix_only: round % 5 == 0 });
+            let found = contents(db.scan(..)).unwrap();
+            store.differences(&found, &report);
+            *outcomes.entry(report.outcome).or_default() += 1;
+
+            let fresh = db.allocate_ids(&Key::incomplete("Ticket").unwrap(), 1).unwrap();
+            assert!(store.ids.iter().all(|old| *old < fresh[0]), "an id may be handed out again");
+            db.compact().unwrap();
+            assert!(
+                contents(db.scan(..)).unwrap() == found
+                    && db.settings().unwrap().rules == Rules::Modern
+            );
+        }
+    }
+    assert!(outcomes.len() == 3 && outcomes.values().all(|&count| count > 20), "{outcomes:?}");
+}
+
+/// The entities of the one segment that a repair loses, checking that the report names them tightly.
+fn lost_share(edit: impl FnOnce(&mut Vec<u8>)) -> f64 {
+    let (disk, name, state) = one_segment(20_000);
+    let (report, db) = repair_and_check(&edited(&disk, &name, edit), RepairOptions::default());
+    let found = contents(db.scan(..)).unwrap();
+    assert!(found.iter().all(|(key, properties)| state.get(key) == Some(properties)));
+    let lost = state.len() - found.len();
+    let reported = |key: &&Key| report.affected.iter().any(|range| range.contains(key));
+    assert!(state.keys().filter(|key| !found.contains_key(key)).all(|key| reported(&key)));
+    // Bounds are inclusive, so each range has the intact neighbour at either end.
+    assert!(
+        state.keys().filter(reported).count() <= lost + 2 * report.affected.len(),
+        "{report:#?}"
+    );
+    assert!(
+        report.affected.iter().all(|range| range.risk == Risk::Lost)
+            && report.lost_entries == lost as u64
+    );
+    assert_eq!(report.outcome, if lost == 0 { Outcome::Healed } else { Outcome::Lossy });
+    lost as f64 / state.len() as f64
+}
+
+#[test]
+fn destroying_a_fifth_of_a_segment_loses_about_a_fifth_of_its_entities() {
+    let mut rng = Rng::with_seed(1);
+    for fifth in 0..5 {
+        let share = lost_share(|bytes| {
+            let len = bytes.len() / 5;
+            let part = &mut bytes[fifth * len..][..len];
+            if fifth % 2 == 0 { part.fill(0) } else { rng.fill(part) }
+        });
+        // The last fifth is partly index and parity.
+        assert!(
+            if fifth < 4 { 0.2..0.235 } else { 0.05..0.2 }.contains(&share),
+            "{fifth}: {share}"
+        );
+    }
+    let scattered = lost_share(|bytes| {
+        bytes
+            .chunks_mut(5 * 4096)
+            .for_each(|chunk| chunk.iter_mut().take(4096).for_each(|byte| *byte = 0))
+    });
+    assert!((0.19..0.23).contains(&scattered), "{scattered}");
+}
+
+#[test]
+fn a_truncated_segment_gives_up_every_entity_that_is_left() {
+    assert!((0.42..0.5).contains(&lost_share(|bytes| bytes.truncate(bytes.len() / 2))));
+    assert_eq!(lost_share(|bytes| bytes.truncate(bytes.len() * 92 / 100)), 0.0);
+    assert_eq!(lost_share(Vec::clear), 1.0);
+}
+
+#[test]
+fn deleted_entities_that_come_back_are_told_apart_from_lost_ones() {
+    let (disk, _, state) = one_segment(1000);
+    disk.options().open(STORE).unwrap().delete_many(state.keys().skip(200).take(100)).unwrap();
+    set(&disk, &names(&disk, ".seg").pop().unwrap(), None);
+    let (report, db) = repair_and_check(&disk, RepairOptions::default());
+    assert!(contents(db.scan(..)).unwrap() == state);
+    let stale = kindred_offline::Affected {
+        first: Some(key(20, 0)),
+        last: Some(key(29, 9)),
+        risk: Risk::Stale,
+    };
+    assert_eq!((report.outcome, report.affected), (Outcome::Lossy, vec![stale]));
+}
+
+#[test]
+fn swapped_files_and_left_over_ones_cost_nothing() {
+    let store = Veteran::new(3, true);
+    let (disk, files) = (store.disk.fork(), store.disk.files(STORE));
+    store.obsolete.iter().for_each(|(name, bytes)| set(&disk, name, Some(bytes.clone())));
+    assert_eq!(offline(&disk).verify().unwrap().outcome, Outcome::Clean);
+    let rotated = [names(&store.disk, ".seg"), names(&store.disk, ".wal")].concat();
+    rotated
+        .iter()
+        .zip(rotated.iter().cycle().skip(1))
+        .for_each(|(name, other)| set(&disk, name, Some(files[other].clone())));
+    let (report, db) = repair_and_check(&disk, RepairOptions::default());
+    assert!(
+        report.outcome == Outcome::Healed && contents(db.scan(..)).unwrap() == store.state,
+        "{report:#?}"
+    );
+}
+
+#[test]
+fn without_a_manifest_each_key_gets_its_newest_version_and_only_deletes_are_undone() {
+    for seed in 0..10 {
+        let store = Veteran::new(seed, seed % 2 == 1);
+        let disk = store.disk.fork();
+        store.obsolete.iter().for_each(|(name, bytes)| set(&disk, name, Some(bytes.clone())));
+        ["MANIFEST", "MANIFEST.copy"].iter().for_each(|name| set(&disk, name, None));
+        let (report, db) = repair_and_check(&disk, RepairOptions::default());
+        let differing = store.differences(&contents(db.scan(..)).unwrap(), &report);
+        assert!(
+            differing.iter().all(|key| !store.state.contains_key(key))
+                && report.warnings[0].contains("may be back")
+        );
+    }
+}
+
+#[test]
+fn an_old_manifest_is_not_believed_over_newer_files() {
+    let (disk, _, mut state) = one_segment(100);
+    let old = disk.files(STORE)["MANIFEST"].clone();
+    let newer = entity(&mut Rng::with_seed(9), 5);
+    disk.options().open(STORE).unwrap().put(&key(0, 0), &newer).unwrap();
+    state.insert(key(0, 0), newer);
+    ["MANIFEST", "MANIFEST.copy"].iter().for_each(|name| set(&disk, name, Some(old.clone())));
+    let (report, db) = repair_and_check(&disk, RepairOptions::default());
+    assert!(
+        report.findings.iter().any(|finding| finding.problem.contains("older than"))
+            && contents(db.scan(..)).unwrap() == state
+    );
+}
+
+#[test]
+fn ids_are_not_handed_out_again_when_their_record_is_lost_twice() {
+    let (disk, mut highest) = (one_segment(10).0, None);
+    for _ in 0..3 {
+        let db = disk.options().open(STORE).unwrap();
+        let fresh = db.allocate_ids(&Key::incomplete("Ticket").unwrap(), 1000).unwrap();
+        assert!(fresh.first() > highest.as_ref());
+        highest = fresh.last().cloned();
+        db.compact().and_then(|()| db.close()).unwrap();
+        names(&disk, ".seg").iter().for_each(|name| set(&disk, name, None));
+        let (report, _) = repair_and_check(&disk, RepairOptions::default());
+        assert!(report.warnings.iter().any(|warning| warning.contains("settings are lost")));
+    }
+}

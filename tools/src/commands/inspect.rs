@@ -1,0 +1,190 @@
+//! Presents a store's statistics, its structure, and the history of a key.
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use kindred_db::Timestamp;
+use kindred_offline::{Share, Verdict};
+use serde_json::{Map, Value as Json, json};
+
+use super::offline;
+use super::repair::{fail_if_damaged, finding_row, losses};
+use crate::args::{Get, Inspect, Store};
+use crate::exit::Trouble;
+use crate::json::{KEY, plain, time_text};
+use crate::keys;
+use crate::output::{Output, counted, message};
+
+/// How many entries or records of a file people see, unless they ask for all.
+const FIRST_ROWS: u64 = 40;
+
+fn time(unix_micros: Option<i64>) -> Json {
+    unix_micros.and_then(|micros| Timestamp::from_unix_micros(micros).ok()).map(time_text).into()
+}
+
+pub fn stats(args: &Store, output: &mut Output) -> Result<()> {
+    let stats = offline(&args.store)?.stats()?;
+    let is_for_people = output.is_for_people();
+    let size = |bytes: u64| {
+        if is_for_people { ByteSize(bytes).to_string().into() } else { Json::from(bytes) }
+    };
+    let share = |name: &str, value: Json, share: &Share| json!({name: value, "entities": share.entities, "bytes": size(share.bytes)});
+    let mut totals = json!({
+        "entities": stats.live.entities,
+        "groups": stats.groups,
+        "last_commit": stats.last_commit,
+        "live_bytes": size(stats.live.bytes),
+        "dead_bytes": size(stats.dead_bytes),
+        "file_bytes": size(stats.file_bytes),
+    });
+    let run = |([segments, entries, bytes], run): (&[u64; 3], u64)| json!({"run": run, "segments": segments, "entries": entries, "bytes": size(*bytes)});
+    let lists: [(_, _, Vec<Json>); 3] = [
+        (
+            "kinds",
+            "Kinds",
+            stats
+                .kinds
+                .iter()
+                .map(|(kind, of_kind)| share("kind", kind.clone().into(), of_kind))
+                .collect(),
+        ),
+        (
+            "largest_groups",
+            "Largest groups",
+            stats
+                .largest_groups
+                .iter()
+                .map(|(root, of_group)| share("root", json!(root), of_group))
+                .collect(),
+        ),
+        ("runs", "Runs, newest first", stats.runs.iter().zip(1..).map(run).collect()),
+    ];
+    let shown = if is_for_people {
+        output.value(&totals).and_then(|()| {
+            lists.into_iter().try_for_each(|(_, heading, rows)| output.titled(heading, rows))
+        })
+    } else {
+        lists.into_iter().for_each(|(name, _, rows)| totals[name] = rows.into());
+        output.json(&totals)
+    };
+    fail_if_damaged(&stats.report, &args.store).and(shown)
+}
+
+pub fn history(args: &Get, output: &mut Output) -> Result<()> {
+    let key = keys::complete_argument(&args.key, args.namespace.name.as_deref())?;
+    let history = offline(&args.store)?.history(&key)?;
+    for version in &history.versions {
+        let mut entity = version
+            .properties
+            .as_ref()
+            .map(|properties| plain::Writer::default().entity(&key, properties))
+            .transpose()?;
+        entity.as_mut().and_then(Json::as_object_mut).map(|members| members.shift_remove(KEY));
+        output.row(json!({
+            "commit": version.commit.get(),
+            "standing": version.standing,
+            "change": if entity.is_some() { "put" } else { "delete" },
+            "file": version.file,
+            "offset": version.offset,
+            "time": time(version.unix_micros),
+            "properties": entity,
+        }))?;
+    }
+    output.flush()?;
+    let report = &history.report;
+    if !report.lost_commits.is_empty()
+        || report.affected.iter().any(|range| range.contains(&history.key))
+    {
+        message(format_args!("A version of {key} may be in the damaged part of the store."));
+        losses(report).iter().take(10).for_each(message);
+    }
+    fail_if_damaged(report, &args.store)?;
+    if history.versions.is_empty() {
+        bail!("no file has a version of {key}");
+    }
+    Ok(())
+}
+
+/// Prints rows as they come: for people under a heading for each sort, and otherwise tagged with it.
+struct Sections<'a> {
+    output: &'a mut Output,
+    limit: u64,
+    current: (&'static str, u64),
+}
+
+impl Sections<'_> {
+    fn add(&mut self, sort: &'static str, row: Json) -> Result<()> {
+        let Json::Object(fields) = row else { return Ok(()) };
+        let readable = fields.into_iter().map(|(name, value)| {
+            if name == "unix_micros" {
+                ("time".into(), time(value.as_i64()))
+            } else {
+                (name, value)
+            }
+        });
+        if !self.output.is_for_people() {
+            return self.output.json(
+                &Map::from_iter([("type".into(), sort.into())].into_iter().chain(readable)).into(),
+            );
+        }
+        if sort != self.current.0 {
+            self.end()?;
+            self.output.say(heading(sort))?;
+            self.current = (sort, 0);
+        }
+        self.current.1 += 1;
+        match sort {
+            "file" | "manifest" => self.output.value(&readable.collect()),
+            "entry" | "record" if self.current.1 > self.limit => Ok(()),
+            _ => self.output.row(readable.collect()),
+        }
+    }
+
+    fn end(&mut self) -> Result<()> {
+        match self.current {
+            ("entry" | "record", count) if count > self.limit => {
+                self.output.say(format_args!("And {} more, which --all shows.", count - self.limit))
+            }
+            _ => self.output.flush(),
+        }
+    }
+}
+
+fn heading(sort: &str) -> &'static str {
+    match sort {
+        "file" => "File",
+        "manifest" => "Manifest",
+        "segment" => "Segments, by run, newest first",
+        "log" => "Logs, oldest first",
+        "record" => "Records",
+        "section" => "Sections",
+        "entry" => "Entries",
+        _ => "Findings",
+    }
+}
+
+pub fn inspect(args: &Inspect, output: &mut Output) -> Result<()> {
+    let is_for_people = output.is_for_people();
+    let mut sections =
+        Sections { output, limit: if args.all { u64::MAX } else { FIRST_ROWS }, current: ("", 0) };
+    let (files, mut shown) = (offline(&args.path)?, Ok(()));
+    let mut sink = |sort, row| {
+        if shown.is_ok() {
+            shown = sections.add(sort, row);
+        }
+    };
+    let findings =
+        if args.path.is_file() { files.inspect_file(&mut sink) } else { files.inspect(&mut sink) }?;
+    findings.iter().for_each(|finding| {
+        sink("finding", if is_for_people { finding_row(finding) } else { json!(finding) })
+    });
+    let shown = shown.and_then(|()| sections.end());
+    match findings.iter().filter(|finding| finding.verdict != Verdict::Normal).count() {
+        0 => shown,
+        count => {
+            let places = counted(count as u64, "place", "places");
+            bail!(Trouble::DamageFound(format!(
+                "There is damage in {places}. `kindred verify` on the store says what a repair can do."
+            )))
+        }
+    }
+}

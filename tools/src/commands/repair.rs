@@ -1,0 +1,147 @@
+//! Presents verification and repair.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use bytesize::ByteSize;
+use kindred_db::{Key, Rules, Settings};
+use kindred_offline::{
+    Affected, Finding, HeldCommit, Outcome, RepairOptions, Report, Risk, Verdict,
+};
+use serde_json::{Value as Json, json};
+
+use super::offline;
+use crate::args::{Repair, Store};
+use crate::exit::Trouble;
+use crate::json::datastore;
+use crate::output::{Output, counted};
+
+pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
+    let report = offline(&args.store)?.verify()?;
+    let shown = show(&report, None, output);
+    // A closed pipe must not turn damage into success.
+    fail_if_damaged(&report, &args.store).and(shown)
+}
+
+pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
+    let (store, options) = (offline(&args.store)?, RepairOptions { prefix_only: args.prefix_only });
+    if args.dry_run {
+        let report = store.plan_repair(&options)?;
+        let shown = show(&report, Some("A repair would:"), output);
+        return fail_if_damaged(&report, &args.store).and(shown);
+    }
+    let report = store.repair(&options, &lines_for_apply)?;
+    let shown = show(&report, Some("The repair had to:"), output);
+    let kept = args.store.join(report.kept_in.as_deref().unwrap_or_default());
+    let kept_note = format!("The replaced files and the report are in {kept:?}.");
+    match report.outcome {
+        Outcome::Healed if output.is_for_people() => {
+            shown.and(output.say(format_args!("Healed. Nothing was lost. {kept_note}")))
+        }
+        Outcome::Clean | Outcome::Healed => shown,
+        Outcome::Lossy => {
+            let held_back = " Look through held-back.jsonl there, and give what you want of it to `kindred apply`.";
+            let held_back = if report.held_back_commits > 0 { held_back } else { "" };
+            bail!(Trouble::RepairedWithLoss(format!(
+                "The store works again, and some data could not be saved. {kept_note}{held_back}"
+            )))
+        }
+    }
+}
+
+/// Ends a command that has found damage with status 3, and says what to do next.
+pub fn fail_if_damaged(report: &Report, store: &Path) -> Result<()> {
+    let prospect = match report.outcome {
+        Outcome::Clean => return Ok(()),
+        Outcome::Healed => "will heal it with no loss",
+        Outcome::Lossy => {
+            "will make it usable, and cannot save everything; prefer a backup if you have one"
+        }
+    };
+    bail!(Trouble::DamageFound(format!(
+        "The store is damaged. `kindred repair {}` {prospect}.",
+        store.display()
+    )))
+}
+
+fn range_text(first: Option<&Key>, last: Option<&Key>) -> String {
+    match (first, last) {
+        (None, None) => "the whole store".into(),
+        (Some(first), Some(last)) if first == last => first.to_string(),
+        _ => {
+            let bound = |key: Option<&Key>, open: &str| key.map_or(open.into(), Key::to_string);
+            format!("{} to {}", bound(first, "the start"), bound(last, "the end"))
+        }
+    }
+}
+
+pub fn finding_row(finding: &Finding) -> Json {
+    let verdict = match finding.verdict {
+        Verdict::Normal => "not damage",
+        Verdict::Healable => "repair heals it",
+        Verdict::Lossy => "data is lost",
+    };
+    let keys = finding.keys.as_ref().map(|(first, last)| range_text(first.as_ref(), last.as_ref()));
+    json!({"file": finding.file, "offset": finding.offset, "bytes": finding.bytes, "problem": finding.problem, "keys": keys.unwrap_or_default(), "verdict": verdict})
+}
+
+/// What cannot be saved, a sentence at a time.
+pub fn losses(report: &Report) -> Vec<String> {
+    let range = |Affected { first, last, risk }: &Affected| {
+        let risk = if *risk == Risk::Lost {
+            "Lost: entities"
+        } else {
+            "Possibly stale, or back after a delete: entities"
+        };
+        format!("{risk} in {}", range_text(first.as_ref(), last.as_ref()))
+    };
+    let commits = |&[first, last]: &[u64; 2]| match first == last {
+        true => format!("Lost or held back: commit {first}"),
+        false => format!("Lost or held back: commits {first} to {last}"),
+    };
+    let entries = (report.lost_entries > 0).then(|| {
+        format!("{} unreadable.", counted(report.lost_entries, "entry is", "entries are"))
+    });
+    let ranges = [Risk::Lost, Risk::Stale]
+        .into_iter()
+        .flat_map(|risk| report.affected.iter().filter(move |range| range.risk == risk));
+    let lines =
+        entries.into_iter().chain(ranges.map(range)).chain(report.lost_commits.iter().map(commits));
+    lines.chain(report.warnings.iter().cloned()).collect()
+}
+
+fn show(report: &Report, actions_heading: Option<&str>, output: &mut Output) -> Result<()> {
+    if !output.is_for_people() {
+        return output.json(&serde_json::to_value(report)?);
+    }
+    output.titled("Findings", report.findings.iter().map(finding_row))?;
+    if report.outcome == Outcome::Clean {
+        return output.say(format_args!("No damage in {}.", ByteSize(report.checked_bytes)));
+    }
+    if let Some(heading) = actions_heading {
+        output.say(heading)?;
+        report.actions.iter().try_for_each(|action| output.say(format_args!("  - {action}")))?;
+    }
+    losses(report).iter().try_for_each(|line| output.say(line))
+}
+
+/// A held-back commit as `apply` takes it. Under classic rules only a batch can span groups, and
+/// `apply` would refuse that, so each group gets a line.
+fn lines_for_apply(commit: &HeldCommit, settings: &Settings) -> String {
+    let project = settings.project.as_deref().unwrap_or_default();
+    let line = |writes: &[(Key, Option<kindred_db::Properties>)]| {
+        let entity = |(key, properties): &(Key, Option<_>)| {
+            datastore::write_entity(key, properties.as_ref()?, project).ok()
+        };
+        let deletes = writes
+            .iter()
+            .filter(|(_, properties)| properties.is_none())
+            .map(|(key, _)| key.to_string());
+        let line = json!({"commit": commit.number.get(), "put": Json::from_iter(writes.iter().filter_map(entity)), "delete": Json::from_iter(deletes)});
+        format!("{}\n", crate::output::harmless(&line.to_string()))
+    };
+    let go_together = |(left, _): &(Key, _), (right, _): &(Key, _)| {
+        settings.rules != Rules::Classic || left.root() == right.root()
+    };
+    commit.writes.chunk_by(go_together).map(line).collect()
+}

@@ -1,0 +1,224 @@
+//! The commands that work from the files alone.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::shell::{Outcome, Shell};
+
+fn lines(outcome: &Outcome) -> Vec<Value> {
+    outcome.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// A closed store `s` of 2,000 orders in one segment, and that segment's path.
+fn orders() -> (Shell, String) {
+    let sh = Shell::new();
+    let order = |n| {
+        format!(
+            "{}\n",
+            json!({"__key__": format!("Customer:{}/Order:{n}", n / 10 + 1), "note": format!("order {n:04} {}", "x".repeat(80))})
+        )
+    };
+    sh.pipe((1..=2000).map(order).collect::<String>(), "import s -").ok();
+    let segment = sh.files("s").into_keys().find(|name| name.ends_with(".seg")).unwrap();
+    (sh, format!("s/{segment}"))
+}
+
+fn edit(sh: &Shell, path: &str, edit: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(sh.path(path)).unwrap();
+    edit(&mut bytes);
+    fs::write(sh.path(path), bytes).unwrap();
+}
+
+fn position(bytes: &[u8], text: &str) -> usize {
+    bytes.windows(text.len()).position(|window| window == text.as_bytes()).unwrap()
+}
+
+/// Has `apply` commit `input` to the store `s`, and kills it.
+fn apply_and_kill(sh: &Shell, input: &[Value]) {
+    let mut child =
+        sh.command("apply s").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    input.iter().for_each(|line| writeln!(child.stdin.as_ref().unwrap(), "{line}").unwrap());
+    assert_eq!(
+        BufReader::new(child.stdout.take().unwrap()).lines().take(input.len()).count(),
+        input.len()
+    );
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+#[test]
+fn one_flipped_bit_is_found_with_its_key_and_healed_exactly() {
+    let (sh, segment) = orders();
+    let original = sh.files("s");
+    assert_eq!(lines(&sh.run("repair s --json"))[0]["outcome"], "clean");
+    sh.run("verify s").ok();
+    edit(&sh, &segment, |bytes| {
+        let at = position(bytes, "order 0777");
+        bytes[at] ^= 1;
+    });
+    let damaged = sh.files("s");
+    sh.run("get s Customer:78/Order:777").fails(3, "docs/repair.md");
+    let found = &lines(&sh.run("verify s").fails(3, "will heal it with no loss"))[0]["findings"][0];
+    assert_eq!(
+        (&found["keys"][0], &found["verdict"]),
+        (&json!("Customer:78/Order:777"), &json!("healable"))
+    );
+    sh.run("repair s --dry-run").fails(3, "will heal it");
+    assert_eq!(
+        sh.run("export s --skip-damaged").fails(3, "will heal it").stdout.lines().count(),
+        2000
+    );
+    assert!(sh.files("s") == damaged);
+
+    let repaired = sh.run("repair s");
+    let report = &lines(&repaired)[0];
+    assert_eq!(
+        (repaired.status, &report["outcome"], &report["affected"], &report["lost_commits"]),
+        (Some(0), &json!("healed"), &json!([]), &json!([]))
+    );
+    let kept = sh.files(&format!("s/{}", report["kept_in"].as_str().unwrap()));
+    assert!(sh.files("s") == original && kept[&segment[2..]] == damaged[&segment[2..]]);
+}
+
+#[test]
+fn a_lossy_repair_exits_4_and_leaves_exactly_what_skipping_the_damage_exports() {
+    let (sh, segment) = orders();
+    edit(&sh, &segment, |bytes| {
+        let lost = position(bytes, "order 0500")..position(bytes, "order 0999");
+        bytes[lost].fill(0);
+    });
+    fs::write(sh.path("s/MANIFEST"), "").unwrap();
+    let damaged = sh.files("s");
+    let skipped = sh
+        .run("export s --skip-damaged")
+        .fails(3, "Lost: entities in Customer:50/Order:499 to Customer:101/Order:1000");
+    assert_eq!(lines(&sh.run("stats s").fails(3, "cannot save everything"))[0]["entities"], 1500);
+    assert!(sh.files("s") == damaged);
+
+    let report = &lines(&sh.run("repair s").fails(4, "could not be saved"))[0];
+    assert_eq!(
+        report["affected"],
+        json!([{"first": "Customer:50/Order:499", "last": "Customer:101/Order:1000", "risk": "lost"}])
+    );
+    assert_eq!((&report["outcome"], &report["lost_entries"]), (&json!("lossy"), &json!(500)));
+    sh.run("verify s").ok();
+    assert_eq!(sh.run("export s").ok(), skipped.stdout);
+}
+
+#[test]
+fn commits_that_a_repair_holds_back_can_be_applied() {
+    let sh = Shell::new();
+    let put = |key: &str, text: &str| json!({"put": [{"__key__": key, "text": text}]});
+    let typed = json!({"key": {"path": [{"kind": "A", "id": "1"}]}, "properties": {"at": {"timestampValue": "2024-01-01T00:00:00Z"}}});
+    apply_and_kill(
+        &sh,
+        &[
+            put("A:1/B:1", "first"),
+            put("A:1", "doomed"),
+            put("A:2", "apart"),
+            json!({"put": [typed], "delete": ["A:1/B:1"]}),
+        ],
+    );
+    let expected = sh.run("export s").ok();
+    let log =
+        format!("s/{}", sh.files("s").into_keys().find(|name| name.ends_with(".wal")).unwrap());
+    edit(&sh, &log, |bytes| {
+        let at = position(bytes, "doomed");
+        bytes[at] ^= 1;
+    });
+
+    let records = lines(&sh.run(&format!("inspect {log}")).fails(3, "There is damage"));
+    let record = |commit: u64| {
+        records.iter().find(|row| row["type"] == "record" && row["commit"] == commit).unwrap()
+    };
+    assert_eq!(
+        (&record(3)["holds"], &record(5)["delete"]),
+        (&json!("unreadable commit"), &json!(["A:1/B:1"]))
+    );
+    assert!(record(4)["time"].as_str().unwrap().ends_with('Z'));
+
+    let report = &lines(&sh.run("repair s").fails(4, "held-back.jsonl"))[0];
+    assert_eq!(
+        (&report["lost_commits"], sh.keys("scan s")),
+        (&json!([[3, 3], [5, 5]]), vec!["A:1/B:1".into(), "A:2".into()])
+    );
+    let held_back =
+        fs::read(sh.path("s").join(report["kept_in"].as_str().unwrap()).join("held-back.jsonl"))
+            .unwrap();
+    sh.pipe(held_back, "apply s").ok();
+    assert_eq!(sh.run("export s").ok(), expected);
+}
+
+#[test]
+fn history_shows_every_version_and_which_one_wins() {
+    let sh = Shell::new();
+    sh.run(r#"put s A:1 {"n":1}"#).ok();
+    sh.run("delete s A:1").ok();
+    apply_and_kill(&sh, &[json!({"put": [{"__key__": "A:1", "n": 2}]})]);
+    let before = sh.files("s");
+    let versions = lines(&sh.run("history s A:1"));
+    let summary = versions.iter().map(|row| {
+        json!([row["commit"], row["standing"], row["properties"], row["time"].is_string()])
+    });
+    assert_eq!(
+        Value::from_iter(summary),
+        json!([[4, "current", {"n": 2}, true], [3, "superseded", null, false], [2, "superseded", {"n": 1}, false]])
+    );
+    sh.run("history s A:2").fails(1, "no file has a version of A:2");
+    for line in ["stats s", "verify s", "inspect s", "repair s"] {
+        sh.run(line).ok();
+    }
+    assert!(sh.files("s") == before);
+}
+
+#[test]
+fn stats_count_kinds_groups_and_dead_bytes() {
+    let (sh, _) = orders();
+    let fresh = &lines(&sh.run("stats s"))[0];
+    assert_eq!(
+        (&fresh["entities"], &fresh["groups"], &fresh["dead_bytes"]),
+        (&json!(2000), &json!(201), &json!(0))
+    );
+    sh.run("delete s Customer:7 --tree").ok();
+    sh.run(r#"put s Customer:9 {"vip":true}"#).ok();
+
+    let stats = &lines(&sh.run("stats s"))[0];
+    let kinds = stats["kinds"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|kind| json!([kind["kind"], kind["entities"]]));
+    assert_eq!(Value::from_iter(kinds), json!([["Customer", 1], ["Order", 1990]]));
+    assert_eq!(
+        (&stats["largest_groups"][0]["root"], stats["runs"].as_array().unwrap().len()),
+        (&json!("Customer:9"), 3)
+    );
+    assert!((1200..1600).contains(&stats["dead_bytes"].as_u64().unwrap()), "{stats}");
+}
+
+#[test]
+fn inspect_explains_a_store_and_a_lone_damaged_file_under_any_name() {
+    let (sh, segment) = orders();
+    let rows = lines(&sh.run("inspect s"));
+    assert_eq!(
+        (&rows[0]["type"], &rows[1]["entries"], &rows[1]["last_key"]),
+        (&json!("manifest"), &json!(2001), &json!("Customer:201/Order:2000"))
+    );
+    assert_eq!(lines(&sh.run("inspect s/MANIFEST.copy"))[1..], rows);
+
+    fs::copy(sh.path(&segment), sh.path("evidence.bin")).unwrap();
+    edit(&sh, "evidence.bin", |bytes| bytes[20..3000].fill(0));
+    let rows = lines(&sh.run("inspect evidence.bin").fails(3, "damage in 1 place"));
+    let count = |sort: &str| rows.iter().filter(|row| row["type"] == sort).count();
+    assert_eq!(["section", "entry", "finding"].map(count), [8, 2001, 1]);
+    assert_eq!(rows.last().unwrap()["file"], "evidence.bin");
+
+    fs::write(sh.path("notes.txt"), "mine").unwrap();
+    sh.run("inspect notes.txt").fails(1, "is not a Kindred store, manifest, log or segment");
+    for line in ["inspect nowhere", "verify .", "repair .", "stats notes.txt"] {
+        sh.run(line).fails(1, "is not a Kindred store");
+    }
+}
