@@ -1,21 +1,40 @@
 //! The two scalar types that have a restricted range.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// A time or a place outside the range that can be stored.
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, civil};
+
+/// A time or a place that cannot be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RangeError {
     /// The time is before the year 1 or after the year 9999.
     #[error("a timestamp must lie in the years 1 to 9999")]
     Timestamp,
+    /// The text is not a time with a date, a time of day and an offset.
+    #[error("a timestamp is written like 2024-05-01T12:00:00Z")]
+    TimestampText,
     /// The latitude or the longitude is not on the globe.
     #[error("a geo point needs a latitude from -90 to 90 and a longitude from -180 to 180")]
     GeoPoint,
 }
 
 /// A moment in the years 1 to 9999, to the microsecond. The default is the Unix epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+///
+/// `Display` and `FromStr` use RFC 3339. It converts to and from `SystemTime`, and through that to
+/// the types of any date library.
+///
+/// ```
+/// # use kindred_format::entity::Timestamp;
+/// let noon: Timestamp = "2024-05-01T14:00:00.25+02:00".parse()?;
+/// assert_eq!(noon.to_string(), "2024-05-01T12:00:00.250Z");
+/// # Ok::<(), kindred_format::entity::RangeError>(())
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
 impl Timestamp {
@@ -39,6 +58,46 @@ impl Timestamp {
     /// The microseconds since the Unix epoch.
     pub fn unix_micros(self) -> i64 {
         self.0
+    }
+}
+
+/// Civil times are used throughout, since the library's instants end a day before the year 9999 does.
+const EPOCH: civil::DateTime = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+
+/// In UTC, with no, three or six digits of a second.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = [(1_000_000, 0), (1000, 3)]
+            .into_iter()
+            .find(|(unit, _)| self.0 % unit == 0)
+            .map_or(6, |(_, digits)| digits);
+        write!(f, "{:.digits$}Z", EPOCH.saturating_add(SignedDuration::from_micros(self.0)))
+    }
+}
+
+impl fmt::Debug for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Rounds down to a whole microsecond.
+impl FromStr for Timestamp {
+    type Err = RangeError;
+
+    fn from_str(text: &str) -> Result<Self, RangeError> {
+        let pieces = Pieces::parse(text).map_err(|_| RangeError::TimestampText)?;
+        let (time, offset) =
+            pieces.time().zip(pieces.to_numeric_offset()).ok_or(RangeError::TimestampText)?;
+        let since_epoch = pieces.date().to_datetime(time).duration_since(EPOCH)
+            - offset.duration_since(Offset::UTC);
+        Self::from_unix_micros(
+            since_epoch
+                .as_nanos()
+                .div_euclid(1000)
+                .try_into()
+                .map_err(|_| RangeError::Timestamp)?,
+        )
     }
 }
 

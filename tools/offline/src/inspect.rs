@@ -204,7 +204,7 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
     if let (Some(footer), Some(geometry)) = (image.footer, image.geometry) {
         let (summary, start) = (footer.summary, HEADER_BYTES as u64);
         let totals = format!(
-            "{} entries, {} tombstones, commits {} to {}",
+            "entries: {}, tombstones: {}, commits {} to {}",
             summary.entries, summary.tombstones, summary.oldest_commit, summary.newest_commit
         );
         section("entries", start, footer.entries_end() - start, totals);
@@ -215,13 +215,13 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
         for (name, part, detail) in [
             ("dictionary", footer.dictionary, "shared shapes and starts of keys".to_owned()),
             ("kinds", footer.kinds, "the names of the kinds".to_owned()),
-            ("block index", footer.block_index, format!("{blocks} blocks")),
+            ("block index", footer.block_index, format!("blocks: {blocks}")),
         ] {
             section(name, part.offset, part.len.into(), detail);
         }
         if let Some(directory) = footer.directory {
             let detail =
-                format!("{} buckets, up to {} probes", directory.buckets, directory.probes);
+                format!("buckets: {}, most probes: {}", directory.buckets, directory.probes);
             section(
                 "directory",
                 directory.offset,
@@ -241,9 +241,9 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
             "page checksums",
             geometry.data_bytes(),
             parity_offset - geometry.data_bytes(),
-            format!("{} pages", geometry.data_pages),
+            format!("data pages: {}", geometry.data_pages),
         );
-        section("parity", parity_offset, parity_bytes, format!("{} stripes", geometry.stripes));
+        section("parity", parity_offset, parity_bytes, format!("stripes: {}", geometry.stripes));
     }
     let examined = image.examine(described, |found| {
         let (offset, change) = (found.bytes.start, if found.body.is_some() { "put" } else { "delete" });

@@ -136,7 +136,11 @@ impl<'a> Source<'a> {
         (&self.file).rewind()?;
         let progress = progress_bar(doing, self.file.metadata()?.len());
         input::for_each_line(&self.name, progress.wrap_read(&self.file), |line| {
-            if !line.trim_start().starts_with('{') || !line.ends_with('}') {
+            if line.trim_start().starts_with('[') {
+                bail!(
+                    "this is a JSON array, and import reads JSON Lines; `jq -c '.[]'` converts it"
+                );
+            } else if !line.trim_start().starts_with('{') || !line.ends_with('}') {
                 bail!(
                     "each line must be one whole JSON object, and this one is {}",
                     quoted_start(line)

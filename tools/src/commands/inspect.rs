@@ -10,7 +10,7 @@ use super::offline;
 use super::repair::{fail_if_damaged, finding_row, losses};
 use crate::args::{Get, Inspect, Store};
 use crate::exit::Trouble;
-use crate::json::{KEY, plain, time_text};
+use crate::json::{KEY, plain};
 use crate::keys;
 use crate::output::{Output, counted, message};
 
@@ -18,7 +18,10 @@ use crate::output::{Output, counted, message};
 const FIRST_ROWS: u64 = 40;
 
 fn time(unix_micros: Option<i64>) -> Json {
-    unix_micros.and_then(|micros| Timestamp::from_unix_micros(micros).ok()).map(time_text).into()
+    unix_micros
+        .and_then(|micros| Timestamp::from_unix_micros(micros).ok())
+        .map(|time| time.to_string())
+        .into()
 }
 
 pub fn stats(args: &Store, output: &mut Output) -> Result<()> {

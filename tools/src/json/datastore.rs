@@ -8,7 +8,9 @@ use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use kindred_db::{Element, Embedded, GeoPoint, Id, Key, Partition, Properties, Property, Value};
+use kindred_db::{
+    Element, Embedded, GeoPoint, Id, Key, Partition, Properties, Property, Timestamp, Value,
+};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Members, Node};
@@ -88,7 +90,7 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
         "booleanValue" => node.boolean()?.into(),
         "integerValue" => node.integer()?.into(),
         "doubleValue" => node.double()?.into(),
-        "timestampValue" => super::parse_time(&node.string()?)?.into(),
+        "timestampValue" => node.string()?.parse::<Timestamp>()?.into(),
         "keyValue" => read_key(node, own_project)?.into(),
         "stringValue" => node.string()?.into(),
         // The protocol allows both alphabets.
@@ -164,7 +166,7 @@ fn write_property(property: &Property<'_>, own_project: &str) -> Json {
         Value::Boolean(value) => ("booleanValue", (*value).into()),
         Value::Integer(value) => ("integerValue", value.to_string().into()),
         Value::Double(value) => ("doubleValue", super::double(*value)),
-        Value::Timestamp(time) => ("timestampValue", super::time_text(*time).into()),
+        Value::Timestamp(time) => ("timestampValue", time.to_string().into()),
         Value::Key(key) => ("keyValue", write_key(key, own_project)),
         Value::String(text) => ("stringValue", text.as_ref().into()),
         Value::Blob(bytes) => ("blobValue", BASE64.encode(bytes).into()),

@@ -5,7 +5,7 @@ mod node;
 pub mod plain;
 
 use anyhow::{Context, Result};
-use kindred_db::{Error, Key, Properties, Timestamp};
+use kindred_db::{Key, Properties};
 
 pub use self::node::{Members, Node};
 
@@ -41,31 +41,6 @@ impl Record {
 fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
     properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
 }
-
-/// RFC 3339 in UTC, with no, three or six digits of a second.
-pub(crate) fn time_text(time: Timestamp) -> String {
-    let micros = time.unix_micros();
-    let digits = [(1_000_000, 0), (1000, 3)]
-        .into_iter()
-        .find(|(unit, _)| micros % unit == 0)
-        .map_or(6, |(_, n)| n);
-    // A civil time, since the library's instants end a day before the year 9999 does.
-    let civil = EPOCH.saturating_add(jiff::SignedDuration::from_micros(micros));
-    format!("{civil:.digits$}Z")
-}
-
-fn parse_time(text: &str) -> Result<Timestamp> {
-    let not_a_time =
-        || format!("{} is not a time like 2024-05-01T12:00:00Z", crate::output::quoted_start(text));
-    let pieces = jiff::fmt::temporal::Pieces::parse(text).ok().with_context(not_a_time)?;
-    let (time, offset) = pieces.time().zip(pieces.to_numeric_offset()).with_context(not_a_time)?;
-    let since_epoch = pieces.date().to_datetime(time).duration_since(EPOCH)
-        - offset.duration_since(jiff::tz::Offset::UTC);
-    let micros = i64::try_from(since_epoch.as_nanos().div_euclid(1000))?;
-    Ok(Timestamp::from_unix_micros(micros).map_err(Error::from)?)
-}
-
-const EPOCH: jiff::civil::DateTime = jiff::civil::date(1970, 1, 1).at(0, 0, 0, 0);
 
 /// A double as JSON, which has no numbers for the three that are not finite.
 fn double(value: f64) -> serde_json::Value {

@@ -35,16 +35,26 @@ pub(super) enum Shape {
 #[derive(Debug)]
 pub struct Members<'a>(Vec<(String, Node<'a>)>);
 
-/// The message of `error`, whose position is kept only as far as it helps.
-fn explain(error: &serde_json::Error) -> String {
-    error.to_string().replace(" at line 1 column ", " at column ")
+/// Why `text` is not JSON, with the way out if it is one of the usual reasons.
+fn explain(text: &str, error: &serde_json::Error) -> String {
+    let column = error.column().saturating_sub(1);
+    let (before, rest) =
+        text.split_at_checked(column).filter(|_| error.line() == 1).unwrap_or_default();
+    let hint = if rest.starts_with("NaN") || rest.starts_with("Infinity") {
+        "; JSON has no NaN or Infinity, so write null, or use Datastore's form"
+    } else if before.ends_with('\r') {
+        "; lines must end with a line feed, and not with a carriage return alone"
+    } else {
+        ""
+    };
+    format!("{}{hint}", error.to_string().replace(" at line 1 column ", " at column "))
 }
 
 impl<'a> Node<'a> {
     /// Checks that `text` is one JSON value.
     pub fn parse(text: &'a str) -> Result<Self> {
         let raw: &RawValue = serde_json::from_str(text)
-            .map_err(|error| anyhow!("this is not JSON: {}", explain(&error)))?;
+            .map_err(|error| anyhow!("this is not JSON: {}", explain(text, &error)))?;
         Ok(Self { text: raw.get(), depth: 0 })
     }
 

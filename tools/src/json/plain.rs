@@ -82,7 +82,7 @@ impl Writer {
                 elements.iter().map(|element| unwrap_array(self.property(element))).collect(),
                 true,
             ),
-            Value::Timestamp(time) => (super::time_text(*time).into(), false),
+            Value::Timestamp(time) => (time.to_string().into(), false),
             Value::Key(key) => (key.to_string().into(), false),
             Value::Blob(bytes) => (BASE64_STANDARD.encode(bytes).into(), false),
             Value::GeoPoint(point) => {

@@ -129,13 +129,16 @@ fn a_fault_on_any_line_names_it_and_nothing_is_imported() {
         |value: &str| format!(r#"{{{key},"properties":{{"p":{{{value}}}}}}}"#).into_bytes();
     for (line, message) in [
         (b"{\"a\":1}".to_vec(), "--kind"),
+        (b"{\"a\":-Infinity}".to_vec(), "JSON has no NaN or Infinity"),
+        (b"{\"a\":1}\r{\"a\":2}".to_vec(), "carriage return alone"),
+        (b"[{\"a\":1}]".to_vec(), "this is a JSON array"),
         (b"{\"__key__\":\"A:2\",".to_vec(), "one whole JSON object"),
         (b"{\"__key__\":\"A:2\",\"s\":\"\xe9\"}".to_vec(), "not UTF-8"),
         (format!(r#"{{{key},"extra":1}}"#).into_bytes(), "cannot have the member `extra`"),
         (with_value(r#""textValue":"a""#), "property `p`: `textValue` is not a type"),
         (with_value(r#""integerValue":"1","stringValue":"a""#), "exactly one member"),
         (with_value(r#""integerValue":"1.5""#), "expected a signed 64-bit integer"),
-        (with_value(r#""timestampValue":"2024-05-01T12:00:00""#), "is not a time like"),
+        (with_value(r#""timestampValue":"2024-05-01T12:00:00""#), "is written like"),
         (with_value(r#""geoPointValue":{"latitude":91}"#), "latitude from -90 to 90"),
         (
             with_value(r#""arrayValue":{"values":[{"arrayValue":{}}]}"#),

@@ -119,6 +119,7 @@ impl Survey {
             .findings
             .extend(drafts.map(|&name| Finding::new(name, 0..0, Verdict::Normal, LEFT_OVER)));
         survey.finish();
+        (offline.progress)(survey.checked_bytes, survey.checked_bytes);
         Ok(survey)
     }
 
