@@ -6,7 +6,7 @@ use crate::bytes::{Reader, Writer};
 use crate::checksum::Salt;
 use crate::header::{FileKind, HEADER_BYTES, Header};
 use crate::segment::{Geometry, Summary};
-use crate::{CommitNumber, Damage, FileError, FileNumber, StoreId};
+use crate::{CommitNumber, Damage, FileError, FileNumber, StoreId, space};
 
 /// The largest manifest that a reader takes in. It is enough for terabytes of segments.
 pub const MAX_MANIFEST_BYTES: u64 = 1 << 30;
@@ -161,7 +161,8 @@ impl SegmentRef {
             && stripes > 0
             && (1..=segment.geometry.data_bytes()).contains(&segment.summary.entries)
             && !segment.first_key.is_empty()
-            && segment.first_key <= segment.last_key;
+            && segment.first_key <= segment.last_key
+            && segment.last_key.first() != Some(&space::SUBTREE_END);
         valid.then_some(segment)
     }
 }

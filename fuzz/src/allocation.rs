@@ -40,6 +40,7 @@ pub fn bounded(limit_bytes: usize, work: impl FnOnce()) {
 }
 
 /// Runs `work` on `input`. A value of one byte decodes to about 40, in a list that grows by doubling.
+/// The constant leaves room for the backtrace that an error may carry.
 pub fn in_proportion_to(input: &[u8], work: impl FnOnce()) {
-    bounded(1024 + 128 * input.len(), work);
+    bounded((16 << 10) + 128 * input.len(), work);
 }

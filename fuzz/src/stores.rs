@@ -138,6 +138,7 @@ pub fn repair(data: &[u8]) {
             let planned = match offline.plan_repair(&options) {
                 Err(
                     OfflineError::NothingLeft(_)
+                    | OfflineError::TwoStores(_)
                     | OfflineError::Store(Error::TooNew { .. } | Error::NotAStore { .. }),
                 ) => return,
                 other => other.unwrap(),

@@ -27,13 +27,19 @@ pub enum Trouble {
     RepairedWithLoss(String),
 }
 
+/// Marks a failure to print that also leaves work undone. A closed pipe is then no success.
+#[derive(Debug, thiserror::Error)]
+#[error("this line is committed, and no later one is")]
+pub struct Unfinished;
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error
-        .downcast_ref::<io::Error>()
-        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-    {
-        return ExitCode::SUCCESS;
+    if is_closed_pipe(&error) {
+        return ExitCode::from(if error.is::<Unfinished>() { FAILED } else { 0 });
     }
     if let Some(trouble) = error.downcast_ref::<Trouble>() {
         message(trouble);
@@ -45,7 +51,9 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
     }
     message(format_args!("error: {error:#}"));
     let engine_error = match error.downcast_ref() {
-        Some(kindred_offline::Error::NothingLeft(_)) => return ExitCode::from(DAMAGE_FOUND),
+        Some(kindred_offline::Error::NothingLeft(_) | kindred_offline::Error::TwoStores(_)) => {
+            return ExitCode::from(DAMAGE_FOUND);
+        }
         Some(kindred_offline::Error::Store(error)) => Some(error),
         _ => error.downcast_ref::<Error>(),
     };

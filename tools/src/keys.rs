@@ -63,6 +63,9 @@ pub fn locate(db: &Db, key: Key) -> Result<Key> {
     let local = key.relative_to(key.partition().project());
     match local {
         Some(local) if db.settings()?.project.is_none() && db.scan_tree(&key)?.next().is_none() => {
+            crate::output::message(format_args!(
+                "The store has no project id, so {key} is taken as {local}."
+            ));
             Ok(local)
         }
         _ => Ok(key),

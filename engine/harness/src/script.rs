@@ -49,7 +49,8 @@ pub enum Op {
 pub struct Script {
     /// The operations, in order.
     pub ops: Vec<Op>,
-    pub(crate) durability: Durability,
+    /// What a commit waits for.
+    pub durability: Durability,
     read_mode: ReadMode,
     write_buffer_bytes: u64,
     segment_bytes: u64,

@@ -13,7 +13,7 @@ use kindred_format::manifest::Manifest;
 use kindred_format::segment::{FOOTER_BYTES, Footer, Geometry};
 
 use super::{FileName, Folder, Listing};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The files that can go once `manifest` is durable. Fails if one shows that it is out of date.
 pub(crate) fn find(
@@ -43,7 +43,11 @@ fn newest_commit(
     name: FileName,
     manifest: &Manifest,
 ) -> Result<Option<CommitNumber>> {
-    let file = folder.open_file(name)?;
+    let file = match folder.open_file(name) {
+        // It is a dangling link, or the like.
+        Err(Error::Damaged { .. }) => return Ok(None),
+        other => other?,
+    };
     let len = file.len()?;
     let header = Header::decode(&file.read(0, len.min(HEADER_BYTES as u64))?);
     let Some(Header { salt, .. }) = header.ok().filter(|header| header.store == manifest.store)

@@ -29,6 +29,10 @@ impl FileSystem for OsFileSystem {
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        // Opening a pipe that has a file's name would wait for ever.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
         Ok(Box::new(fs::File::open(path)?))
     }
 

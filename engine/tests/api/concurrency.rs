@@ -224,6 +224,7 @@ fn a_turn_whose_holder_is_stuck_expires() {
             }
             tx.put(a, &numbered(3))
         });
+        drop(has_turn);
         assert_eq!((number(db, &outcome.unwrap()), attempts), (Some(3), 4));
     });
 }

@@ -156,6 +156,18 @@ fn a_merge_of_entries_that_are_out_of_order_under_right_checksums_ends_with_an_e
 }
 
 #[test]
+fn a_live_range_that_no_merge_could_get_past_is_refused() {
+    let (disk, _) = closed_store();
+    let mut manifest = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap();
+    manifest.runs[0][0].last_key[0] = 0xff;
+    let bytes = manifest.encode(manifest.runs[0][0].salt);
+    assert_refused(
+        &with_file(&with_file(&disk, "MANIFEST.copy", None), "MANIFEST", Some(bytes)),
+        "MANIFEST",
+    );
+}
+
+#[test]
 fn a_missing_shortened_lengthened_or_swapped_segment_is_refused() {
     let (disk, _) = closed_store();
     let [(name, bytes), (_, sibling)] = <[_; 2]>::try_from(files_ending(&disk, ".seg")).unwrap();

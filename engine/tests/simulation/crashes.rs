@@ -2,12 +2,13 @@
 //!
 //! `KINDRED_CRASH_POINTS` sets how many steps each of the five tests tries, at least.
 
-use kindred_db::Key;
+use kindred_db::{Durability, Key};
 use kindred_harness::{Fault, Op, Script, Trouble, sweep};
 
 /// A random script that is sure to pass through every stage of a store's life.
 fn workload(seed: u64) -> Script {
     let mut script = Script::from_seed(seed, 24);
+    script.durability = [Durability::Synced, Durability::Buffered][seed as usize % 2];
     let mut rng = fastrand::Rng::with_seed(seed);
     let large_put = |n| Op::Write((Key::id("Large", n).unwrap(), Some(7000)));
     let stages = [

@@ -73,6 +73,18 @@ pub(crate) fn identify(folder: &Folder, name: FileName) -> Result<(Option<Header
     }
 }
 
+/// The header that `file` starts with, or would with one byte changed, which is found by trying all.
+pub(crate) fn guess_header(file: &[u8]) -> Option<Header> {
+    let header: &[u8; HEADER_BYTES] = file.first_chunk()?;
+    let mut changes =
+        (0..HEADER_BYTES).flat_map(|position| (0..=u8::MAX).map(move |error| (position, error)));
+    changes.find_map(|(position, error)| {
+        let mut changed = *header;
+        changed[position] ^= error;
+        Header::decode(&changed).ok()
+    })
+}
+
 /// Creates and syncs a file.
 pub(crate) fn create(folder: &Folder, name: FileName, bytes: &[u8]) -> Result<()> {
     let file = folder.create_file(name)?;

@@ -43,6 +43,11 @@ pub enum Error {
     /// No file says what the store held.
     #[error("{0:?} has no readable manifest, log or segment; restore the store from a backup")]
     NothingLeft(PathBuf),
+    /// The manifests agree with each other, and the only other file is another store's.
+    #[error(
+        "in {0:?}, the manifests and the only other file belong to different stores; move away whichever does not belong, and try again"
+    )]
+    TwoStores(PathBuf),
     /// A file to inspect is none of Kindred's.
     #[error("{0:?} is not a Kindred store, manifest, log or segment")]
     UnknownFile(PathBuf),
@@ -83,13 +88,17 @@ impl Offline {
     }
 
     fn list(&self) -> Result<Listing> {
-        let listing = self
+        let mut listing = self
             .folder
             .list()?
             .ok_or_else(|| self.folder.not_a_store("there is no such folder"))?;
         if !listing.has_manifest() && listing.highest_number().is_none() {
             return Err(self.folder.not_a_store("it has no manifest, log or segment").into());
         }
+        // A name with no file behind it, such as a dangling link, is as good as missing.
+        let is_missing =
+            |name| matches!(self.folder.open_file(name), Err(kindred_db::Error::Damaged { .. }));
+        listing.names.retain(|&name| !is_missing(name));
         Ok(listing)
     }
 

@@ -14,7 +14,7 @@ use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, RecordKind, Scan};
 use kindred_format::space;
 
-use crate::files::Contents;
+use crate::files::{self, Contents};
 use crate::report::{Finding, Span, Verdict};
 use crate::segment::MAX_COMMIT;
 
@@ -45,8 +45,13 @@ impl LogImage {
     /// Takes `contents` for the log with the header `expected`, or else for whatever log it says.
     pub fn new(name: FileName, contents: Contents, expected: Option<Header>) -> Self {
         let Contents { bytes, unreadable, .. } = contents;
-        let salt =
-            expected.map_or_else(|| Header::unchecked_salt(&bytes), |expected| expected.salt);
+        let salt = expected.map_or_else(
+            || {
+                files::guess_header(&bytes)
+                    .map_or_else(|| Header::unchecked_salt(&bytes), |header| header.salt)
+            },
+            |expected| expected.salt,
+        );
         let mut log = Self { name, salt, bytes, fault: None };
         log.fault = match (unreadable, Header::decode(&log.bytes)) {
             (Some(bytes), _) => {
@@ -154,6 +159,8 @@ pub(crate) struct Replay {
     pub is_damaged: bool,
     /// Whether commits are lost of which nothing gives even the numbers, as when the newest log is.
     pub has_untold_loss: bool,
+    /// Whether the last record says that the store then went idle.
+    pub ends_with_marker: bool,
     pub findings: Vec<Finding>,
     /// The keys and bodies of all the writes that were applied, superseded ones included.
     pub applied_bytes: u64,
@@ -168,6 +175,7 @@ impl Replay {
         for (log, found) in logs.iter().flat_map(|log| log.records().map(move |found| (log, found)))
         {
             vouched = vouched.max(found.header.durable);
+            replay.ends_with_marker = found.header.kind == RecordKind::Marker;
             let RecordKind::Commit(number) = found.header.kind else { continue };
             highest = highest.max(commit_number(&found).unwrap_or(base));
             let is_next = !is_past_hole && number == replay.last.next();
@@ -202,8 +210,17 @@ impl Replay {
             replay.last = highest.max(vouched.min(MAX_COMMIT));
             replay.save_beyond_hole(beyond_hole, prefix_end, prefix_only);
         }
-        logs.iter().for_each(|log| replay.explain(log, prefix_end));
         replay.explain_faults(logs);
+        logs.iter().for_each(|log| replay.explain(log, prefix_end));
+        let is_explained = replay.findings.iter().any(|finding| finding.verdict == Verdict::Lossy);
+        if let Some(log) = logs.first().filter(|_| !replay.lost.is_empty() && !is_explained) {
+            replay.findings.push(Finding::new(
+                log.name,
+                0..0,
+                Verdict::Lossy,
+                "commits that were synced are missing from the logs",
+            ));
+        }
         replay
     }
 
@@ -262,21 +279,11 @@ impl Replay {
                 *problem,
             ));
         }
-        let is_unexplained = !self.lost.is_empty()
-            && self.findings.iter().all(|finding| finding.verdict != Verdict::Lossy);
-        if let Some(log) = logs.first().filter(|_| is_unexplained) {
-            self.findings.push(Finding::new(
-                log.name,
-                0..0,
-                Verdict::Lossy,
-                "commits that were synced are missing from the logs",
-            ));
-        }
     }
 
     /// Adds a finding for each part of `log` that is not applied as it stands.
     fn explain(&mut self, log: &LogImage, prefix_end: CommitNumber) {
-        let is_lossy = !self.lost.is_empty();
+        let is_lossy = self.has_untold_loss || !self.lost.is_empty();
         let (verdict, problem) = match (self.is_damaged, is_lossy) {
             (false, _) => {
                 (Verdict::Normal, "a torn write that had not been synced, as a crash leaves")

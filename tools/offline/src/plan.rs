@@ -73,6 +73,9 @@ impl Plan {
             report.affected.extend(losses.filter_map(|loss| loss.affected(Risk::Lost)));
         }
         if survey.manifest.is_none() {
+            report
+                .affected
+                .extend(survey.in_doubt.iter().filter_map(|keys| keys.affected(Risk::Lost)));
             report.affected.extend(Span::ALL.affected(Risk::Stale));
             report.warnings.push(
                 "Without a manifest, every file is taken as live and each key gets its newest version. \
@@ -110,6 +113,17 @@ impl Plan {
             );
             report.warnings.push(format!(
                 "Part of the log is gone, and nothing says what it held. Commits may be lost after commit {}, or before it.",
+                self.last_commit
+            ));
+        } else if self
+            .survey
+            .replays
+            .iter()
+            .any(|replay| replay.is_damaged && !replay.ends_with_marker)
+        {
+            report.warnings.push(format!(
+                "Nothing vouches for the end of the damaged log. Commit {} is the last that it shows; \
+                 if the damage took later ones, they are gone without a trace.",
                 self.last_commit
             ));
         }

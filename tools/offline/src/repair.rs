@@ -5,6 +5,8 @@
 //! are numbered above it, the report is saved, and one new manifest switches to them. A later run
 //! that finds the mark either starts again or, if the switch was made, gives the saved report.
 
+use std::collections::BTreeMap;
+
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
 use kindred_db::{CommitNumber, Settings};
 use kindred_format::entity::Body;
@@ -37,7 +39,10 @@ impl Offline {
     pub fn plan_repair(&self, options: &RepairOptions) -> Result<Report> {
         let (_lock, listing) = self.lock_for_reading()?;
         let plan = self.plan(&listing, options)?;
-        Ok(self.report_of_unfinished(&listing, &plan)?.unwrap_or(plan.report))
+        Ok(match self.report_of_unfinished(&listing, &plan)? {
+            Some(earlier) => plan.report.after(earlier),
+            None => plan.report,
+        })
     }
 
     /// Mends the store. One that is healthy, or of a newer format, is left exactly as it is.
@@ -60,9 +65,9 @@ impl Offline {
         let kept = self.folder.subfolder(&kept_name(mark));
         plan.report.kept_in = Some(kept_name(mark));
 
-        if let Some(earlier) = earlier {
+        if let Some((earlier, manifest)) = earlier.clone().zip(plan.survey.manifest.as_ref()) {
             // All that is left of that repair is to tidy up. Any damage since is for another.
-            let manifest = plan.survey.manifests.best().expect("the switch was made");
+            files::keep(&self.folder, &kept, unnamed_files(&listing, manifest))?;
             self.switch(&listing, manifest.clone(), mark)?;
             drop(_lock);
             return Ok(match self.repair(options, describe)? {
@@ -70,6 +75,10 @@ impl Offline {
                 later => later.after(earlier),
             });
         }
+        // With no manifest to say how far it got, what that repair reported may have come to pass.
+        plan.report.affected.extend(earlier.into_iter().flat_map(|earlier| earlier.affected));
+        plan.report.affected.sort();
+        plan.report.affected.dedup();
         if plan.rewrites && listing.unfinished_repair().is_none() {
             files::create(&self.folder, FileName::RepairMark(mark), &[])?;
         }
@@ -85,11 +94,12 @@ impl Offline {
         Plan::make(&self.folder, Survey::take(self, listing, options.prefix_only)?)
     }
 
-    /// The report of a repair that was killed after it had switched the manifest.
+    /// The report of a repair that was killed after it had switched the manifest, or may have been.
     fn report_of_unfinished(&self, listing: &Listing, plan: &Plan) -> Result<Option<Report>> {
-        let Some(mark) =
-            listing.unfinished_repair().filter(|&mark| plan.survey.manifests.is_after(mark))
-        else {
+        let manifests = &plan.survey.manifests;
+        let may_have_switched =
+            |&mark: &FileNumber| manifests.is_after(mark) || manifests.best().is_none();
+        let Some(mark) = listing.unfinished_repair().filter(may_have_switched) else {
             return Ok(None);
         };
         let saved = match files::read_all(&self.folder.subfolder(&kept_name(mark)), REPORT) {
@@ -97,7 +107,7 @@ impl Offline {
             Err(crate::Error::Store(kindred_db::Error::Damaged { .. })) => None,
             Err(other) => return Err(other),
         };
-        Ok(Some(saved.unwrap_or_else(Report::of_unknown_repair)))
+        Ok(saved.or_else(|| manifests.is_after(mark).then(Report::of_unknown_repair)))
     }
 
     /// A number that no file has, and no folder of an earlier repair.
@@ -125,11 +135,9 @@ impl Offline {
                 .map_or(Ok(()), |(name, bytes)| files::replace(folder, name, bytes));
         }
 
-        let debris = listing.names.iter().filter(|name| {
-            name.number() > Some(mark) && !survey.inventory.files.contains_key(name)
-        });
-        debris.into_iter().try_for_each(|&name| folder.remove(name))?;
-        let next = survey.next_file().max(mark.next());
+        let next = survey
+            .next_file()
+            .max(listing.highest_number().map_or(mark, |highest| highest.max(mark)).next());
         let mut writer = Writer { folder, store: survey.store, next };
         let mut runs = vec![writer.write_all(&plan.catalog)?];
         for replay in &survey.replays {
@@ -164,14 +172,24 @@ impl Offline {
             .try_for_each(|&name| folder.remove(name))?;
         manifest.generation = manifest.generation.next();
         store_manifest(folder, &manifest)?;
-        let named = named_files(&manifest);
-        let unused =
-            listing.names.iter().filter(|name| name.number().is_some() && !named.contains(name));
-        unused.into_iter().try_for_each(|&name| folder.remove(name))?;
+        unnamed_files(listing, &manifest).try_for_each(|name| folder.remove(name))?;
         folder.sync()?;
         folder.remove(FileName::RepairMark(mark))?;
         Ok(folder.sync()?)
     }
+}
+
+/// The logs and segments that are no part of `manifest`.
+fn unnamed_files<'a>(
+    listing: &'a Listing,
+    manifest: &Manifest,
+) -> impl Iterator<Item = FileName> + use<'a> {
+    let named = named_files(manifest);
+    listing
+        .names
+        .iter()
+        .copied()
+        .filter(move |name| name.number().is_some() && !named.contains(name))
 }
 
 fn kept_name(mark: FileNumber) -> String {
@@ -181,16 +199,15 @@ fn kept_name(mark: FileNumber) -> String {
 /// The files that the repair replaces or removes.
 fn replaced_files(plan: &Plan, listing: &Listing) -> Vec<FileName> {
     let survey = &plan.survey;
-    let condition = |name: &FileName| {
-        survey.segments().find(|state| state.name() == *name).map(|state| state.condition)
-    };
+    let conditions: BTreeMap<FileName, Condition> =
+        survey.segments().map(|state| (state.name(), state.condition)).collect();
     let rewrites = plan.rewrites || listing.unfinished_repair().is_some();
     let is_replaced = |name: &FileName| match name {
         FileName::Manifest | FileName::ManifestCopy => {
             rewrites || survey.manifests.twin_to_restore().is_some_and(|(twin, _)| twin == *name)
         }
-        _ if !survey.inventory.files.contains_key(name) => false,
-        _ => condition(name).map_or(rewrites, |condition| condition != Condition::Sound),
+        _ if name.number().is_none() => false,
+        _ => conditions.get(name).map_or(rewrites, |condition| *condition != Condition::Sound),
     };
     listing.names.iter().copied().filter(is_replaced).collect()
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{CommitNumber, Db, Key, Properties};
+use kindred_db::{CommitNumber, Db, Key, Properties, Transaction};
 
 use crate::args::Apply;
+use crate::exit::Unfinished;
 use crate::json::{Node, Record, plain};
 use crate::output::Output;
 use crate::{input, keys};
@@ -14,7 +15,7 @@ pub fn run(args: &Apply, output: &mut Output) -> Result<()> {
     let db = args.target.options().open(&args.target.store)?;
     input::for_each_line("standard input", std::io::stdin(), |line| {
         let commit = apply_line(&db, line, args.namespace.name.as_deref())?;
-        output.value(&commit.get().into()).and_then(|()| output.flush())
+        output.value(&commit.get().into()).and_then(|()| output.flush()).context(Unfinished)
     })?;
     Ok(db.close()?)
 }
@@ -46,20 +47,29 @@ fn read_changes(line: &str, namespace: Option<&str>, own_project: &str) -> Resul
 fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumber> {
     let known_project = db.settings()?.project;
     let mut changes = read_changes(line, namespace, known_project.as_deref().unwrap_or_default())?;
-    let named = changes.puts.iter().map(|(key, _)| key).chain(&changes.deletes);
-    if let Some(key) =
-        named.clone().find(|key| known_project.is_none() && !key.partition().project().is_empty())
-        && let Some(project) = keys::adopt_project(db, key)?
-    {
-        changes = read_changes(line, namespace, &project)?;
+    let mut named = changes.puts.iter().map(|(key, _)| key).chain(&changes.deletes);
+    let with_project = named.find(|key| !key.partition().project().is_empty());
+    if let Some(key) = with_project.filter(|_| known_project.is_none()).cloned() {
+        // A project id is set for good, so the line is first tried as it would be afterwards.
+        let mut trial = read_changes(line, namespace, key.partition().project())?;
+        for named in trial.puts.iter_mut().map(|(key, _)| key).chain(&mut trial.deletes) {
+            *named = named.relative_to(key.partition().project()).unwrap_or_else(|| named.clone());
+        }
+        stage(db, &trial)?.rollback()?;
+        if keys::adopt_project(db, &key)?.is_some() {
+            changes = trial;
+        }
     }
+    Ok(stage(db, &changes)?.commit()?)
+}
 
+fn stage(db: &Db, changes: &Changes) -> Result<Transaction> {
     let deleted: BTreeSet<&Key> = changes.deletes.iter().collect();
     if let Some((key, _)) = changes.puts.iter().find(|(key, _)| deleted.contains(key)) {
         bail!("{key} is both put and deleted; use a line for each");
     }
     let mut tx = db.begin()?;
     tx.delete_many(&changes.deletes)?;
-    tx.put_many(changes.puts)?;
-    Ok(tx.commit()?)
+    tx.put_many(changes.puts.iter().map(|(key, properties)| (key, properties)))?;
+    Ok(tx)
 }

@@ -1,12 +1,12 @@
 //! Commands on single entities and subtrees.
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Embedded, Rules, check_put};
+use kindred_db::{Rules, check_put};
 use serde_json::json;
 
 use super::{open_existing, open_if_present, open_read_only, select};
 use crate::args::{Delete, Get, Put, Scan};
-use crate::json::{Node, plain};
+use crate::json::{Node, Record, plain};
 use crate::output::{Output, message};
 use crate::{input, keys};
 
@@ -17,7 +17,12 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
         "-" => input::read_all(std::io::stdin()).context("standard input")?,
         text => text.to_owned(),
     };
-    let Embedded { key: own_key, properties } = plain::read_entity(Node::parse(&text)?.object()?)?;
+    let Record { key: own_key, properties, is_datastore } = Record::read(Node::parse(&text)?, "")?;
+    if is_datastore {
+        bail!(
+            "this is an entity in Datastore's form, and put takes plain JSON; give it to `kindred import` or `kindred apply`"
+        );
+    }
     if let Some(own_key) = own_key
         && keys::in_namespace(own_key.clone(), namespace)? != key
     {

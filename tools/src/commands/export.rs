@@ -1,11 +1,12 @@
 //! Writes entities out as JSON Lines.
 
 use std::fs::{self, File, Permissions};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use kindred_db::{Db, Scan};
 use kindred_offline::Salvaged;
 
 use super::{offline, open_read_only, repair, select};
@@ -15,11 +16,32 @@ use crate::output::{Output, counted, message, write_json_line};
 
 pub fn run(args: &Export, output: &mut Output) -> Result<()> {
     let ExportFormat::Jsonl = args.format;
+    if let Some(path) = &args.output {
+        let folder = resolve(path)?.parent().and_then(|folder| fs::canonicalize(folder).ok());
+        let is_in_store =
+            folder.is_some() && folder == fs::canonicalize(&args.selection.store).ok();
+        ensure!(
+            !is_in_store || path.as_os_str() == "-",
+            "{} is in the store's own folder; write it somewhere else",
+            path.display()
+        );
+    }
     let mut salvaged = None;
     let (db, scan) = select(&args.selection, |store| match args.skip_damaged {
         true => Ok(salvaged.insert(offline(store)?.salvaged()?).db.clone()),
         false => open_read_only(store),
     })?;
+    let written = write_lines(args, &db, scan, output);
+    let Some(Salvaged { report, .. }) = &salvaged else { return written };
+    repair::losses(report).iter().for_each(message);
+    repair::fail_if_damaged_or(written, report, &args.selection.store)
+}
+
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path))
+}
+
+fn write_lines(args: &Export, db: &Db, scan: Scan, output: &mut Output) -> Result<()> {
     let (project, mut plain) =
         (db.settings()?.project.unwrap_or_default(), plain::Writer::default());
     let mut lines = scan.map(|found| match found? {
@@ -45,9 +67,7 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
             "{values} that plain JSON does not keep; without --plain, nothing is lost."
         ));
     }
-    let Some(Salvaged { report, .. }) = &salvaged else { return Ok(()) };
-    repair::losses(report).iter().for_each(message);
-    repair::fail_if_damaged(report, &args.selection.store)
+    Ok(())
 }
 
 /// Has `write` fill a file that takes the name `path` only once it is whole and synced.
@@ -57,7 +77,7 @@ fn write_whole(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<(
         // A pipe or a device is written to, and not replaced.
         return write(&File::options().write(true).open(path)?);
     }
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = resolve(path)?;
     let permissions =
         existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
     let folder = path.parent().unwrap_or(&path);

@@ -67,8 +67,8 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     db.close()?;
     if survey.needing_ids > 0 {
         message(format_args!(
-            "{} new ids.",
-            counted(survey.needing_ids, "entity was given", "entities were given")
+            "{}.",
+            counted(survey.needing_ids, "entity was given a new id", "entities were given new ids")
         ));
     }
     output.value(&json!({"imported": survey.with_keys + survey.needing_ids}))

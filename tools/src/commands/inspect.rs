@@ -3,11 +3,11 @@
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
 use kindred_db::Timestamp;
-use kindred_offline::{Share, Verdict};
+use kindred_offline::{KeyVersion, Share, Verdict};
 use serde_json::{Map, Value as Json, json};
 
 use super::offline;
-use super::repair::{fail_if_damaged, finding_row, losses};
+use super::repair::{fail_if_damaged_or, finding_row, losses};
 use crate::args::{Get, Inspect, Store};
 use crate::exit::Trouble;
 use crate::json::{KEY, plain};
@@ -69,13 +69,13 @@ pub fn stats(args: &Store, output: &mut Output) -> Result<()> {
         lists.into_iter().for_each(|(name, _, rows)| totals[name] = rows.into());
         output.json(&totals)
     };
-    fail_if_damaged(&stats.report, &args.store).and(shown)
+    fail_if_damaged_or(shown, &stats.report, &args.store)
 }
 
 pub fn history(args: &Get, output: &mut Output) -> Result<()> {
     let key = keys::complete_argument(&args.key, args.namespace.name.as_deref())?;
     let history = offline(&args.store)?.history(&key)?;
-    for version in &history.versions {
+    let print = |version: &KeyVersion| {
         let mut entity = version
             .properties
             .as_ref()
@@ -90,9 +90,9 @@ pub fn history(args: &Get, output: &mut Output) -> Result<()> {
             "offset": version.offset,
             "time": time(version.unix_micros),
             "properties": entity,
-        }))?;
-    }
-    output.flush()?;
+        }))
+    };
+    let shown = history.versions.iter().try_for_each(print).and_then(|()| output.flush());
     let report = &history.report;
     if !report.lost_commits.is_empty()
         || report.affected.iter().any(|range| range.contains(&history.key))
@@ -100,7 +100,7 @@ pub fn history(args: &Get, output: &mut Output) -> Result<()> {
         message(format_args!("A version of {key} may be in the damaged part of the store."));
         losses(report).iter().take(10).for_each(message);
     }
-    fail_if_damaged(report, &args.store)?;
+    fail_if_damaged_or(shown, report, &args.store)?;
     if history.versions.is_empty() {
         bail!("no file has a version of {key}");
     }

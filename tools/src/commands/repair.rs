@@ -12,15 +12,14 @@ use serde_json::{Value as Json, json};
 
 use super::offline;
 use crate::args::{Repair, Store};
-use crate::exit::Trouble;
+use crate::exit::{Trouble, is_closed_pipe};
 use crate::json::datastore;
 use crate::output::{Output, counted};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
     let report = offline(&args.store)?.verify()?;
     let shown = show(&report, None, output);
-    // A closed pipe must not turn damage into success.
-    fail_if_damaged(&report, &args.store).and(shown)
+    fail_if_damaged_or(shown, &report, &args.store)
 }
 
 pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
@@ -28,7 +27,7 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
     if args.dry_run {
         let report = store.plan_repair(&options)?;
         let shown = show(&report, Some("A repair would:"), output);
-        return fail_if_damaged(&report, &args.store).and(shown);
+        return fail_if_damaged_or(shown, &report, &args.store);
     }
     let report = store.repair(&options, &lines_for_apply)?;
     let shown = show(&report, Some("The repair had to:"), output);
@@ -49,10 +48,12 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
     }
 }
 
-/// Ends a command that has found damage with status 3, and says what to do next.
-pub fn fail_if_damaged(report: &Report, store: &Path) -> Result<()> {
+/// Ends a command that has found damage with status 3, and says what to do next. A failure to print
+/// comes first, unless it is a closed pipe, which would turn damage into success.
+pub fn fail_if_damaged_or(printed: Result<()>, report: &Report, store: &Path) -> Result<()> {
     let prospect = match report.outcome {
-        Outcome::Clean => return Ok(()),
+        _ if printed.as_ref().is_err_and(|error| !is_closed_pipe(error)) => return printed,
+        Outcome::Clean => return printed,
         Outcome::Healed => "will heal it with no loss",
         Outcome::Lossy => {
             "will make it usable, and cannot save everything; prefer a backup if you have one"

@@ -222,3 +222,43 @@ fn inspect_explains_a_store_and_a_lone_damaged_file_under_any_name() {
         sh.run(line).fails(1, "is not a Kindred store");
     }
 }
+
+#[test]
+fn a_pipe_or_a_dangling_link_with_a_files_name_blocks_nothing() {
+    let (sh, segment) = orders();
+    assert!(sh.program("mkfifo", &["s/000098.seg"]).status().unwrap().success());
+    std::os::unix::fs::symlink("nowhere", sh.path("s/000099.seg")).unwrap();
+    sh.run("verify s").ok();
+    assert_eq!(sh.keys("scan s --limit 1").len(), 1);
+    fs::rename(sh.path("s/000098.seg"), sh.path(&segment)).unwrap();
+    sh.run("scan s").fails(3, "the file is missing");
+    sh.run("repair s").fails(4, "could not be saved");
+    sh.run("put s A:1 {}").ok();
+}
+
+#[test]
+fn a_closed_pipe_hides_neither_damage_nor_lines_that_were_not_applied() {
+    let (sh, _) = orders();
+    fs::write(sh.path("s/MANIFEST"), "").unwrap();
+    fs::write(sh.path("lines"), r#"{"put":[{"__key__":"A"}]}"#).unwrap();
+    for (line, status) in [
+        ("export s --skip-damaged", 3),
+        ("verify s", 3),
+        ("history s Customer:1/Order:1", 3),
+        ("apply s", 1),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = sh
+            .command(line)
+            .stdin(fs::File::open(sh.path("lines")).unwrap())
+            .stdout(writer)
+            .output()
+            .unwrap();
+        assert_eq!(
+            (output.status.code(), output.stderr.is_empty()),
+            (Some(status), status == 1),
+            "{line}"
+        );
+    }
+}

@@ -117,3 +117,15 @@ fn wrong_usage_gives_status_2() {
         sh.run(line).fails(2, "error");
     }
 }
+
+#[test]
+fn a_refused_line_adopts_no_project_and_an_export_cannot_land_on_the_store() {
+    let sh = Shell::new();
+    sh.run("put s A:1 {}").ok();
+    let before = sh.files("s");
+    sh.pipe(r#"{"put":[{"__key__":"p::\"\"::\"\"::A:1"},{"__key__":"B:1"}]}"#, "apply s")
+        .fails(1, "classic rule");
+    sh.run("export s --output s/../s/MANIFEST").fails(1, "in the store's own folder");
+    sh.pipe(sh.run("export s").ok(), "put s A:1 -").fails(1, "Datastore's form");
+    assert!(sh.files("s") == before);
+}

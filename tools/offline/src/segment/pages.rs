@@ -139,20 +139,34 @@ impl<'a> Pages<'a> {
 
     /// The item at `offset` with the syndromes of its bad pages taken out, if it is then whole.
     fn corrected_item(&self, offset: usize, end: usize, effort: &mut usize) -> Option<Vec<u8>> {
-        let corrected = |len: usize| {
-            let error = |position: usize| match position / PAGE_BYTES {
-                page if self.bad.contains(&page) => {
-                    self.syndromes[page % self.syndromes.len()][position % PAGE_BYTES]
-                }
-                _ => 0,
-            };
-            (offset + len <= end).then(|| {
-                (offset..offset + len).map(|at| self.bytes[at] ^ error(at)).collect::<Vec<u8>>()
-            })
+        let first_page = offset / PAGE_BYTES;
+        let is_unchecked = |page: usize| {
+            self.bad.contains(&(self.checksum_pages().start + page / CHECKSUMS_PER_PAGE))
         };
-        let len = segment::item_len(&corrected(ENTRY_PREFIX_BYTES)?, offset as u64).ok()?;
-        *effort = effort.checked_sub(16 * len)?;
-        corrected(len).filter(|bytes| Item::decode(bytes, self.salt, offset as u64).is_ok())
+        // A page whose own checksum is lost may be bad or not, so both are tried, for its first and
+        // for its later pages.
+        [(true, true), (true, false), (false, true)].into_iter().find_map(|(in_first, in_later)| {
+            let is_suspect = |page| {
+                self.bad.contains(&page)
+                    || is_unchecked(page) && if page == first_page { in_first } else { in_later }
+            };
+            let corrected = |len: usize| {
+                let mut bytes = self.bytes[..end].get(offset..)?.get(..len)?.to_vec();
+                for page in
+                    (first_page..=(offset + len) / PAGE_BYTES).filter(|&page| is_suspect(page))
+                {
+                    let start = offset.max(page * PAGE_BYTES);
+                    xor_into(
+                        &mut bytes[start - offset..],
+                        &self.syndromes[page % self.syndromes.len()][start % PAGE_BYTES..],
+                    );
+                }
+                Some(bytes)
+            };
+            let len = segment::item_len(&corrected(ENTRY_PREFIX_BYTES)?, offset as u64).ok()?;
+            *effort = effort.checked_sub(len.min(end))?;
+            corrected(len).filter(|bytes| Item::decode(bytes, self.salt, offset as u64).is_ok())
+        })
     }
 
     /// Whether the file is now exactly as it was written, what was mended, and what is still bad.

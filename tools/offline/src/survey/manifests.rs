@@ -6,7 +6,7 @@ use kindred_format::{Damage, FileError, FileNumber};
 
 use super::{Inventory, named_files};
 use crate::report::{Finding, Verdict};
-use crate::{Result, files};
+use crate::{Error, Result, files};
 
 pub(crate) struct Copy {
     pub name: FileName,
@@ -60,12 +60,17 @@ impl Manifests {
         copies.sort_by_key(|copy| std::cmp::Reverse(merit(copy)));
 
         let is_confirmed = matches!(&copies, [first, second] if first.decoded.is_ok() && first.decoded == second.decoded);
-        // Two that agree outweigh a single stranger, which may have replaced the only segment.
-        let strangers = headers().count() > usize::from(is_confirmed);
+        let strangers = headers().count();
+        if is_confirmed
+            && strangers == 1
+            && copies[0].decoded.as_ref().is_ok_and(|manifest| own_files(manifest) == 0)
+        {
+            return Err(Error::TwoStores(folder.path().to_owned()));
+        }
         let [first, second] = &mut copies;
         let foreign = Err(Damage::at(0, "the file belongs to another store"));
         match (&first.decoded, &second.decoded) {
-            (Ok(best), other) if strangers && own_files(best) == 0 => {
+            (Ok(best), other) if strangers > 0 && own_files(best) == 0 => {
                 second.decoded = if other.is_ok() { foreign.clone() } else { other.clone() };
                 first.decoded = foreign;
             }

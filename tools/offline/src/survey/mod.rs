@@ -16,22 +16,46 @@ pub(crate) use self::manifests::{Copy, Manifests};
 pub(crate) use self::rebuild::{read_log, replay_alone};
 pub(crate) use self::segments::{Condition, SegmentState};
 use crate::log::{Fault, LogImage, Replay};
-use crate::report::{Finding, Verdict};
+use crate::report::{Finding, Span, Verdict};
+use crate::segment::Image;
 use crate::{Error, Offline, Result, files};
 
-/// What the first bytes of each log and segment say it is.
+/// What each log and segment says it is, once its header is healed, and its length.
 pub(crate) struct Inventory {
     pub files: BTreeMap<FileName, (Option<Header>, u64)>,
 }
 
 impl Inventory {
     fn take(folder: &Folder, listing: &Listing) -> Result<Self> {
-        let numbered = listing.names.iter().filter(|name| name.number().is_some());
-        Ok(Self {
-            files: numbered
-                .map(|&name| Ok((name, files::identify(folder, name)?)))
-                .collect::<Result<_>>()?,
-        })
+        let mut files = BTreeMap::new();
+        for &name in listing.names.iter().filter(|name| name.number().is_some()) {
+            let (mut header, bytes) = files::identify(folder, name)?;
+            if header.is_none() {
+                let image = Image::load(folder, name, None, Vec::new())?;
+                header = image.header.or_else(|| files::guess_header(&image.bytes));
+            }
+            files.insert(name, (header, bytes));
+        }
+        Ok(Self { files })
+    }
+
+    /// Leaves out the files of a repair that had not switched to them. With no manifest to say
+    /// whether it had, only those that it had not finished writing are left out.
+    fn leave_out_debris(
+        &mut self,
+        folder: &Folder,
+        mark: FileNumber,
+        manifests: &Manifests,
+    ) -> Result<()> {
+        let later: Vec<FileName> =
+            self.files.keys().copied().filter(|name| name.number() > Some(mark)).collect();
+        for name in later.into_iter().filter(|_| !manifests.is_after(mark)) {
+            if manifests.best().is_some() || !Image::load(folder, name, None, Vec::new())?.is_exact
+            {
+                self.files.remove(&name);
+            }
+        }
+        Ok(())
     }
 
     /// The file that is the one with `header`, which should be called `name`. It may have been
@@ -72,7 +96,10 @@ pub(crate) struct Survey {
     /// The logs and segments that are in the folder, less those of an unfinished repair.
     pub inventory: Inventory,
     pub findings: Vec<Finding>,
+    /// The ranges of the segments that a manifest named, which is no longer believed, and that are gone.
+    pub in_doubt: Vec<Span>,
     pub checked_bytes: u64,
+    total_bytes: u64,
     /// The memory of the last segment that was read.
     buffer: Vec<u8>,
 }
@@ -90,16 +117,19 @@ impl Survey {
                 Verdict::Healable,
                 "a repair was cut short",
             ));
-            if !manifests.is_after(mark) {
-                inventory.files.retain(|name, _| name.number() < Some(mark));
-            }
+            inventory.leave_out_debris(folder, mark, &manifests)?;
         }
         let store =
             manifests.best().map(|manifest| manifest.store).or_else(|| inventory.majority());
         let mut survey = Self {
             store: store.ok_or_else(|| Error::NothingLeft(folder.path().to_owned()))?,
             manifest: manifests.best().cloned(),
+            in_doubt: Vec::new(),
             checked_bytes: manifests.bytes(),
+            total_bytes: inventory
+                .files
+                .values()
+                .fold(manifests.bytes(), |total, (_, bytes)| total.saturating_add(*bytes)),
             manifests,
             runs: Vec::new(),
             logs: Vec::new(),
@@ -176,12 +206,7 @@ impl Survey {
 
     fn advance(&mut self, offline: &Offline, bytes: u64) {
         self.checked_bytes += bytes;
-        let total = self
-            .inventory
-            .files
-            .values()
-            .fold(self.manifests.bytes(), |total, (_, bytes)| total.saturating_add(*bytes));
-        (offline.progress)(self.checked_bytes, total);
+        (offline.progress)(self.checked_bytes, self.total_bytes);
     }
 
     fn note_catalog(&mut self, key: &[u8], commit: CommitNumber, record: Option<Properties>) {

@@ -3,6 +3,8 @@
 //! Without one, nothing says which files are live, or which parts of them. All are taken, and each
 //! key gets its highest commit. An entity whose tombstone has been merged away may so come back.
 
+use std::collections::BTreeSet;
+
 use kindred_db::CommitNumber;
 use kindred_db::internals::{FileName, Folder};
 use kindred_format::FileNumber;
@@ -12,7 +14,7 @@ use kindred_format::segment::Geometry;
 
 use super::{Condition, SegmentState, Survey, named_files};
 use crate::log::{LogImage, Replay};
-use crate::report::{Finding, Verdict};
+use crate::report::{Finding, Span, Verdict};
 use crate::segment::Image;
 use crate::{Offline, Result, files};
 
@@ -23,7 +25,7 @@ impl Survey {
     /// any later commit is in one of its logs.
     pub(super) fn drop_outdated_manifest(&mut self, folder: &Folder) -> Result<()> {
         let Some(manifest) = &self.manifest else { return Ok(()) };
-        let numbers: Vec<FileNumber> = self
+        let numbers: BTreeSet<FileNumber> = self
             .inventory
             .files
             .values()
@@ -44,16 +46,34 @@ impl Survey {
             let is_newer =
                 |header: &Header| header.store == self.store && header.number >= manifest.next_file;
             let Some(header) = header.filter(is_newer) else { continue };
-            let newest = match header.kind {
-                FileKind::Log => read_log(folder, name)?.commit_numbers().max(),
-                _ => Image::load(folder, name, None, Vec::new())?
-                    .footer
-                    .map(|footer| footer.summary.newest_commit),
+            let (newest, is_whole_segment) = match header.kind {
+                FileKind::Log => {
+                    (read_log(folder, name)?.commit_numbers().max().unwrap_or_default(), false)
+                }
+                _ => {
+                    let image = Image::load(folder, name, None, Vec::new())?;
+                    (image.walk(None, |_| {}).summary.newest_commit, image.footer.is_some())
+                }
             };
             // A whole segment with no later commit is the output of a later merge.
-            if newest.is_some_and(|newest| {
-                if newest > manifest.flushed { lacks_logs } else { lacks_segments }
-            }) {
+            let is_merge_output = newest <= manifest.flushed && is_whole_segment;
+            if newest > manifest.flushed && lacks_logs || is_merge_output && lacks_segments {
+                for gone in manifest
+                    .runs
+                    .iter()
+                    .flatten()
+                    .filter(|segment| missing.contains(&FileName::Segment(segment.number)))
+                {
+                    let (name, keys) = (
+                        FileName::Segment(gone.number),
+                        Span::inclusive(&gone.first_key, &gone.last_key),
+                    );
+                    let problem = "the file is missing, or has been merged into a newer one";
+                    self.findings.push(
+                        Finding::new(name, 0..0, Verdict::Lossy, problem).touching(Some(&keys)),
+                    );
+                    self.in_doubt.push(keys);
+                }
                 let problem =
                     format!("the manifest is older than other files in its folder, such as {name}");
                 self.findings.push(Finding::new(FileName::Manifest, 0..0, Verdict::Lossy, problem));

@@ -207,3 +207,14 @@ fn a_store_with_any_file_of_a_newer_format_is_refused_untouched() {
         );
     }
 }
+
+#[test]
+fn a_bad_checksum_page_does_not_stop_parity_from_healing_the_pages_that_it_covers() {
+    let (disk, name, _) = one_segment(600);
+    let checksum_page = disk.files(STORE)[&name].len() - 3 * 4096;
+    let in_same_stripe = checksum_page % 8192 + 300;
+    let damaged = edited(&disk, &name, |bytes| {
+        [in_same_stripe, checksum_page + 2000].iter().for_each(|&at| bytes[at] ^= 1)
+    });
+    assert_healed_exactly(&disk, &damaged, &name, in_same_stripe);
+}

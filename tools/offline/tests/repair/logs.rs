@@ -139,3 +139,16 @@ fn a_log_that_is_gone_or_ends_in_a_bad_sector_puts_everything_in_doubt() {
         assert_eq!(numbers(&db), [6, 5, 8, 8, 9].map(Some));
     }
 }
+
+#[test]
+fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unvouched_end_is_mentioned() {
+    let (disk, name, _) = crashed();
+    let disk = edited(&disk, &name, |bytes| bytes[48] ^= 0x55);
+    let warnings = offline(&disk).verify().unwrap().warnings;
+    assert!(warnings.len() == 1 && warnings[0].contains("Commit 9 is the last"), "{warnings:?}");
+    ["MANIFEST", "MANIFEST.copy"].iter().for_each(|name| set(&disk, name, None));
+    assert_eq!(
+        numbers(&repair_and_check(&disk, RepairOptions::default()).1),
+        [6, 5, 8, 8, 9].map(Some)
+    );
+}

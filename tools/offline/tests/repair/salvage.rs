@@ -201,3 +201,67 @@ fn ids_are_not_handed_out_again_when_their_record_is_lost_twice() {
         assert!(report.warnings.iter().any(|warning| warning.contains("settings are lost")));
     }
 }
+
+fn remove_manifests(disk: &SimDisk) {
+    ["MANIFEST", "MANIFEST.copy"].iter().for_each(|name| set(disk, name, None));
+}
+
+#[test]
+fn a_damaged_header_is_healed_before_a_file_is_given_up_on() {
+    let (disk, name, state) = one_segment(500);
+    let (files, first) = (disk.files(STORE), names(&disk, ".seg").remove(0));
+    let alone = edited(&disk, &name, |bytes| bytes[..64].fill(0));
+    let swapped = alone.fork();
+    set(&swapped, &first, Some(alone.files(STORE)[&name].clone()));
+    set(&swapped, &name, Some(files[&first].clone()));
+    set(&alone, &first, None);
+    remove_manifests(&alone);
+    for disk in [alone, swapped] {
+        assert!(
+            contents(repair_and_check(&disk, RepairOptions::default()).1.scan(..)).unwrap()
+                == state
+        );
+    }
+}
+
+#[test]
+fn manifests_of_another_store_do_not_get_the_only_segment_dropped() {
+    let (disk, _, state) = one_segment(500);
+    disk.options().open(STORE).unwrap().compact().unwrap();
+    let other = SimDisk::new(2);
+    other.options().open(STORE).unwrap().close().unwrap();
+    ["MANIFEST", "MANIFEST.copy"]
+        .iter()
+        .for_each(|name| set(&disk, name, other.files(STORE).remove(*name)));
+    assert!(
+        try_repair(&disk, RepairOptions::default())
+            .unwrap_err()
+            .to_string()
+            .contains("different stores")
+    );
+    remove_manifests(&disk);
+    assert!(
+        contents(repair_and_check(&disk, RepairOptions::default()).1.scan(..)).unwrap() == state
+    );
+}
+
+#[test]
+fn a_mark_that_outlives_its_repair_costs_nothing_whatever_has_become_of_the_manifests() {
+    let (disk, name, _) = one_segment(2000);
+    let disk = edited(&disk, &name, |bytes| bytes[8000..60_000].fill(0));
+    let (first, db) = repair_and_check(&disk, RepairOptions::default());
+    let repaired = disk.files(STORE);
+    db.put(&key(900, 0), &entity(&mut Rng::with_seed(1), 5)).unwrap();
+    let state = contents(db.scan(..)).unwrap();
+    db.close().unwrap();
+    set(&disk, &format!("{}.repair", &first.kept_in.unwrap()["repair-".len()..]), Some(Vec::new()));
+    for puts_old_ones_back in [false, true] {
+        let disk = disk.fork();
+        ["MANIFEST", "MANIFEST.copy"]
+            .iter()
+            .for_each(|name| set(&disk, name, puts_old_ones_back.then(|| repaired[*name].clone())));
+        let report = try_repair(&disk, RepairOptions::default()).unwrap();
+        assert!(report.affected.contains(&first.affected[0]), "{report:#?}");
+        assert!(contents(disk.options().open(STORE).unwrap().scan(..)).unwrap() == state);
+    }
+}
