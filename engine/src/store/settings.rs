@@ -9,7 +9,7 @@ use kindred_format::entity::Properties;
 use kindred_format::key::Partition;
 
 use super::Store;
-use crate::files::FileName;
+use crate::files::{FileName, Folder};
 use crate::tree::{Moment, SegmentFactory};
 use crate::{Error, Options, Result};
 
@@ -63,6 +63,7 @@ impl SettingsChange {
 /// Reads one of the store's own records.
 pub(super) fn read_record<T>(
     moment: &Moment,
+    folder: &Folder,
     key: &[u8],
     decode: impl Fn(&Properties) -> Option<T>,
 ) -> Result<Option<T>> {
@@ -71,8 +72,13 @@ pub(super) fn read_record<T>(
         return Ok(Some(decoded));
     }
     let mut merge = moment.subtree(key);
-    merge.advance()?;
-    Err(merge.damaged("one of the store's own records is malformed"))
+    // Only a scan knows where the record lies, and in a damaged file it may not come across it.
+    let problem = "one of the store's own records is malformed";
+    Err(if merge.advance()? {
+        merge.damaged(problem)
+    } else {
+        folder.damaged(FileName::Manifest, 0, problem)
+    })
 }
 
 /// The settings of the store at `moment`, which must be those that `options` ask for.
@@ -86,7 +92,8 @@ pub(super) fn resolve(
     }
     let missing =
         || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
-    let stored = read_record(moment, SETTINGS_KEY, Settings::decode)?.ok_or_else(missing)?;
+    let stored = read_record(moment, &factory.folder, SETTINGS_KEY, Settings::decode)?
+        .ok_or_else(missing)?;
     let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
         let reason = format!(
             "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{Db, Error, Key, Properties, ReadMode, Remedy, Result};
+use kindred_format::catalog::SETTINGS_KEY;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{Built, FOOTER_BYTES, PageGuard, SegmentBuilder};
@@ -123,8 +124,8 @@ fn compaction_stops_at_damage_rather_than_drop_or_launder_it() {
     assert!(!read_everything(&db, &state).is_empty() && files_ending(&disk, ".seg") == before);
 }
 
-#[test]
-fn a_merge_of_entries_that_are_out_of_order_under_right_checksums_ends_with_an_error() {
+/// The closed store with `entries`, in this order and under right checksums, as its newest segment.
+fn forged_store(entries: &[(&[u8], Option<Properties>)], live: [&[u8]; 2]) -> SimDisk {
     let (disk, _) = closed_store();
     let mut manifest = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap();
     let segment = &mut manifest.runs[0][0];
@@ -135,24 +136,36 @@ fn a_merge_of_entries_that_are_out_of_order_under_right_checksums_ends_with_an_e
         number,
         salt,
     });
-    for (text, properties) in
-        [("Z:5", None), ("Z:1", Some(sized(900))), ("Z:2", Some(sized(9))), ("Z:9", None)]
-    {
-        builder.add(
-            key(text).encoded(),
-            manifest.flushed,
-            properties.as_ref().map(Properties::body),
-        );
+    for (key, properties) in entries {
+        builder.add(key, manifest.flushed, properties.as_ref().map(Properties::body));
     }
-    let Built { tail, geometry, summary, first_key, last_key } = builder.finish();
+    let (Built { tail, geometry, summary, .. }, [first_key, last_key]) =
+        (builder.finish(), live.map(<[u8]>::to_vec));
     *segment = SegmentRef { geometry, summary, first_key, last_key, ..*segment };
-    let name = format!("{number}.seg");
-    let disk = with_file(&with_file(&disk, &name, Some(tail)), "MANIFEST.copy", None);
-    let disk = with_file(&disk, "MANIFEST", Some(manifest.encode(salt)));
+    let disk =
+        with_file(&with_file(&disk, &format!("{number}.seg"), Some(tail)), "MANIFEST.copy", None);
+    with_file(&disk, "MANIFEST", Some(manifest.encode(salt)))
+}
+
+#[test]
+fn entries_that_are_out_of_order_under_right_checksums_give_an_error() {
+    let keys = ["Z:5", "Z:1", "Z:2", "Z:9"].map(key);
+    let [first, lower, next, last] = keys.each_ref().map(Key::encoded);
+    let disk = forged_store(
+        &[(first, None), (lower, Some(sized(900))), (next, Some(sized(9))), (last, None)],
+        [first, last],
+    );
     assert_says(
         disk.options().segment_bytes(500).open(STORE).unwrap().compact(),
         "an entry is out of order",
     );
+
+    let mut disk =
+        forged_store(&[(last, None), (SETTINGS_KEY, Some(numbered(1)))], [SETTINGS_KEY, last]);
+    let mut manifest = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap();
+    manifest.runs.truncate(1);
+    disk = with_file(&disk, "MANIFEST", Some(manifest.encode(manifest.runs[0][0].salt)));
+    assert_says(disk.options().open(STORE), "own records is malformed");
 }
 
 #[test]

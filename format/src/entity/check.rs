@@ -1,6 +1,8 @@
 //! The rules that every stored entity obeys. A body that passes decodes completely.
 
-use super::encoding::{self, ARRAY, Body, ENTITY, KEY, RawValue, STRING};
+use super::encoding::{
+    self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING,
+};
 use crate::bytes::Reader;
 use crate::key::{Key, is_reserved};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING, MAX_TEXT_BYTES};
@@ -124,10 +126,19 @@ fn check_name(name: &[u8], previous: &[u8]) -> Result<(), EntityError> {
     require(previous.iter().lt(name) && is_utf8(name), EntityProblem::Malformed)
 }
 
-#[inline]
+#[inline(always)]
 fn check_value(value: &RawValue<'_>, depth: usize) -> Result<(), EntityError> {
     match value.type_code {
+        // Any bytes of the right length are one of these.
+        NULL | DOUBLE | BLOB => Ok(()),
+        INTEGER => require(Reader::new(value.content).varint().is_some(), EntityProblem::Malformed),
         STRING => require(is_utf8(value.content), EntityProblem::Malformed),
+        _ => check_other_value(value, depth),
+    }
+}
+
+fn check_other_value(value: &RawValue<'_>, depth: usize) -> Result<(), EntityError> {
+    match value.type_code {
         KEY => {
             let key = Key::from_encoded(value.content).ok_or(EntityProblem::Malformed)?;
             require(key.is_complete(), EntityProblem::IncompleteKey)

@@ -52,21 +52,24 @@ fn next_bucket(bucket: u32, buckets: u32) -> u32 {
 
 /// A bucket that has passed its checksum.
 #[derive(Clone, Copy, Debug)]
-pub struct Bucket<'a> {
-    tags: &'a [[u8; 2]],
-    offsets: &'a [[u8; 4]],
-}
+pub struct Bucket<'a>(&'a [u8; CHECKSUM_START]);
 
 impl<'a> Bucket<'a> {
     /// Checks the bucket at `offset`.
     #[inline]
     pub fn decode(bytes: &'a [u8], salt: Salt, offset: u64) -> Result<Self, Damage> {
-        let (tags, offsets) = salt
-            .unseal(offset, bytes)
-            .filter(|slots| slots.len() == CHECKSUM_START)
-            .and_then(|slots| slots.split_at_checked(OFFSETS_START))
-            .ok_or_else(|| Damage::at(offset, "a directory bucket fails its checksum"))?;
-        Ok(Self { tags: tags.as_chunks().0, offsets: offsets.as_chunks().0 })
+        let slots = salt.unseal(offset, bytes).and_then(|slots| slots.try_into().ok());
+        slots.map(Self).ok_or_else(|| Damage::at(offset, "a directory bucket fails its checksum"))
+    }
+
+    #[inline]
+    fn tags(self) -> &'a [[u8; 2]] {
+        self.0.split_at(OFFSETS_START).0.as_chunks().0
+    }
+
+    #[inline]
+    fn offsets(self) -> &'a [[u8; 4]] {
+        self.0.split_at(OFFSETS_START).1.as_chunks().0
     }
 
     /// The offsets of the entries that `hash` may stand for.
@@ -74,9 +77,9 @@ impl<'a> Bucket<'a> {
     pub fn candidates(self, hash: u64) -> impl Iterator<Item = u64> {
         let tag = (hash as u16).to_le_bytes();
         // Comparing all the tags at once avoids a mispredicted branch.
-        let mut matches = self.tags.iter().rev().fold(0u32, |m, &t| m << 1 | u32::from(t == tag));
+        let mut matches = self.tags().iter().rev().fold(0u32, |m, &t| m << 1 | u32::from(t == tag));
         std::iter::from_fn(move || {
-            let offset = self.offsets.get(matches.trailing_zeros() as usize)?;
+            let offset = self.offsets().get(matches.trailing_zeros() as usize)?;
             matches &= matches - 1;
             // Slots fill from the front, so the first empty one is the end.
             Some(u64::from(u32::from_le_bytes(*offset))).filter(|&offset| offset != 0)
@@ -85,13 +88,13 @@ impl<'a> Bucket<'a> {
 
     /// How many of its slots are in use.
     pub fn used_slots(self) -> usize {
-        self.offsets.iter().filter(|offset| **offset != [0; 4]).count()
+        self.offsets().iter().filter(|offset| **offset != [0; 4]).count()
     }
 
     /// Whether keys may have overflowed into the next bucket.
     #[inline]
     pub fn is_full(self) -> bool {
-        self.offsets.last().is_some_and(|last| *last != [0; 4])
+        self.offsets().last().is_some_and(|last| *last != [0; 4])
     }
 }
 

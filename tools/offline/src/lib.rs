@@ -1,7 +1,7 @@
 //! Inspects, verifies and repairs a Kindred store from its files alone, whether or not it opens.
 //!
-//! Files are read with system calls and one at a time, so a bad sector is damage rather than a
-//! signal, and memory is bounded by the largest segment and the logs. Only a repair changes
+//! Files are read with system calls and a few at a time, so a bad sector is damage rather than a
+//! signal, and memory is bounded by four segments and the logs. Only a repair changes
 //! anything. This library serves the `kindred` command, and promises no stability of its own.
 
 mod files;

@@ -2,6 +2,8 @@
 //!
 //! In a file whose checksums all hold, only a fault in the writer, or in its memory, can break this.
 
+use std::hint::black_box;
+
 use kindred_db::Key;
 use kindred_format::segment::{
     BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, Kinds, Summary,
@@ -9,6 +11,9 @@ use kindred_format::segment::{
 use kindred_format::{Damage, StoreId};
 
 use super::{Found, Image};
+
+/// Lookups are made this many at a time, so that their cache misses overlap.
+const LOOKUP_BATCH: usize = 256;
 
 pub(super) struct SectionCheck<'a> {
     image: &'a Image,
@@ -27,6 +32,8 @@ struct Sections<'a> {
     block_end: u64,
     last_kind: (String, u64),
     slots: usize,
+    /// The hashes and offsets of the entries that have yet to be looked up in the directory.
+    to_look_up: Vec<(u64, u64)>,
 }
 
 impl<'a> Sections<'a> {
@@ -67,6 +74,7 @@ impl<'a> Sections<'a> {
             block_end: kindred_format::header::HEADER_BYTES as u64,
             last_kind: (String::new(), 0),
             slots: 0,
+            to_look_up: Vec::new(),
         })
     }
 
@@ -99,20 +107,51 @@ impl<'a> Sections<'a> {
         Some(())
     }
 
-    #[inline]
-    fn is_in_directory(&mut self, key: &[u8], entry_offset: u64) -> bool {
-        let Some((directory, buckets)) = &self.directory else { return true };
-        let hash = self.store.hash(key);
-        self.slots += 1;
-        for offset in directory.probe(hash) {
-            let bucket = buckets[(offset - directory.offset) as usize / BUCKET_BYTES];
-            if bucket.candidates(hash).any(|candidate| candidate == entry_offset) {
-                return true;
-            } else if !bucket.is_full() {
-                break;
+    fn look_up_batch(&mut self) -> Result<(), Damage> {
+        let batch = self.to_look_up.drain(..);
+        let Some((directory, buckets)) = &self.directory else { return Ok(()) };
+        let probe = |hash| {
+            directory
+                .probe(hash)
+                .map(|offset| buckets[(offset - directory.offset) as usize / BUCKET_BYTES])
+        };
+        // No branch depends on these loads, so they all go out at once.
+        let homes = batch.as_slice().iter().filter_map(|&(hash, _)| probe(hash).next());
+        black_box(homes.filter(|bucket| bucket.is_full()).count());
+
+        self.slots += batch.len();
+        for (hash, entry_offset) in batch {
+            let has_it =
+                |bucket: &Bucket<'_>| bucket.candidates(hash).any(|offset| offset == entry_offset);
+            let found = probe(hash).find_map(|bucket| {
+                if has_it(&bucket) { Some(true) } else { (!bucket.is_full()).then_some(false) }
+            });
+            if found != Some(true) {
+                return Err(Damage::at(entry_offset, "the directory does not lead to an entry"));
             }
         }
-        false
+        Ok(())
+    }
+
+    #[inline]
+    fn add(
+        &mut self,
+        found: &Found<'_>,
+        key: Option<&Key>,
+        starts_group: bool,
+        previous_key: &[u8],
+    ) -> Result<(), Damage> {
+        let (root, offset) = (key.map_or(found.key, Key::encoded_root), found.bytes.start);
+        if starts_group == (key.is_some() && previous_key.starts_with(root)) {
+            return Err(Damage::at(offset, "an entry is wrong about the start of its group"));
+        }
+        self.is_in_block_index(found, key)
+            .ok_or_else(|| Damage::at(offset, "the block index disagrees with an entry"))?;
+        self.to_look_up.push((self.store.hash(found.key), offset));
+        if starts_group && root != found.key {
+            self.to_look_up.push((self.store.hash(root), offset));
+        }
+        if self.to_look_up.len() >= LOOKUP_BATCH { self.look_up_batch() } else { Ok(()) }
     }
 }
 
@@ -130,26 +169,18 @@ impl<'a> SectionCheck<'a> {
         starts_group: bool,
         previous_key: &[u8],
     ) {
-        let Ok(sections) = &mut self.sections else { return };
-        let root = key.map_or(found.key, Key::encoded_root);
-        let problem = if starts_group == (key.is_some() && previous_key.starts_with(root)) {
-            "an entry is wrong about the start of its group"
-        } else if sections.is_in_block_index(found, key).is_none() {
-            "the block index disagrees with an entry"
-        } else if !sections.is_in_directory(found.key, found.bytes.start)
-            || starts_group
-                && root != found.key
-                && !sections.is_in_directory(root, found.bytes.start)
+        if let Ok(sections) = &mut self.sections
+            && let Err(damage) = sections.add(found, key, starts_group, previous_key)
         {
-            "the directory does not lead to an entry"
-        } else {
-            return;
-        };
-        self.sections = Err(Damage::at(found.bytes.start, problem));
+            self.sections = Err(damage);
+        }
     }
 
     pub fn finish(self, summary: &Summary) -> Option<Damage> {
-        let (sections, footer) = match self.sections {
+        let (sections, footer) = match self
+            .sections
+            .and_then(|mut sections| sections.look_up_batch().map(|()| sections))
+        {
             Ok(sections) => (sections, self.image.footer?),
             Err(damage) => return Some(damage),
         };

@@ -12,8 +12,8 @@ use super::Image;
 use super::sections::SectionCheck;
 use crate::report::Span;
 
-/// Commit numbers from here on cannot be real, and would not fit a manifest.
-pub(crate) const MAX_COMMIT: CommitNumber = CommitNumber::new(1 << 61);
+/// Commit numbers from here on cannot be real, and would leave a manifest no room to count on.
+pub(crate) const MAX_COMMIT: CommitNumber = CommitNumber::new(1 << 59);
 
 /// An entry that passes its checksum and the format's rules.
 pub(crate) struct Found<'a> {
@@ -70,7 +70,7 @@ impl Image {
         let (mut walk, mut items, mut key) = (Walk::default(), self.items(), Vec::new());
         let mut check = self.is_exact.then(|| SectionCheck::new(self));
         let (mut offset, mut gap) = (HEADER_BYTES, None::<Range<u64>>);
-        let newest = newest.unwrap_or(MAX_COMMIT).min(MAX_COMMIT);
+        let newest = newest.unwrap_or(MAX_COMMIT);
         while let Some((start, item, end)) = items.next_from(offset) {
             let skipped = std::mem::replace(&mut offset, end) as u64..start as u64;
             let mut widen_gap =

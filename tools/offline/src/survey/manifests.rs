@@ -27,6 +27,13 @@ impl Copy {
             Ok(_) if contents.unreadable.is_some() => {
                 Err(Damage::at(0, "the disk cannot read the file"))
             }
+            Ok(manifest)
+                if (manifest.generation.0 | manifest.flushed.get() | manifest.next_file.0)
+                    >> 60
+                    != 0 =>
+            {
+                Err(Damage::at(0, "its counters are higher than any store's can be"))
+            }
             Ok(manifest) => Ok(manifest),
             Err(FileError::Damaged(damage)) => Err(damage),
             Err(too_new) => return Err(folder.open_file(name)?.fault(too_new).into()),

@@ -1,6 +1,7 @@
 //! Reads every file of a store, and works out what state each is in. It changes nothing.
 
 mod manifests;
+mod named;
 mod rebuild;
 mod segments;
 
@@ -100,8 +101,6 @@ pub(crate) struct Survey {
     pub in_doubt: Vec<Span>,
     pub checked_bytes: u64,
     total_bytes: u64,
-    /// The memory of the last segment that was read.
-    buffer: Vec<u8>,
 }
 
 impl Survey {
@@ -137,7 +136,6 @@ impl Survey {
             catalog: BTreeMap::new(),
             inventory,
             findings,
-            buffer: Vec::new(),
         };
         survey.drop_outdated_manifest(folder)?;
         match survey.manifest.clone() {
@@ -159,13 +157,7 @@ impl Survey {
         manifest: &Manifest,
         prefix_only: bool,
     ) -> Result<()> {
-        for run in &manifest.runs {
-            let states = run
-                .iter()
-                .map(|described| self.read_named_segment(offline, described))
-                .collect::<Result<_>>()?;
-            self.runs.push(states);
-        }
+        self.read_named_segments(offline, manifest)?;
         for &log in &manifest.logs {
             let image = self.read_named_log(offline, log)?;
             self.logs.push(image);
@@ -223,7 +215,7 @@ impl Survey {
                 self.note_catalog(key, *commit, record.clone());
             }
         }
-        (self.replays, self.buffer) = (replays, Vec::new());
+        self.replays = replays;
         self.findings
             .sort_by(|left, right| (&left.file, left.offset).cmp(&(&right.file, right.offset)));
     }

@@ -108,10 +108,9 @@ impl Survey {
     }
 
     fn read_unnamed_segment(&mut self, offline: &Offline, name: FileName) -> Result<()> {
-        let image = Image::load(&offline.folder, name, None, std::mem::take(&mut self.buffer))?;
+        let image = Image::load(&offline.folder, name, None, Vec::new())?;
         let examined = image.examine(None, |_| {});
         let (condition, findings) = examined.judge(name, &image, None);
-        self.findings.extend(findings);
         let (walk, number) = (&examined.walk, name.number().expect("only numbered files are read"));
         let is_itself = name == FileName::Segment(number)
             && image
@@ -128,7 +127,7 @@ impl Survey {
                 last_key: walk.last_key.clone(),
             },
             is_named: false,
-            source: None,
+            source: Some(name),
             condition: if is_itself && walk.summary.entries > 0 {
                 condition
             } else {
@@ -142,7 +141,8 @@ impl Survey {
             live_entries: 0,
             entry_bytes: 0,
         };
-        let state = self.absorb(offline, state, name, image, examined);
+        let state = self.absorb(examined.conclude(state, findings, image.file_bytes));
+        self.advance(offline, 0);
         self.runs.push(vec![state]);
         Ok(())
     }

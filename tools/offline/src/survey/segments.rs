@@ -2,16 +2,15 @@
 
 use std::ops::Range;
 
-use kindred_db::Properties;
 use kindred_db::internals::{FileName, Folder};
-use kindred_format::header::{FileKind, Header};
+use kindred_db::{CommitNumber, Properties};
 use kindred_format::manifest::SegmentRef;
 use kindred_format::space;
 
 use super::Survey;
+use crate::Result;
 use crate::report::{Finding, Span, Verdict};
 use crate::segment::{Found, Image, Walk};
-use crate::{Offline, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
@@ -67,7 +66,17 @@ pub(crate) struct Examined {
     mended_keys: Vec<Option<Span>>,
     live_entries: u64,
     entry_bytes: u64,
-    catalog: Vec<(Vec<u8>, kindred_db::CommitNumber, Option<Properties>)>,
+    catalog: Vec<CatalogRecord>,
+}
+
+type CatalogRecord = (Vec<u8>, CommitNumber, Option<Properties>);
+
+/// What is kept of a segment once its bytes are let go.
+pub(super) struct Checked {
+    pub state: SegmentState,
+    pub findings: Vec<Finding>,
+    pub catalog: Vec<CatalogRecord>,
+    pub file_bytes: u64,
 }
 
 impl Image {
@@ -109,6 +118,21 @@ impl Image {
 }
 
 impl Examined {
+    pub(super) fn conclude(
+        self,
+        state: SegmentState,
+        findings: Vec<Finding>,
+        file_bytes: u64,
+    ) -> Checked {
+        let Self { live_entries, entry_bytes, catalog, .. } = self;
+        Checked {
+            state: SegmentState { live_entries, entry_bytes, ..state },
+            findings,
+            catalog,
+            file_bytes,
+        }
+    }
+
     /// The gaps that cost entries, each with the keys that count. With every entry accounted for,
     /// a gap held only definitions.
     pub fn losses(&self, image: &Image, described: Option<&SegmentRef>) -> Vec<(Range<u64>, Span)> {
@@ -203,90 +227,15 @@ impl Examined {
 }
 
 impl Survey {
-    pub(super) fn read_named_segment(
-        &mut self,
-        offline: &Offline,
-        described: &SegmentRef,
-    ) -> Result<SegmentState> {
-        let (name, SegmentRef { number, salt, summary, .. }) =
-            (FileName::Segment(described.number), described);
-        let header =
-            Header { kind: FileKind::Segment, store: self.store, number: *number, salt: *salt };
-        let live = Span::inclusive(&described.first_key, &described.last_key);
-        let mut state = SegmentState {
-            described: described.clone(),
-            is_named: true,
-            source: None,
-            condition: Condition::Salvageable,
-            losses: vec![live.clone()],
-            lost_entries: summary.entries,
-            may_have_lost_puts: summary.entries > summary.tombstones,
-            live_entries: 0,
-            entry_bytes: 0,
-        };
-        let Some(source) = self.inventory.locate(name, header) else {
-            self.findings.push(
-                Finding::new(name, 0..0, Verdict::Lossy, "the file is missing")
-                    .touching(Some(&live)),
-            );
-            return Ok(state);
-        };
-
-        let image = Image::load(
-            &offline.folder,
-            source,
-            Some(described),
-            std::mem::take(&mut self.buffer),
-        )?;
-        let examined = image.examine(Some(described), |_| {});
-        let (condition, findings) = examined.judge(name, &image, Some(described));
-        let is_another = self.inventory.files[&source].0.is_some_and(|found| found != header);
-        if is_another && examined.walk.summary.entries == 0 {
-            let problem = "the file is not the one that the manifest names";
-            self.findings
-                .push(Finding::new(name, 0..0, Verdict::Lossy, problem).touching(Some(&live)));
-            return Ok(state);
-        }
-        self.findings.extend(findings);
-        state.condition = condition;
-        if source != name || condition != Condition::Salvageable && image.header != Some(header) {
-            let problem = if source == name {
-                "the header is wrong".to_owned()
-            } else {
-                format!("the segment is in the file {source}")
-            };
-            self.findings.push(Finding::new(name, 0..0, Verdict::Healable, problem));
-            state.condition = Condition::Salvageable;
-        }
-        state.losses =
-            examined.losses(&image, Some(described)).into_iter().map(|(_, keys)| keys).collect();
-        let found = examined.walk.summary;
-        state.lost_entries =
-            if state.losses.is_empty() { 0 } else { summary.entries.saturating_sub(found.entries) };
-        state.may_have_lost_puts =
-            summary.entries - summary.tombstones != found.entries - found.tombstones;
-        Ok(self.absorb(offline, state, source, image, examined))
-    }
-
     pub(super) fn absorb(
         &mut self,
-        offline: &Offline,
-        state: SegmentState,
-        source: FileName,
-        image: Image,
-        examined: Examined,
+        Checked { state, findings, catalog, file_bytes }: Checked,
     ) -> SegmentState {
-        examined
-            .catalog
+        catalog
             .into_iter()
             .for_each(|(key, commit, record)| self.note_catalog(&key, commit, record));
-        self.advance(offline, image.file_bytes);
-        self.buffer = image.bytes;
-        SegmentState {
-            source: Some(source),
-            live_entries: examined.live_entries,
-            entry_bytes: examined.entry_bytes,
-            ..state
-        }
+        self.findings.extend(findings);
+        self.checked_bytes += file_bytes;
+        state
     }
 }

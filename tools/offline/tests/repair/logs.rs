@@ -152,3 +152,19 @@ fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unvouched_end
         [6, 5, 8, 8, 9].map(Some)
     );
 }
+
+#[test]
+fn a_record_that_vouches_for_an_impossible_commit_leaves_a_store_that_verifies() {
+    let (disk, name, starts) = crashed();
+    let disk = edited(&disk, &name, |bytes| {
+        let salt = kindred_format::header::Header::decode(bytes).unwrap().salt;
+        let header = &mut bytes[starts[8]..][..40];
+        header[16..24].fill(0xff);
+        let checksum = salt.checksum(starts[8] as u64, &header[..36]);
+        header[36..].copy_from_slice(&checksum.to_le_bytes());
+    });
+    assert_eq!(
+        numbers(&repair_and_check(&disk, RepairOptions::default()).1),
+        [6, 5, 8, 8, 9].map(Some)
+    );
+}

@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 use kindred_db::{Key, Rules};
+use kindred_format::manifest::Manifest;
+use kindred_format::segment::{Footer, PageGuard};
 use kindred_harness::{SimDisk, contents};
 use kindred_offline::{Outcome, RepairOptions, Risk};
 
@@ -263,5 +265,47 @@ fn a_mark_that_outlives_its_repair_costs_nothing_whatever_has_become_of_the_mani
         let report = try_repair(&disk, RepairOptions::default()).unwrap();
         assert!(report.affected.contains(&first.affected[0]), "{report:#?}");
         assert!(contents(disk.options().open(STORE).unwrap().scan(..)).unwrap() == state);
+    }
+}
+
+#[test]
+fn sections_that_lie_under_right_checksums_are_found_and_rebuilt() {
+    let (disk, name, state) = one_segment(500);
+    let described = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap().runs[0][0].clone();
+    let (salt, footer_offset) = (described.salt, described.geometry.footer_offset() as usize);
+    let footer = Footer::decode(
+        &disk.files(STORE)[&name][footer_offset..][..128],
+        salt,
+        footer_offset as u64,
+    )
+    .unwrap();
+    let (bucket, index) = (footer.directory.unwrap().offset as usize, footer.block_index);
+    for (position, problem) in [
+        (bucket, "the directory"),
+        (index.offset as usize + 5, "the block index"),
+        (footer_offset + 72, "totals"),
+    ] {
+        let disk = edited(&disk, &name, |bytes| {
+            bytes[position] ^= 1;
+            let index_bytes = index.offset as usize..index.offset as usize + index.len as usize;
+            for (covered, at) in [
+                (bucket..bucket + 60, bucket + 60),
+                (index_bytes, footer_offset + 44),
+                (footer_offset..footer_offset + 124, footer_offset + 124),
+            ] {
+                let checksum = salt.checksum(covered.start as u64, &bytes[covered]);
+                bytes[at..at + 4].copy_from_slice(&checksum.to_le_bytes());
+            }
+            bytes.truncate(footer_offset + 128);
+            let mut guard = PageGuard::new(salt);
+            guard.add(bytes);
+            guard.finish(bytes);
+        });
+        let (report, db) = repair_and_check(&disk, RepairOptions::default());
+        assert!(
+            report.outcome == Outcome::Healed && report.findings[0].problem.contains(problem),
+            "{report:#?}"
+        );
+        assert!(contents(db.scan(..)).unwrap() == state);
     }
 }
