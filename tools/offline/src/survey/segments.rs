@@ -204,7 +204,12 @@ impl Examined {
                     .touching(Some(keys)),
             );
         }
-        if let Some(damage) = self.walk.disagreement.filter(|_| losses.is_empty()) {
+        if let Some(gap) = self.walk.gaps.first().filter(|_| image.is_exact && losses.is_empty()) {
+            findings.push(healable(
+                gap.bytes.clone(),
+                "an item is malformed, and no live entry is lost there",
+            ));
+        } else if let Some(damage) = self.walk.disagreement.filter(|_| losses.is_empty()) {
             findings.push(healable(damage.offset..damage.offset, damage.problem));
         }
         let agrees = |described: &SegmentRef| described.summary == self.walk.summary;

@@ -280,7 +280,13 @@ fn sections_that_lie_under_right_checksums_are_found_and_rebuilt() {
     )
     .unwrap();
     let (bucket, index) = (footer.directory.unwrap().offset as usize, footer.block_index);
+    // The type of a definition, which the start of the keys follows with a number between.
+    let definition = disk.files(STORE)[&name]
+        .windows(9)
+        .position(|bytes| bytes == b"\x03\x01\x02\x01Group")
+        .unwrap();
     for (position, problem) in [
+        (definition, "an item is malformed"),
         (bucket, "the directory"),
         (index.offset as usize + 5, "the block index"),
         (footer_offset + 72, "totals"),
