@@ -70,6 +70,14 @@ impl Survey {
                 .collect::<Result<_>>()?;
             self.runs.push(states);
         }
+        // A file that also has another segment's bytes must stay as it is until the switch.
+        let lent: Vec<FileName> = self
+            .segments()
+            .filter_map(|state| state.source.filter(|&source| source != state.name()))
+            .collect();
+        for state in self.runs.iter_mut().flatten().filter(|state| lent.contains(&state.name())) {
+            state.condition = Condition::Salvageable;
+        }
         Ok(())
     }
 }

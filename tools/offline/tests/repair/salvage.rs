@@ -280,7 +280,7 @@ fn sections_that_lie_under_right_checksums_are_found_and_rebuilt() {
     )
     .unwrap();
     let (bucket, index) = (footer.directory.unwrap().offset as usize, footer.block_index);
-    // The type of a definition, which the start of the keys follows with a number between.
+    // The definition of the start that the keys share.
     let definition = disk.files(STORE)[&name]
         .windows(9)
         .position(|bytes| bytes == b"\x03\x01\x02\x01Group")
@@ -314,4 +314,19 @@ fn sections_that_lie_under_right_checksums_are_found_and_rebuilt() {
         );
         assert!(contents(db.scan(..)).unwrap() == state);
     }
+}
+
+#[test]
+fn a_file_that_is_partly_overwritten_by_a_lost_one_gives_up_both() {
+    let (disk, name, state) = one_segment(20);
+    let first = names(&disk, ".seg").remove(0);
+    let disk = edited(&disk, &first, |bytes| {
+        bytes[..4096].copy_from_slice(&disk.files(STORE)[&name][..4096])
+    });
+    set(&disk, &name, None);
+    let (report, db) = repair_and_check(&disk, RepairOptions::default());
+    assert!(
+        report.outcome == Outcome::Healed && contents(db.scan(..)).unwrap() == state,
+        "{report:#?}"
+    );
 }
