@@ -28,10 +28,12 @@ impl Folder {
         &self.path
     }
 
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     pub fn subfolder(&self, name: &str) -> Self {
         Self { fs: Arc::clone(&self.fs), path: self.path.join(name) }
     }
 
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     pub fn parent(&self) -> Self {
         Self { fs: Arc::clone(&self.fs), path: self.path.parent().unwrap_or(&self.path).to_owned() }
     }
@@ -116,6 +118,7 @@ impl Folder {
     }
 
     /// Gives the file `name` the same name in `other`, unless that has such a file already.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     pub fn link_into(&self, name: FileName, other: &Self) -> Result<()> {
         let new = other.path_of(name);
         ignoring(ErrorKind::AlreadyExists, self.fs.link(&self.path_of(name), &new))

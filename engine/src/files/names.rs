@@ -7,6 +7,7 @@ use std::fmt;
 use kindred_format::FileNumber;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "internals"), allow(dead_code))]
 pub enum FileName {
     Manifest,
     ManifestCopy,

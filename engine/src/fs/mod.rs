@@ -28,6 +28,7 @@ pub trait FileSystem: Send + Sync {
     /// Replaces `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Gives a file a second name, which must not exist.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     fn link(&self, existing: &Path, new: &Path) -> io::Result<()>;
     /// Removes a name. Open handles and mappings keep the file's contents.
     fn remove(&self, path: &Path) -> io::Result<()>;
