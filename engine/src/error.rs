@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use kindred_format::entity::{EntityError, RangeError};
 use kindred_format::header::FORMAT_VERSION;
+use kindred_format::index::Index;
 use kindred_format::key::{Key, KeyError};
-use kindred_format::limits::MAX_COMMIT_BYTES;
+use kindred_format::limits::{MAX_COMMIT_BYTES, MAX_INDEX_ENTRIES, MAX_INDEX_ENTRY_BYTES};
 use kindred_format::typed::MismatchError;
 use kindred_format::{CommitNumber, FileError};
 
@@ -67,15 +68,71 @@ pub enum Error {
     CommitTooLarge,
     /// The call breaks a rule that only [`Rules::Classic`](crate::Rules::Classic) has.
     #[error(
-        "{key} breaks a classic rule: {rule}. Rules::Modern lifts it: \
-         switch with Db::configure, or `kindred configure STORE --rules modern`"
+        "{} breaks a classic rule: {rule}. Rules::Modern lifts it: \
+         switch with Db::configure, or `kindred configure STORE --rules modern`",
+        key.as_ref().map_or("the call".into(), ToString::to_string)
     )]
     #[non_exhaustive]
     ClassicRule {
         /// The rule.
         rule: ClassicRule,
-        /// The key that broke it.
+        /// The key that broke it, if one did.
+        key: Option<Box<Key>>,
+    },
+    /// A query or its cursor cannot be run.
+    #[error("invalid query: {reason}")]
+    #[non_exhaustive]
+    InvalidQuery {
+        /// Why not.
+        reason: String,
+    },
+    /// A text is not GQL, or its parameters are not bound.
+    #[error("invalid GQL at line {line}, column {column}: {reason}")]
+    #[non_exhaustive]
+    InvalidGql {
+        /// What is wrong there.
+        reason: String,
+        /// The line, counted from 1.
+        line: usize,
+        /// The character in that line, counted from 1.
+        column: usize,
+        /// The same place, as a number of bytes from the start of the text.
+        offset: usize,
+    },
+    /// A query would have to hold more than its [budget](crate::Options::sort_budget) to sort.
+    #[error(
+        "sorting the results takes more than the budget of {budget_bytes} bytes; {}set a limit and \
+         page with a cursor, or raise the sort budget",
+        String::from_iter(indexes.iter().map(|index| format!("add the index {index}, ")))
+    )]
+    #[non_exhaustive]
+    SortTooLarge {
+        /// The budget.
+        budget_bytes: u64,
+        /// The indexes that would give the results in order.
+        indexes: Vec<Index>,
+    },
+    /// An index cannot be declared.
+    #[error("cannot create the index {index}: {reason}")]
+    #[non_exhaustive]
+    InvalidIndex {
+        /// The index.
+        index: Box<Index>,
+        /// Why not.
+        reason: &'static str,
+    },
+    /// An entity's arrays would give it too many index entries.
+    #[error(
+        "with the index {index}, {key} would have more than {MAX_INDEX_ENTRIES} index entries, or \
+         {MAX_INDEX_ENTRY_BYTES} bytes of them, since it needs one for each combination of array \
+         elements; shorten its arrays, mark them unindexed, or drop the index"
+    )]
+    #[non_exhaustive]
+    TooManyIndexEntries {
+        /// The entity's key.
         key: Box<Key>,
+        /// The index that takes it past the limit.
+        index: Box<Index>,
     },
     /// An insert found an entity under its key.
     #[error("{key} already exists; use put to replace it")]
@@ -224,6 +281,9 @@ pub enum ClassicRule {
     /// A transaction creates or updates an entity at most once.
     #[error("a transaction cannot create or update the same entity twice")]
     OneWritePerEntity,
+    /// A transaction cannot run a query.
+    #[error("a transaction cannot run a query")]
+    NoQueries,
 }
 
 /// What to do about an [`Error`].
@@ -312,6 +372,11 @@ impl Error {
 
     #[cold]
     pub(crate) fn classic(rule: ClassicRule, key: &Key) -> Self {
-        Self::ClassicRule { rule, key: key.clone().into() }
+        Self::ClassicRule { rule, key: Some(key.clone().into()) }
+    }
+
+    #[cold]
+    pub(crate) fn too_many_entries(key: Key, index: &Index) -> Self {
+        Self::TooManyIndexEntries { key: key.into(), index: index.clone().into() }
     }
 }

@@ -34,7 +34,7 @@
 //! ```
 //!
 //! Start at [`Db`]. Entities are either untyped [`Properties`], or serde types that implement
-//! [`Model`]. Every call is synchronous, and every handle can be sent to another thread.
+//! [`Model`]. Find them with a [`Query`] or [`Gql`], which an [`Index`] makes fast. Every call is synchronous, and every handle can be sent to another thread.
 
 #[cfg(not(unix))]
 compile_error!("Kindred needs a Unix system: it relies on removing files that are still open");
@@ -48,6 +48,7 @@ mod fs;
 #[doc(hidden)]
 pub mod internals;
 mod options;
+mod query;
 mod record;
 mod store;
 mod sync;
@@ -59,11 +60,14 @@ mod tree;
 pub use kindred_format::catalog::{Collation, Compression, Rules, Settings};
 pub use kindred_format::entity::{Embedded, GeoPoint, Properties, Property, Timestamp, Value};
 pub use kindred_format::entity::{EntityError, EntityProblem, RangeError};
+pub use kindred_format::index::Index;
 pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
 pub use kindred_format::typed::MismatchError;
 pub use kindred_format::{CommitNumber, limits};
 
 pub use self::api::{Db, Entity, KeyFields, Model, Scan, Snapshot, Transaction, check_put};
+pub use self::api::{IndexState, IndexStatus, Models, Results};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
+pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
 pub use self::store::{SettingsChange, Stats};

@@ -51,13 +51,14 @@ pub struct Options {
     pub(crate) read_mode: ReadMode,
     pub(crate) write_buffer_bytes: u64,
     pub(crate) quota_bytes: Option<u64>,
+    pub(crate) sort_budget_bytes: u64,
     pub(crate) transactions: bool,
     pub(crate) max_retries: u32,
     pub(crate) settings: SettingsChange,
     pub(crate) internals: Internals,
 }
 
-/// What only tests change.
+/// What only tests and the offline tools change.
 #[derive(Clone)]
 pub(crate) struct Internals {
     pub file_system: Arc<dyn FileSystem>,
@@ -65,6 +66,7 @@ pub(crate) struct Internals {
     pub groups_per_shard: usize,
     /// Without threads, background work runs when a writer needs it done, or a test asks.
     pub background_threads: bool,
+    pub takes_lock: bool,
 }
 
 impl fmt::Debug for Internals {
@@ -83,6 +85,7 @@ impl Default for Options {
             read_mode: ReadMode::default(),
             write_buffer_bytes: 32 << 20,
             quota_bytes: None,
+            sort_budget_bytes: 256 << 20,
             transactions: true,
             max_retries: 32,
             settings: SettingsChange::default(),
@@ -91,6 +94,7 @@ impl Default for Options {
                 segment_bytes: 64 << 20,
                 groups_per_shard: 400,
                 background_threads: true,
+                takes_lock: true,
             },
         }
     }
@@ -139,6 +143,13 @@ impl Options {
     /// Commits that are under way together are each checked without the others.
     pub fn quota(self, bytes: u64) -> Self {
         Self { quota_bytes: Some(bytes), ..self }
+    }
+
+    /// The most memory in bytes that one query takes to sort results that no index gives in order.
+    /// Past it the query fails with [`Error::SortTooLarge`](crate::Error::SortTooLarge). The default
+    /// is 256 MiB, which holds about two million results.
+    pub fn sort_budget(self, bytes: u64) -> Self {
+        Self { sort_budget_bytes: bytes, ..self }
     }
 
     /// With `false`, switches transactions off, for code ported from a database with global

@@ -57,7 +57,7 @@ pub(crate) enum Direction {
 }
 
 /// The stored keys from `start` up to, and without, `end`. The bounds need not be keys.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct KeyRange {
     pub start: KeyBuffer,
     pub end: KeyBuffer,
@@ -75,15 +75,34 @@ impl KeyRange {
         Self { start: KeyBuffer::from_slice(prefix), end: followed_by(prefix, space::SUBTREE_END) }
     }
 
+    /// The one key `key`.
+    pub fn only(key: &[u8]) -> Self {
+        Self { start: KeyBuffer::from_slice(key), end: successor(key) }
+    }
+
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.start >= self.end
     }
 
+    pub fn intersection(&self, other: &Self) -> Self {
+        let (start, end) = ((&self.start).max(&other.start), (&self.end).min(&other.end));
+        Self { start: KeyBuffer::from_slice(start), end: KeyBuffer::from_slice(end) }
+    }
+
+    /// The part that a walk in `direction` comes to after all of `other`.
+    pub fn beyond(&self, other: &Self, direction: Direction) -> Self {
+        let (start, end) = match direction {
+            Direction::Forward => ((&self.start).max(&other.end), &self.end),
+            Direction::Backward => (&self.start, (&self.end).min(&other.start)),
+        };
+        Self { start: KeyBuffer::from_slice(start), end: KeyBuffer::from_slice(end) }
+    }
+
     /// The root of the one group that the whole range lies in, if there is one.
     #[inline]
     pub fn group(&self) -> Option<&[u8]> {
-        space::entity_root(&self.start).filter(|root| self.end.starts_with(root))
+        space::shared_root(&self.start).filter(|root| self.end.starts_with(root))
     }
 
     /// Whether a walk in `direction` that has come to `key` has left the range.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::fs::FileSystem;
-use crate::{Db, Options, Result};
+use crate::query::Choice;
+use crate::{Db, Index, Options, Query, Result};
 
 pub trait TestOptions {
     fn file_system(self, file_system: Arc<dyn FileSystem>) -> Self;
@@ -39,6 +40,7 @@ impl TestOptions for Options {
 pub trait Upkeep {
     fn flush_step(&self) -> Result<bool>;
     fn compaction_step(&self) -> Result<bool>;
+    fn indexing_step(&self) -> Result<bool>;
     fn idle_step(&self) -> Result<()>;
 }
 
@@ -51,7 +53,30 @@ impl Upkeep for Db {
         self.store.compaction_step()
     }
 
+    fn indexing_step(&self) -> Result<bool> {
+        self.store.indexing_step()
+    }
+
     fn idle_step(&self) -> Result<()> {
         self.store.idle_step()
+    }
+}
+
+/// Overrules the planner.
+pub trait Plans {
+    fn by_scan(self) -> Self;
+    /// Through `index` wherever it has all the entities that are needed, however badly it serves.
+    fn by_index(self, index: &Index) -> Self;
+}
+
+impl Plans for Query {
+    fn by_scan(mut self) -> Self {
+        self.choice = Choice::Scan;
+        self
+    }
+
+    fn by_index(mut self, index: &Index) -> Self {
+        self.choice = Choice::Index(index.clone().into());
+        self
     }
 }

@@ -12,6 +12,7 @@ pub mod checksum;
 pub mod entity;
 mod error;
 pub mod header;
+pub mod index;
 pub mod key;
 pub mod limits;
 pub mod log;

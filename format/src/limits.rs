@@ -23,3 +23,18 @@ pub const MAX_ENTITY_BYTES: usize = 16 << 20;
 
 /// The largest encoded commit.
 pub const MAX_COMMIT_BYTES: usize = 256 << 20;
+
+/// The most entries that one entity can have in all indexes together.
+pub const MAX_INDEX_ENTRIES: usize = 20_000;
+
+/// The most bytes that the keys of those entries can take.
+pub const MAX_INDEX_ENTRY_BYTES: usize = 16 << 20;
+
+/// How much of a value an index holds. Values that differ only later are told apart by their entities.
+pub const MAX_INDEXED_CODE_BYTES: usize = 256;
+
+/// The most properties in one index.
+pub const MAX_INDEX_PROPERTIES: usize = 100;
+
+/// The most indexes in one store.
+pub const MAX_INDEXES: usize = 1000;

@@ -4,6 +4,7 @@
 //! bytes, and ask this module only where its group's root ends.
 
 use crate::key::encoding;
+use crate::limits::MAX_STORED_KEY_BYTES;
 
 /// The tag of the store's own records.
 pub const CATALOG: u8 = 0x01;
@@ -11,10 +12,29 @@ pub const CATALOG: u8 = 0x01;
 /// The tag of entities.
 pub const ENTITIES: u8 = 0x02;
 
-/// The root of the group that holds `key`. A key that is not an entity's is a group of its own.
+/// The tag of index entries.
+pub const INDEXES: u8 = 0x03;
+
+/// The tag and the id that all entries of one index start with.
+pub const INDEX_ROOT_BYTES: usize = 5;
+
+/// The root of the group that holds `key`. The entries of an index are one group, and each of the
+/// store's own records is another.
 #[inline]
 pub fn root(key: &[u8]) -> &[u8] {
-    entity_root(key).unwrap_or(key)
+    shared_root(key).unwrap_or(key)
+}
+
+/// The root of an entity group or of an index that `bytes` start with, if they start with one.
+#[inline]
+pub fn shared_root(bytes: &[u8]) -> Option<&[u8]> {
+    if is_index_entry(bytes) { bytes.get(..INDEX_ROOT_BYTES) } else { entity_root(bytes) }
+}
+
+/// Whether `key` lies among the index entries.
+#[inline]
+pub fn is_index_entry(key: &[u8]) -> bool {
+    key.first() == Some(&INDEXES)
 }
 
 /// The root entity's key that `bytes` start with, if they start with one.
@@ -31,3 +51,11 @@ pub fn names_project(key: &[u8]) -> bool {
 
 /// A key followed by this byte is above all its descendants, because no kind starts with it.
 pub const SUBTREE_END: u8 = 0xff;
+
+/// Whether `key` is well formed as that of one of the store's own records or of an index entry.
+#[inline]
+pub fn is_internal(key: &[u8]) -> bool {
+    let is_tagged =
+        key.first() == Some(&CATALOG) || is_index_entry(key) && key.len() >= INDEX_ROOT_BYTES;
+    is_tagged && key.len() <= MAX_STORED_KEY_BYTES
+}

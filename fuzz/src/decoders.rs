@@ -117,7 +117,7 @@ fn walk_segment(file: &[u8], salt: Salt) -> Option<()> {
             let bytes = &file[section.offset as usize..][..section.len as usize];
             section.confirm(bytes, salt).ok().map(|()| bytes)
         });
-    black_box(kinds.and_then(Kinds::decode).map(|kinds| kinds.mask("Order")));
+    black_box(kinds.and_then(Kinds::decode).map(|kinds| kinds.bit(b"Order")));
     let dictionary = dictionary.and_then(Dictionary::decode)?;
     let read_item = |offset: u64| {
         let rest = file.get(usize::try_from(offset).ok()?..)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand, ValueEnum};
-use kindred_db::{Collation, Compression, Options, Rules, SettingsChange};
+use kindred_db::{Collation, Compression, Cursor, Options, Rules, SettingsChange};
 
 const AFTER_HELP: &str = "\
 A key is written Customer:alice/Order:17. Digits alone are an id. A name that is all digits or has \
@@ -39,6 +39,13 @@ pub enum Command {
     Delete(Delete),
     /// Print entities in key order
     Scan(Scan),
+    /// Run a GQL query, and print its results
+    ///
+    /// For example: kindred query shop.db "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC LIMIT 5"
+    Query(Query),
+    /// Create, list and drop indexes
+    #[command(subcommand)]
+    Index(IndexCommand),
     /// Commit each line of standard input as one transaction, and print its number once it is durable
     ///
     /// A line is {"put":[entities],"delete":[keys]}. The first line that fails ends the command.
@@ -190,6 +197,78 @@ pub struct Scan {
     /// Stop after this many entities
     #[arg(long, value_name = "COUNT")]
     pub limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct Query {
+    /// The store's folder
+    pub store: PathBuf,
+    /// The query, or - to read it from standard input
+    pub gql: String,
+    /// Print the plan, what it read and any index that would help, in place of the results
+    #[arg(long)]
+    pub explain: bool,
+    /// Give the parameter @NAME some text as its value
+    #[arg(long, value_name = "NAME=TEXT", value_parser = assignment)]
+    pub bind: Vec<(String, String)>,
+    /// Give the parameter @NAME a number, a list or any other JSON value
+    #[arg(long, value_name = "NAME=JSON", value_parser = assignment)]
+    pub bind_json: Vec<(String, String)>,
+    /// Start where an earlier run with a LIMIT stopped
+    #[arg(long)]
+    pub cursor: Option<Cursor>,
+    /// The namespace to look in
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// The most memory for sorting what no index gives in order [default: 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub sort_budget: Option<ByteSize>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim_start_matches('@').to_owned(), value.to_owned()))
+}
+
+#[derive(Subcommand)]
+pub enum IndexCommand {
+    /// Create the indexes of an index.yaml file that the store lacks, and wait until they are built
+    Apply {
+        #[command(flatten)]
+        target: Writable,
+        /// The file, or - for standard input
+        #[arg(value_name = "FILE")]
+        path: PathBuf,
+        /// Drop the store's other indexes
+        #[arg(long)]
+        prune: bool,
+    },
+    /// Create one index, and wait until it is built
+    Add(OneIndex),
+    /// Print the indexes, and whether each is ready
+    List {
+        /// The store's folder
+        store: PathBuf,
+        /// Print them as an index.yaml file
+        #[arg(long)]
+        yaml: bool,
+    },
+    /// Drop one index, and delete its entries
+    Drop(OneIndex),
+}
+
+#[derive(clap::Args)]
+pub struct OneIndex {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The kind of the entities
+    pub kind: String,
+    /// Those that are compared for equality, and then those that are sorted by
+    #[arg(value_name = "PROPERTY")]
+    pub properties: Vec<String>,
+    /// The index is for ancestor queries
+    #[arg(long)]
+    pub ancestor: bool,
 }
 
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod exit;
+pub mod index_file;
 mod input;
 pub mod json;
 mod keys;

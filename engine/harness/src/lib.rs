@@ -5,6 +5,7 @@
 
 mod disk;
 mod history;
+mod indexes;
 mod oracle;
 mod script;
 mod sweep;

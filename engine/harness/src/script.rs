@@ -30,6 +30,11 @@ pub enum Op {
         ancestor: Key,
         directions: u8,
     },
+    /// These two name one of the harness's indexes by any number.
+    DeclareIndex(u8),
+    DropIndex(u8),
+    IndexingStep,
+    CheckQueries,
     TakeSnapshot,
     CheckSnapshot,
     FlushStep,
@@ -100,7 +105,12 @@ impl Dice<'_> {
     }
 
     fn op(&mut self) -> Op {
-        match self.roll() % 100 {
+        let roll = self.roll();
+        match if roll < 226 { roll % 100 } else { roll } {
+            226..231 => Op::DeclareIndex(self.roll()),
+            231..233 => Op::DropIndex(self.roll()),
+            233..252 => Op::IndexingStep,
+            252.. => Op::CheckQueries,
             0..26 => Op::Write(self.write()),
             26..38 => Op::PutMany(self.several(12, |dice| (dice.key(), dice.size()))),
             38..48 => Op::Transact {

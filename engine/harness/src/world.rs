@@ -5,8 +5,9 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 
 use kindred_db::testing::Upkeep;
-use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Scan, Snapshot};
+use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Scan, Snapshot, Value};
 
+use crate::indexes::{self, Declared};
 use crate::oracle::{self, Oracle, State, Writes};
 use crate::script::Write;
 use crate::{Op, Script, SimDisk};
@@ -31,6 +32,7 @@ pub struct World {
     durability: Durability,
     db: Option<Db>,
     oracle: Oracle,
+    declared: Declared,
     /// Whether, since the store was last opened, the system may have lost what was not synced.
     pub(crate) may_lose_unsynced: bool,
     snapshots: VecDeque<(Snapshot, State)>,
@@ -55,6 +57,7 @@ impl World {
             durability: script.durability,
             db: None,
             oracle: Oracle::default(),
+            declared: Declared::none(),
             may_lose_unsynced: false,
             snapshots: VecDeque::new(),
             backups: Vec::new(),
@@ -70,6 +73,10 @@ impl World {
                 .unwrap_or_else(|error| panic!("operation {position}, {op:?}: {error}"));
         }
         self.check_everything().expect("the store can be read");
+        let db = self.db().expect("the store is open");
+        db.wait_for_indexes()
+            .and_then(|()| indexes::check(&db, &self.oracle.state))
+            .expect("indexes can be built");
         self.check_backups();
     }
 
@@ -81,6 +88,8 @@ impl World {
         let db = self.options.open(self.folder.join("store"))?;
         let found = contents(db.scan(..))?;
         self.oracle.check_recovered(&found, self.may_lose_unsynced);
+        self.declared.check_recovered(&db)?;
+        indexes::check(&db, &found)?;
         self.oracle.restart_from(found);
         self.may_lose_unsynced = false;
         Ok(self.db.insert(db).clone())
@@ -101,7 +110,9 @@ impl World {
 
     /// Checks that the store, if it is open, holds exactly the acknowledged commits.
     pub(crate) fn check_everything(&self) -> Result<()> {
-        self.db.as_ref().map_or(Ok(()), |db| check_scan(db.scan(..)?, self.oracle.state.iter(), 0))
+        let Some(db) = &self.db else { return Ok(()) };
+        check_scan(db.scan(..)?, self.oracle.state.iter(), 0)?;
+        indexes::check_queries(&db.snapshot()?, &self.oracle.state)
     }
 
     /// A backup that was acknowledged opens, and one that opens is whole.
@@ -109,7 +120,8 @@ impl World {
         for Backup { path, state, is_acknowledged } in &self.backups {
             match self.options.clone().read_only(true).open(path) {
                 Ok(copy) => {
-                    assert!(contents(copy.scan(..)).expect("a backup can be read") == *state)
+                    assert!(contents(copy.scan(..)).expect("a backup can be read") == *state);
+                    indexes::check(&copy, state).expect("a backup's indexes can be read");
                 }
                 Err(error) => {
                     assert!(!is_acknowledged, "an acknowledged backup does not open: {error}")
@@ -185,6 +197,10 @@ impl World {
             Op::ScanTree { ancestor, directions } => {
                 check_scan(db.scan_tree(ancestor)?, tree(state, ancestor), *directions)?;
             }
+            Op::DeclareIndex(number) => self.declared.change(db, *number, true)?,
+            Op::DropIndex(number) => self.declared.change(db, *number, false)?,
+            Op::IndexingStep => drop(db.indexing_step()?),
+            Op::CheckQueries => indexes::check(db, state)?,
             Op::TakeSnapshot => {
                 self.snapshots.push_front((db.snapshot()?, state.clone()));
                 self.snapshots.truncate(3);
@@ -192,6 +208,7 @@ impl World {
             Op::CheckSnapshot => {
                 for (snapshot, state) in &self.snapshots {
                     check_scan(snapshot.scan(..)?, state.iter(), 0b0110_1001)?;
+                    indexes::check_queries(snapshot, state)?;
                     for key in state.keys().chain(self.oracle.state.keys()).step_by(5) {
                         assert_eq!(snapshot.get(key)?.as_deref(), state.get(key), "{key}");
                     }
@@ -221,7 +238,9 @@ impl World {
     /// A value that no other write has.
     fn value(&mut self, size: usize) -> Properties {
         self.stamp += 1;
-        let properties = Properties::new().with("stamp", self.stamp);
+        let properties = Properties::new()
+            .with("stamp", self.stamp)
+            .with("tags", Value::array(indexes::tags(self.stamp)));
         if size == 0 { properties } else { properties.with("filler", vec![self.stamp as u8; size]) }
     }
 

@@ -111,7 +111,7 @@ impl Db {
     pub fn scan_tree(&self, ancestor: &Key) -> Result<Scan> {
         let moment = self.store.acknowledged()?;
         let range = scan::of_tree(&moment.view, ancestor)?;
-        Ok(Scan::new(moment, range, Vec::new()))
+        Ok(Scan::new(moment.into(), range))
     }
 
     /// The entities of one namespace. The default namespace is `""`.
@@ -121,7 +121,7 @@ impl Db {
 
     /// The store as it is now, for reads that must agree with each other.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot { moment: self.store.acknowledged()? })
+        Snapshot::of(&self.store)
     }
 
     /// The store's folder.

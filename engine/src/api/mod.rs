@@ -2,7 +2,10 @@
 
 mod db;
 mod entity;
+mod indexes;
 mod model;
+mod queries;
+mod results;
 mod retry;
 mod rules;
 mod scan;
@@ -14,7 +17,9 @@ mod writes;
 
 pub use self::db::Db;
 pub use self::entity::Entity;
+pub use self::indexes::{IndexState, IndexStatus};
 pub use self::model::{KeyFields, Model};
+pub use self::results::{Models, Results};
 pub use self::rules::check_put;
 pub use self::scan::Scan;
 pub use self::snapshot::Snapshot;

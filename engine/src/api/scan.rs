@@ -6,12 +6,13 @@ use std::ops::Bound;
 
 use kindred_format::entity::Properties;
 use kindred_format::key::{Key, Partition};
-use kindred_format::{CommitNumber, space};
+use kindred_format::space;
 
 use super::{Entity, Model, rules};
 use crate::Result;
+use crate::query::Source;
 use crate::record::{Direction, KeyBuffer, KeyRange, successor};
-use crate::tree::{Merge, Moment, RecordBuffer, View};
+use crate::tree::{Merge, View};
 
 /// An iterator over entities in key order, all from one snapshot. [`rev`](Iterator::rev) gives them
 /// backward. After an error it gives nothing more.
@@ -20,10 +21,8 @@ use crate::tree::{Merge, Moment, RecordBuffer, View};
 /// files and memory from being freed while it lives.
 #[must_use = "a scan reads nothing until it is iterated"]
 pub struct Scan {
-    moment: Moment,
+    source: Source,
     range: KeyRange,
-    /// A transaction's own writes within the range, in order.
-    own_writes: Vec<(Key, Option<Properties>)>,
     /// Each end is set up when it is first used. Both walk the whole range, until they meet.
     front: Option<Merge>,
     back: Option<Merge>,
@@ -31,12 +30,8 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub(super) fn new(
-        moment: Moment,
-        range: KeyRange,
-        own_writes: Vec<(Key, Option<Properties>)>,
-    ) -> Self {
-        Self { moment, range, own_writes, front: None, back: None, finished: false }
+    pub(super) fn new(source: Source, range: KeyRange) -> Self {
+        Self { source, range, front: None, back: None, finished: false }
     }
 
     /// Keeps the entities of `M`'s kind, and loads each as an `M`.
@@ -64,9 +59,8 @@ impl Scan {
             Direction::Forward => (&mut self.front, &self.back),
             Direction::Backward => (&mut self.back, &self.front),
         };
-        let merge = near.get_or_insert_with(|| {
-            self.moment.merge(self.range.clone(), direction, overlay(&self.own_writes, direction))
-        });
+        let merge =
+            near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
         while merge.advance()? {
             let record = merge.record();
             // The far end stands on the last entity that it gave.
@@ -85,23 +79,6 @@ impl Scan {
         }
         Ok(None)
     }
-}
-
-fn overlay(writes: &[(Key, Option<Properties>)], direction: Direction) -> Option<RecordBuffer> {
-    let mut buffer = (!writes.is_empty()).then(RecordBuffer::default)?;
-    let push = |(key, properties): &(Key, Option<Properties>)| {
-        buffer.push(
-            key.encoded(),
-            &[],
-            CommitNumber::ZERO,
-            properties.as_ref().map(Properties::body),
-        );
-    };
-    match direction {
-        Direction::Forward => writes.iter().for_each(push),
-        Direction::Backward => writes.iter().rev().for_each(push),
-    }
-    Some(buffer)
 }
 
 impl Iterator for Scan {
@@ -124,7 +101,7 @@ impl FusedIterator for Scan {}
 
 impl fmt::Debug for Scan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scan").field("commit", &self.moment.at).finish_non_exhaustive()
+        f.debug_struct("Scan").field("commit", &self.source.moment.at).finish_non_exhaustive()
     }
 }
 

@@ -10,6 +10,7 @@ use kindred_format::key::Key;
 use super::{Entity, Scan, rules, scan};
 use crate::Result;
 use crate::record::KeyRange;
+use crate::store::Store;
 use crate::tree::{Moment, View};
 
 /// The whole store as it was after one commit, across all groups and under either rule set.
@@ -18,7 +19,8 @@ use crate::tree::{Moment, View};
 /// memory that it reads cannot be freed: [`Stats::pinned_bytes`](crate::Stats) says how much.
 #[derive(Clone)]
 pub struct Snapshot {
-    pub(super) moment: Moment,
+    pub(crate) moment: Moment,
+    pub(super) sort_budget_bytes: u64,
 }
 
 /// The entity under `key` after the commit `at`.
@@ -30,6 +32,14 @@ pub(super) fn get(view: &View, at: CommitNumber, key: &Key) -> Result<Option<Ent
 }
 
 impl Snapshot {
+    #[inline]
+    pub(super) fn of(store: &Store) -> Result<Self> {
+        Ok(Self {
+            moment: store.acknowledged()?,
+            sort_budget_bytes: store.options.sort_budget_bytes,
+        })
+    }
+
     /// The last commit that the snapshot includes.
     pub fn last_commit(&self) -> CommitNumber {
         self.moment.at
@@ -69,7 +79,7 @@ impl Snapshot {
     }
 
     fn scan_stored(&self, range: KeyRange) -> Scan {
-        Scan::new(self.moment.clone(), range, Vec::new())
+        Scan::new(self.moment.clone().into(), range)
     }
 }
 

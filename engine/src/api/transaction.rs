@@ -15,6 +15,7 @@ use super::work::Work;
 use super::writes::{self, Write};
 use super::{Db, Entity, Scan, retry, snapshot};
 use crate::commit::Priority;
+use crate::query::{Query, Source};
 use crate::store::{Expectation, Store};
 use crate::{Error, Result};
 
@@ -165,8 +166,18 @@ impl Transaction {
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
         match self.work()? {
             (_, Some(work)) => work.scan_tree(ancestor),
-            (store, None) => super::Snapshot { moment: store.acknowledged()? }.scan_tree(ancestor),
+            (store, None) => super::Snapshot::of(store)?.scan_tree(ancestor),
         }
+    }
+
+    pub(super) fn source_for(&mut self, query: &Query) -> Result<(Source, u64)> {
+        let (is_read_only, sort_budget_bytes) =
+            (self.read_only, self.store.options.sort_budget_bytes);
+        let source = match self.work()? {
+            (_, Some(work)) => work.source_for(query, is_read_only)?,
+            (store, None) => store.acknowledged()?.into(),
+        };
+        Ok((source, sort_budget_bytes))
     }
 
     #[inline]

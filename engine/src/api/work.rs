@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::writes::{self, Write};
 use super::{Entity, Scan, rules, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
+use crate::query::{self, Query, Source};
 use crate::record::{KeyBuffer, KeyRange};
 use crate::store::{Condition, Store};
 use crate::tree::Moment;
@@ -89,11 +90,31 @@ impl Work {
 
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
         let ancestor = rules::complete_key(&self.basis.view.settings, ancestor)?;
-        self.enter(&ancestor)?;
-        let own = self
-            .own_writes_under(&ancestor)
-            .map(|(key, write)| (key.clone(), write.properties.clone()));
-        Ok(Scan::new(self.basis.clone(), KeyRange::prefixed(ancestor.encoded()), own.collect()))
+        Ok(Scan::new(self.read_tree(&ancestor)?, KeyRange::prefixed(ancestor.encoded())))
+    }
+
+    fn read_tree(&mut self, ancestor: &Key) -> Result<Source> {
+        self.enter(ancestor)?;
+        let own = self.own_writes_under(ancestor);
+        let own_writes = own.map(|(key, write)| (key.clone(), write.properties.clone())).collect();
+        Ok(Source { moment: self.basis.clone(), own_writes })
+    }
+
+    /// What `query` is to read. Only a group has a version, so a transaction that may write cannot
+    /// depend on a query that reaches beyond one.
+    pub fn source_for(&mut self, query: &Query, is_read_only: bool) -> Result<Source> {
+        if self.is_classic() {
+            return Err(Error::ClassicRule { rule: ClassicRule::NoQueries, key: None });
+        } else if is_read_only {
+            return Ok(self.basis.clone().into());
+        }
+        let Some(ancestor) = query.common_ancestor(&self.basis.view.settings)? else {
+            return Err(query::invalid(
+                "a query in a transaction that can write needs an ancestor, so that a conflict can be \
+                 noticed; add one, or query a snapshot or a read-only transaction",
+            ));
+        };
+        self.read_tree(&ancestor)
     }
 
     /// Checks a write and completes its key. It changes nothing but what has been read.

@@ -163,18 +163,26 @@ impl Journal {
         (tail.active, tail.pending, tail.unsynced) = Default::default();
     }
 
-    /// Applies `commit`, whose groups the caller has locked, and gives its number.
+    /// Applies `commit`, whose groups the caller has locked, and gives its number, unless `admit`
+    /// says no. That runs while no other commit can be applied.
     #[inline]
-    pub fn append(&self, commit: Commit<'_>, unix_micros: i64) -> Result<CommitNumber> {
+    pub fn append(
+        &self,
+        commit: Commit<'_>,
+        unix_micros: i64,
+        admit: impl FnOnce() -> bool,
+    ) -> Result<Option<CommitNumber>> {
         let payload = Payload::new(commit.bytes());
         let mut tail = self.tail.lock();
         if let Some(refusal) = &tail.refusal {
             return Err(refusal.clone());
+        } else if !admit() {
+            return Ok(None);
         }
         let number = self.applied.get().next();
         tail.queue(RecordKind::Commit(number), payload, unix_micros).apply(number, commit);
         self.applied.set(number);
-        Ok(number)
+        Ok(Some(number))
     }
 
     /// Waits until the applied commit `number` is acknowledged.

@@ -1,9 +1,11 @@
 //! What a commit passes through: its encoding, its groups' locks, and the journal.
 
 mod groups;
+mod index_changes;
 mod journal;
 mod proposal;
 
-pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Priority};
+pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Locks, Priority};
+pub(crate) use self::index_changes::IndexChanges;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::proposal::Proposal;

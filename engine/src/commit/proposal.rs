@@ -6,7 +6,7 @@ use kindred_format::log::{Commit, CommitBuilder, PreviousField};
 use kindred_format::{CommitNumber, StoreId, space};
 use smallvec::SmallVec;
 
-use super::GroupHash;
+use super::{GroupHash, IndexChanges};
 use crate::record::HashedKey;
 use crate::{Error, Result};
 
@@ -16,6 +16,8 @@ pub(crate) struct Proposal<'a> {
     builder: CommitBuilder,
     groups: SmallVec<[ProposedGroup<'a>; 2]>,
     puts_entities: bool,
+    /// Where the index entries start, if there are any.
+    index_start: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +41,7 @@ impl<'a> Proposal<'a> {
     #[inline]
     pub fn new(store: StoreId, expected_bytes: usize) -> Self {
         let builder = CommitBuilder::with_capacity(expected_bytes.min(MAX_COMMIT_BYTES));
-        Self { store, builder, groups: SmallVec::new(), puts_entities: false }
+        Self { store, builder, groups: SmallVec::new(), puts_entities: false, index_start: None }
     }
 
     /// Makes the commit depend on the group of `root`, whether or not writes to it follow.
@@ -60,6 +62,28 @@ impl<'a> Proposal<'a> {
         self.groups.last_mut().expect("the group was just entered").is_written = true;
         self.puts_entities |= body.is_some() && key.first() == Some(&space::ENTITIES);
         self.check_size()
+    }
+
+    /// Ends the commit with `changes`. Indexes have no locks or versions: the locks of its
+    /// entity's group guard each entry.
+    pub fn add_index_changes(&mut self, changes: &mut IndexChanges) -> Result<()> {
+        self.index_start = Some(self.size_bytes());
+        let mut last_root: &[u8] = &[];
+        for (key, body) in changes.in_key_order() {
+            let (root, suffix) = key.split_at(space::INDEX_ROOT_BYTES);
+            if std::mem::replace(&mut last_root, root) != root {
+                self.builder.group(root);
+            }
+            self.builder.write(suffix, body);
+        }
+        self.check_size()
+    }
+
+    #[inline]
+    pub fn remove_index_changes(&mut self) {
+        if let Some(start) = self.index_start.take() {
+            self.builder.truncate(start);
+        }
     }
 
     #[inline]

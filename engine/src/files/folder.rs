@@ -38,6 +38,11 @@ impl Folder {
         Self { fs: Arc::clone(&self.fs), path: self.path.parent().unwrap_or(&self.path).to_owned() }
     }
 
+    #[cfg(feature = "internals")]
+    pub(crate) fn file_system(&self) -> Arc<dyn FileSystem> {
+        Arc::clone(&self.fs)
+    }
+
     pub fn path_of(&self, name: FileName) -> PathBuf {
         match name {
             FileName::Itself => self.path.clone(),

@@ -120,9 +120,6 @@ fn has_legal_keys(commit: &Commit<'_>) -> bool {
             key.extend_from_slice(suffix);
             Key::from_encoded(&key).is_some_and(|key| key.is_complete())
         };
-        match group.root.first() {
-            Some(&space::CATALOG) => true,
-            _ => group.writes().all(|write| is_entity(write.suffix)),
-        }
+        space::is_internal(group.root) || group.writes().all(|write| is_entity(write.suffix))
     })
 }

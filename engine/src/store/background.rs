@@ -1,4 +1,4 @@
-//! The two threads that flush and compact, so that a long merge never holds up a flush.
+//! The threads that flush, compact and build indexes, so that no long job holds up another.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -16,10 +16,13 @@ const IDLE_TICK: Duration = Duration::from_millis(250);
 /// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
 const TICKS_TO_FLUSH_DELETES: u64 = 120;
 
+const INDEXING_RETRY: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub(super) struct Signals {
     pub flush: Signal,
     pub compact: Signal,
+    pub index: Signal,
 }
 
 /// Says that there may be work. It is remembered until the thread next looks, so none is lost.
@@ -50,6 +53,7 @@ impl Background {
         if store.options.internals.background_threads && !store.options.read_only {
             self.spawn("kindred-flush", store, flush_until_closed)?;
             self.spawn("kindred-compact", store, compact_until_closed)?;
+            self.spawn("kindred-index", store, index_until_closed)?;
         }
         Ok(())
     }
@@ -67,6 +71,7 @@ impl Background {
         store.closing.store(true, Ordering::Release);
         store.signals.flush.raise();
         store.signals.compact.raise();
+        store.signals.index.raise();
         for thread in self.threads.drain(..) {
             // A panic has been reported, and writers have done the thread's work since.
             let _ = thread.join();
@@ -90,6 +95,22 @@ fn compact_until_closed(store: &Store) {
     while !store.closing.load(Ordering::Acquire) {
         if !store.compaction_step().unwrap_or(false) {
             let _ = store.signals.compact.1.recv();
+        }
+    }
+}
+
+/// A full quota or a damaged entity stops an index and not the store, and may be mended meanwhile.
+fn index_until_closed(store: &Store) {
+    while !store.closing.load(Ordering::Acquire) {
+        match store.indexing_step() {
+            Ok(true) => {}
+            Ok(false) | Err(Error::Stopped { .. } | Error::Closed) => {
+                let _ = store.signals.index.1.recv();
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot go on with the indexes for now");
+                let _ = store.signals.index.1.recv_timeout(INDEXING_RETRY);
+            }
         }
     }
 }

@@ -83,12 +83,8 @@ impl Store {
         match &mut *self.ids.lock() {
             Some(ids) => work(ids),
             unloaded => {
-                let stored = settings::read_record(
-                    &self.acknowledged()?,
-                    &self.factory.folder,
-                    IDS_KEY,
-                    IdLedger::decode,
-                )?;
+                let stored =
+                    settings::read_record(&self.acknowledged()?, IDS_KEY, IdLedger::decode)?;
                 let free = stored.unwrap_or_default();
                 work(unloaded.insert(Ids {
                     reserved_below: free.next(),

@@ -1,6 +1,6 @@
 //! An open store: the tree, the journal and the group table, and the work that keeps them in shape.
 //!
-//! Locks are taken in this order: ids or configuring, rotation, flushing or compactions, spare log,
+//! Locks are taken in this order: ids, configuring or indexing, rotation, flushing or compactions, spare log,
 //! publisher, then the journal's. Group locks are held around the journal's only.
 //!
 //! Background threads do nothing that a writer cannot do itself. A writer that needs a table flushed
@@ -12,6 +12,7 @@ mod close;
 mod compaction;
 mod flush;
 mod ids;
+pub(crate) mod indexing;
 mod open;
 mod publish;
 mod settings;
@@ -27,6 +28,7 @@ pub(crate) use self::background::Background;
 use self::background::Signals;
 use self::compaction::Compaction;
 use self::ids::Ids;
+use self::indexing::Indexing;
 use self::publish::Publisher;
 pub use self::settings::SettingsChange;
 pub use self::stats::Stats;
@@ -49,6 +51,7 @@ pub(crate) struct Store {
     ids: Mutex<Option<Ids>>,
     /// Held for writing while the settings change.
     configuring: RwLock<()>,
+    indexing: Mutex<Indexing>,
     rotation: Mutex<()>,
     flushing: Mutex<()>,
     /// The merges that have been begun. The lock is held for one step of one.

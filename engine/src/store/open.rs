@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use kindred_format::index::{INDEXES_KEY, IndexCatalog};
 use kindred_format::manifest::Manifest;
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 
@@ -17,7 +18,7 @@ use crate::files::replay::Replay;
 use crate::files::{FileName, Folder, Listing, strays};
 use crate::fs::{LockGuard, LockMode};
 use crate::sync::{ArcSwap, AtomicBool, Mutex};
-use crate::tree::{Memtable, Moment, SegmentFactory, View};
+use crate::tree::{Indexes, Memtable, Moment, SegmentFactory, View};
 use crate::{Error, Options, Result};
 
 impl Store {
@@ -48,9 +49,11 @@ impl Store {
         } else if !is_new && options.create_new {
             return Err(Error::StoreExists { path: factory.folder.path().to_owned() });
         }
-        let settings =
-            settings::resolve(&Moment { view: Arc::clone(&view), at: last }, &options, &factory)?;
-        let mut view = View { settings: Arc::new(settings), ..Arc::unwrap_or_clone(view) };
+        let now = Moment { view, at: last };
+        let settings = Arc::new(settings::resolve(&now, &options, &factory)?);
+        let catalog = settings::read_record(&now, INDEXES_KEY, IndexCatalog::decode)?;
+        let indexes = Arc::new(Indexes::new(catalog.unwrap_or_default()));
+        let mut view = View { settings, indexes, ..Arc::unwrap_or_clone(now.view) };
 
         let mut layout =
             Layout { flushed: view.flushed, logs: manifest.logs, runs: view.runs.clone() };
@@ -80,6 +83,7 @@ impl Store {
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
             configuring: Default::default(),
+            indexing: Default::default(),
             rotation: Mutex::new(()),
             flushing: Mutex::new(()),
             compactions: Mutex::new(Vec::new()),
@@ -126,7 +130,9 @@ fn claim(folder: &Folder, options: &Options) -> Result<(Option<LockGuard>, Listi
         None => Err(folder.not_a_store("there is no such folder")),
     };
     let listing = folder.list()?;
-    if listing.as_ref().is_none_or(|listing| !listing.names.contains(&FileName::Lock)) {
+    if !options.internals.takes_lock {
+        return Ok((None, vet(listing)?));
+    } else if listing.as_ref().is_none_or(|listing| !listing.names.contains(&FileName::Lock)) {
         let listing = vet(listing)?;
         if options.read_only {
             // Every writer makes a lock file, so none has this store.
@@ -173,10 +179,12 @@ fn read_back(factory: &SegmentFactory, manifest: &Manifest, options: &Options) -
     }
     let view = View {
         store: manifest.store,
+        folder: factory.folder.path().into(),
         tables,
         runs,
         flushed,
         settings: Arc::default(),
+        indexes: Arc::default(),
         closed: false,
     };
     Ok(Moment { view: Arc::new(view), at })

@@ -9,7 +9,7 @@ use kindred_format::entity::Properties;
 use kindred_format::key::Partition;
 
 use super::Store;
-use crate::files::{FileName, Folder};
+use crate::files::FileName;
 use crate::tree::{Moment, SegmentFactory};
 use crate::{Error, Options, Result};
 
@@ -34,7 +34,8 @@ impl SettingsChange {
         Self { rules: Some(rules), ..self }
     }
 
-    /// Sets the order of values.
+    /// Sets the order of values. Indexes are then built afresh in the background, and older cursors
+    /// are refused.
     pub fn collation(self, collation: Collation) -> Self {
         Self { collation: Some(collation), ..self }
     }
@@ -63,22 +64,11 @@ impl SettingsChange {
 /// Reads one of the store's own records.
 pub(super) fn read_record<T>(
     moment: &Moment,
-    folder: &Folder,
     key: &[u8],
     decode: impl Fn(&Properties) -> Option<T>,
 ) -> Result<Option<T>> {
-    let Some((_, record)) = moment.get(key)? else { return Ok(None) };
-    if let Some(decoded) = decode(&record) {
-        return Ok(Some(decoded));
-    }
-    let mut merge = moment.subtree(key);
-    // Only a scan knows where the record lies, and in a damaged file it may not come across it.
-    let problem = "one of the store's own records is malformed";
-    Err(if merge.advance()? {
-        merge.damaged(problem)
-    } else {
-        folder.damaged(FileName::Manifest, 0, problem)
-    })
+    let malformed = || moment.damaged(key, "one of the store's own records is malformed");
+    moment.get(key)?.map(|(_, record)| decode(&record).ok_or_else(malformed)).transpose()
 }
 
 /// The settings of the store at `moment`, which must be those that `options` ask for.
@@ -92,8 +82,7 @@ pub(super) fn resolve(
     }
     let missing =
         || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
-    let stored = read_record(moment, &factory.folder, SETTINGS_KEY, Settings::decode)?
-        .ok_or_else(missing)?;
+    let stored = read_record(moment, SETTINGS_KEY, Settings::decode)?.ok_or_else(missing)?;
     let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
         let reason = format!(
             "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \
@@ -152,6 +141,8 @@ impl Store {
         self.commit_record(SETTINGS_KEY, &settings.encode())?;
         let settings = Arc::new(settings.clone());
         self.edit_view(|view| view.settings = Arc::clone(&settings));
+        // The order of values may have changed, and the indexes with it.
+        self.signals.index.raise();
         Ok(())
     }
 }

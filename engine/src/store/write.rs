@@ -1,4 +1,4 @@
-//! The commit protocol: make room, lock the groups, check them, apply, unlock.
+//! The commit protocol: make room, lock the groups, check them, add index entries, apply, unlock.
 //!
 //! The caller then waits for the acknowledgement with no lock held, so even one hot group shares
 //! its syncs.
@@ -11,7 +11,7 @@ use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
-use crate::commit::{GroupVersion, Priority, Proposal};
+use crate::commit::{GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::HashedKey;
 use crate::tree::{Memtable, Moment};
 use crate::{Error, Result};
@@ -112,30 +112,64 @@ impl Store {
         proposal: &mut Proposal<'_>,
         priority: Priority,
         check_group: impl Fn(HashedKey<'_>, GroupVersion) -> Result<()>,
-        check_conditions: impl FnOnce() -> Result<()>,
+        mut check_conditions: impl FnMut() -> Result<()>,
     ) -> Result<CommitNumber> {
         proposal.check_size()?;
-        self.check_quota(proposal)?;
-        self.make_room(proposal.size_bytes())?;
-        let unix_micros = self.factory.folder.unix_micros();
-        let _project = self.hold_project(proposal)?;
+        loop {
+            if proposal.puts_entities() {
+                self.check_quota(proposal.size_bytes())?;
+            }
+            self.make_room(proposal.size_bytes())?;
+            let unix_micros = self.factory.folder.unix_micros();
+            let _project = self.hold_project(proposal)?;
 
-        let mut locks = self.groups.lock(&proposal.lock_order(), priority);
-        for group in proposal.groups() {
-            check_group(group.root, locks.version(group.hash()))?;
+            let mut locks = self.groups.lock(&proposal.lock_order(), priority);
+            for group in proposal.groups() {
+                check_group(group.root, locks.version(group.hash()))?;
+            }
+            check_conditions()?;
+            let (view, checked_bytes) = (self.view()?, proposal.size_bytes());
+            proposal.remove_index_changes();
+            if view.indexes.are_any_kept() {
+                let mut changes = IndexChanges::of(proposal.commit(), &self.applied()?)?;
+                proposal.add_index_changes(&mut changes)?;
+                let has_grown = proposal.puts_entities() && proposal.size_bytes() > checked_bytes;
+                if has_grown && self.check_space(proposal.size_bytes()).is_err() {
+                    // Space is freed with no group locked.
+                    continue;
+                }
+            }
+            let has_same_indexes = || Arc::ptr_eq(&view.indexes, &self.view.load().indexes);
+            if let Some(number) =
+                self.append(proposal, &mut locks, unix_micros, has_same_indexes)?
+            {
+                return Ok(number);
+            }
         }
-        check_conditions()?;
+    }
+
+    /// Applies `proposal`, whose groups are among `locks`, unless `admit` says no.
+    #[inline]
+    pub(super) fn append(
+        &self,
+        proposal: &mut Proposal<'_>,
+        locks: &mut Locks<'_>,
+        unix_micros: i64,
+        admit: impl FnOnce() -> bool,
+    ) -> Result<Option<CommitNumber>> {
         proposal.set_previous(|group| match locks.version(group.hash()) {
             GroupVersion::Exactly(version) => version,
             GroupVersion::AtMost(_) => {
                 self.view.load().group_version(group.root).unwrap_or_default()
             }
         });
-        let number = self.journal.append(proposal.commit(), unix_micros)?;
+        let Some(number) = self.journal.append(proposal.commit(), unix_micros, admit)? else {
+            return Ok(None);
+        };
         for group in proposal.groups().iter().filter(|group| group.is_written) {
             locks.raise(group.hash(), number);
         }
-        Ok(number)
+        Ok(Some(number))
     }
 
     /// Whether a locked group differs from what it was at `basis`. Where the group table has only a
@@ -161,19 +195,24 @@ impl Store {
         }
     }
 
+    /// Fails if a commit of `commit_bytes` would pass the quota, even after space has been freed.
     #[inline]
-    fn check_quota(&self, proposal: &Proposal<'_>) -> Result<()> {
-        let Some(quota_bytes) = self.options.quota_bytes.filter(|_| proposal.puts_entities())
-        else {
-            return Ok(());
-        };
-        let needed_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
-        if self.view()?.stored_bytes() + needed_bytes <= quota_bytes {
-            return Ok(());
+    pub(super) fn check_quota(&self, commit_bytes: usize) -> Result<()> {
+        match self.check_space(commit_bytes) {
+            Err(Error::QuotaExceeded { quota_bytes, .. }) => {
+                self.free_space(quota_bytes).and_then(|()| self.check_space(commit_bytes))
+            }
+            outcome => outcome,
         }
-        self.free_space(quota_bytes)?;
+    }
+
+    #[inline]
+    fn check_space(&self, commit_bytes: usize) -> Result<()> {
+        let Some(quota_bytes) = self.options.quota_bytes else { return Ok(()) };
         match self.view()?.stored_bytes() {
-            used_bytes if used_bytes + needed_bytes > quota_bytes => {
+            used_bytes
+                if used_bytes + (RECORD_HEADER_BYTES + commit_bytes) as u64 > quota_bytes =>
+            {
                 Err(Error::QuotaExceeded { used_bytes, quota_bytes })
             }
             _ => Ok(()),

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::memtable::TableCursor;
 use super::run::RunCursor;
 use super::{Memtable, RecordBuffer, Run};
-use crate::record::{Direction, HashedKey, KeyRange, Record};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::{Error, Result};
 
 enum Source {
@@ -29,33 +29,46 @@ impl Source {
     }
 }
 
+/// What a merge is to walk.
+pub(super) struct Scope {
+    pub range: KeyRange,
+    pub direction: Direction,
+    /// Escaped. What surely has no entity of this kind may be passed over.
+    pub kind: Option<KeyBuffer>,
+    /// The length and hash of the root.
+    group: Option<(usize, u64)>,
+}
+
+impl Scope {
+    /// The root of the one group that the range lies in, if it does.
+    #[inline]
+    pub fn group(&self) -> Option<HashedKey<'_>> {
+        self.group.map(|(len, hash)| HashedKey { bytes: &self.range.start[..len], hash })
+    }
+}
+
 /// Sources are added newest first, and all before the first [`advance`](Self::advance).
 pub(crate) struct Merge {
-    range: KeyRange,
-    /// The length and hash of the root of the one group that the range lies in, if it does.
-    group: Option<(usize, u64)>,
-    direction: Direction,
+    scope: Scope,
     sources: Vec<Source>,
     /// The sources that stand on a record, by key and then by age. The first has the current one.
     order: SmallVec<[usize; 8]>,
     started: bool,
 }
 
-fn hashed_root(range: &KeyRange, group: Option<(usize, u64)>) -> Option<HashedKey<'_>> {
-    group.map(|(len, hash)| HashedKey { bytes: &range.start[..len], hash })
-}
-
 impl Merge {
     pub fn new(store: StoreId, range: KeyRange, direction: Direction) -> Self {
         let group = range.group().map(|root| (root.len(), store.hash(root)));
-        Self {
-            range,
-            group,
-            direction,
-            sources: Vec::new(),
-            order: SmallVec::new(),
-            started: false,
-        }
+        let scope = Scope { range, direction, kind: None, group };
+        Self { scope, sources: Vec::new(), order: SmallVec::new(), started: false }
+    }
+
+    /// Looks only for the escaped `kind`. It still gives some keys of other kinds, and perhaps in
+    /// old versions, so the caller must ignore those.
+    #[inline]
+    pub fn of_kind(mut self, kind: Option<&[u8]>) -> Self {
+        self.scope.kind = kind.map(KeyBuffer::from_slice);
+        self
     }
 
     pub fn add_buffered(&mut self, buffer: RecordBuffer) {
@@ -64,13 +77,11 @@ impl Merge {
 
     /// Adds what `table` held after the commit `at`.
     pub fn add_table(&mut self, table: &Arc<Memtable>, at: CommitNumber) {
-        let group = hashed_root(&self.range, self.group);
-        let cursor = TableCursor::new(table, at, &self.range, group, self.direction);
-        self.sources.extend(cursor.map(Source::Table));
+        self.sources.extend(TableCursor::new(table, at, &self.scope).map(Source::Table));
     }
 
     pub fn add_run(&mut self, run: &Arc<Run>) {
-        self.sources.extend(RunCursor::new(run, &self.range).map(Source::Run));
+        self.sources.extend(RunCursor::new(run, &self.scope.range).map(Source::Run));
     }
 
     /// Steps onto the next key, if there is one. It must not be called again after an error.
@@ -86,7 +97,7 @@ impl Merge {
             }
             self.step(0)?;
         }
-        if !self.order.is_empty() && self.range.is_passed(self.key(), self.direction) {
+        if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
             self.order.clear();
         }
         Ok(!self.order.is_empty())
@@ -94,7 +105,7 @@ impl Merge {
 
     fn start(&mut self) -> Result<()> {
         self.started = true;
-        if !self.range.is_empty() {
+        if !self.scope.range.is_empty() {
             for source in 0..self.sources.len() {
                 self.order.insert(0, source);
                 self.step(0)?;
@@ -107,11 +118,10 @@ impl Merge {
     #[inline]
     fn step(&mut self, mut rank: usize) -> Result<()> {
         let source = self.order[rank];
-        let group = hashed_root(&self.range, self.group);
         let has_record = match &mut self.sources[source] {
             Source::Buffered(buffer) => buffer.advance(),
             Source::Table(cursor) => cursor.advance(),
-            Source::Run(cursor) => cursor.advance(&self.range, group, self.direction)?,
+            Source::Run(cursor) => cursor.advance(&self.scope)?,
         };
         if !has_record {
             self.order.remove(rank);
@@ -119,7 +129,7 @@ impl Merge {
         }
         let key = self.sources[source].key();
         while let Some(&next) = self.order.get(rank + 1) {
-            let by_key = match self.direction {
+            let by_key = match self.scope.direction {
                 Direction::Forward => key.cmp(self.sources[next].key()),
                 Direction::Backward => self.sources[next].key().cmp(key),
             };

@@ -4,6 +4,7 @@
 //! newer version than a later one. So a read takes the first version that it finds.
 
 mod buffer;
+mod indexes;
 mod memtable;
 mod merge;
 mod output;
@@ -12,6 +13,7 @@ mod run;
 mod view;
 
 pub(crate) use self::buffer::RecordBuffer;
+pub(crate) use self::indexes::Indexes;
 pub(crate) use self::memtable::Memtable;
 pub(crate) use self::merge::Merge;
 pub(crate) use self::output::{Output, SegmentFactory};

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use kindred_format::manifest::SegmentRef;
-use kindred_format::{CommitNumber, FileNumber, StoreId};
+use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 
 use super::{Memtable, Merge, Part, Run, RunId, policy};
 use crate::files::segment::{Segment, SegmentWriter};
@@ -155,12 +155,13 @@ impl<'a> Output<'a> {
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
             }
         };
-        let key = HashedKey::new(self.factory.store, record.key);
-        if record.body.is_some() {
-            open.puts.offer(key);
-        } else {
-            open.tombstones.offer(key);
+        let key = || HashedKey::new(self.factory.store, record.key);
+        if record.body.is_none() {
+            open.tombstones.offer(key());
             open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
+        } else if !space::is_index_entry(record.key) {
+            // An index entry is seldom put twice, and is slow to look up.
+            open.puts.offer(key());
         }
         open.writer.add(record)
     }

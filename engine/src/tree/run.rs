@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kindred_format::manifest::SegmentRef;
 
+use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
 use crate::record::{Direction, HashedKey, KeyRange, Record, Version, successor};
 use crate::{Error, Result};
@@ -59,6 +60,13 @@ impl Run {
         self.parts.get(position).filter(|part| part.first_key() <= key)
     }
 
+    /// The positions of the parts whose live ranges overlap `range`.
+    #[inline]
+    pub fn overlapping(&self, range: &KeyRange) -> Range<usize> {
+        let first = self.parts.partition_point(|part| part.last_key() < &range.start[..]);
+        first..first.max(self.parts.partition_point(|part| part.first_key() < &range.end[..]))
+    }
+
     #[inline]
     pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
         self.part_covering(key.bytes).map_or(Ok(None), |part| part.segment.get(key))
@@ -77,44 +85,35 @@ pub(super) struct RunCursor {
 impl RunCursor {
     /// A cursor before the first record, or `None` if no part overlaps `range`.
     pub fn new(run: &Arc<Run>, range: &KeyRange) -> Option<Self> {
-        let first = run.parts.partition_point(|part| part.last_key() < &range.start[..]);
-        let end = run.parts.partition_point(|part| part.first_key() < &range.end[..]);
-        (first < end).then(|| Self {
+        let unvisited = run.overlapping(range);
+        (!unvisited.is_empty()).then(|| Self {
             run: Arc::clone(run),
-            unvisited: first..end,
+            unvisited,
             part: None,
             cursor: SegmentCursor::default(),
         })
     }
 
     /// Steps onto the next record. The caller stops at the end of the range: this may go past it.
-    /// `group` is the hashed root of the one group that the range lies in, if it does.
     #[inline]
-    pub fn advance(
-        &mut self,
-        range: &KeyRange,
-        group: Option<HashedKey<'_>>,
-        direction: Direction,
-    ) -> Result<bool> {
+    pub fn advance(&mut self, scope: &Scope) -> Result<bool> {
+        let (direction, kind) = (scope.direction, scope.kind.as_deref());
         if let Some(position) = self.part {
             let part = &self.run.parts[position];
             let stepped = match direction {
-                Direction::Forward => self.cursor.step_forward(&part.segment)?,
-                Direction::Backward => self.cursor.step_backward(&part.segment)?,
+                Direction::Forward => self.cursor.step_forward(&part.segment, kind)?,
+                Direction::Backward => self.cursor.step_backward(&part.segment, kind)?,
             };
             if stepped && is_live(part, self.cursor.key(), direction) {
                 return Ok(true);
             }
         }
-        self.enter_next_part(range, group, direction)
+        self.enter_next_part(scope)
     }
 
-    fn enter_next_part(
-        &mut self,
-        range: &KeyRange,
-        group: Option<HashedKey<'_>>,
-        direction: Direction,
-    ) -> Result<bool> {
+    fn enter_next_part(&mut self, scope: &Scope) -> Result<bool> {
+        let (range, group) = (&scope.range, scope.group());
+        let (direction, kind) = (scope.direction, scope.kind.as_deref());
         loop {
             self.part = match direction {
                 Direction::Forward => self.unvisited.next(),
@@ -137,10 +136,10 @@ impl RunCursor {
                 {
                     self.cursor.seek_from(segment, offset, start)?
                 }
-                (Direction::Forward, _) => self.cursor.seek_forward(segment, start)?,
+                (Direction::Forward, _) => self.cursor.seek_forward(segment, start, kind)?,
                 (Direction::Backward, _) => {
                     let live_end = successor(part.last_key());
-                    self.cursor.seek_backward(segment, (&live_end).min(&range.end))?
+                    self.cursor.seek_backward(segment, (&live_end).min(&range.end), kind)?
                 }
             };
             if found && is_live(part, self.cursor.key(), direction) {

@@ -1,24 +1,28 @@
 //! An unchanging list of the tables and runs that make up a store. Holding one pins them.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use kindred_format::catalog::Settings;
 use kindred_format::entity::Properties;
-use kindred_format::{CommitNumber, StoreId, space};
+use kindred_format::{CommitNumber, Damage, StoreId, space};
 
-use super::{Memtable, Merge, RecordBuffer, Run};
-use crate::Result;
-use crate::record::{Direction, HashedKey, KeyRange, Version};
+use super::{Indexes, Memtable, Merge, Part, Run};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version};
+use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct View {
     pub store: StoreId,
+    pub folder: Arc<Path>,
     /// Newest first. They hold every commit after `flushed`.
     pub tables: Vec<Arc<Memtable>>,
     /// Newest first. They hold only commits that have been acknowledged.
     pub runs: Vec<Arc<Run>>,
     pub flushed: CommitNumber,
     pub settings: Arc<Settings>,
+    pub indexes: Arc<Indexes>,
     /// Set on the empty view that a closed store is left with, which must not be read.
     pub closed: bool,
 }
@@ -57,6 +61,34 @@ impl View {
         self.tables.iter().find_map(|table| table.group_version(root))
     }
 
+    fn parts_overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Part> {
+        self.runs.iter().flat_map(|run| &run.parts[run.overlapping(range)])
+    }
+
+    /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
+    /// Damage is left for the walk to report.
+    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
+        let parts = self.parts_overlapping(range);
+        let parts = parts.map(|part| part.segment.estimate(range, kind).unwrap_or(0));
+        parts
+            .chain(self.tables.iter().map(|table| table.estimate(range, kind)))
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The escaped kinds that there may be in `range`, unless a table or segment has too many to list.
+    pub fn listed_kinds(&self, range: &KeyRange) -> Result<Option<BTreeSet<KeyBuffer>>> {
+        let mut kinds = BTreeSet::new();
+        for table in &self.tables {
+            let Some(listed) = table.listed_kinds() else { return Ok(None) };
+            kinds.extend(listed.map(KeyBuffer::from_slice));
+        }
+        for part in self.parts_overlapping(range) {
+            let Some(listed) = part.segment.listed_kinds()? else { return Ok(None) };
+            kinds.extend(listed.iter().map(|kind| KeyBuffer::from_slice(kind)));
+        }
+        Ok(Some(kinds))
+    }
+
     /// The bytes of the segments and of the logs' commit records.
     pub fn stored_bytes(&self) -> u64 {
         let segments = self.runs.iter().map(|run| run.file_bytes());
@@ -76,23 +108,33 @@ impl Moment {
         self.view.get(key, space::root(key).len(), self.at)
     }
 
-    /// Walks `range`. Records in `overlay`, which are in range and in order, take precedence.
-    pub fn merge(
-        &self,
-        range: KeyRange,
-        direction: Direction,
-        overlay: Option<RecordBuffer>,
-    ) -> Merge {
-        let mut merge = Merge::new(self.view.store, range, direction);
-        overlay.into_iter().for_each(|buffer| merge.add_buffered(buffer));
+    pub fn merge(&self, range: KeyRange, direction: Direction) -> Merge {
+        self.add_to(Merge::new(self.view.store, range, direction))
+    }
+
+    /// Makes the whole store the oldest sources of `merge`.
+    #[inline]
+    pub fn add_to(&self, mut merge: Merge) -> Merge {
         self.view.tables.iter().for_each(|table| merge.add_table(table, self.at));
         self.view.runs.iter().for_each(|run| merge.add_run(run));
         merge
     }
 
+    /// An error about `key`, which passed its checksum and cannot be right all the same.
+    #[cold]
+    pub fn damaged(&self, key: &[u8], problem: &'static str) -> Error {
+        // Only a scan knows where a record lies, and it may not come across this one.
+        let mut merge = self.merge(KeyRange::only(key), Direction::Forward);
+        match merge.advance() {
+            Ok(true) => merge.damaged(problem),
+            Ok(false) => Error::in_file(&self.view.folder, Damage::at(0, problem)),
+            Err(other) => other,
+        }
+    }
+
     /// Walks the key `ancestor` and its descendants, in order.
     pub fn subtree(&self, ancestor: &[u8]) -> Merge {
-        self.merge(KeyRange::prefixed(ancestor), Direction::Forward, None)
+        self.merge(KeyRange::prefixed(ancestor), Direction::Forward)
     }
 
     /// Whether the group of `root` holds the same versions of the same keys here as in `other`.

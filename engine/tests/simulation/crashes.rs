@@ -23,6 +23,17 @@ fn workload(seed: u64) -> Script {
     for op in stages.into_iter().chain((1..=3).map(large_put)) {
         script.ops.insert(rng.usize(1..=script.ops.len()), op);
     }
+    // Every other pair of workloads builds indexes over older entities, and drops one, amid the rest.
+    let item = |n| (Key::id("Group", n % 3 + 1).unwrap().child_id("Item", n).unwrap(), 5);
+    let build =
+        [Op::PutMany((1..12).map(item).collect()), Op::DeclareIndex(0), Op::DeclareIndex(1)];
+    let steps = |count| std::iter::repeat_n(Op::IndexingStep, count);
+    let ops = build.into_iter().chain(steps(5)).chain([Op::DropIndex(0)]).chain(steps(3));
+    let mut position = 0;
+    for op in ops.filter(|_| seed % 4 < 2) {
+        position = script.ops.len().min(position + rng.usize(1..5));
+        script.ops.insert(position, op);
+    }
     script
 }
 

@@ -3,3 +3,4 @@
 mod crashes;
 mod histories;
 mod model;
+mod queries;

@@ -46,7 +46,7 @@ pub(super) fn put_partition(out: &mut KeyBytes, [project, database, namespace]: 
 }
 
 #[inline]
-pub(super) fn needs_escapes(text: &[u8]) -> bool {
+pub(crate) fn needs_escapes(text: &[u8]) -> bool {
     // A minimum, unlike a search that stops early, compiles to vector instructions.
     text.iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= ESCAPE
 }
@@ -124,6 +124,11 @@ fn text<'a>(reader: &mut Reader<'a>) -> Option<&'a [u8]> {
 #[inline]
 pub(super) fn partition<'a>(reader: &mut Reader<'a>) -> Option<[&'a [u8]; 3]> {
     reader.u8().filter(|&tag| tag == space::ENTITIES)?;
+    untagged_partition(reader)
+}
+
+#[inline]
+fn untagged_partition<'a>(reader: &mut Reader<'a>) -> Option<[&'a [u8]; 3]> {
     match reader.u8()? {
         DEFAULT_PARTITION => Some([&[]; 3]),
         NAMESPACE_PARTITION => Some([&[], &[], text(reader).filter(|raw| !raw.is_empty())?]),
@@ -183,4 +188,12 @@ pub(crate) fn outline(key: &[u8]) -> Option<Outline<'_>> {
         (kind, _) = element(&mut reader)?;
     }
     Some(Outline { common_len, root_len, kind })
+}
+
+/// The length of the start that many entries of an index share: its root and the partition.
+#[inline]
+pub(crate) fn index_common_len(entry: &[u8]) -> Option<usize> {
+    let mut reader = Reader::new(entry.get(space::INDEX_ROOT_BYTES..)?);
+    untagged_partition(&mut reader)?;
+    Some(entry.len() - reader.rest().len())
 }

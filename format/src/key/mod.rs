@@ -5,6 +5,7 @@
 pub(crate) mod encoding;
 mod error;
 mod partition;
+pub mod stored;
 mod text;
 mod urlsafe;
 

@@ -52,6 +52,12 @@ impl CommitBuilder {
         patch(&mut self.bytes, field.0, previous.get().to_le_bytes());
     }
 
+    /// Goes back to when the commit had `len` bytes, and a group had just ended.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+    }
+
     /// The commit so far.
     #[inline]
     pub fn commit(&self) -> Commit<'_> {
@@ -126,7 +132,7 @@ impl<'a> Group<'a> {
     }
 
     fn check(&self) -> Option<()> {
-        let has_descendants = space::entity_root(self.root).is_some();
+        let has_descendants = space::shared_root(self.root).is_some();
         let mut reader = Reader::new(self.writes);
         let mut last_suffix = None;
         while !reader.is_empty() {

@@ -5,14 +5,17 @@ use super::dictionary::DictionaryBuilder;
 use super::directory::{BUCKET_BYTES, DirectoryBuilder};
 use super::{Entry, FOOTER_BYTES, Footer, Geometry, Item, Kinds};
 use super::{PAGE_BYTES, PageGuard, Section, Shape, Summary};
-use crate::CommitNumber;
 use crate::entity::Body;
 use crate::header::Header;
 use crate::key::encoding;
+use crate::{CommitNumber, space};
 
 /// A block ends once it has this many bytes, and enough that its index record is small beside it.
 const BLOCK_BYTES: u64 = 4096;
 const MIN_BLOCK_BYTES_PER_KEY_BYTE: u64 = 32;
+
+/// Index entries are small, and a query reads a block of them in each run to find its start.
+const INDEX_BLOCK_BYTES: u64 = 1024;
 
 /// Builds one segment.
 pub struct SegmentBuilder {
@@ -106,9 +109,14 @@ impl SegmentBuilder {
     /// Adds a put, or with no body a tombstone. `key` must be above [`last_key`](Self::last_key).
     pub fn add(&mut self, key: &[u8], commit: CommitNumber, body: Option<Body<'_>>) {
         let outline = encoding::outline(key);
-        let (common_len, root_len) = outline
-            .as_ref()
-            .map_or((0, key.len()), |outline| (outline.common_len, outline.root_len));
+        let is_index_entry = space::is_index_entry(key);
+        let (common_len, root_len) = match &outline {
+            Some(outline) => (outline.common_len, outline.root_len),
+            None if is_index_entry => {
+                (encoding::index_common_len(key).unwrap_or(0), space::root(key).len())
+            }
+            None => (0, key.len()),
+        };
         let root = key.get(..root_len).unwrap_or(key);
         let starts_group = self.last_key.get(..self.last_root_len) != Some(root);
         if self.block.entries == 0 {
@@ -131,15 +139,19 @@ impl SegmentBuilder {
         let offset = self.offset();
         let entry = Entry { commit, starts_group, key_fragment, key_rest, content };
         Item::Entry(entry).put(&mut self.pending, self.header.salt, offset);
-        self.directory.add(self.header.store.hash(key), offset);
-        if starts_group && root_len < key.len() {
-            self.directory.add(self.header.store.hash(root), offset);
+        // Index entries are only ever read in ranges.
+        if !is_index_entry {
+            self.directory.add(self.header.store.hash(key), offset);
+            if starts_group && root_len < key.len() {
+                self.directory.add(self.header.store.hash(root), offset);
+            }
         }
 
         self.block.kind_mask |= outline.map_or(0, |outline| self.kinds.note(outline.kind));
         self.count(key, commit, body.is_none());
         self.last_root_len = root_len;
-        let block_bytes = BLOCK_BYTES.max(MIN_BLOCK_BYTES_PER_KEY_BYTE * key.len() as u64);
+        let least_bytes = if is_index_entry { INDEX_BLOCK_BYTES } else { BLOCK_BYTES };
+        let block_bytes = least_bytes.max(MIN_BLOCK_BYTES_PER_KEY_BYTE * key.len() as u64);
         if self.offset() - self.block.start >= block_bytes {
             self.end_block();
         }

@@ -1,7 +1,6 @@
 //! Which kinds a segment holds, so that a search for one kind can pass over whole blocks.
 
 use crate::bytes::{Reader, Writer};
-use crate::key::encoding::unescape;
 
 /// The kinds that have a bit of their own. All further kinds share the last bit.
 const MAX_LISTED: usize = 63;
@@ -24,11 +23,16 @@ impl Kinds {
         reader.is_empty().then_some(kinds)
     }
 
-    /// The bit that is set for each block with an entry of `kind`, or 0 if there is no such block.
-    pub fn mask(&self, kind: &str) -> u64 {
-        let listed = self.escaped.iter().position(|raw| unescape(raw).as_deref() == Some(kind));
-        let unlisted = (self.escaped.len() == MAX_LISTED).then_some(MAX_LISTED);
-        listed.or(unlisted).map_or(0, |bit| 1 << bit)
+    /// The bit that is set for each block with an entry of the kind `escaped`, if any block may have one.
+    #[inline]
+    pub fn bit(&self, escaped: &[u8]) -> Option<usize> {
+        let listed = self.escaped.iter().position(|known| **known == *escaped);
+        listed.or((self.escaped.len() == MAX_LISTED).then_some(MAX_LISTED))
+    }
+
+    /// All the segment's kinds, escaped, unless it may have more than it lists.
+    pub fn all(&self) -> Option<&[Box<[u8]>]> {
+        Some(&self.escaped[..]).filter(|listed| listed.len() < MAX_LISTED)
     }
 
     /// Notes an entry of the kind `escaped`, and gives its bit.

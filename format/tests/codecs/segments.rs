@@ -4,6 +4,7 @@ use kindred_format::checksum::Salt;
 use kindred_format::entity::Properties;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::key::Key;
+use kindred_format::key::stored;
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, FOOTER_BYTES};
 use kindred_format::segment::{Footer, Geometry, Item, Kinds, PAGE_BYTES, Section, SegmentBuilder};
 use kindred_format::{CommitNumber, FileNumber, StoreId};
@@ -93,7 +94,10 @@ impl Segment {
             assert!(self.candidates(key.encoded()).contains(&offset));
             assert!(!entry.starts_group || self.candidates(key.encoded_root()).contains(&offset));
             let block = index.block(index.seek(key.encoded()).unwrap()).unwrap();
-            assert!(block.bytes.contains(&offset) && block.kind_mask & kinds.mask(key.kind()) != 0);
+            assert!(
+                block.bytes.contains(&offset)
+                    && block.kind_mask >> kinds.bit(&stored::escape(key.kind())).unwrap() & 1 == 1
+            );
             (offset, last_root) = (end, key.encoded_root());
         }
         assert_eq!(offset, self.footer.entries_end());
@@ -160,5 +164,5 @@ fn a_common_shape_is_not_stored_with_each_entity() {
 fn a_segment_says_which_kinds_it_lacks() {
     let segment = Segment::build(&orders(5));
     let kinds = Kinds::decode(segment.section(segment.footer.kinds)).unwrap();
-    assert_eq!([kinds.mask("Order"), kinds.mask("Customer")], [1, 0]);
+    assert_eq!([kinds.bit(b"Order"), kinds.bit(b"Customer")], [Some(0), None]);
 }

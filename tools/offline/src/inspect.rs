@@ -4,6 +4,7 @@ use kindred_db::Key;
 use kindred_db::internals::{FileName, Folder};
 use kindred_format::FileNumber;
 use kindred_format::header::{FORMAT_VERSION, FileKind, HEADER_BYTES, Header};
+use kindred_format::index::IndexId;
 use kindred_format::log::RecordKind;
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{BUCKET_BYTES, BlockIndex, FOOTER_BYTES, PAGE_BYTES};
@@ -21,6 +22,9 @@ pub type Sink<'a> = &'a mut dyn FnMut(&'static str, Json);
 
 /// A stored key in its written form, or a description of one that is not an entity's.
 fn key_text(stored: &[u8]) -> String {
+    if let Some(id) = IndexId::of(stored) {
+        return format!("(an entry of index {id})");
+    }
     let own = || {
         format!(
             "(the store's {})",

@@ -6,6 +6,7 @@
 
 mod files;
 mod history;
+mod indexes;
 mod inspect;
 mod log;
 mod plan;

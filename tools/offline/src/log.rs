@@ -117,7 +117,7 @@ pub(crate) fn valid_commit<'a>(found: &Found<'a>) -> Option<Commit<'a>> {
     commit_number(found)?;
     Commit::decode(found.payload?).filter(|commit| {
         writes(*commit).all(|(key, body)| {
-            let is_legal = key.first() == Some(&space::CATALOG)
+            let is_legal = space::is_internal(&key)
                 || Key::from_encoded(&key).is_some_and(|key| key.is_complete());
             is_legal && body.is_none_or(|body| body.check().is_ok())
         })
@@ -241,9 +241,10 @@ impl Replay {
         for (number, commit) in commits {
             let is_there = |previous| previous <= prefix_end || self.applied.contains(&previous);
             // Each of the store's own records is whole in itself, and the newest is the best.
-            let is_catalog =
-                commit.groups().all(|group| group.root.first() == Some(&space::CATALOG));
-            if is_catalog || !prefix_only && commit.groups().all(|group| is_there(group.previous)) {
+            // Indexes are built afresh after any loss.
+            let is_internal = commit.groups().all(|group| space::is_internal(group.root));
+            if is_internal || !prefix_only && commit.groups().all(|group| is_there(group.previous))
+            {
                 self.apply(number, commit);
             } else {
                 let entity = |(key, body): (Vec<u8>, Option<_>)| {
@@ -300,7 +301,8 @@ impl Replay {
                 .is_some_and(|number| number > prefix_end && !self.applied.contains(&number));
             if let Some(commit) = valid_commit(&found).filter(|_| is_left_out) {
                 (bytes.get_or_insert(found.offset..0).end, count) = (found.end, count + 1);
-                writes(commit).for_each(|(key, _)| Span::extend(&mut keys, &key));
+                let entities = writes(commit).filter(|(key, _)| !space::is_index_entry(key));
+                entities.for_each(|(key, _)| Span::extend(&mut keys, &key));
             }
         }
         let problem = match self.is_damaged {

@@ -47,6 +47,7 @@ impl Plan {
         plan.account_for_logs();
         plan.restore_settings();
         plan.protect_ids(folder.unix_micros());
+        plan.restore_indexes(folder)?;
 
         let (survey, report, catalog) = (&plan.survey, &mut plan.report, &plan.catalog);
         plan.rewrites = survey.manifest.is_none()
@@ -68,7 +69,9 @@ impl Plan {
     fn account_for_segments(&mut self, folder: &Folder) -> Result<()> {
         let (survey, report) = (&self.survey, &mut self.report);
         for state in survey.segments() {
-            report.lost_entries = report.lost_entries.saturating_add(state.lost_entries);
+            if state.losses.is_empty() || !state.losses.iter().all(Span::is_in_indexes) {
+                report.lost_entries = report.lost_entries.saturating_add(state.lost_entries);
+            }
             let losses = state.losses.iter().filter(|_| state.may_have_lost_puts);
             report.affected.extend(losses.filter_map(|loss| loss.affected(Risk::Lost)));
         }
@@ -130,7 +133,7 @@ impl Plan {
     }
 
     /// Whether a version of the record `key` may be lost that is newer than the one found.
-    fn may_have_lost(&self, key: &[u8]) -> bool {
+    pub fn may_have_lost(&self, key: &[u8]) -> bool {
         let known = self.survey.catalog.get(key).map_or(CommitNumber::ZERO, |(commit, _)| *commit);
         let in_segment = |state: &SegmentState| {
             state.described.summary.newest_commit > known
@@ -141,7 +144,7 @@ impl Plan {
             || self.survey.replays.iter().any(|replay| replay.has_untold_loss)
     }
 
-    fn record<T>(
+    pub fn record<T>(
         &self,
         key: &[u8],
         decode: fn(&kindred_db::Properties) -> Option<T>,
@@ -150,7 +153,7 @@ impl Plan {
     }
 
     /// Makes sure that there is a finding to explain a record that has to be written anew.
-    fn rewrite(&mut self, key: &[u8], record: kindred_db::Properties) {
+    pub fn rewrite(&mut self, key: &[u8], record: kindred_db::Properties) {
         self.catalog.insert(key.to_vec(), (self.last_commit.next(), Some(record)));
         if self.report.findings.iter().all(|finding| finding.verdict != Verdict::Lossy) {
             let problem = "one of the store's own records is missing or malformed";
@@ -240,6 +243,9 @@ impl Plan {
             self.catalog
                 .contains_key(IDS_KEY)
                 .then(|| "move the next id past all that may be in use".into()),
+        );
+        actions.extend(
+            self.report.rebuilt_indexes.iter().map(|index| format!("rebuild the index {index}")),
         );
         actions.push(
             if survey.manifest.is_some() { "write a new manifest" } else { "rebuild the manifest" }

@@ -108,6 +108,8 @@ pub struct Report {
     pub lost_entries: u64,
     /// How many of the lost commits are readable, and are held back in a file.
     pub held_back_commits: u64,
+    /// The indexes that are built afresh, which the store does once it is opened for writing.
+    pub rebuilt_indexes: Vec<String>,
     /// What else the operator has to know.
     pub warnings: Vec<String>,
     /// All that was found, by file and offset.
@@ -141,6 +143,9 @@ impl Report {
         self.affected.sort();
         self.lost_commits.splice(..0, earlier.lost_commits);
         self.lost_entries = self.lost_entries.saturating_add(earlier.lost_entries);
+        if self.rebuilt_indexes.is_empty() {
+            self.rebuilt_indexes = earlier.rebuilt_indexes;
+        }
         self.warnings.splice(..0, earlier.warnings);
         self.warnings.extend(
             earlier
@@ -202,13 +207,24 @@ impl Span {
         }
     }
 
-    /// Inclusive bounds on the span's entities, unless it holds only the store's own records.
+    /// Inclusive bounds on the span's entities, unless it holds only the store's own records or
+    /// only index entries.
     pub fn entities(&self) -> Option<(Option<Key>, Option<Key>)> {
         let key = |bound: &Bound<Vec<u8>>| match bound {
             Bound::Included(key) | Bound::Excluded(key) => Key::from_encoded(key),
             Bound::Unbounded => None,
         };
-        (!self.ends_below(&[space::ENTITIES])).then(|| (key(&self.start), key(&self.end)))
+        (!self.ends_below(&[space::ENTITIES]) && !self.is_in_indexes())
+            .then(|| (key(&self.start), key(&self.end)))
+    }
+
+    pub fn is_in_indexes(&self) -> bool {
+        matches!(&self.start, Bound::Included(key) | Bound::Excluded(key) if space::is_index_entry(key))
+    }
+
+    /// What it means to lose these keys. Index entries can be made again from their entities.
+    pub fn verdict_of_loss(&self) -> Verdict {
+        if self.is_in_indexes() { Verdict::Healable } else { Verdict::Lossy }
     }
 
     pub fn affected(&self, risk: Risk) -> Option<Affected> {

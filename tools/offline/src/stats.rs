@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use kindred_db::Key;
+use kindred_db::{Index, Key, internals};
 use serde::Serialize;
 
 use crate::report::Report;
@@ -46,6 +46,8 @@ pub struct Stats {
     pub kinds: BTreeMap<Option<String>, Share>,
     /// The largest groups by their roots, largest first.
     pub largest_groups: Vec<(Key, Share)>,
+    /// Each index, with the number of its entries and their bytes.
+    pub indexes: Vec<(Index, u64, u64)>,
     /// Each run's number of segments, entries and bytes on disk, newest first.
     pub runs: Vec<[u64; 3]>,
     /// What is wrong with the store. The figures are those of what can be read.
@@ -112,7 +114,10 @@ impl Offline {
             .into_iter()
             .map(|(Reverse(share), root)| (root, share))
             .collect();
-        stats.dead_bytes = stored_bytes.saturating_sub(stats.live.bytes + catalog_bytes as u64);
+        stats.indexes = internals::index_sizes(&salvaged.db)?;
+        let index_bytes: u64 = stats.indexes.iter().map(|(.., bytes)| bytes).sum();
+        stats.dead_bytes =
+            stored_bytes.saturating_sub(stats.live.bytes + index_bytes + catalog_bytes as u64);
         Ok(Stats { report: salvaged.report, ..stats })
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use kindred_db::Timestamp;
+use kindred_db::{Index, Timestamp};
 use kindred_offline::{KeyVersion, Share, Verdict};
 use serde_json::{Map, Value as Json, json};
 
@@ -40,7 +40,8 @@ pub fn stats(args: &Store, output: &mut Output) -> Result<()> {
         "file_bytes": size(stats.file_bytes),
     });
     let run = |([segments, entries, bytes], run): (&[u64; 3], u64)| json!({"run": run, "segments": segments, "entries": entries, "bytes": size(*bytes)});
-    let lists: [(_, _, Vec<Json>); 3] = [
+    let index = |(index, entries, bytes): &(Index, u64, u64)| json!({"index": index.to_string(), "entries": entries, "bytes": size(*bytes)});
+    let lists: [(_, _, Vec<Json>); 4] = [
         (
             "kinds",
             "Kinds",
@@ -59,6 +60,7 @@ pub fn stats(args: &Store, output: &mut Output) -> Result<()> {
                 .map(|(root, of_group)| share("root", json!(root), of_group))
                 .collect(),
         ),
+        ("indexes", "Indexes", stats.indexes.iter().map(index).collect()),
         ("runs", "Runs, newest first", stats.runs.iter().zip(1..).map(run).collect()),
     ];
     let shown = if is_for_people {

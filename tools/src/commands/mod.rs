@@ -4,7 +4,9 @@ mod apply;
 mod entities;
 mod export;
 mod import;
+mod index;
 mod inspect;
+mod query;
 mod repair;
 mod store;
 
@@ -27,6 +29,8 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Get(args) => entities::get(&args, output),
         Command::Delete(args) => entities::delete(&args, output),
         Command::Scan(args) => entities::scan(&args, output),
+        Command::Query(args) => query::run(&args, output),
+        Command::Index(command) => index::run(command, output),
         Command::Apply(args) => apply::run(&args, output),
         Command::Import(args) => import::run(&args, output),
         Command::Export(args) => export::run(&args, output),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use kindred_db::{Key, Rules, Settings};
+use kindred_db::{Db, Key, Rules, Settings};
 use kindred_offline::{
     Affected, Finding, HeldCommit, Outcome, RepairOptions, Report, Risk, Verdict,
 };
@@ -14,7 +14,7 @@ use super::offline;
 use crate::args::{Repair, Store};
 use crate::exit::{Trouble, is_closed_pipe};
 use crate::json::datastore;
-use crate::output::{Output, counted};
+use crate::output::{Output, counted, message};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
     let report = offline(&args.store)?.verify()?;
@@ -31,6 +31,13 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
     }
     let report = store.repair(&options, &lines_for_apply)?;
     let shown = show(&report, Some("The repair had to:"), output);
+    // The repair is whole without this, and its outcome must not be hidden.
+    if !report.rebuilt_indexes.is_empty()
+        && let Err(error) =
+            Db::open(&args.store).and_then(|db| db.wait_for_indexes().and(db.close()))
+    {
+        message(format_args!("The indexes will be built when the store is next opened: {error}"));
+    }
     let kept = args.store.join(report.kept_in.as_deref().unwrap_or_default());
     let kept_note = format!("The replaced files and the report are in {kept:?}.");
     match report.outcome {

@@ -40,6 +40,7 @@ pub fn configure(args: &args::Settings, output: &mut Output) -> Result<()> {
     };
     let db = open_existing(&args.target)?;
     let settings = db.configure(&change)?;
+    db.wait_for_indexes()?;
     db.close()?;
     show(&settings, output)
 }

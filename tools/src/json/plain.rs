@@ -26,7 +26,8 @@ pub fn read_entity(mut members: Members<'_>) -> Result<Embedded> {
     Ok(Embedded { key, properties: members.properties(read_value)?.into_iter().collect() })
 }
 
-fn read_value(node: Node<'_>) -> Result<Value<'static>> {
+/// Reads any JSON value.
+pub fn read_value(node: Node<'_>) -> Result<Value<'static>> {
     Ok(match node.shape() {
         Shape::Null => Value::Null,
         Shape::Boolean => node.boolean()?.into(),
@@ -68,7 +69,8 @@ impl Writer {
         members.into()
     }
 
-    fn property(&mut self, property: &kindred_db::Property<'_>) -> Json {
+    /// One value, which must not be nested more deeply than a stored one can be.
+    pub fn property(&mut self, property: &kindred_db::Property<'_>) -> Json {
         let (json, keeps_type) = match &property.value {
             Value::Null => (Json::Null, true),
             Value::Boolean(value) => ((*value).into(), true),

@@ -3,17 +3,20 @@
 //! Every entry that a cursor passes is checked, those that it skips included, because a damaged
 //! length would otherwise hide the entries after it.
 
+use std::ops::Range;
+
 use kindred_format::CommitNumber;
 use kindred_format::entity::Body;
 use kindred_format::segment::Shape;
 
 use super::Segment;
 use super::storage::Window;
-use crate::record::{KeyBuffer, Record};
+use crate::record::{KeyBuffer, Record, successor};
 use crate::{Error, Result};
 
 /// The cursor does not hold its segment: every call must be given the same one. A call
-/// that moves says whether it found an entry to stand on.
+/// that moves says whether it found an entry to stand on. Given an escaped `kind`, it may pass
+/// over blocks that have no entry of that kind.
 #[derive(Default)]
 pub(crate) struct SegmentCursor {
     window: Window,
@@ -22,6 +25,8 @@ pub(crate) struct SegmentCursor {
     body: Option<BodyPlace>,
     offset: u64,
     end: u64,
+    /// Going forward in search of a kind: the offset at which to look for the next block with it.
+    skip_at: u64,
     /// Going backward: the block that the cursor is in, and the offsets of its earlier entries.
     block: usize,
     earlier: Vec<u64>,
@@ -36,6 +41,9 @@ struct BodyPlace {
 }
 
 const CHECKSUM_BYTES: usize = size_of::<u32>();
+
+/// Most groups end within this, and are read without a look at the block index.
+const BYTES_BEFORE_SKIPPING: u64 = 8 << 10;
 
 impl SegmentCursor {
     /// Stands on the item at `offset`, and says whether it is an entry.
@@ -60,8 +68,8 @@ impl SegmentCursor {
 
     /// Goes to the first entry from `offset` on whose key is at least `start`.
     pub fn seek_from(&mut self, segment: &Segment, offset: u64, start: &[u8]) -> Result<bool> {
-        self.end = offset;
-        while self.step_forward(segment)? {
+        (self.end, self.skip_at) = (offset, offset.saturating_add(BYTES_BEFORE_SKIPPING));
+        while self.step_forward(segment, None)? {
             if self.key() >= start {
                 return Ok(true);
             }
@@ -70,16 +78,26 @@ impl SegmentCursor {
     }
 
     /// Goes to the first entry whose key is at least `start`.
-    pub fn seek_forward(&mut self, segment: &Segment, start: &[u8]) -> Result<bool> {
-        let offset = segment.ask_index(|index| match index.seek(start)? {
-            position if position == index.block_count() => Some(segment.footer.entries_end()),
-            position => Some(index.block(position)?.bytes.start),
-        })?;
-        self.seek_from(segment, offset, start)
+    pub fn seek_forward(
+        &mut self,
+        segment: &Segment,
+        start: &[u8],
+        kind: Option<&[u8]>,
+    ) -> Result<bool> {
+        let Some(block) = first_block_from(segment, start, kind)? else { return Ok(false) };
+        let found = self.seek_from(segment, block.start, start);
+        self.skip_at = block.end;
+        found
     }
 
     #[inline]
-    pub fn step_forward(&mut self, segment: &Segment) -> Result<bool> {
+    pub fn step_forward(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
+        if kind.is_some() && self.end >= self.skip_at {
+            let Some(block) = first_block_from(segment, &successor(&self.key), kind)? else {
+                return Ok(false);
+            };
+            (self.end, self.skip_at) = (block.start.max(self.end), block.end);
+        }
         while self.end != segment.footer.entries_end() {
             if self.load(segment, self.end)? {
                 return Ok(true);
@@ -89,20 +107,28 @@ impl SegmentCursor {
     }
 
     /// Goes to the last entry whose key is below `end`.
-    pub fn seek_backward(&mut self, segment: &Segment, end: &[u8]) -> Result<bool> {
-        let block =
-            segment.ask_index(|index| Some(index.seek(end)?.min(index.block_count() - 1)))?;
+    pub fn seek_backward(
+        &mut self,
+        segment: &Segment,
+        end: &[u8],
+        kind: Option<&[u8]>,
+    ) -> Result<bool> {
+        let after =
+            segment.ask_index(|index| Some(index.block_count().min(index.seek(end)? + 1)))?;
+        let Some(block) = last_block_below(segment, after, kind)? else { return Ok(false) };
         self.enter_block(segment, block, Some(end))?;
-        self.step_backward(segment)
+        self.step_backward(segment, kind)
     }
 
-    pub fn step_backward(&mut self, segment: &Segment) -> Result<bool> {
+    pub fn step_backward(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
         loop {
-            match (self.earlier.pop(), self.block.checked_sub(1)) {
-                (Some(offset), _) => return self.load(segment, offset),
-                (None, Some(block)) => self.enter_block(segment, block, None)?,
-                (None, None) => return Ok(false),
+            if let Some(offset) = self.earlier.pop() {
+                return self.load(segment, offset);
             }
+            let Some(block) = last_block_below(segment, self.block, kind)? else {
+                return Ok(false);
+            };
+            self.enter_block(segment, block, None)?;
         }
     }
 
@@ -147,5 +173,28 @@ impl SegmentCursor {
     /// An error about the entry that the cursor stands on.
     pub fn damaged(&self, segment: &Segment, problem: &'static str) -> Error {
         segment.damaged(self.offset, problem)
+    }
+}
+
+/// The place of the first block that may have a key of `kind` from `start` on.
+fn first_block_from(
+    segment: &Segment,
+    start: &[u8],
+    kind: Option<&[u8]>,
+) -> Result<Option<Range<u64>>> {
+    let of_kind = kind.map(|kind| segment.kind_map().map(|map| map.blocks_of(kind))).transpose()?;
+    segment.ask_index(|index| {
+        let first = index.seek(start)?;
+        match of_kind.map_or(Some(first), |set| set.first_from(first)) {
+            Some(block) if block < index.block_count() => Some(Some(index.block(block)?.bytes)),
+            _ => Some(None),
+        }
+    })
+}
+
+fn last_block_below(segment: &Segment, end: usize, kind: Option<&[u8]>) -> Result<Option<usize>> {
+    match kind {
+        Some(kind) => Ok(segment.kind_map()?.blocks_of(kind).last_below(end)),
+        None => Ok(end.checked_sub(1)),
     }
 }

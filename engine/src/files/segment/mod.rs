@@ -2,6 +2,7 @@
 
 mod copy;
 mod cursor;
+mod kinds;
 mod reader;
 mod storage;
 mod writer;

@@ -10,14 +10,15 @@ use kindred_format::header::HEADER_BYTES;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, Directory};
 use kindred_format::segment::{
-    ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Section, Shape,
+    ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Kinds, Section, Shape,
 };
-use kindred_format::{Damage, StoreId};
+use kindred_format::{Damage, StoreId, space};
 
 use super::SegmentCursor;
+use super::kinds::KindMap;
 use super::storage::{Storage, Window};
 use crate::files::{FileName, Folder};
-use crate::record::{HashedKey, Version};
+use crate::record::{HashedKey, KeyRange, Version};
 use crate::{Error, ReadMode, Result};
 
 pub(crate) struct Segment {
@@ -26,6 +27,7 @@ pub(crate) struct Segment {
     pub(super) salt: Salt,
     dictionary: OnceLock<Dictionary>,
     block_index: OnceLock<Window>,
+    kind_map: OnceLock<Box<KindMap>>,
 }
 
 /// A checked entry, with its fragments looked up.
@@ -69,8 +71,8 @@ impl Segment {
             let problem = "the footer disagrees with the manifest";
             return Err(storage.damaged(Damage::at(footer_offset, problem)));
         }
-        let (dictionary, block_index) = Default::default();
-        Ok(Self { storage, footer, salt, dictionary, block_index })
+        let (dictionary, block_index, kind_map) = Default::default();
+        Ok(Self { storage, footer, salt, dictionary, block_index, kind_map })
     }
 
     #[cold]
@@ -119,6 +121,45 @@ impl Segment {
             .and_then(BlockIndex::decode)
             .and_then(question)
             .ok_or_else(|| self.damaged(section.offset, "the block index is malformed"))
+    }
+
+    pub(super) fn kind_map(&self) -> Result<&KindMap> {
+        if let Some(map) = self.kind_map.get() {
+            return Ok(map);
+        }
+        let section = self.footer.kinds;
+        let kinds = self
+            .storage
+            .at_hand(&self.read_section(section)?, section.offset, section.len as usize)
+            .and_then(Kinds::decode)
+            .ok_or_else(|| self.damaged(section.offset, "the list of kinds is malformed"))?;
+        let map = self.ask_index(|index| KindMap::new(kinds, index))?;
+        Ok(self.kind_map.get_or_init(|| map.into()))
+    }
+
+    /// All the segment's kinds, escaped, unless it may have more than it lists.
+    pub fn listed_kinds(&self) -> Result<Option<&[Box<[u8]>]>> {
+        Ok(self.kind_map()?.kinds.all())
+    }
+
+    /// About how many entries a walk of `range` steps onto, if it looks for the escaped `kind`.
+    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> Result<u64> {
+        let of_kind =
+            kind.map(|kind| self.kind_map().map(|map| map.blocks_of(kind))).transpose()?;
+        self.ask_index(|index| {
+            let last = index.seek(&range.end)?.min(index.block_count() - 1);
+            let first = index.seek(&range.start)?.min(last);
+            let blocks = of_kind.map_or(last + 1 - first, |set| set.count(first, last + 1));
+            // The range starts and ends somewhere within a block.
+            let quarters = (4 * blocks as u64).saturating_sub(3);
+            Some(quarters.saturating_mul(index.block(first.midpoint(last))?.entries) / 4)
+        })
+    }
+
+    /// The directory, if there is one and it lists such keys.
+    #[inline]
+    fn directory_for(&self, key: HashedKey<'_>) -> Option<Directory> {
+        self.footer.directory.filter(|_| !space::is_index_entry(key.bytes))
     }
 
     /// Checks and reads the item at `offset`. Gives the entry, unless the item is a definition, and
@@ -173,7 +214,7 @@ impl Segment {
     /// This segment's version of `key`.
     #[inline]
     pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
-        let Some(directory) = self.footer.directory else { return self.get_in_order(key.bytes) };
+        let Some(directory) = self.directory_for(key) else { return self.get_in_order(key.bytes) };
         self.search(directory, key.hash, |found, _| {
             found.key_is(key.bytes).then(|| Version::new(found.entry.commit, found.body))
         })
@@ -182,13 +223,13 @@ impl Segment {
     #[cold]
     fn get_in_order(&self, key: &[u8]) -> Result<Option<Version>> {
         let mut cursor = SegmentCursor::default();
-        let found = cursor.seek_forward(self, key)? && cursor.key() == key;
+        let found = cursor.seek_forward(self, key, None)? && cursor.key() == key;
         Ok(found.then(|| cursor.record(self).to_version()))
     }
 
     /// The bytes of key, shape and values that the entry of `key` has to itself, or 0 for a tombstone.
     pub fn put_bytes(&self, key: HashedKey<'_>) -> Result<Option<usize>> {
-        let Some(directory) = self.footer.directory else {
+        let Some(directory) = self.directory_for(key) else {
             let size = |properties: Properties| key.bytes.len() + properties.body().size();
             return Ok(self.get_in_order(key.bytes)?.map(|found| found.properties.map_or(0, size)));
         };
@@ -205,7 +246,7 @@ impl Segment {
 
     /// Where the group of `root` starts.
     pub fn locate_group(&self, root: HashedKey<'_>) -> Result<GroupLocation> {
-        let Some(directory) = self.footer.directory else { return Ok(GroupLocation::Unknown) };
+        let Some(directory) = self.directory_for(root) else { return Ok(GroupLocation::Unknown) };
         let start = self.search(directory, root.hash, |found, offset| {
             (found.entry.starts_group && found.key_starts_with(root.bytes)).then_some(offset)
         })?;
@@ -217,6 +258,6 @@ pub(crate) enum GroupLocation {
     /// The offset of its first entry.
     At(u64),
     Absent,
-    /// The segment has no directory.
+    /// No directory lists the group.
     Unknown,
 }

@@ -7,8 +7,10 @@ use kindred_format::{CommitNumber, space};
 
 use super::Memtable;
 use super::arena::Address;
+use super::kinds::KindSlot;
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, followed_by, successor};
 use crate::tree::RecordBuffer;
+use crate::tree::merge::Scope;
 
 /// Batches start small, for a scan that wants one entity, and grow for one that wants them all.
 const FIRST_BATCH_BYTES: usize = 2 << 10;
@@ -21,6 +23,7 @@ pub(crate) struct TableCursor {
     table: Arc<Memtable>,
     at: CommitNumber,
     direction: Direction,
+    kind: Option<KindSlot>,
     /// The part of the range that has not been copied yet.
     remaining: KeyRange,
     batch_bytes: usize,
@@ -28,19 +31,28 @@ pub(crate) struct TableCursor {
 }
 
 impl TableCursor {
-    /// A cursor before the first record, or `None` if the table surely has nothing in `range`.
-    pub fn new(
+    /// A cursor before the first record, or `None` if the table surely has nothing in `scope`.
+    pub(in crate::tree) fn new(
         table: &Arc<Memtable>,
         at: CommitNumber,
-        range: &KeyRange,
-        group: Option<HashedKey<'_>>,
-        direction: Direction,
+        scope: &Scope,
     ) -> Option<Self> {
-        if let Some(root) = group {
+        let kind = match &scope.kind {
+            Some(kind) => Some(table.kinds.find(kind)?),
+            None => None,
+        };
+        if let Some(root) = scope.group() {
             table.group_version(root)?;
         }
-        let (table, remaining, batch) = (Arc::clone(table), range.clone(), RecordBuffer::default());
-        Some(Self { table, at, direction, remaining, batch_bytes: FIRST_BATCH_BYTES, batch })
+        Some(Self {
+            table: Arc::clone(table),
+            at,
+            direction: scope.direction,
+            kind,
+            remaining: scope.range.clone(),
+            batch_bytes: FIRST_BATCH_BYTES,
+            batch: RecordBuffer::default(),
+        })
     }
 
     pub fn log_path(&self) -> &Path {
@@ -64,7 +76,8 @@ impl TableCursor {
             Some(root) => self.copy_group(&root),
             None => {
                 let limit = self.batch_bytes / GROUP_BYTES;
-                let roots = self.table.roots.first_in(&self.remaining, self.direction, limit);
+                let roots =
+                    self.table.roots_of(self.kind).first_in(&self.remaining, self.direction, limit);
                 roots.iter().all(|root| self.copy_group(root)) && roots.len() < limit
             }
         };
@@ -77,11 +90,9 @@ impl TableCursor {
     /// Copies what remains of one group, takes that out of the remaining range, and says whether
     /// the batch had room for all of it.
     fn copy_group(&mut self, root: &[u8]) -> bool {
-        let Self { table, at, direction, remaining, batch_bytes, batch } = self;
+        let Self { table, at, direction, remaining, batch_bytes, batch, .. } = self;
         let stopped_at = table.with_group(HashedKey::new(table.store, root), |group, arena| {
-            let locate = |suffix| group.keys.locate(suffix, arena);
-            let start = locate(remaining.start.strip_prefix(root).unwrap_or_default());
-            let end = remaining.end.strip_prefix(root).map_or_else(|| group.keys.end(), locate);
+            let (start, end) = group.places(root, remaining, arena);
             let fills_batch = |&address: &Address| {
                 if let Some(node) = arena.node_as_of(address, *at) {
                     batch.push(root, node.suffix, node.commit, node.body);

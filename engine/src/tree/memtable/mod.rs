@@ -5,6 +5,7 @@
 
 mod arena;
 mod cursor;
+mod kinds;
 mod roots;
 mod sorted;
 
@@ -13,17 +14,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam::utils::CachePadded;
 use hashbrown::HashTable;
+use kindred_format::key::stored;
 use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES, Write};
 use kindred_format::manifest::LogRef;
-use kindred_format::{CommitNumber, StoreId};
+use kindred_format::{CommitNumber, StoreId, space};
 
 use self::arena::{Address, Arena};
 pub(super) use self::cursor::TableCursor;
+use self::kinds::{KindSlot, Kinds};
 use self::roots::Roots;
-use self::sorted::SortedKeys;
+use self::sorted::{Place, SortedKeys};
 use super::SegmentFactory;
 use crate::files::FileName;
-use crate::record::{HashedKey, Version};
+use crate::record::{Direction, HashedKey, KeyRange, Version};
 use crate::sync::{Counter, RwLock, Watermark};
 
 const SHARDS: usize = 32;
@@ -34,6 +37,10 @@ const GROUP_OVERHEAD_BYTES: usize = 2 * size_of::<Group>() + 64;
 /// What a key costs beside its versions: its address in a half-empty list.
 const KEY_OVERHEAD_BYTES: usize = 2 * size_of::<Address>();
 
+/// An estimate counts the keys of this many groups. More are taken for the whole table.
+const MAX_COUNTED_GROUPS: usize = 16;
+const USUAL_KEY_BYTES: u64 = 256;
+
 pub(crate) struct Memtable {
     /// The log that holds the same commits.
     pub log: LogRef,
@@ -43,6 +50,7 @@ pub(crate) struct Memtable {
     /// A bit for each group's hash, so that most misses take no lock.
     filter: Box<[AtomicU64]>,
     roots: Roots,
+    kinds: Kinds,
     tallies: CachePadded<Tallies>,
 }
 
@@ -66,6 +74,8 @@ struct Group {
     /// A node whose suffix is the root's stored key.
     root: Address,
     last_commit: CommitNumber,
+    /// A bit for the slot of each kind that it has.
+    kinds: u64,
     /// The newest node of each key.
     keys: SortedKeys,
 }
@@ -82,6 +92,14 @@ impl Group {
     fn is(&self, root: HashedKey<'_>, arena: &Arena) -> bool {
         self.hash == root.hash && arena.suffix(self.root) == root.bytes
     }
+
+    /// Where the keys of `range`, which overlaps the group of `root`, start and end.
+    #[inline]
+    fn places(&self, root: &[u8], range: &KeyRange, arena: &Arena) -> (Place, Place) {
+        let locate = |suffix| self.keys.locate(suffix, arena);
+        let start = locate(range.start.strip_prefix(root).unwrap_or_default());
+        (start, range.end.strip_prefix(root).map_or_else(|| self.keys.end(), locate))
+    }
 }
 
 impl Memtable {
@@ -95,6 +113,7 @@ impl Memtable {
             shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
             filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
             roots: Roots::default(),
+            kinds: Kinds::default(),
             tallies: CachePadded::default(),
         }
     }
@@ -169,6 +188,40 @@ impl Memtable {
         self.with_group(root, |group, _| Some(group.last_commit))
     }
 
+    /// All the table's kinds, escaped, unless it may have more than it lists.
+    pub fn listed_kinds(&self) -> Option<impl Iterator<Item = &[u8]>> {
+        self.kinds.all()
+    }
+
+    fn roots_of(&self, kind: Option<KindSlot>) -> &Roots {
+        kind.map_or(&self.roots, |slot| self.kinds.roots(slot))
+    }
+
+    /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
+    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
+        let keys_in = |root: &[u8]| {
+            let count = self.with_group(HashedKey::new(self.store, root), |group, arena| {
+                let (start, end) = group.places(root, range, arena);
+                Some(SortedKeys::distance(start, end))
+            });
+            count.unwrap_or(0) as u64
+        };
+        match (range.group(), kind.map(|kind| self.kinds.find(kind))) {
+            (_, Some(None)) => 0,
+            _ if range.is_empty() => 0,
+            (Some(root), _) => keys_in(root),
+            (None, slot) => {
+                let roots = self.roots_of(slot.flatten());
+                match roots.first_in(range, Direction::Forward, MAX_COUNTED_GROUPS) {
+                    few if few.len() < MAX_COUNTED_GROUPS => {
+                        few.iter().map(|root| keys_in(root)).sum()
+                    }
+                    _ => self.memory_bytes() / USUAL_KEY_BYTES,
+                }
+            }
+        }
+    }
+
     /// Adds the writes of `commit`, whose number is above all that the table has.
     pub fn apply(&self, number: CommitNumber, commit: Commit<'_>) {
         let written = commit.groups().filter(|group| !group.is_read_only());
@@ -197,6 +250,7 @@ impl Memtable {
                 hash,
                 root: arena.push(root.bytes, number, None, None),
                 last_commit: number,
+                kinds: 0,
                 keys,
             }
         });
@@ -204,12 +258,32 @@ impl Memtable {
         group.last_commit = number;
         for Write { suffix, body } in written.writes() {
             let place = group.keys.locate(suffix, arena);
-            overhead_bytes += if place.found.is_none() { KEY_OVERHEAD_BYTES } else { 0 };
+            if place.found.is_none() {
+                overhead_bytes += KEY_OVERHEAD_BYTES + self.note_kind(group, root.bytes, suffix);
+            }
             if body.is_none() {
                 self.tallies.tombstones.add(1);
             }
             group.keys.set(place, arena.push(suffix, number, body, place.found));
         }
         arena.used_bytes() - arena_bytes + overhead_bytes
+    }
+
+    /// Lists `group` under the kind of a key that is new to it, and gives the bytes that this took.
+    #[inline]
+    fn note_kind(&self, group: &mut Group, root: &[u8], suffix: &[u8]) -> usize {
+        let kind = match suffix {
+            [] => stored::kind(root),
+            _ if space::is_index_entry(root) => None,
+            _ => stored::last_kind(suffix),
+        };
+        match kind.map(|kind| self.kinds.note(kind)) {
+            Some(slot) if group.kinds & slot.mask() == 0 => {
+                group.kinds |= slot.mask();
+                self.kinds.roots(slot).add(root);
+                size_of::<roots::Root>() + root.len()
+            }
+            _ => 0,
+        }
     }
 }

@@ -73,6 +73,11 @@ impl SortedKeys {
         }
     }
 
+    /// About how many keys lie from `start` up to `end`.
+    pub fn distance(start: Place, end: Place) -> usize {
+        ((end.leaf - start.leaf) * (MAX_LEAF_LEN * 3 / 4) + end.index).saturating_sub(start.index)
+    }
+
     /// The keys from `start` up to, and without, `end`, which is not before it.
     pub fn between(&self, start: Place, end: Place) -> impl DoubleEndedIterator<Item = Address> {
         let leaves = self.leaves.iter().enumerate().take(end.leaf + 1).skip(start.leaf);

@@ -5,10 +5,11 @@
 use std::hint::black_box;
 
 use kindred_db::Key;
+use kindred_format::key::stored;
 use kindred_format::segment::{
     BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, Kinds, Summary,
 };
-use kindred_format::{Damage, StoreId};
+use kindred_format::{Damage, StoreId, space};
 
 use super::{Found, Image};
 
@@ -91,7 +92,7 @@ impl<'a> Sections<'a> {
         if let Some(kind) = key.map(Key::kind) {
             if kind != self.last_kind.0 {
                 kind.clone_into(&mut self.last_kind.0);
-                self.last_kind.1 = self.kinds.mask(kind);
+                self.last_kind.1 = self.kinds.bit(&stored::escape(kind)).map_or(0, |bit| 1 << bit);
             }
             (block.kind_mask & self.last_kind.1 != 0).then_some(())?;
         }
@@ -141,12 +142,17 @@ impl<'a> Sections<'a> {
         starts_group: bool,
         previous_key: &[u8],
     ) -> Result<(), Damage> {
-        let (root, offset) = (key.map_or(found.key, Key::encoded_root), found.bytes.start);
-        if starts_group == (key.is_some() && previous_key.starts_with(root)) {
+        let (root, offset) =
+            (key.map_or_else(|| space::root(found.key), Key::encoded_root), found.bytes.start);
+        let is_index_entry = space::is_index_entry(found.key);
+        if starts_group == ((key.is_some() || is_index_entry) && previous_key.starts_with(root)) {
             return Err(Damage::at(offset, "an entry is wrong about the start of its group"));
         }
         self.is_in_block_index(found, key)
             .ok_or_else(|| Damage::at(offset, "the block index disagrees with an entry"))?;
+        if is_index_entry {
+            return Ok(());
+        }
         self.to_look_up.push((self.store.hash(found.key), offset));
         if starts_group && root != found.key {
             self.to_look_up.push((self.store.hash(root), offset));

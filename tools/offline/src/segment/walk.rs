@@ -119,9 +119,9 @@ impl Image {
         key.clear();
         key.extend_from_slice(key_start);
         key.extend_from_slice(entry.key_rest);
-        let parsed = match key.first()? {
-            &space::CATALOG if key.len() <= kindred_db::limits::MAX_STORED_KEY_BYTES => None,
-            _ => Some(Key::from_encoded(key).filter(Key::is_complete)?),
+        let parsed = match space::is_internal(key) {
+            true => None,
+            false => Some(Key::from_encoded(key).filter(Key::is_complete)?),
         };
         body.is_none_or(|body| body.check().is_ok()).then_some((body, parsed))
     }

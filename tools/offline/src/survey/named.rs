@@ -107,7 +107,7 @@ fn check(
     };
     let gone = |state, problem| {
         let findings =
-            vec![Finding::new(name, 0..0, Verdict::Lossy, problem).touching(Some(&live))];
+            vec![Finding::new(name, 0..0, live.verdict_of_loss(), problem).touching(Some(&live))];
         Ok(Checked { state, findings, catalog: Vec::new(), file_bytes: 0 })
     };
     let Some(source) = inventory.locate(name, header) else {

@@ -200,7 +200,7 @@ impl Examined {
         }));
         for (bytes, keys) in &losses {
             findings.push(
-                Finding::new(name, bytes.clone(), Verdict::Lossy, "entries are unreadable")
+                Finding::new(name, bytes.clone(), keys.verdict_of_loss(), "entries are unreadable")
                     .touching(Some(keys)),
             );
         }
@@ -221,7 +221,7 @@ impl Examined {
             0 => Condition::Sound,
             _ => Condition::Healable,
         };
-        if !losses.is_empty() {
+        if losses.iter().any(|(_, keys)| !keys.is_in_indexes()) {
             findings
                 .iter_mut()
                 .filter(|finding| finding.offset >= image.file_bytes)

@@ -1,0 +1,162 @@
+//! A query as the caller states it. Nothing is checked until it is run.
+
+use kindred_format::entity::Property;
+use kindred_format::index::KEY_PROPERTY;
+use kindred_format::key::{Key, Partition};
+
+use super::{Choice, Cursor, Filter, Op};
+use crate::record::Direction;
+
+/// Which entities to find, and in what order. Run it with [`Db::query`](crate::Db::query).
+///
+/// Every query works without an index, and gives the same results with one. An entity is found only
+/// if it has a value, not marked unindexed, for each property that is sorted by or selected.
+///
+/// Results follow the sort orders, and then the key. With no sort order, they follow the properties
+/// that have an inequality.
+///
+/// ```
+/// # use kindred_db::{Db, Key, Op, Properties, Query};
+/// # let folder = tempfile::tempdir()?;
+/// # let db = Db::open(folder.path())?;
+/// let alice = Key::name("Customer", "alice")?;
+/// for (id, total) in [(1, 8.0), (2, 19.5), (3, 12.0)] {
+///     db.put(&alice.child_id("Order", id)?, &Properties::new().with("total", total))?;
+/// }
+///
+/// let big = Query::kind("Order").ancestor(&alice).filter("total", Op::Gt, 10);
+/// let largest = db.query(big.clone().order_by_desc("total").limit(1))?.next().unwrap()?;
+/// assert_eq!(largest.key.as_id(), Some(2));
+/// assert_eq!(db.count(big)?, 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[must_use = "a query does nothing until a store runs it"]
+pub struct Query {
+    pub(super) kind: Option<String>,
+    /// The project, database and namespace, if the caller has named them.
+    pub(super) partition: Option<[String; 3]>,
+    pub(super) filters: Vec<Filter>,
+    pub(super) order: Vec<(String, Direction)>,
+    /// `None` for whole entities.
+    pub(super) selection: Option<Vec<String>>,
+    pub(super) distinct_on: Vec<String>,
+    pub(super) offset: u64,
+    pub(super) limit: Option<u64>,
+    pub(super) start: Option<Cursor>,
+    pub(super) end: Option<Cursor>,
+    pub(crate) choice: Choice,
+}
+
+fn owned(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
+    names.into_iter().map(|name| name.as_ref().to_owned()).collect()
+}
+
+impl Query {
+    /// All entities of `kind`.
+    pub fn kind(kind: &str) -> Self {
+        Self { kind: Some(kind.to_owned()), ..Self::kindless() }
+    }
+
+    /// All entities, of any kind.
+    pub fn kindless() -> Self {
+        Self {
+            kind: None,
+            partition: None,
+            filters: Vec::new(),
+            order: Vec::new(),
+            selection: None,
+            distinct_on: Vec::new(),
+            offset: 0,
+            limit: None,
+            start: None,
+            end: None,
+            choice: Choice::Best,
+        }
+    }
+
+    /// Looks in `namespace`. Otherwise a query looks in that of its ancestor or its key filters, and
+    /// failing that in the default one.
+    pub fn namespace(self, namespace: &str) -> Self {
+        let [project, database, _] = self.partition.unwrap_or_default();
+        Self { partition: Some([project, database, namespace.to_owned()]), ..self }
+    }
+
+    /// Looks in a namespace of another project or database.
+    pub fn partition(self, partition: Partition<'_>) -> Self {
+        let texts = [partition.project(), partition.database(), partition.namespace()];
+        Self { partition: Some(texts.map(str::to_owned)), ..self }
+    }
+
+    /// Keeps the entity under `ancestor` and its descendants. The ancestor need not exist.
+    pub fn ancestor(self, ancestor: &Key) -> Self {
+        self.filter(KEY_PROPERTY, Op::HasAncestor, ancestor)
+    }
+
+    /// Keeps the direct children of `parent`, which need not exist.
+    pub fn parent(self, parent: &Key) -> Self {
+        self.filter(KEY_PROPERTY, Op::HasParent, parent)
+    }
+
+    /// Keeps the entities whose `property` compares so with `value`. The property may be a dotted
+    /// path into embedded entities, or `__key__`.
+    pub fn filter<'a>(self, property: &str, op: Op, value: impl Into<Property<'a>>) -> Self {
+        self.matching(Filter::new(property, op, value))
+    }
+
+    /// Keeps the entities that `filter` matches.
+    pub fn matching(mut self, filter: Filter) -> Self {
+        self.filters.push(filter);
+        self
+    }
+
+    /// Sorts by `property`, or `__key__`, after any earlier sort orders. An array sorts by its least
+    /// element that the filters match.
+    pub fn order_by(mut self, property: &str) -> Self {
+        self.order.push((property.to_owned(), Direction::Forward));
+        self
+    }
+
+    /// The same from the greatest down. Entities with equal values still come in rising key order.
+    pub fn order_by_desc(mut self, property: &str) -> Self {
+        self.order.push((property.to_owned(), Direction::Backward));
+        self
+    }
+
+    /// Gives entities without their properties or versions.
+    pub fn keys_only(self) -> Self {
+        Self { selection: Some(Vec::new()), ..self }
+    }
+
+    /// Gives only `properties`, with a result for each distinct element of an array. They follow the
+    /// sort orders as further ones, in order of name.
+    pub fn select(self, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        Self { selection: Some(owned(properties)), ..self }
+    }
+
+    /// Keeps the first result for each combination of values of `properties`, which must come before
+    /// any other sort orders.
+    pub fn distinct_on(self, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        Self { distinct_on: owned(properties), ..self }
+    }
+
+    /// Passes over the first `count` results. They are still read: to page, use a cursor.
+    pub fn offset(self, count: u64) -> Self {
+        Self { offset: count, ..self }
+    }
+
+    /// Gives at most `count` results.
+    pub fn limit(self, count: u64) -> Self {
+        Self { limit: Some(count), ..self }
+    }
+
+    /// Starts where [`Results::cursor`](crate::Results::cursor) stood.
+    pub fn start_at(self, cursor: Cursor) -> Self {
+        Self { start: Some(cursor), ..self }
+    }
+
+    /// Ends where [`Results::cursor`](crate::Results::cursor) stood.
+    pub fn end_at(self, cursor: Cursor) -> Self {
+        Self { end: Some(cursor), ..self }
+    }
+}

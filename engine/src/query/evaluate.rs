@@ -1,0 +1,218 @@
+//! Decides whether an entity matches, and gives the position of each result that it makes.
+
+use std::ops::Range;
+
+use kindred_format::entity::{Body, Properties, Property};
+use kindred_format::index::visit_values;
+use kindred_format::key::stored;
+use kindred_format::limits::MAX_INDEX_ENTRIES;
+use smallvec::SmallVec;
+
+use super::compile::{Branch, Compiled, Slot, is_in};
+use crate::record::Direction;
+
+/// Bounds the positions of one entity's results, whose selected arrays multiply.
+const MAX_POSITION_BYTES: usize = 256 << 20;
+
+/// An entity's selected arrays make more results than can be held.
+pub(super) struct TooManyResults;
+
+#[derive(Clone)]
+struct Code {
+    bytes: Range<usize>,
+    /// Which of the property's values it is, in the order that the entity has them.
+    ordinal: usize,
+}
+
+/// One result of the entity that was last evaluated.
+pub(super) struct Row {
+    position: Range<usize>,
+    /// How many bytes of the position identify it.
+    pub identifying_bytes: usize,
+    /// The number of the code that is taken for each selected property.
+    chosen: SmallVec<[usize; 3]>,
+}
+
+/// Holds the values of one entity at a time.
+#[derive(Default)]
+pub(super) struct Evaluator {
+    code_bytes: Vec<u8>,
+    codes: Vec<Code>,
+    /// For each slot, its distinct codes in order.
+    slots: Vec<Range<usize>>,
+    positions: Vec<u8>,
+    pub rows: Vec<Row>,
+}
+
+impl Evaluator {
+    fn clear(&mut self) {
+        self.code_bytes.clear();
+        self.codes.clear();
+        self.slots.clear();
+    }
+
+    /// Takes the values from an entity.
+    #[inline]
+    pub fn read(&mut self, query: &Compiled, body: Body<'_>) {
+        self.clear();
+        let Self { code_bytes, codes, slots, .. } = self;
+        for name in &query.slots.0 {
+            let first = codes.len();
+            visit_values(body, name, &mut |property| {
+                let start = code_bytes.len();
+                query.collator.put(code_bytes, &property);
+                codes.push(Code { bytes: start..code_bytes.len(), ordinal: codes.len() - first });
+            });
+            if codes.len() > first + 1 {
+                let mut own = codes.split_off(first);
+                own.sort_by_key(|code| &code_bytes[code.bytes.clone()]);
+                own.dedup_by_key(|code| &code_bytes[code.bytes.clone()]);
+                codes.append(&mut own);
+            }
+            slots.push(first..codes.len());
+        }
+    }
+
+    /// Takes the one code, if any, that each slot has.
+    #[inline]
+    pub fn read_codes<'a>(&mut self, codes: impl Iterator<Item = Option<&'a [u8]>>) {
+        self.clear();
+        for code in codes {
+            let (first, start) = (self.codes.len(), self.code_bytes.len());
+            self.code_bytes.extend_from_slice(code.unwrap_or_default());
+            self.codes
+                .extend(code.map(|code| Code { bytes: start..start + code.len(), ordinal: 0 }));
+            self.slots.push(first..self.codes.len());
+        }
+    }
+
+    #[inline]
+    pub fn code_count(&self) -> usize {
+        self.codes.len()
+    }
+
+    #[inline]
+    fn code(&self, number: usize) -> &[u8] {
+        &self.code_bytes[self.codes[number].bytes.clone()]
+    }
+
+    #[inline]
+    pub fn position(&self, row: &Row) -> &[u8] {
+        &self.positions[row.position.clone()]
+    }
+
+    /// The numbers of the codes of `slot` that `branch` lets a result be sorted by, in order.
+    #[inline]
+    fn candidates(&self, branch: &Branch, slot: Slot) -> impl DoubleEndedIterator<Item = usize> {
+        let condition = branch.condition(slot);
+        let admits =
+            move |&number: &usize| condition.is_none_or(|own| own.admits(self.code(number)));
+        self.slots[slot.0].clone().filter(admits)
+    }
+
+    #[inline]
+    fn meets(&self, branch: &Branch, path: &[u8]) -> bool {
+        let is_child = |parent_len| stored::elements(&path[parent_len..]).count() == 1;
+        branch.conditions.iter().all(|condition| {
+            let codes = || self.slots[condition.slot.0].clone().map(|number| self.code(number));
+            condition.equalities.iter().all(|set| codes().any(|code| is_in(set, code)))
+                && condition.range.iter().all(|range| codes().any(|code| range.contains(code)))
+        }) && branch.keys.contains(path)
+            && branch.parent_len.is_none_or(is_child)
+    }
+
+    /// Finds the [`rows`](Self::rows) of the entity at `path`, whose values have been read.
+    #[inline]
+    pub fn evaluate(&mut self, query: &Compiled, path: &[u8]) -> Result<(), TooManyResults> {
+        self.rows.clear();
+        let mut positions = std::mem::take(&mut self.positions);
+        positions.clear();
+        for branch in &query.branches {
+            if !self.meets(branch, path) {
+                continue;
+            }
+            let earlier_rows = self.rows.len();
+            self.add_rows(query, branch, path, &mut positions)?;
+            if earlier_rows > 0 {
+                // A result that several branches make has the first of their positions.
+                let position = |row: &Row| &positions[row.position.clone()];
+                self.rows
+                    .sort_by(|a, b| a.chosen.cmp(&b.chosen).then(position(a).cmp(position(b))));
+                self.rows.dedup_by(|later, earlier| later.chosen == earlier.chosen);
+            }
+        }
+        self.positions = positions;
+        Ok(())
+    }
+
+    #[inline]
+    fn add_rows(
+        &mut self,
+        query: &Compiled,
+        branch: &Branch,
+        path: &[u8],
+        positions: &mut Vec<u8>,
+    ) -> Result<(), TooManyResults> {
+        let selected = query.selected();
+        let choices: SmallVec<[SmallVec<[usize; 2]>; 3]> =
+            selected.iter().map(|&slot| self.candidates(branch, slot).collect()).collect();
+        let combinations =
+            choices.iter().fold(1usize, |count, own| count.saturating_mul(own.len()));
+        'rows: for mut combination in 0..combinations {
+            let choose = |own: &SmallVec<[usize; 2]>| {
+                let chosen = own[combination % own.len()];
+                combination /= own.len();
+                chosen
+            };
+            let chosen: SmallVec<[usize; 3]> = choices.iter().map(choose).collect();
+            let (start, mut identifying_bytes) = (positions.len(), 0);
+            for (number, column) in query.order.columns.iter().enumerate() {
+                let code_of = |slot| match selected.iter().position(|&other| other == slot) {
+                    Some(place) => Some(chosen[place]),
+                    None if column.direction == Direction::Forward => {
+                        self.candidates(branch, slot).next()
+                    }
+                    None => self.candidates(branch, slot).next_back(),
+                };
+                match column.slot.map(code_of) {
+                    None => column.put(positions, path),
+                    Some(Some(code)) => column.put(positions, self.code(code)),
+                    Some(None) => break 'rows,
+                }
+                if number < query.order.identifying_len() {
+                    identifying_bytes = positions.len() - start;
+                }
+            }
+            // One array is bounded by its entity. Several multiply.
+            if combinations > MAX_INDEX_ENTRIES.max(self.codes.len())
+                || positions.len() > MAX_POSITION_BYTES
+            {
+                return Err(TooManyResults);
+            }
+            self.rows.push(Row { position: start..positions.len(), identifying_bytes, chosen });
+        }
+        Ok(())
+    }
+
+    /// Gives a function that makes the selected properties of a row of the entity with `body`.
+    pub fn selector<'a>(
+        &'a self,
+        query: &'a Compiled,
+        body: Body<'a>,
+    ) -> impl Fn(&Row) -> Properties {
+        let values_of = |&slot| {
+            let mut values = SmallVec::<[Property<'a>; 1]>::new();
+            visit_values(body, query.slots.name(slot), &mut |value| values.push(value));
+            (query.slots.name(slot), values)
+        };
+        let values: SmallVec<[_; 3]> = query.selected().iter().map(values_of).collect();
+        move |row| {
+            let ordinals = row.chosen.iter().map(|&code| self.codes[code].ordinal);
+            values
+                .iter()
+                .zip(ordinals)
+                .map(|((name, own), ordinal)| (name, own[ordinal].clone()))
+                .collect()
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What follows WHERE. AND binds more tightly than OR.
+
+use kindred_format::entity::Value;
+use kindred_format::index::KEY_PROPERTY;
+
+use super::parser::Parser;
+use crate::Result;
+use crate::query::filter::{MAX_FILTER_DEPTH, Node};
+use crate::query::{Filter, Op};
+
+/// Each symbol with what it means after a property, and before one.
+const COMPARISONS: [(&str, Op, Op); 7] = [
+    ("=", Op::Eq, Op::Eq),
+    ("!=", Op::Ne, Op::Ne),
+    ("<>", Op::Ne, Op::Ne),
+    ("<", Op::Lt, Op::Gt),
+    ("<=", Op::Le, Op::Ge),
+    (">", Op::Gt, Op::Lt),
+    (">=", Op::Ge, Op::Le),
+];
+
+impl Parser<'_> {
+    /// The filters that must all match.
+    pub fn filters(&mut self) -> Result<Vec<Filter>> {
+        let filter = self.alternatives(0)?;
+        Ok(if let Node::All(parts) = filter.node { parts } else { vec![filter] })
+    }
+
+    fn alternatives(&mut self, depth: usize) -> Result<Filter> {
+        let mut alternatives = Vec::new();
+        while alternatives.is_empty() || self.eat("OR")? {
+            let mut conditions = Vec::new();
+            while conditions.is_empty() || self.eat("AND")? {
+                conditions.push(self.condition(depth)?);
+            }
+            alternatives.push(Filter::all(conditions));
+        }
+        Ok(Filter::any(alternatives))
+    }
+
+    fn condition(&mut self, depth: usize) -> Result<Filter> {
+        if self.is("(") && depth == MAX_FILTER_DEPTH {
+            Err(self.fault_at(
+                self.start,
+                format!("parentheses cannot be nested more than {MAX_FILTER_DEPTH} deep"),
+            ))
+        } else if self.is("(") {
+            self.in_parentheses(|inner| inner.alternatives(depth + 1))
+        } else if self.is_at_value() {
+            self.value_first()
+        } else {
+            self.property_first()
+        }
+    }
+
+    fn comparison(&mut self) -> Result<Option<(Op, Op)>> {
+        let found = COMPARISONS.into_iter().find(|(symbol, ..)| self.is(symbol));
+        found.map(|(_, after, before)| self.take().map(|_| (after, before))).transpose()
+    }
+
+    fn property_first(&mut self) -> Result<Filter> {
+        let is_ancestor = self.is("ANCESTOR");
+        let property = self.property()?;
+        let op = if let Some((op, _)) = self.comparison()? {
+            op
+        } else if self.eat("IS")? {
+            if is_ancestor && !self.is("NULL") && !self.is("NOT") {
+                return Ok(Filter::new(KEY_PROPERTY, Op::HasAncestor, self.value()?));
+            }
+            let op = if self.eat("NOT")? { Op::Ne } else { Op::Eq };
+            return self.expect("NULL").map(|()| Filter::new(&property, op, Value::Null));
+        } else if self.eat("CONTAINS")? {
+            Op::Eq
+        } else if self.is("IN") || self.is("NOT") {
+            let op = if self.eat("NOT")? { Op::NotIn } else { Op::In };
+            self.expect("IN")?;
+            if self.is("(") {
+                return Ok(Filter::new(&property, op, self.array()?));
+            }
+            op
+        } else if self.eat("HAS")? {
+            if self.eat("PARENT")? {
+                Op::HasParent
+            } else {
+                self.expect("ANCESTOR").map(|()| Op::HasAncestor)?
+            }
+        } else {
+            return Err(
+                self.expected("=, !=, <, <=, >, >=, IN, NOT IN, IS NULL, CONTAINS or HAS ANCESTOR")
+            );
+        };
+        Ok(Filter::new(&property, op, self.value()?))
+    }
+
+    fn value_first(&mut self) -> Result<Filter> {
+        let value = self.value()?;
+        let op = if let Some((_, op)) = self.comparison()? {
+            op
+        } else if self.eat("IN")? {
+            Op::Eq
+        } else if self.eat("HAS")? {
+            self.expect("DESCENDANT").map(|()| Op::HasAncestor)?
+        } else {
+            return Err(self.expected("=, !=, <, <=, >, >=, IN or HAS DESCENDANT"));
+        };
+        Ok(Filter::new(&self.property()?, op, value))
+    }
+}

@@ -1,0 +1,124 @@
+//! The parser's place in the text, and the small steps that every part of the grammar takes.
+
+use super::tokens::{self, Token};
+use super::{Gql, fault};
+use crate::{Error, Result};
+
+pub(super) struct Parser<'a> {
+    pub gql: &'a Gql<'a>,
+    pub token: Token<'a>,
+    /// The offsets of the token's start and end.
+    pub start: usize,
+    end: usize,
+    /// The kind, once it has been read.
+    pub kind: Option<String>,
+    /// The size of the bound values that have been copied.
+    pub bound_bytes: usize,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(gql: &'a Gql<'a>) -> Result<Self> {
+        let (token, start, end) = tokens::next(gql.text, 0)?;
+        Ok(Self { gql, token, start, end, kind: None, bound_bytes: 0 })
+    }
+
+    /// Gives the current token, and moves to the next.
+    pub fn take(&mut self) -> Result<Token<'a>> {
+        let next;
+        (next, self.start, self.end) = tokens::next(self.gql.text, self.end)?;
+        Ok(std::mem::replace(&mut self.token, next))
+    }
+
+    /// Whether the current token is this keyword or symbol.
+    pub fn is(&self, wanted: &str) -> bool {
+        spells(&self.token, wanted)
+    }
+
+    pub fn is_followed_by(&self, wanted: &str) -> bool {
+        tokens::next(self.gql.text, self.end).is_ok_and(|(next, ..)| spells(&next, wanted))
+    }
+
+    /// Whether the current token is the name of this function, and a parenthesis follows.
+    pub fn is_call(&self, function: &str) -> bool {
+        self.is(function) && self.is_followed_by("(")
+    }
+
+    pub fn eat(&mut self, wanted: &str) -> Result<bool> {
+        Ok(self.is(wanted) && self.take().map(|_| true)?)
+    }
+
+    pub fn expect(&mut self, wanted: &str) -> Result<()> {
+        if self.eat(wanted)? { Ok(()) } else { Err(self.expected(wanted)) }
+    }
+
+    /// Reads one or more items with commas between them.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(",")? {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    pub fn in_parentheses<T>(&mut self, content: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expect("(")?;
+        let content = content(self)?;
+        self.expect(")").map(|()| content)
+    }
+
+    pub fn name(&mut self, what: &str) -> Result<String> {
+        let name = match &self.token {
+            Token::Word(word) => (*word).to_owned(),
+            Token::Name(name) if !name.is_empty() => name.clone(),
+            Token::Text(_) => {
+                return Err(self.expected(&format!("{what}, bare or in `backquotes`")));
+            }
+            _ => return Err(self.expected(what)),
+        };
+        self.take().map(|_| name)
+    }
+
+    /// The parts of a dotted name.
+    pub fn path(&mut self) -> Result<Vec<String>> {
+        let mut parts = vec![self.name("a property name")?];
+        while self.eat(".")? {
+            parts.push(self.name("a property name")?);
+        }
+        Ok(parts)
+    }
+
+    /// The property that `path` names. It may start with the kind, as a column may in SQL.
+    pub fn resolve(&self, path: &[String]) -> String {
+        match path {
+            [kind, rest @ ..] if !rest.is_empty() && Some(kind) == self.kind.as_ref() => {
+                rest.join(".")
+            }
+            _ => path.join("."),
+        }
+    }
+
+    pub fn property(&mut self) -> Result<String> {
+        self.path().map(|path| self.resolve(&path))
+    }
+
+    #[cold]
+    pub fn fault_at(&self, offset: usize, reason: impl ToString) -> Error {
+        fault(self.gql.text, offset, reason.to_string())
+    }
+
+    #[cold]
+    pub fn expected(&self, what: &str) -> Error {
+        let found = match self.token {
+            Token::End => "the end".to_owned(),
+            _ => format!(
+                "{:?}",
+                String::from_iter(self.gql.text[self.start..self.end].chars().take(40))
+            ),
+        };
+        self.fault_at(self.start, format!("expected {what}, and found {found}"))
+    }
+}
+
+fn spells(token: &Token<'_>, wanted: &str) -> bool {
+    matches!(token, Token::Word(text) | Token::Symbol(text) if text.eq_ignore_ascii_case(wanted))
+}

@@ -1,0 +1,201 @@
+//! Literals and parameters.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use kindred_format::entity::{GeoPoint, Property, Timestamp, Value};
+use kindred_format::key::{Element, Id, Key, Partition};
+
+use super::Binding;
+use super::parser::Parser;
+use super::tokens::Token;
+use crate::Result;
+
+/// Bounds the memory of a text that names one large parameter many times.
+const MAX_BOUND_BYTES: usize = 64 << 20;
+
+const FUNCTIONS: [&str; 5] = ["KEY", "DATETIME", "BLOB", "GEOPT", "ARRAY"];
+
+impl Parser<'_> {
+    pub fn is_at_value(&self) -> bool {
+        match self.token {
+            Token::Text(_) | Token::Number(_) | Token::Parameter(_) | Token::Symbol("+" | "-") => {
+                true
+            }
+            _ => {
+                ["NULL", "TRUE", "FALSE"].iter().any(|word| self.is(word))
+                    || FUNCTIONS.iter().any(|name| self.is_call(name))
+            }
+        }
+    }
+
+    pub fn value(&mut self) -> Result<Property<'static>> {
+        if self.is_call("ARRAY") { self.take().and_then(|_| self.array()) } else { self.element() }
+    }
+
+    /// Values in parentheses.
+    pub fn array(&mut self) -> Result<Property<'static>> {
+        let elements = self.in_parentheses(|inner| {
+            if inner.is(")") { Ok(Vec::new()) } else { inner.list(Self::element) }
+        });
+        Ok(Value::array(elements?).into())
+    }
+
+    /// Any value but an array.
+    fn element(&mut self) -> Result<Property<'static>> {
+        let read = match FUNCTIONS.into_iter().find(|name| self.is_call(name)) {
+            Some("KEY") => Self::key,
+            Some("DATETIME") => Self::timestamp,
+            Some("BLOB") => Self::blob,
+            Some("GEOPT") => Self::geo_point,
+            Some(_) => return Err(self.fault_at(self.start, "an array cannot hold an array")),
+            None => {
+                return self.simple_value(
+                    "a value, such as 'text' in quotes, 12, TRUE, NULL, KEY(…) or @name",
+                );
+            }
+        };
+        self.take()?;
+        self.in_parentheses(read).map(Property::from)
+    }
+
+    /// A parameter, or a literal that is not a function.
+    pub fn simple_value(&mut self, what: &str) -> Result<Property<'static>> {
+        let start = self.start;
+        let is_negative = self.eat("-")?;
+        let is_signed = is_negative || self.eat("+")?;
+        let literal = match &self.token {
+            Token::Number(digits) => {
+                number(&format!("{}{digits}", if is_negative { "-" } else { "" }))
+                    .map_err(|problem| self.fault_at(start, problem))?
+            }
+            _ if is_signed => return Err(self.expected("a number")),
+            Token::Parameter(name) => return self.parameter(name),
+            Token::Text(text) => text.clone().into(),
+            _ if self.is("NULL") => Value::Null,
+            _ if self.is("TRUE") || self.is("FALSE") => self.is("TRUE").into(),
+            _ => return Err(self.expected(what)),
+        };
+        if !self.gql.allows_literals {
+            return Err(self.fault_at(
+                start,
+                "values are not allowed in this text; bind a parameter, such as @name",
+            ));
+        }
+        self.take().map(|_| literal.into())
+    }
+
+    fn parameter(&mut self, name: &str) -> Result<Property<'static>> {
+        let problem = match self.gql.bindings.get(name) {
+            Some(Binding::Value { value, size_bytes })
+                if self.bound_bytes + size_bytes <= MAX_BOUND_BYTES =>
+            {
+                self.bound_bytes += size_bytes;
+                return self.take().map(|_| value.clone());
+            }
+            Some(Binding::Value { .. }) => "takes the bound values past 64 MiB",
+            Some(Binding::Cursor(_)) => "is a cursor, which belongs after OFFSET or LIMIT",
+            None => "has not been given a value",
+        };
+        Err(self.fault_at(self.start, format!("the parameter @{name} {problem}")))
+    }
+
+    /// Reads a text, and gives what `convert` makes of it.
+    fn text<T, E: ToString>(&mut self, convert: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
+        let (start, value) = (self.start, self.simple_value("text in quotes")?.value);
+        let text =
+            value.as_str().ok_or_else(|| self.fault_at(start, "this must be text in quotes"))?;
+        convert(text).map_err(|problem| self.fault_at(start, problem))
+    }
+
+    fn timestamp(&mut self) -> Result<Value<'static>> {
+        self.text(str::parse::<Timestamp>).map(Value::from)
+    }
+
+    fn blob(&mut self) -> Result<Value<'static>> {
+        let decode = |text: &str| {
+            BASE64_URL_SAFE_NO_PAD
+                .decode(text.trim_end_matches('=').replace('+', "-").replace('/', "_"))
+        };
+        self.text(|text| decode(text).map_err(|_| "a blob is written in base64")).map(Value::from)
+    }
+
+    fn geo_point(&mut self) -> Result<Value<'static>> {
+        let start = self.start;
+        let degrees = self.list(|inner| {
+            let value = inner.simple_value("a number")?.value;
+            Ok(value.as_f64().or(value.as_i64().map(|degrees| degrees as f64)))
+        });
+        let [Some(latitude), Some(longitude)] = degrees?[..] else {
+            return Err(self.fault_at(start, "GEOPT takes a latitude and a longitude"));
+        };
+        GeoPoint::new(latitude, longitude)
+            .map(Value::from)
+            .map_err(|problem| self.fault_at(start, problem))
+    }
+
+    fn key(&mut self) -> Result<Value<'static>> {
+        let (start, mut texts) = (self.start, self.gql.partition.clone().unwrap_or_default());
+        for (function, text) in ["PROJECT", "DATABASE", "NAMESPACE"].into_iter().zip(&mut texts) {
+            if self.is_call(function) {
+                self.take()?;
+                *text = self.in_parentheses(|inner| inner.text(str::parse))?;
+                self.expect(",")?;
+            }
+        }
+        let partition = Partition::new(&texts[0], &texts[1], &texts[2])
+            .map_err(|problem| self.fault_at(start, problem))?;
+        if matches!(self.token, Token::Text(_)) && self.is_followed_by(")") {
+            let key = self.text(whole_key)?;
+            return Ok(if key.partition() == Partition::DEFAULT {
+                key.in_partition(partition)
+            } else {
+                key
+            }
+            .into());
+        }
+        let path = self.list(|inner| {
+            let kind = match inner.token {
+                Token::Text(_) | Token::Parameter(_) => inner.text(str::parse)?,
+                _ => inner.name("a kind")?,
+            };
+            inner.expect(",")?;
+            let (start, id) =
+                (inner.start, inner.simple_value("a name in quotes, or an id")?.value);
+            let is_id = matches!(id, Value::String(_) | Value::Integer(_));
+            if is_id {
+                Ok((kind, id))
+            } else {
+                Err(inner.fault_at(start, "this must be a name in quotes, or an id"))
+            }
+        })?;
+        let elements = path.iter().map(|(kind, id)| Element {
+            kind,
+            id: id.as_i64().map_or_else(|| Id::Name(id.as_str().unwrap_or_default()), Id::Number),
+        });
+        Key::from_path(partition, elements)
+            .map(Value::from)
+            .map_err(|problem| self.fault_at(start, problem))
+    }
+}
+
+/// A key in its written form, which has a colon, or in the URL-safe one, which has none.
+fn whole_key(text: &str) -> Result<Key, String> {
+    if text.contains(':') {
+        text.parse().map_err(|problem: crate::KeyError| problem.to_string())
+    } else {
+        Key::from_urlsafe(text)
+            .map_err(|_| "a key is written KEY(Kind, 'name') or KEY('Kind:name')".into())
+    }
+}
+
+fn number(text: &str) -> Result<Value<'static>, &'static str> {
+    if text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
+        return text
+            .parse()
+            .map(Value::Integer)
+            .map_err(|_| "this integer does not fit in 64 bits; add .0 for a double");
+    }
+    let double = text.parse().ok().filter(|double: &f64| double.is_finite());
+    double
+        .map(Value::Double)
+        .ok_or("this is no number; a name that starts with a digit needs `backquotes`")
+}

@@ -1,0 +1,37 @@
+//! Queries: what is asked, how it is planned, and how it is run.
+//!
+//! Each result has a *position*: the codes of its sort values and its key, inverted where the order
+//! descends. Results come in byte order of position, and a cursor is a position. Only the evaluator
+//! gives positions, and a plan only finds candidates for it, so no result depends on the plan.
+
+mod aggregate;
+mod builder;
+mod compile;
+mod cursor;
+mod evaluate;
+mod explain;
+mod filter;
+mod gql;
+mod intervals;
+mod metadata;
+mod plan;
+mod position;
+mod run;
+mod source;
+
+pub use self::aggregate::Aggregate;
+pub(crate) use self::aggregate::aggregate;
+pub use self::builder::Query;
+pub use self::cursor::Cursor;
+pub use self::explain::Explanation;
+pub use self::filter::{Filter, Op};
+pub use self::gql::{Gql, Statement};
+pub(crate) use self::metadata::{kinds, namespaces};
+pub(crate) use self::plan::Choice;
+pub(crate) use self::run::{Execution, Purpose};
+pub(crate) use self::source::Source;
+
+#[cold]
+pub(crate) fn invalid(reason: impl Into<String>) -> crate::Error {
+    crate::Error::InvalidQuery { reason: reason.into() }
+}

@@ -1,0 +1,377 @@
+//! Runs a plan: evaluates each lead, and sorts those results that share a rank.
+//!
+//! An entity may be found by several leads. Each of its results is taken only from a lead whose
+//! rank starts its position, and only above the last one given, so none comes twice.
+
+mod leads;
+mod sorter;
+mod walk;
+
+use std::collections::HashSet;
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::index::code::ABSENT;
+use kindred_format::key::Key;
+
+use self::leads::Leads;
+use self::sorter::{Content, Held, Sorter};
+use super::compile::Compiled;
+use super::cursor::{Cursor, Gap};
+use super::evaluate::{Evaluator, TooManyResults};
+use super::explain::{Explanation, Work};
+use super::plan::{Plan, Planner};
+use super::{Query, Source, invalid, metadata};
+use crate::record::KeyBuffer;
+use crate::{Error, Result};
+
+/// After this many leads in a row to values that a distinct query has given, it seeks past them.
+const SKIPS_BEFORE_SEEK: u64 = 32;
+
+/// An entity with more values than this is not evaluated again for each of its entries.
+const MANY_VALUES: usize = 16;
+const MAX_SETTLED: usize = 1 << 16;
+
+/// What the results are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Listing,
+    /// Their order matters only if it decides which they are.
+    Summing,
+    /// Only their number matters.
+    Counting,
+}
+
+/// All that stays the same while a query runs.
+pub(super) struct Context {
+    pub query: Compiled,
+    pub plan: Plan,
+    pub source: Source,
+    pub needs_order: bool,
+    sort_budget_bytes: u64,
+}
+
+pub(crate) struct Execution {
+    context: Context,
+    leads: Leads,
+    evaluator: Evaluator,
+    sorter: Sorter,
+    /// The rank of the results in the sorter.
+    tie: Vec<u8>,
+    state: State,
+    /// Results below this have been given or passed over.
+    floor: Gap,
+    end: Option<Gap>,
+    offset: u64,
+    limit: Option<u64>,
+    /// How many more results are wanted, with those that the offset passes over.
+    wanted: u64,
+    skips: u64,
+    /// The paths of some entities whose only result has been dealt with.
+    settled: HashSet<Vec<u8>>,
+    /// The stored key of the result that the execution stands on, and what has been read of it.
+    key: KeyBuffer,
+    content: Option<Content>,
+    is_result_untaken: bool,
+    work: Work,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Reading,
+    /// The sorter is being emptied, and then the next lead is read.
+    Draining,
+    /// The sorter is being emptied, and the current lead has yet to be evaluated.
+    DrainingBeforeLead,
+}
+
+impl Execution {
+    pub fn new(
+        query: &Query,
+        mut source: Source,
+        sort_budget_bytes: u64,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let compiled = Compiled::new(query, &source.moment.view.settings)?;
+        metadata::provide(&compiled, &mut source)?;
+        let gap =
+            |cursor: &Option<Cursor>| cursor.as_ref().map(|own| compiled.gap_of(own)).transpose();
+        let (start, end) = (gap(&query.start)?, gap(&query.end)?);
+        let wanted = query.limit.map(|limit| limit.saturating_add(query.offset));
+        let needs_order = match purpose {
+            _ if start.is_some() || end.is_some() || compiled.order.distinct_len.is_some() => true,
+            Purpose::Listing => true,
+            Purpose::Summing => query.limit.is_some() || query.offset > 0,
+            Purpose::Counting => false,
+        };
+        let choice = &query.choice;
+        let plan = Planner {
+            query: &compiled,
+            source: &source,
+            choice,
+            needs_order,
+            wanted,
+            sort_budget_bytes,
+        }
+        .plan();
+        let context = Context { query: compiled, plan, source, needs_order, sort_budget_bytes };
+        let floor = start.unwrap_or_default();
+        Ok(Self {
+            leads: Leads::new(&context, &floor),
+            context,
+            evaluator: Evaluator::default(),
+            sorter: Sorter::default(),
+            tie: Vec::new(),
+            state: State::Reading,
+            floor,
+            end,
+            offset: query.offset,
+            limit: query.limit,
+            wanted: wanted.unwrap_or(u64::MAX),
+            skips: 0,
+            settled: HashSet::new(),
+            key: KeyBuffer::new(),
+            content: None,
+            is_result_untaken: false,
+            work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
+        })
+    }
+
+    /// Passes over the results that the offset leaves out, and says how many there have been.
+    #[inline]
+    pub fn pass_offset(&mut self) -> Result<u64> {
+        while self.work.skipped < self.offset && self.step()? {
+            self.work.skipped += 1;
+        }
+        Ok(self.work.skipped)
+    }
+
+    /// Steps onto the next result, if there is one. It must not be called again after an error.
+    #[inline]
+    pub fn advance(&mut self) -> Result<bool> {
+        self.pass_offset()?;
+        let found = self.step()?;
+        self.work.results += u64::from(found);
+        self.is_result_untaken = found;
+        Ok(found)
+    }
+
+    /// The key, version and properties of the result that the execution stands on.
+    #[inline]
+    pub fn take(&mut self) -> Result<(Key, CommitNumber, Properties)> {
+        let key = Key::from_encoded(&self.key).filter(Key::is_complete);
+        let key =
+            key.ok_or_else(|| self.context.damaged(&self.key, "an entry's key is malformed"))?;
+        let (version, properties) = match self.content.take() {
+            Some(content) => content,
+            None if self.context.query.selection.is_some() => Content::default(),
+            None => self.context.fetch(&self.key, &mut self.work)?,
+        };
+        self.is_result_untaken = false;
+        Ok((key, version, properties))
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        self.context.query.cursor_at(self.floor.clone())
+    }
+
+    /// After an error: the place from which a later run misses no result.
+    pub fn cursor_before_failure(&self) -> Cursor {
+        let is_after = self.floor.is_after && !self.is_result_untaken;
+        self.context.query.cursor_at(Gap { is_after, ..self.floor.clone() })
+    }
+
+    pub fn has_reached_limit(&self) -> bool {
+        self.limit == Some(self.work.results)
+    }
+
+    pub fn skipped(&self) -> u64 {
+        self.work.skipped
+    }
+
+    pub fn explain(&self) -> Explanation {
+        let mut work = Work { sort_bytes: self.sorter.peak_bytes as u64, ..self.work };
+        for walk in &self.leads.walks {
+            match self.context.plan.accesses[walk.access].index {
+                Some(_) => work.entries_read += walk.steps,
+                None => work.entities_read += walk.steps,
+            }
+        }
+        Explanation::new(&self.context, &work)
+    }
+
+    #[inline]
+    fn step(&mut self) -> Result<bool> {
+        while self.wanted > 0 {
+            let found = match self.state {
+                State::Reading if self.leads.advance(&self.context)? => self.meet_lead()?,
+                State::Reading if self.sorter.is_empty() => break,
+                State::Reading => {
+                    self.state = State::Draining;
+                    false
+                }
+                draining => match self.sorter.pop_first() {
+                    Some((position, held)) => self.stand_on_sorted(&position, held)?,
+                    None => {
+                        self.state = State::Reading;
+                        draining == State::DrainingBeforeLead && self.meet_lead()?
+                    }
+                },
+            };
+            if found {
+                self.wanted -= 1;
+                return Ok(true);
+            }
+        }
+        self.wanted = 0;
+        Ok(false)
+    }
+
+    fn stand_on_sorted(&mut self, position: &[u8], held: Held) -> Result<bool> {
+        let Compiled { order, partition, .. } = &self.context.query;
+        let place = order.columns.iter().position(|column| column.slot.is_none());
+        let values = order.split(position).zip(place);
+        let malformed = || self.context.damaged(partition, "an entry's key is malformed");
+        let (values, place) = values.ok_or_else(malformed)?;
+        self.key = KeyBuffer::from_slice(&[&partition[..], &values[place]].concat());
+        self.content = held.content.map(|content| *content);
+        self.floor.move_after(&position[..held.identifying_bytes]);
+        Ok(true)
+    }
+
+    /// Deals with the current lead, and says whether the execution now stands on a result of it.
+    #[inline]
+    fn meet_lead(&mut self) -> Result<bool> {
+        let lead = &self.leads.current().lead;
+        let is_past_end = |end: &Gap| end.is_below(&lead.rank);
+        if !self.sorter.is_empty() && lead.rank != self.tie {
+            self.state = State::DrainingBeforeLead;
+        } else if self.end.as_ref().is_some_and(is_past_end) {
+            self.wanted = 0;
+        } else if self.context.needs_order && self.floor.is_above(&lead.rank) {
+            self.skips += 1;
+            if self.skips == SKIPS_BEFORE_SEEK * self.leads.walks.len() as u64 {
+                self.leads.seek(&self.context, &self.floor);
+            }
+        } else if self.settled.is_empty() || !self.settled.contains(lead.path()) {
+            self.skips = 0;
+            return self.evaluate_lead();
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn evaluate_lead(&mut self) -> Result<bool> {
+        let Self { context, evaluator, sorter, floor, work, key, .. } = self;
+        let (query, walk) = (&context.query, self.leads.current());
+        let (lead, access) = (&walk.lead, &context.plan.accesses[walk.access]);
+        key.clear();
+        key.extend_from_slice(&query.partition);
+        key.extend_from_slice(lead.path());
+
+        let is_selecting = !query.selected().is_empty() && !work.is_counting;
+        let covering = access.covering.as_ref().filter(|_| lead.is_complete && !is_selecting);
+        let mut fetched = None;
+        let entity = match (access.index, covering) {
+            (_, Some(places)) => {
+                let code = |&place: &usize| Some(lead.code(place)).filter(|&code| code != [ABSENT]);
+                evaluator.read_codes(places.iter().map(code));
+                None
+            }
+            (None, _) => Some(walk.record()).and_then(|record| Some((record.commit, record.body?))),
+            (Some(_), None) => {
+                let (version, properties) = &*fetched.insert(context.fetch(key, work)?);
+                Some((*version, properties.body()))
+            }
+        };
+        entity.inspect(|(_, body)| evaluator.read(query, *body));
+        evaluator.evaluate(query, lead.path()).map_err(|TooManyResults| too_many_results(key))?;
+
+        let is_due = |position: &[u8]| {
+            position.starts_with(&lead.rank)
+                && (!context.needs_order || !floor.is_above(position))
+                && self.end.as_ref().is_none_or(|end| end.is_above(position))
+        };
+        let rows = evaluator.rows.iter().map(|row| (row, evaluator.position(row)));
+        if evaluator.code_count() > MANY_VALUES
+            && access.index.is_some()
+            && rows
+                .clone()
+                .all(|(_, position)| position.starts_with(&lead.rank) || *position < lead.rank[..])
+        {
+            if self.settled.len() == MAX_SETTLED {
+                self.settled.clear();
+            }
+            self.settled.insert(lead.path().to_vec());
+        }
+        let mut rows = rows.filter(|(_, position)| is_due(position)).peekable();
+        if rows.peek().is_none() {
+            return Ok(false);
+        }
+
+        let selector =
+            entity.filter(|_| is_selecting).map(|(_, body)| evaluator.selector(query, body));
+        let wants_entity = query.selection.is_none() && !work.is_counting;
+        let content = |row, keeps_entity: bool| match (&selector, entity) {
+            (Some(select), _) => Some((CommitNumber::ZERO, select(row))),
+            (None, Some((version, body))) if keeps_entity => {
+                Some((version, Properties::from_body(body)))
+            }
+            _ => None,
+        };
+        let is_alone = lead.is_precise
+            || !context.needs_order && lead.is_complete && context.plan.accesses.len() == 1;
+        if is_alone && evaluator.rows.len() == 1 {
+            let (row, position) = rows.next().expect("it was just seen");
+            self.content = content(row, wants_entity && work.skipped == self.offset);
+            drop(rows);
+            floor.move_after(&position[..row.identifying_bytes]);
+            return Ok(true);
+        }
+        for (row, position) in rows {
+            if sorter.would_keep(position, self.wanted) {
+                let keeps_entity =
+                    wants_entity && sorter.has_room_for_entities(context.sort_budget_bytes);
+                let content = content(row, keeps_entity).map(Box::new);
+                sorter.insert(
+                    position,
+                    Held { identifying_bytes: row.identifying_bytes, content },
+                    self.wanted,
+                );
+            }
+            if sorter.size_bytes as u64 > context.sort_budget_bytes {
+                let (budget_bytes, indexes) =
+                    (context.sort_budget_bytes, context.missing_indexes());
+                return Err(Error::SortTooLarge { budget_bytes, indexes });
+            }
+        }
+        lead.rank.clone_into(&mut self.tie);
+        if lead.is_precise {
+            self.state = State::Draining;
+        }
+        Ok(false)
+    }
+}
+
+impl Context {
+    #[inline]
+    fn fetch(&self, key: &[u8], work: &mut Work) -> Result<Content> {
+        work.entities_read += 1;
+        self.source.get(key)?.ok_or_else(|| {
+            self.damaged(key, "an index has an entry for an entity that does not exist")
+        })
+    }
+
+    #[cold]
+    fn damaged(&self, key: &[u8], problem: &'static str) -> Error {
+        self.source.moment.damaged(key, problem)
+    }
+}
+
+#[cold]
+fn too_many_results(key: &[u8]) -> Error {
+    let key = Key::from_encoded(key).map(|key| key.to_string()).unwrap_or_default();
+    invalid(format!(
+        "the selected arrays of {key} make more than 20000 combinations; select fewer of them"
+    ))
+}

@@ -1,0 +1,248 @@
+//! Walks one span in the order of the query's first columns, whatever their directions.
+//!
+//! A cursor moves one way. Where a later place goes the other way, the entries that tie on the
+//! earlier ones are gathered and sorted if they are few, and get a cursor of their own if not.
+
+use std::cmp::Ordering;
+
+use kindred_format::index::{code, is_sole};
+use kindred_format::key::stored;
+use smallvec::SmallVec;
+
+use super::Context;
+use crate::Result;
+use crate::query::plan::{Access, Span};
+use crate::record::{Direction, KeyBuffer, KeyRange, Record};
+use crate::tree::Merge;
+
+const MAX_GATHERED: usize = 32;
+
+/// An entry or an entity that may lead to results.
+#[derive(Default)]
+pub(super) struct Lead {
+    /// What the positions of the results that it stands for start with.
+    pub rank: Vec<u8>,
+    pub key: Vec<u8>,
+    /// Where in `key` each place starts.
+    starts: SmallVec<[usize; 4]>,
+    /// Whether the rank takes in the entity's key, so that no other entity shares it.
+    pub is_precise: bool,
+    /// Whether no other entry of the index leads to the entity, and no code in this one is cut.
+    pub is_complete: bool,
+}
+
+impl Lead {
+    #[inline]
+    pub fn code(&self, place: usize) -> &[u8] {
+        &self.key[self.starts[place]..self.starts[place + 1]]
+    }
+
+    #[inline]
+    pub fn path(&self) -> &[u8] {
+        &self.key[self.starts[self.starts.len() - 1]..]
+    }
+
+    /// Gives `None` for a malformed entry.
+    #[inline]
+    fn read(&mut self, context: &Context, access: &Access, record: Record<'_>) -> Option<()> {
+        record.key.clone_into(&mut self.key);
+        self.starts.clear();
+        let (mut start, mut cut_places) = (access.start_bytes, 0u128);
+        for place in 0..access.key_place {
+            self.starts.push(start);
+            let (len, is_whole) = code::indexed_len(self.key.get(start..)?)?;
+            (start, cut_places) = (start + len, cut_places | u128::from(!is_whole) << place);
+        }
+        self.starts.push(Some(start).filter(|&start| start < self.key.len())?);
+        self.is_complete =
+            access.index.is_none() || cut_places == 0 && record.body.is_some_and(is_sole);
+
+        let mut rank = std::mem::take(&mut self.rank);
+        rank.clear();
+        self.is_precise = false;
+        for (column, &place) in context.query.order.columns.iter().zip(&access.ordered) {
+            self.is_precise = place == access.key_place;
+            column.put(&mut rank, if self.is_precise { self.path() } else { self.code(place) });
+            if cut_places >> place & 1 == 1 {
+                break;
+            }
+        }
+        self.rank = rank;
+        Some(())
+    }
+}
+
+/// A range whose keys are alike up to `place`.
+struct Frame {
+    range: KeyRange,
+    place: usize,
+}
+
+pub(super) struct Walk {
+    /// The number of the access in the plan, and of the span in the access.
+    pub access: usize,
+    span: usize,
+    directions: SmallVec<[Direction; 4]>,
+    /// What is left, with the next last.
+    frames: SmallVec<[Frame; 1]>,
+    /// A cursor over the last frame.
+    merge: Option<Merge>,
+    /// Leads that are ready, with the next last.
+    gathered: Vec<Lead>,
+    /// The first lead after those, if it has been read.
+    ahead: Option<Lead>,
+    spare: Vec<Lead>,
+    pub lead: Lead,
+    /// How many stored keys have been stepped onto.
+    pub steps: u64,
+}
+
+impl Walk {
+    /// A walk that has nothing to give until it has been told to [`seek`](Self::seek).
+    pub fn new(context: &Context, access: usize, span: usize) -> Self {
+        Self {
+            access,
+            span,
+            directions: context.plan.accesses[access].directions(&context.query),
+            frames: SmallVec::new(),
+            merge: None,
+            gathered: Vec::new(),
+            ahead: None,
+            spare: Vec::new(),
+            lead: Lead::default(),
+            steps: 0,
+        }
+    }
+
+    /// Starts again from the positions that start with `values`, or with `is_after` from those above.
+    /// It may start earlier.
+    pub fn seek(&mut self, context: &Context, values: &[KeyBuffer], is_after: bool) {
+        let access = &context.plan.accesses[self.access];
+        let Span { prefix, range } = &access.spans[self.span];
+        (self.merge, self.ahead) = (None, None);
+        self.frames.clear();
+        self.spare.append(&mut self.gathered);
+
+        let (mut prefix, mut rest) =
+            (prefix.clone(), Frame { range: range.clone(), place: access.fixed });
+        let columns = context.query.order.columns.iter().zip(&access.ordered);
+        for (value, (column, &place)) in values.iter().zip(columns) {
+            let stored = if place == access.key_place { value } else { code::cut(value) };
+            if place < access.fixed {
+                let order = fixed_code(&prefix[access.start_bytes..], place).cmp(stored);
+                match if column.direction == Direction::Forward { order } else { order.reverse() } {
+                    Ordering::Less => return,
+                    Ordering::Greater => return self.frames.push(rest),
+                    Ordering::Equal => {}
+                }
+            } else {
+                prefix.extend_from_slice(stored);
+                let is_key = place == access.key_place;
+                let tie =
+                    if is_key { KeyRange::only(&prefix) } else { KeyRange::prefixed(&prefix) };
+                self.frames.push(Frame { range: rest.range.beyond(&tie, column.direction), place });
+                rest = Frame {
+                    range: rest.range.intersection(&tie),
+                    place: access.key_place.min(place + 1),
+                };
+            }
+            if stored.len() < value.len() {
+                return self.frames.push(rest);
+            }
+        }
+        if !is_after || values.len() > access.ordered.len() {
+            self.frames.push(rest);
+        }
+    }
+
+    /// Steps onto the next lead, if there is one.
+    #[inline]
+    pub fn advance(&mut self, context: &Context) -> Result<bool> {
+        loop {
+            if let Some(lead) = self.gathered.pop() {
+                self.spare.push(std::mem::replace(&mut self.lead, lead));
+                return Ok(true);
+            }
+            let Some(&Frame { place, .. }) = self.frames.last() else { return Ok(false) };
+            let turns = |&later: &usize| self.directions[later] != self.directions[place];
+            match (place + 1..self.directions.len()).find(turns) {
+                Some(turn) => self.gather(context, turn)?,
+                None if self.step(context)? => return Ok(true),
+                None => {}
+            }
+        }
+    }
+
+    /// The entity that a walk of the entities stands on.
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        self.merge.as_ref().expect("the walk stands on a lead").record()
+    }
+
+    /// Reads the last frame's next lead, or ends the frame.
+    #[inline]
+    fn step(&mut self, context: &Context) -> Result<bool> {
+        let access = &context.plan.accesses[self.access];
+        let kind = context.query.escaped_kind.as_deref().filter(|_| access.index.is_none());
+        let Frame { range, place } = self.frames.last().expect("there is a frame to walk");
+        if !range.is_empty() {
+            let open = || context.source.merge(range.clone(), self.directions[*place], kind);
+            let merge = self.merge.get_or_insert_with(open);
+            while merge.advance()? {
+                let record = merge.record();
+                self.steps += 1;
+                let path = record.key.get(access.start_bytes..).unwrap_or_default();
+                if record.body.is_some()
+                    && kind.is_none_or(|kind| stored::last_kind(path) == Some(kind))
+                {
+                    let read = self.lead.read(context, access, record);
+                    return read
+                        .map(|()| true)
+                        .ok_or_else(|| merge.damaged("an entry's key is malformed"));
+                }
+            }
+        }
+        self.merge = None;
+        self.frames.pop();
+        Ok(false)
+    }
+
+    fn take_lead(&mut self, context: &Context) -> Result<Option<Lead>> {
+        if self.ahead.is_some() || !self.step(context)? {
+            return Ok(self.ahead.take());
+        }
+        Ok(Some(std::mem::replace(&mut self.lead, self.spare.pop().unwrap_or_default())))
+    }
+
+    /// Makes ready the next leads that are alike up to the place `turn`, or else a frame for them.
+    fn gather(&mut self, context: &Context, turn: usize) -> Result<()> {
+        while let Some(lead) = self.take_lead(context)? {
+            let tie = &lead.key[..lead.starts[turn]];
+            if self.gathered.first().is_some_and(|first| !first.key.starts_with(tie)) {
+                self.ahead = Some(lead);
+                break;
+            }
+            if self.gathered.len() == MAX_GATHERED {
+                let (tie, frame) =
+                    (KeyRange::prefixed(tie), self.frames.last_mut().expect("it is being walked"));
+                let inner = Frame { range: frame.range.intersection(&tie), place: turn };
+                frame.range = frame.range.beyond(&tie, self.directions[frame.place]);
+                self.frames.push(inner);
+                self.merge = None;
+                self.spare.append(&mut self.gathered);
+                break;
+            }
+            self.gathered.push(lead);
+        }
+        self.gathered.sort_unstable_by(|left, right| right.rank.cmp(&left.rank));
+        Ok(())
+    }
+}
+
+fn fixed_code(mut codes: &[u8], place: usize) -> &[u8] {
+    let mut next = || {
+        let len = code::indexed_len(codes).expect("a span's prefix is made of codes").0;
+        codes.split_off(..len).expect("the code was just measured")
+    };
+    (0..place).fold(next(), |_, _| next())
+}

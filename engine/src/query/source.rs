@@ -1,0 +1,56 @@
+//! What a scan or a query reads: one moment of the store, under any writes of the reader's own.
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
+use kindred_format::key::Key;
+
+use crate::Result;
+use crate::record::{Direction, KeyRange};
+use crate::tree::{Merge, Moment, RecordBuffer};
+
+pub(crate) struct Source {
+    pub moment: Moment,
+    /// Puts and deletes that the store does not have, in key order.
+    pub own_writes: Vec<(Key, Option<Properties>)>,
+}
+
+impl From<Moment> for Source {
+    #[inline]
+    fn from(moment: Moment) -> Self {
+        Self { moment, own_writes: Vec::new() }
+    }
+}
+
+impl Source {
+    fn own_from(&self, start: &[u8]) -> usize {
+        self.own_writes.partition_point(|(key, _)| key.encoded() < start)
+    }
+
+    #[inline]
+    pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
+        match self.own_writes.get(self.own_from(key)).filter(|(own, _)| own.encoded() == key) {
+            Some((_, own)) => Ok(own.clone().map(|properties| (CommitNumber::ZERO, properties))),
+            None => self.moment.get(key),
+        }
+    }
+
+    /// Walks `range`. Given an escaped `kind`, what it gives of other kinds must be ignored.
+    #[inline]
+    pub fn merge(&self, range: KeyRange, direction: Direction, kind: Option<&[u8]>) -> Merge {
+        let own = self.own_writes.get(self.own_from(&range.start)..self.own_from(&range.end));
+        let mut merge = Merge::new(self.moment.view.store, range, direction).of_kind(kind);
+        if let Some(own @ [_, ..]) = own {
+            let mut buffer = RecordBuffer::default();
+            let push = |(key, properties): &(Key, Option<Properties>)| {
+                let body = properties.as_ref().map(Properties::body);
+                buffer.push(key.encoded(), &[], CommitNumber::ZERO, body);
+            };
+            match direction {
+                Direction::Forward => own.iter().for_each(push),
+                Direction::Backward => own.iter().rev().for_each(push),
+            }
+            merge.add_buffered(buffer);
+        }
+        self.moment.add_to(merge)
+    }
+}

@@ -1,0 +1,162 @@
+//! Changes the index catalog, and does the work that a change leaves behind.
+//!
+//! Readers and writers learn of a new catalog at the very point of its commit, and a commit whose
+//! index entries were worked out under another is made afresh. So every commit after a declaration
+//! keeps the new index up, and only older entities are left for the backfill.
+
+mod backfill;
+#[cfg(feature = "internals")]
+pub(crate) mod check;
+mod sweep;
+
+use std::sync::Arc;
+
+use kindred_format::index::{BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage};
+use kindred_format::limits::MAX_INDEXES;
+
+use super::Store;
+use crate::commit::{GroupHash, Locks, Priority, Proposal};
+use crate::record::KeyBuffer;
+use crate::tree::Indexes;
+use crate::{Error, Result};
+
+/// Leaves room in the record for each index to fail and name a key of the greatest size.
+const MAX_DECLARED_BYTES: usize = 2 << 20;
+
+/// The most entries that one step writes, which bounds how long it keeps groups locked.
+const MAX_STEP_BYTES: u64 = 128 << 10;
+
+/// The most keys that one step looks at, so that a close need not wait long for it.
+const MAX_STEP_KEYS: usize = 4096;
+
+/// Whoever holds this may change the catalog, or do a step.
+#[derive(Default)]
+pub(super) struct Indexing {
+    /// No entry of a dropped index is left below this key. A sweep that is cut short starts again.
+    swept_below: KeyBuffer,
+}
+
+impl Store {
+    pub fn declare_indexes(&self, wanted: &[Index]) -> Result<()> {
+        let mut indexing = self.indexing.lock();
+        let current = self.current_catalog()?;
+        let mut catalog = current.clone();
+        let refuse =
+            |index: &Index, reason| Error::InvalidIndex { index: index.clone().into(), reason };
+        for index in wanted {
+            if let Some(reason) = index.fault() {
+                return Err(refuse(index, reason));
+            }
+            catalog.indexes.retain(|stored| stored.definition != *index || stored.is_kept());
+            if catalog.indexes.iter().all(|stored| stored.definition != *index)
+                && (catalog.indexes.len() >= MAX_INDEXES
+                    || catalog.declare(index.clone()).is_none())
+            {
+                return Err(refuse(index, "a store can have at most 1000 indexes; drop some"));
+            }
+        }
+        match catalog.indexes.last() {
+            _ if catalog == current => Ok(()),
+            Some(last) if catalog.encode().body().size() > MAX_DECLARED_BYTES => Err(refuse(
+                &last.definition,
+                "the names in all indexes take more than 2 MiB; drop some",
+            )),
+            _ => self.store_catalog(&mut indexing, catalog),
+        }
+    }
+
+    pub fn drop_index(&self, index: &Index) -> Result<bool> {
+        let mut indexing = self.indexing.lock();
+        self.journal.check_open()?;
+        let mut catalog = self.current_catalog()?;
+        let Some(position) = catalog.indexes.iter().position(|stored| stored.definition == *index)
+        else {
+            return Ok(false);
+        };
+        catalog.indexes.remove(position);
+        catalog.has_leftovers = true;
+        self.store_catalog(&mut indexing, catalog).map(|()| true)
+    }
+
+    /// The catalog, or what must replace it because the order of values has changed.
+    fn current_catalog(&self) -> Result<IndexCatalog> {
+        let view = self.view()?;
+        let (catalog, collator) = (&view.indexes.catalog, Collator::of(&view.settings));
+        if catalog.collator == collator || catalog.indexes.is_empty() {
+            return Ok(IndexCatalog { collator, ..catalog.clone() });
+        }
+        catalog.rebuilt(collator).ok_or_else(|| Error::InvalidIndex {
+            index: catalog.indexes[0].definition.clone().into(),
+            reason: "the store has used up its index ids; copy its entities into a new one",
+        })
+    }
+
+    /// Does a little of whatever the catalog leaves to do, and says whether there was anything.
+    pub(crate) fn indexing_step(&self) -> Result<bool> {
+        let mut indexing = self.indexing.lock();
+        let now = self.applied()?;
+        let catalog = &now.view.indexes.catalog;
+        let building = catalog.indexes.iter().find(|index| index.stage == Stage::Building);
+        let is_stale =
+            !catalog.indexes.is_empty() && catalog.collator != Collator::of(&now.view.settings);
+        if !is_stale && !catalog.has_leftovers && building.is_none() {
+            // After a failed commit, the catalog may claim more than was stored.
+            return if self.journal.has_failed() {
+                self.journal.check_open().map(|()| false)
+            } else {
+                Ok(false)
+            };
+        }
+        self.journal.check_open()?;
+        match building {
+            _ if is_stale => self.store_catalog(&mut indexing, self.current_catalog()?)?,
+            // Leftovers go first, since a store at its quota needs their space.
+            Some(first) if !catalog.has_leftovers => self.backfill(&mut indexing, &now, first)?,
+            _ => self.sweep(&mut indexing, &now)?,
+        }
+        Ok(true)
+    }
+
+    fn step_bytes(&self) -> usize {
+        MAX_STEP_BYTES.min(self.options.write_buffer_bytes / 4).max(1) as usize
+    }
+
+    /// Makes `catalog` the store's, durably.
+    fn store_catalog(&self, indexing: &mut Indexing, catalog: IndexCatalog) -> Result<()> {
+        let mut proposal = Proposal::new(self.factory.store, 0);
+        if catalog.indexes.iter().all(|index| index.stage != Stage::Building) {
+            proposal.write(BACKFILL_KEY, BACKFILL_KEY.len(), None)?;
+        }
+        proposal.write(INDEXES_KEY, INDEXES_KEY.len(), Some(catalog.encode().body()))?;
+        indexing.swept_below.clear();
+        let indexes = Arc::new(Indexes::new(catalog));
+        let announce = || self.edit_view(|view| view.indexes = Arc::clone(&indexes));
+        self.commit_own(&mut proposal, &[], |_, _| Ok(()), announce)?;
+        self.signals.index.raise();
+        self.journal.sync()
+    }
+
+    /// Commits `proposal`, which has no entities, and waits for the outcome. `complete` runs while
+    /// the entity groups `held` are locked, and `announce` while no other commit can be applied.
+    fn commit_own(
+        &self,
+        proposal: &mut Proposal<'_>,
+        held: &[GroupHash],
+        complete: impl FnOnce(&mut Proposal<'_>, &Locks<'_>) -> Result<()>,
+        announce: impl FnOnce(),
+    ) -> Result<()> {
+        self.make_room(self.step_bytes())?;
+        let unix_micros = self.factory.folder.unix_micros();
+        let hashes = GroupHash::lock_order(held.iter().copied().chain(proposal.lock_order()));
+        // No version of theirs is raised, so a transaction that has a turn loses nothing by this.
+        let mut locks = self.groups.lock(&hashes, Priority::HasTurn);
+        complete(proposal, &locks)?;
+        let admit = || {
+            announce();
+            true
+        };
+        let number = self.append(proposal, &mut locks, unix_micros, admit)?;
+        drop(locks);
+        self.journal.wait(number.expect("it was admitted"))
+    }
+}

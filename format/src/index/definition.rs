@@ -1,0 +1,117 @@
+//! What a user declares.
+
+use std::fmt::{self, Write};
+
+use crate::key::is_reserved;
+use crate::limits::{MAX_INDEX_PROPERTIES, MAX_TEXT_BYTES};
+
+/// The name by which filters and sort orders reach an entity's key.
+pub const KEY_PROPERTY: &str = "__key__";
+
+/// An index on some properties of one kind, in every namespace.
+///
+/// Put the properties that queries compare for equality first, and then those that they sort by or
+/// compare otherwise. An index has no directions: it serves each property ascending and descending.
+///
+/// ```
+/// # use kindred_format::index::Index;
+/// let index = Index::new("Order", ["status", "total"]);
+/// assert_eq!(index.to_string(), "Order(status, total)");
+/// assert_eq!(index.by_ancestor().to_string(), "Order(status, total) by ancestor");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Index {
+    kind: String,
+    properties: Vec<String>,
+    by_ancestor: bool,
+}
+
+impl Index {
+    /// An index on `properties`, which may be dotted paths. Every index ends with the key, so
+    /// `__key__` and all after it are left out. With no properties it lists the kind in key order.
+    pub fn new(kind: &str, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let names = properties.into_iter().map(|name| name.as_ref().to_owned());
+        let properties = names.take_while(|name| name != KEY_PROPERTY).collect();
+        Self { kind: kind.to_owned(), properties, by_ancestor: false }
+    }
+
+    /// Makes it an index for ancestor queries, which lists an entity under each of its ancestors.
+    /// It pays only where an ancestor has many descendants.
+    #[must_use]
+    pub fn by_ancestor(self) -> Self {
+        Self { by_ancestor: true, ..self }
+    }
+
+    /// The kind of the entities that it lists.
+    pub fn kind(&self) -> &str {
+        &self.kind
+    }
+
+    /// The properties that it orders them by.
+    pub fn properties(&self) -> &[String] {
+        &self.properties
+    }
+
+    /// Whether it is for ancestor queries.
+    pub fn is_by_ancestor(&self) -> bool {
+        self.by_ancestor
+    }
+
+    /// The index as an item of the list in an `index.yaml` file.
+    pub fn to_yaml(&self) -> String {
+        let mut yaml = format!("- kind: {}\n", Name(&self.kind));
+        yaml += if self.by_ancestor { "  ancestor: yes\n" } else { "" };
+        yaml += if self.properties.is_empty() { "" } else { "  properties:\n" };
+        self.properties.iter().for_each(|name| yaml += &format!("  - name: {}\n", Name(name)));
+        yaml
+    }
+
+    /// Why no store can have this index, if none can.
+    #[doc(hidden)]
+    pub fn fault(&self) -> Option<&'static str> {
+        let mut names = std::iter::once(&self.kind).chain(&self.properties);
+        if self.properties.len() > MAX_INDEX_PROPERTIES {
+            Some("an index can have at most 100 properties")
+        } else if names.clone().any(|name| !(1..=MAX_TEXT_BYTES).contains(&name.len())) {
+            Some("a kind or a property name must have 1 to 1500 bytes")
+        } else {
+            let reserved = "names that start and end with two underscores are reserved";
+            names.any(|name| is_reserved(name.as_bytes())).then_some(reserved)
+        }
+    }
+}
+
+impl fmt::Display for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}(", Name(&self.kind))?;
+        for (position, name) in self.properties.iter().enumerate() {
+            write!(f, "{}{}", if position == 0 { "" } else { ", " }, Name(name))?;
+        }
+        f.write_str(if self.by_ancestor { ") by ancestor" } else { ")" })
+    }
+}
+
+/// A name, in quotes wherever YAML could take it for anything else.
+struct Name<'a>(&'a str);
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+        let is_plain = self.0.starts_with(|first: char| first.is_alphabetic() || first == '_')
+            && self.0.chars().all(|other| other.is_alphanumeric() || "_.".contains(other))
+            && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(self.0));
+        if is_plain {
+            return f.write_str(self.0);
+        }
+        f.write_char('"')?;
+        for character in self.0.chars() {
+            match character {
+                '"' | '\\' => write!(f, "\\{character}"),
+                ' '..='~' => f.write_char(character),
+                _ if character.is_alphanumeric() => f.write_char(character),
+                _ => write!(f, "\\U{:08x}", u32::from(character)),
+            }?;
+        }
+        f.write_char('"')
+    }
+}

@@ -1,0 +1,54 @@
+//! The parts of an entity's stored key, for code that handles keys as bytes.
+//!
+//! A *path* is what follows the partition. No kind starts with a zero byte, so a path that is
+//! followed by one delimits itself, and still sorts before its descendants.
+
+use super::encoding::{self, KeyBytes};
+use crate::bytes::Reader;
+
+/// Follows a path that something else comes after.
+pub const END_OF_PATH: u8 = 0x00;
+
+/// Splits a stored key into its tag and partition, and its path.
+#[inline]
+pub fn split(key: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut reader = Reader::new(key);
+    encoding::partition(&mut reader)?;
+    key.split_at_checked(key.len() - reader.rest().len())
+}
+
+/// The escaped kind of each element at the start of `path`, and the offset at which it ends.
+#[inline]
+pub fn elements(path: &[u8]) -> impl Iterator<Item = (&[u8], usize)> {
+    let mut reader = Reader::new(path);
+    std::iter::from_fn(move || {
+        reader.rest().first().filter(|&&byte| byte != END_OF_PATH)?;
+        let (kind, _) = encoding::element(&mut reader)?;
+        Some((kind, path.len() - reader.rest().len()))
+    })
+}
+
+/// The escaped kind of the last element of `path`.
+#[inline]
+pub fn last_kind(path: &[u8]) -> Option<&[u8]> {
+    elements(path).last().map(|(kind, _)| kind)
+}
+
+/// The escaped kind of the entity whose stored key is `key`.
+#[inline]
+pub fn kind(key: &[u8]) -> Option<&[u8]> {
+    last_kind(split(key)?.1)
+}
+
+/// A kind as keys spell it, without the zero byte that ends it there.
+pub fn escape(kind: &str) -> KeyBytes {
+    let mut escaped = KeyBytes::new();
+    encoding::put_text(&mut escaped, kind);
+    escaped.pop();
+    escaped
+}
+
+/// Gives back what [`escape`] was given.
+pub fn unescape(escaped: &[u8]) -> Option<String> {
+    encoding::unescape(escaped)
+}

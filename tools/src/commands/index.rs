@@ -1,0 +1,96 @@
+//! Creates, lists and drops indexes.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use kindred_db::{Db, Index, IndexState, IndexStatus};
+use serde_json::{Value as Json, json};
+
+use super::{open_existing, open_read_only};
+use crate::args::{IndexCommand, OneIndex, Writable};
+use crate::output::{Output, message};
+use crate::{index_file, input};
+
+pub fn run(command: IndexCommand, output: &mut Output) -> Result<()> {
+    match command {
+        IndexCommand::Apply { target, path, prune } => {
+            let wanted = read(&path).with_context(|| path.display().to_string())?;
+            create(&target, &wanted, prune, output)
+        }
+        IndexCommand::Add(args) => create(&args.target, &[named(&args)?], false, output),
+        IndexCommand::List { store, yaml } => list(&open_read_only(&store)?, yaml, output),
+        IndexCommand::Drop(args) => {
+            let (index, db) = (named(&args)?, open_existing(&args.target)?);
+            if !db.drop_index(&index)? {
+                bail!(
+                    "the store has no index {index}; `kindred index list` shows those that it has"
+                );
+            }
+            db.wait_for_indexes().and(db.close())?;
+            output.row(row(&index, "dropped"))
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<Index>> {
+    let text = match path.to_str() {
+        Some("-") => input::read_all(std::io::stdin())?,
+        _ => input::read_all(File::open(path).context("cannot open")?)?,
+    };
+    index_file::read(&text)
+}
+
+fn named(args: &OneIndex) -> Result<Index> {
+    let index = Index::new(&args.kind, &args.properties);
+    if let Some(fault) = index.fault() {
+        bail!("there can be no index {index}: {fault}");
+    } else if args.kind.contains('(') && args.properties.is_empty() {
+        bail!(
+            "give the kind and each property as arguments of their own, as in: Order status total"
+        );
+    }
+    Ok(if args.ancestor { index.by_ancestor() } else { index })
+}
+
+fn row(index: &Index, state: &str) -> Json {
+    json!({"kind": index.kind(), "properties": index.properties(), "ancestor": index.is_by_ancestor(), "state": state})
+}
+
+fn create(target: &Writable, wanted: &[Index], prunes: bool, output: &mut Output) -> Result<()> {
+    let db = target.options().open(&target.store)?;
+    let before = db.indexes()?;
+    for IndexStatus { index, .. } in
+        before.iter().filter(|own| prunes && !wanted.contains(&own.index))
+    {
+        db.drop_index(index)?;
+        output.row(row(index, "dropped"))?;
+    }
+    let created = db.create_indexes(wanted.iter().cloned()).and(db.wait_for_indexes());
+    let after = db.indexes()?;
+    let closed = db.close();
+    for status in after.iter().filter(|own| wanted.contains(&own.index)) {
+        let is_new = status.state == IndexState::Ready && !before.contains(status);
+        output.row(row(&status.index, &if is_new { "created".into() } else { state(status) }))?;
+    }
+    Ok(created.and(closed)?)
+}
+
+fn state(status: &IndexStatus) -> String {
+    match &status.state {
+        IndexState::Ready => "ready".into(),
+        IndexState::Failed { key, .. } => format!("failed: {key} has too many entries"),
+        _ => "building".into(),
+    }
+}
+
+fn list(db: &Db, as_yaml: bool, output: &mut Output) -> Result<()> {
+    let statuses = db.indexes()?;
+    if as_yaml {
+        let indexes = Vec::from_iter(statuses.into_iter().map(|status| status.index));
+        return index_file::write(&indexes).lines().try_for_each(|line| output.say(line));
+    } else if statuses.is_empty() && output.is_for_people() {
+        message("The store has no indexes.");
+    }
+    statuses.iter().try_for_each(|status| output.row(row(&status.index, &state(status))))
+}
