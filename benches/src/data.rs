@@ -7,7 +7,8 @@ use fastrand::Rng;
 /// The entities in each group.
 pub const GROUP_LEN: u64 = 10;
 
-const STATUSES: [&str; 5] = ["new", "paid", "packed", "shipped", "returned"];
+/// The values of an order's status.
+pub const STATUSES: [&str; 5] = ["new", "paid", "packed", "shipped", "returned"];
 const WORDS: [&str; 12] = [
     "please",
     "leave",

@@ -2,5 +2,6 @@
 
 pub mod data;
 pub mod engines;
+pub mod figures;
 pub mod memory;
 pub mod workloads;

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 use kindred_benches::data::{GROUP_LEN, Order};
 use kindred_benches::engines::{self, Open};
+use kindred_benches::figures::{median, per_second};
 use kindred_benches::workloads;
 use kindred_db::Durability;
 
@@ -45,20 +46,6 @@ fn measure(open: Open, folder: &Path, data: &[Vec<Order>]) -> Result<Rates> {
     rates.push(("synced commit, 1 thread", workloads::commit_singly(engine, 1, gets / 100)?));
     rates.push(("synced commits, 16 threads", workloads::commit_singly(engine, 16, gets / 1000)?));
     Ok(rates)
-}
-
-fn median(rates: impl Iterator<Item = f64>) -> f64 {
-    let mut rates: Vec<f64> = rates.collect();
-    rates.sort_by(f64::total_cmp);
-    rates[rates.len() / 2]
-}
-
-fn per_second(rate: f64) -> String {
-    match rate {
-        1e6.. => format!("{:.2}M", rate / 1e6),
-        1e5.. => format!("{:.0}k", rate / 1e3),
-        _ => format!("{:.1}k", rate / 1e3),
-    }
 }
 
 fn main() -> Result<()> {

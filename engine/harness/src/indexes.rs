@@ -76,7 +76,7 @@ pub(crate) fn check_queries(snapshot: &Snapshot, state: &State) -> Result<()> {
             query = query.filter("tags", Op::Eq, 1);
             expected.retain(|key| stamp(key).is_some_and(|stamp| tags(stamp).contains(&1)));
         }
-        expected.sort_by_key(|key| std::cmp::Reverse(stamp(key)));
+        expected.sort_by_cached_key(|key| std::cmp::Reverse(stamp(key)));
         assert_eq!(snapshot.query(query)?.keys().collect::<Result<Vec<_>>>()?, expected, "{index}");
     }
     Ok(())
