@@ -57,10 +57,18 @@ pub(crate) enum Direction {
 }
 
 /// The stored keys from `start` up to, and without, `end`. The bounds need not be keys.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) struct KeyRange {
     pub start: KeyBuffer,
     pub end: KeyBuffer,
+}
+
+/// A derived one would copy a byte at a time.
+impl Clone for KeyRange {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { start: KeyBuffer::from_slice(&self.start), end: KeyBuffer::from_slice(&self.end) }
+    }
 }
 
 impl KeyRange {
@@ -83,6 +91,10 @@ impl KeyRange {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.start >= self.end
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.start[..] <= *key && *key < self.end[..]
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
@@ -125,4 +137,11 @@ pub(crate) fn followed_by(key: &[u8], byte: u8) -> KeyBuffer {
     let mut bound = KeyBuffer::from_slice(key);
     bound.push(byte);
     bound
+}
+
+#[inline]
+pub(crate) fn joined(start: &[u8], end: &[u8]) -> KeyBuffer {
+    let mut key = KeyBuffer::from_slice(start);
+    key.extend_from_slice(end);
+    key
 }

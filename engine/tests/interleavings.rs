@@ -6,8 +6,9 @@
 
 use std::sync::Mutex;
 
-use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Rules};
+use kindred_db::internals::check_indexes;
+use kindred_db::testing::{Plans, TestOptions, Upkeep};
+use kindred_db::{Db, Durability, Error, Index, Key, Options, Properties, Query, Result, Rules};
 use kindred_harness::{Fault, History, SimDisk};
 use shuttle::rand::RngCore;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
@@ -50,6 +51,33 @@ fn upkeep(db: &Db) -> Result<()> {
     db.idle_step()?;
     db.compact()?;
     db.flush_step().and_then(|_| db.compaction_step()).map(drop)
+}
+
+#[test]
+fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entities() {
+    explore(|seed| {
+        let db = options(&SimDisk::new(seed)).write_buffer(1500).open(STORE).unwrap();
+        let (key, index) = (|id| Key::id("A", id).unwrap(), Index::new("A", ["n"]));
+        db.put_many((1..=3).map(|id| (key(id), Properties::new().with("n", id)))).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..3 {
+                let (key, entity) =
+                    (key(rng.i64(1..=4)), Properties::new().with("n", rng.i64(0..3)));
+                if rng.u8(..4) == 0 { db.delete(&key) } else { db.put(&key, &entity).map(drop) }
+                    .unwrap();
+                let (snapshot, sorted) = (db.snapshot().unwrap(), Query::kind("A").order_by("n"));
+                let found =
+                    |query| Vec::from_iter(snapshot.query(query).unwrap().map(Result::unwrap));
+                assert_eq!(found(sorted.clone()), found(sorted.by_scan()));
+            }
+        };
+        concurrently(seed, client, || {
+            db.create_index(index.clone()).unwrap();
+            assert_eq!(check_indexes(&db).unwrap(), []);
+            db.drop_index(&index).and_then(|_| db.create_index(index.clone())).unwrap();
+        });
+        assert_eq!(check_indexes(&db).unwrap(), []);
+    });
 }
 
 #[test]

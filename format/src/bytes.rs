@@ -53,7 +53,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a varint. Only the shortest spelling is valid, so equal values have equal bytes.
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Option<u64> {
         let first = self.u8()?;
         if first < 0x80 {
@@ -74,13 +74,13 @@ impl<'a> Reader<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn length(&mut self) -> Option<usize> {
         usize::try_from(self.varint()?).ok()
     }
 
     /// Reads a varint length and then that many bytes.
-    #[inline]
+    #[inline(always)]
     pub fn sized(&mut self) -> Option<&'a [u8]> {
         let len = self.length()?;
         self.take(len)
@@ -133,6 +133,21 @@ impl Writer for Vec<u8> {
     }
 }
 
+/// The position of the first zero byte. Texts are short, so this beats a call that is made for long ones.
+#[inline(always)]
+pub(crate) fn find_zero(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xff;
+    let (words, rest) = bytes.as_chunks();
+    for (number, word) in words.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        // A borrow can set later bits wrongly, and never the first.
+        let zeros = word.wrapping_sub(ONES) & !word & ONES << 7;
+        if zeros != 0 {
+            return Some(8 * number + zeros.trailing_zeros() as usize / 8);
+        }
+    }
+    Some(8 * words.len() + rest.iter().position(|&byte| byte == 0)?)
+}
+
 #[inline]
 pub(crate) fn varint_len(value: u64) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
@@ -162,6 +177,22 @@ mod tests {
             bytes.put_varint(value);
             assert_eq!(bytes.len(), varint_len(value));
             assert_eq!(Reader::new(&bytes).varint(), Some(value));
+        }
+    }
+
+    #[test]
+    fn the_first_zero_is_found_among_any_bytes() {
+        for (filler, len) in [0x01, 0x7f, 0x80, 0xff]
+            .into_iter()
+            .flat_map(|byte| (0..20).map(move |len| (byte, len)))
+        {
+            assert_eq!(find_zero(&vec![filler; len]), None);
+            for after in 0..10 {
+                assert_eq!(
+                    find_zero(&[vec![filler; len], vec![0], vec![1; after], vec![0]].concat()),
+                    Some(len)
+                );
+            }
         }
     }
 

@@ -5,10 +5,12 @@
 
 mod allocation;
 mod decoders;
+mod queries;
 mod stores;
 mod text;
 
 pub use self::decoders::{entity, key, log, manifest, segment};
+pub use self::queries::{cursor, gql};
 pub use self::stores::{damaged_store, operations, repair};
 pub use self::text::json;
 
@@ -23,6 +25,8 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("segment", segment),
     ("manifest", manifest),
     ("json", json),
+    ("gql", gql),
+    ("cursor", cursor),
     ("damaged_store", damaged_store),
     ("repair", repair),
     ("operations", operations),

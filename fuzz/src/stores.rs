@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use arbitrary::Unstructured;
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{CommitNumber, Db, Error, Key, Properties, ReadMode, Result, Value};
+use kindred_db::{CommitNumber, Db, Error, Index, Key, Properties, Query, ReadMode, Result, Value};
 use kindred_harness::{Script, SimDisk, Trouble, World, contents};
 use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions, Report};
 
@@ -52,6 +52,7 @@ static VICTIM: LazyLock<Victim> = LazyLock::new(|| {
             Value::array([Properties::new().with("text", "x".repeat(n as usize * 30))]),
         )
     };
+    db.create_index(Index::new("B", ["n"])).unwrap();
     db.put_many(keys().zip((0..).map(entity))).unwrap();
     db.flush().unwrap();
     db.delete_many(keys().step_by(3)).unwrap();
@@ -117,6 +118,7 @@ pub fn damaged_store(data: &[u8]) {
             let expected = has_checksums
                 .then(|| &VICTIM.states[VICTIM.states.len() - 1 - lost_commits as usize]);
             read_everything(&db, expected);
+            judged(db.create_index(Index::new("B", ["list.text"])));
             judged(db.backup("/copy"));
             judged(db.compact());
             read_everything(&db, expected);
@@ -189,6 +191,19 @@ fn read_everything(db: &Db, expected: Option<&State>) {
     });
     for found in [contents(db.scan(..)), backward].into_iter().filter_map(judged) {
         assert!(expected.is_none_or(|expected| found == *expected));
+    }
+    for query in [Query::kind("B").order_by_desc("n"), Query::kind("B").order_by_desc("__key__")] {
+        let found = db.query(query).and_then(|results| {
+            results.map(|found| found.map(|entity| (entity.key, entity.properties))).collect()
+        });
+        let of_kind = |state: &State| {
+            State::from_iter(state.clone().into_iter().filter(|(key, _)| key.kind() == "B"))
+        };
+        assert!(
+            judged(found).is_none_or(
+                |found: State| expected.is_none_or(|expected| found == of_kind(expected))
+            )
+        );
     }
     for key in keys() {
         let got = judged(db.get(&key)).map(|found| found.map(|entity| entity.properties));

@@ -60,23 +60,24 @@ pub(crate) fn check(db: &Db, state: &State) -> Result<()> {
 }
 
 pub(crate) fn check_queries(snapshot: &Snapshot, state: &State) -> Result<()> {
-    let stamp = |key: &Key| state[key].get_i64("stamp");
     for index in (0..COUNT).map(index) {
         let mut query = Query::kind(index.kind()).order_by_desc("stamp").by_index(&index);
-        let mut expected = Vec::from_iter(
-            state
-                .keys()
-                .filter(|key| key.kind() == index.kind() && key.namespace().is_empty())
-                .cloned(),
-        );
-        if let Some(root) = expected.first().map(Key::root).filter(|_| index.is_by_ancestor()) {
+        let is_listed =
+            |(key, _): &(&Key, _)| key.kind() == index.kind() && key.namespace().is_empty();
+        let stamped =
+            state.iter().filter(is_listed).map(|(key, entity)| (entity.get_i64("stamp"), key));
+        let mut expected = Vec::from_iter(stamped);
+        if let Some(root) =
+            expected.first().map(|(_, key)| key.root()).filter(|_| index.is_by_ancestor())
+        {
             query = query.ancestor(&root);
-            expected.retain(|key| key.starts_with(&root));
+            expected.retain(|(_, key)| key.starts_with(&root));
         } else if index.properties()[0] == "tags" {
             query = query.filter("tags", Op::Eq, 1);
-            expected.retain(|key| stamp(key).is_some_and(|stamp| tags(stamp).contains(&1)));
+            expected.retain(|(stamp, _)| stamp.is_some_and(|stamp| tags(stamp).contains(&1)));
         }
-        expected.sort_by_cached_key(|key| std::cmp::Reverse(stamp(key)));
+        expected.sort_unstable_by(|left, right| right.cmp(left));
+        let expected = Vec::from_iter(expected.into_iter().map(|(_, key)| key.clone()));
         assert_eq!(snapshot.query(query)?.keys().collect::<Result<Vec<_>>>()?, expected, "{index}");
     }
     Ok(())

@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 use kindred_format::key::Key;
 
 use super::{Entity, Model};
-use crate::Result;
 use crate::query::{Cursor, Execution, Explanation};
+use crate::{Error, Result};
 
 /// An iterator over a query's results, all from one snapshot. After an error it gives nothing more.
 ///
@@ -36,7 +36,10 @@ impl Results {
     /// Passes over the results that the query's offset leaves out, if that has yet to be done, and
     /// says how many there were.
     pub fn skip_offset(&mut self) -> Result<u64> {
-        self.attempt(Execution::pass_offset).unwrap_or(Ok(self.execution.skipped()))
+        match self.failed_at {
+            Some(_) => Ok(self.execution.skipped()),
+            None => self.execution.pass_offset().map_err(|error| self.fail(error)),
+        }
     }
 
     /// Whether as many results have been given as the query's limit allows, so that more may follow.
@@ -59,13 +62,10 @@ impl Results {
         self.map(|found| Ok(found?.key))
     }
 
-    #[inline]
-    fn attempt<T>(&mut self, step: impl FnOnce(&mut Execution) -> Result<T>) -> Option<Result<T>> {
-        let outcome = self.failed_at.is_none().then(|| step(&mut self.execution))?;
-        if outcome.is_err() {
-            self.failed_at = Some(self.execution.cursor_before_failure());
-        }
-        Some(outcome)
+    #[cold]
+    fn fail(&mut self, error: Error) -> Error {
+        self.failed_at = Some(self.execution.cursor_before_failure());
+        error
     }
 }
 
@@ -74,10 +74,15 @@ impl Iterator for Results {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let found =
-            self.attempt(|execution| execution.advance()?.then(|| execution.take()).transpose());
-        let found = found?.transpose()?;
-        Some(found.map(|(key, version, properties)| Entity { key, version, properties }))
+        if self.failed_at.is_some() {
+            return None;
+        }
+        let found = match self.execution.advance() {
+            Ok(false) => return None,
+            Ok(true) => self.execution.take(),
+            Err(error) => Err(error),
+        };
+        Some(found.map_err(|error| self.fail(error)))
     }
 }
 

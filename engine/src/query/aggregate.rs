@@ -86,7 +86,7 @@ pub(crate) fn aggregate(
     while execution.advance()? {
         count += 1;
         if is_summing {
-            let (_, _, properties) = execution.take()?;
+            let properties = execution.take()?.properties;
             for (name, total) in &mut totals {
                 if let Some(name) = name {
                     visit_values(properties.body(), name, &mut |found| total.add(&found.value));

@@ -1,8 +1,8 @@
 //! Queries: what is asked, how it is planned, and how it is run.
 //!
 //! Each result has a *position*: the codes of its sort values and its key, inverted where the order
-//! descends. Results come in byte order of position, and a cursor is a position. Only the evaluator
-//! gives positions, and a plan only finds candidates for it, so no result depends on the plan.
+//! descends. Results come in byte order of position, and a cursor is a position. The evaluator
+//! defines positions, and a plan only finds candidates for it, so no result depends on the plan.
 
 mod aggregate;
 mod builder;

@@ -21,11 +21,13 @@ impl Column {
     /// Appends this column's part of a position, given its code or its path.
     #[inline]
     pub fn put(self, out: &mut Vec<u8>, value: &[u8]) {
-        let start = out.len();
-        out.extend_from_slice(value);
-        out.extend(self.slot.is_none().then_some(END_OF_PATH));
-        if self.direction == Direction::Backward {
-            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        let flip = if self.direction == Direction::Backward { 0xff } else { 0 };
+        match flip {
+            0 => out.extend_from_slice(value),
+            _ => out.extend(value.iter().map(|byte| !byte)),
+        }
+        if self.slot.is_none() {
+            out.push(END_OF_PATH ^ flip);
         }
     }
 }

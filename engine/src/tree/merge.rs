@@ -87,7 +87,14 @@ impl Merge {
     /// Steps onto the next key, if there is one. It must not be called again after an error.
     #[inline]
     pub fn advance(&mut self) -> Result<bool> {
-        if !self.started {
+        if let ([Source::Run(only)], [_]) = (&mut self.sources[..], &self.order[..]) {
+            if only.advance(&self.scope)?
+                && !self.scope.range.is_passed(only.key(), self.scope.direction)
+            {
+                return Ok(true);
+            }
+            self.order.clear();
+        } else if !self.started {
             self.start()?;
         } else if let Some(&current) = self.order.first() {
             while let Some(&older) = self.order.get(1)
@@ -158,7 +165,7 @@ impl Merge {
         self.sources[self.order[0]].key()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self) -> Record<'_> {
         match &self.sources[self.order[0]] {
             Source::Buffered(buffer) | Source::Table(TableCursor { batch: buffer, .. }) => {

@@ -79,6 +79,8 @@ pub(super) struct RunCursor {
     unvisited: Range<usize>,
     /// The part that `cursor` is in.
     part: Option<usize>,
+    /// Whether the range ends before that part does, so that the caller stops within it.
+    outlasts_range: bool,
     cursor: SegmentCursor,
 }
 
@@ -90,6 +92,7 @@ impl RunCursor {
             run: Arc::clone(run),
             unvisited,
             part: None,
+            outlasts_range: false,
             cursor: SegmentCursor::default(),
         })
     }
@@ -104,7 +107,7 @@ impl RunCursor {
                 Direction::Forward => self.cursor.step_forward(&part.segment, kind)?,
                 Direction::Backward => self.cursor.step_backward(&part.segment, kind)?,
             };
-            if stepped && is_live(part, self.cursor.key(), direction) {
+            if stepped && (self.outlasts_range || is_live(part, self.cursor.key(), direction)) {
                 return Ok(true);
             }
         }
@@ -123,6 +126,9 @@ impl RunCursor {
             let part = &self.run.parts[position];
             let segment = &*part.segment;
             self.cursor = SegmentCursor::default();
+            let far_end =
+                if direction == Direction::Forward { part.last_key() } else { part.first_key() };
+            self.outlasts_range = range.is_passed(far_end, direction);
             let location = match group {
                 Some(root) => segment.locate_group(root)?,
                 None => GroupLocation::Unknown,
@@ -134,6 +140,7 @@ impl RunCursor {
                 (Direction::Forward, GroupLocation::At(offset))
                     if group.is_some_and(|root| root.bytes == start) =>
                 {
+                    segment.read_ahead(offset);
                     self.cursor.seek_from(segment, offset, start)?
                 }
                 (Direction::Forward, _) => self.cursor.seek_forward(segment, start, kind)?,

@@ -105,7 +105,9 @@ pub(crate) struct Moment {
 
 impl Moment {
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
-        self.view.get(key, space::root(key).len(), self.at)
+        // Only tables are searched by group.
+        let root_len = if self.view.tables.is_empty() { 0 } else { space::root(key).len() };
+        self.view.get(key, root_len, self.at)
     }
 
     pub fn merge(&self, range: KeyRange, direction: Direction) -> Merge {

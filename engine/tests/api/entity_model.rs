@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 
 use kindred_db::{ClassicRule, Db, Element, Error, Id, Key, KeyError, KeyFields, Model, Partition};
-use kindred_db::{Properties, Remedy, Result, Rules, SettingsChange};
+use kindred_db::{Op, Properties, Query, Remedy, Result, Rules, SettingsChange};
 use kindred_harness::{Fault, SimDisk};
 use serde::{Deserialize, Serialize};
 
@@ -187,6 +187,35 @@ fn rule_08_a_name_or_an_id_is_not_a_property() {
     });
 }
 
+#[test]
+fn rule_08_queries_reach_the_key_in_filters_and_sort_orders() {
+    under_both_rules(|db| {
+        db.put_many(["A:1", "A:2", "A:x"].map(|text| (key(text), numbered(0)))).unwrap();
+        let later = Query::kind("A").filter("__key__", Op::Gt, key("A:1"));
+        assert_eq!(keys(db.query(later.order_by_desc("__key__"))), ["A:x", "A:2"]);
+        for name in ["id", "name"] {
+            assert_eq!(db.count(Query::kind("A").order_by(name)).unwrap(), 0);
+        }
+    });
+}
+
+#[test]
+fn rule_09_a_query_of_a_kind_can_be_held_to_an_ancestor_or_a_direct_parent() {
+    under_both_rules(|db| {
+        let family = ["A:1", "A:1/A:2", "A:1/A:2/A:3", "A:1/B:1", "A:1/B:2/A:4", "A:2"];
+        db.put_many(family.map(|text| (key(text), numbered(0)))).unwrap();
+        let (all, root) = (Query::kind("A"), key("A:1"));
+        assert_eq!(db.count(&all).unwrap(), 5);
+        assert_eq!(
+            keys(db.query(all.clone().ancestor(&root))),
+            ["A:1", "A:1/A:2", "A:1/A:2/A:3", "A:1/B:2/A:4"]
+        );
+        assert_eq!(keys(db.query(all.clone().parent(&root))), ["A:1/A:2"]);
+        assert_eq!(keys(db.query(all.clone().parent(&key("A:1/B:2")))), ["A:1/B:2/A:4"]);
+        assert_says(db.query(all.filter("__parent__", Op::Gt, &root)), "is no property");
+    });
+}
+
 /// Whether a commit to `other` makes a transaction on `own` conflict.
 fn share_a_group(db: &Db, own: &str, other: &str) -> bool {
     let mut tx = db.begin().unwrap();
@@ -362,6 +391,41 @@ fn rule_18_a_classic_transaction_stays_in_one_group() {
         assert_eq!(attempts, 1);
         modern().transact(|tx| first(tx).and_then(|()| second(tx))).unwrap();
     }
+}
+
+#[test]
+fn rule_19_a_classic_transaction_cannot_run_a_query() {
+    let (db, query) = (classic(), Query::kind("B").ancestor(&key("A:1")));
+    for mut tx in [db.begin().unwrap(), db.begin_read_only().unwrap()] {
+        assert_breaks(tx.query(&query), ClassicRule::NoQueries);
+        assert_breaks(tx.count(&query), ClassicRule::NoQueries);
+        assert!(tx.is_active());
+    }
+    let without_transactions = open(|options| options.transactions(false));
+    assert_eq!(without_transactions.begin().unwrap().count(&query).unwrap(), 0);
+}
+
+#[test]
+fn rule_19_a_modern_transaction_queries_its_own_writes_and_depends_on_the_group() {
+    let (db, all) = (modern(), Query::kind("B").order_by_desc("n"));
+    db.create_index(kindred_db::Index::new("B", ["n"]).by_ancestor()).unwrap();
+    db.put_many(
+        [("A:1/B:1", 1), ("A:1/B:2", 2), ("A:2/B:1", 9)].map(|(text, n)| (key(text), numbered(n))),
+    )
+    .unwrap();
+    let of_one = all.clone().ancestor(&key("A:1"));
+
+    let mut tx = db.begin().unwrap();
+    assert_says(tx.query(&all), "needs an ancestor");
+    tx.put(&key("A:1/B:3"), &numbered(0)).and_then(|_| tx.delete(&key("A:1/B:2"))).unwrap();
+    assert_eq!(keys(tx.query(&of_one)), ["A:1/B:1", "A:1/B:3"]);
+    assert_eq!(db.begin_read_only().unwrap().count(&all).unwrap(), 3);
+
+    let mut tx = db.begin().unwrap();
+    let count = tx.count(&of_one).unwrap();
+    tx.put(&key("Tally:1"), &numbered(count as i64)).unwrap();
+    db.put(&key("A:1/B:4"), &numbered(4)).unwrap();
+    assert!(tx.commit().unwrap_err().is_conflict(), "a phantom went unnoticed");
 }
 
 #[test]

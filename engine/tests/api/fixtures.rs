@@ -1,6 +1,6 @@
 //! What most tests start from.
 
-use kindred_db::{Db, Key, Options, Properties, Result, Rules, Scan};
+use kindred_db::{Db, Entity, Key, Options, Properties, Result, Rules};
 use kindred_harness::SimDisk;
 
 pub const STORE: &str = "/store";
@@ -22,7 +22,7 @@ pub fn number(db: &Db, key: &Key) -> Option<i64> {
     db.get(key).unwrap()?.get_i64("n")
 }
 
-pub fn keys(scan: Result<Scan>) -> Vec<String> {
+pub fn keys(scan: Result<impl Iterator<Item = Result<Entity>>>) -> Vec<String> {
     scan.unwrap().map(|entity| entity.unwrap().key.to_string()).collect()
 }
 

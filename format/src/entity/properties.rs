@@ -61,7 +61,10 @@ impl Properties {
 
     #[inline]
     fn find(&self, name: &str) -> Option<RawValue<'_>> {
-        self.body().fields().find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+        // Most names differ in their first byte, and that needs no call.
+        let is_it =
+            |found: &[u8]| found.first() == name.as_bytes().first() && found == name.as_bytes();
+        self.body().fields().find(|(found, _)| is_it(found)).map(|(_, value)| value)
     }
 
     /// The value of the property `name`. No other property is decoded.
@@ -86,7 +89,8 @@ impl Properties {
     /// The property `name`, if it is a double.
     #[inline]
     pub fn get_f64(&self, name: &str) -> Option<f64> {
-        self.get(name)?.as_f64()
+        let raw = self.find(name).filter(|raw| raw.type_code == encoding::DOUBLE)?;
+        Some(f64::from_le_bytes(raw.content.try_into().ok()?))
     }
 
     /// The value of the property `name` with its marks.

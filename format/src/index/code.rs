@@ -177,7 +177,7 @@ fn put_escaped(out: &mut Vec<u8>, content: &[u8]) {
 }
 
 /// The length of the whole code that `bytes` start with.
-#[inline]
+#[inline(always)]
 pub fn len(bytes: &[u8]) -> Option<usize> {
     let len = match *bytes.first()? {
         ABSENT | NULL | NOT_A_NUMBER => 1,
@@ -185,7 +185,7 @@ pub fn len(bytes: &[u8]) -> Option<usize> {
         INTEGER | TIMESTAMP | DOUBLE => 9,
         NUMBER => 11,
         GEO_POINT => 17,
-        TEXT | BLOB | USER | KEY | ENTITY | ARRAY => bytes.iter().position(|&byte| byte == 0)? + 1,
+        TEXT | BLOB | USER | KEY | ENTITY | ARRAY => crate::bytes::find_zero(bytes)? + 1,
         _ => return None,
     };
     (len <= bytes.len()).then_some(len)

@@ -59,10 +59,12 @@ impl Index {
 
     /// The index as an item of the list in an `index.yaml` file.
     pub fn to_yaml(&self) -> String {
-        let mut yaml = format!("- kind: {}\n", Name(&self.kind));
+        let mut yaml = format!("- kind: {}\n", Name::in_yaml(&self.kind));
         yaml += if self.by_ancestor { "  ancestor: yes\n" } else { "" };
         yaml += if self.properties.is_empty() { "" } else { "  properties:\n" };
-        self.properties.iter().for_each(|name| yaml += &format!("  - name: {}\n", Name(name)));
+        self.properties
+            .iter()
+            .for_each(|name| yaml += &format!("  - name: {}\n", Name::in_yaml(name)));
         yaml
     }
 
@@ -83,28 +85,41 @@ impl Index {
 
 impl fmt::Display for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}(", Name(&self.kind))?;
+        write!(f, "{}(", Name::new(&self.kind))?;
         for (position, name) in self.properties.iter().enumerate() {
-            write!(f, "{}{}", if position == 0 { "" } else { ", " }, Name(name))?;
+            write!(f, "{}{}", if position == 0 { "" } else { ", " }, Name::new(name))?;
         }
         f.write_str(if self.by_ancestor { ") by ancestor" } else { ")" })
     }
 }
 
-/// A name, in quotes wherever YAML could take it for anything else.
-struct Name<'a>(&'a str);
+/// A name, in quotes wherever it could be taken for anything else.
+struct Name<'a> {
+    text: &'a str,
+    is_plain: bool,
+}
+
+impl<'a> Name<'a> {
+    fn new(text: &'a str) -> Self {
+        let is_plain = text.starts_with(|first: char| first.is_alphabetic() || first == '_')
+            && text.chars().all(|other| other.is_alphanumeric() || "_.".contains(other));
+        Self { text, is_plain }
+    }
+
+    fn in_yaml(text: &'a str) -> Self {
+        const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+        let is_word = WORDS.iter().any(|word| word.eq_ignore_ascii_case(text));
+        Self { text, is_plain: Self::new(text).is_plain && !is_word }
+    }
+}
 
 impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const WORDS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
-        let is_plain = self.0.starts_with(|first: char| first.is_alphabetic() || first == '_')
-            && self.0.chars().all(|other| other.is_alphanumeric() || "_.".contains(other))
-            && !WORDS.iter().any(|word| word.eq_ignore_ascii_case(self.0));
-        if is_plain {
-            return f.write_str(self.0);
+        if self.is_plain {
+            return f.write_str(self.text);
         }
         f.write_char('"')?;
-        for character in self.0.chars() {
+        for character in self.text.chars() {
             match character {
                 '"' | '\\' => write!(f, "\\{character}"),
                 ' '..='~' => f.write_char(character),

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use crate::bytes::Reader;
+use crate::bytes::{Reader, find_zero};
 use crate::space;
 
 /// Holds the usual key without an allocation.
@@ -49,6 +49,23 @@ pub(super) fn put_partition(out: &mut KeyBytes, [project, database, namespace]: 
 pub(crate) fn needs_escapes(text: &[u8]) -> bool {
     // A minimum, unlike a search that stops early, compiles to vector instructions.
     text.iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= ESCAPE
+}
+
+/// Whether `raw` is ASCII without escapes.
+#[inline(always)]
+pub(super) fn is_plain(raw: &[u8]) -> bool {
+    const ONES: u64 = u64::MAX / 0xff;
+    // A byte below two borrows, and so sets its top bit.
+    let unusual = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        (word.wrapping_sub(2 * ONES) | word) & ONES << 7
+    };
+    match raw.last_chunk() {
+        Some(last) => {
+            raw.as_chunks().0.iter().fold(unusual(last), |found, word| found | unusual(word)) == 0
+        }
+        None => raw.iter().all(|&byte| byte as i8 > ESCAPE as i8),
+    }
 }
 
 #[inline]
@@ -112,9 +129,9 @@ pub(crate) fn unescape(raw: &[u8]) -> Option<String> {
     String::from_utf8(text).ok()
 }
 
-#[inline]
+#[inline(always)]
 fn text<'a>(reader: &mut Reader<'a>) -> Option<&'a [u8]> {
-    let len = reader.rest().iter().position(|&byte| byte == END_OF_TEXT)?;
+    let len = find_zero(reader.rest())?;
     let raw = reader.take(len)?;
     reader.u8()?;
     Some(raw)
@@ -139,12 +156,13 @@ fn untagged_partition<'a>(reader: &mut Reader<'a>) -> Option<[&'a [u8]; 3]> {
 }
 
 /// Reads one path element: its escaped kind, and what identifies it.
-#[inline]
+#[inline(always)]
 pub(super) fn element<'a>(reader: &mut Reader<'a>) -> Option<(&'a [u8], RawId<'a>)> {
     let kind = text(reader)?;
     let id = match reader.u8()? {
         INCOMPLETE => RawId::Incomplete,
         NAME => RawId::Name(text(reader)?),
+        tag if tag == ID_BASE + 1 => RawId::Id(reader.u8().filter(|&id| id != 0)?.into()),
         tag => {
             let width = tag.abs_diff(ID_BASE);
             let negative = tag < ID_BASE;

@@ -230,10 +230,14 @@ impl Key {
 
     #[inline]
     fn admit_raw_text(&mut self, raw: &[u8]) -> Option<()> {
-        let plain = raw.iter().fold(true, |plain, &byte| plain & (byte as i8 > 1));
-        if plain {
+        if encoding::is_plain(raw) {
             return (1..=MAX_TEXT_BYTES).contains(&raw.len()).then_some(());
         }
+        self.admit_unusual_text(raw)
+    }
+
+    #[cold]
+    fn admit_unusual_text(&mut self, raw: &[u8]) -> Option<()> {
         self.admit_text("text", &encoding::unescape(raw)?).ok()
     }
 
@@ -301,8 +305,14 @@ impl Key {
     }
 
     /// The entity's numeric id, if it has one.
+    #[inline]
     pub fn as_id(&self) -> Option<i64> {
-        if let Id::Number(id) = self.last().id { Some(id) } else { None }
+        let last = self.bytes.get(usize::from(self.last_element_start)..)?;
+        if let (_, RawId::Id(id)) = encoding::element(&mut Reader::new(last))? {
+            Some(id)
+        } else {
+            None
+        }
     }
 
     /// Whether the last element has a name or an id.

@@ -62,11 +62,13 @@ pub struct Entry<'a> {
 /// [`Item::decode`] then checks it.
 #[inline]
 pub fn item_len(prefix: &[u8], offset: u64) -> Result<usize, Damage> {
-    Reader::new(prefix)
-        .length()
-        .filter(|&len| len <= MAX_CONTENT_BYTES)
-        .map(|len| sized_len(len) + CHECKSUM_BYTES)
-        .ok_or_else(|| Damage::at(offset, "an entry has an impossible length"))
+    let mut reader = Reader::new(prefix);
+    match reader.length() {
+        Some(len @ ..=MAX_CONTENT_BYTES) => {
+            Ok(prefix.len() - reader.rest().len() + len + CHECKSUM_BYTES)
+        }
+        _ => Err(Damage::at(offset, "an entry has an impossible length")),
+    }
 }
 
 impl<'a> Item<'a> {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod offline;
+mod queries;
 mod refusals;
 mod shell;
 mod system_faults;

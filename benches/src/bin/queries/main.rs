@@ -14,7 +14,8 @@ use kindred_benches::data::{Address, GROUP_LEN, Order, STATUSES};
 use kindred_benches::figures::{median, per_second};
 
 const PAGE: u64 = 20;
-const QUERIES: u64 = 30_000;
+const SLICES: u64 = 25;
+const QUERIES_PER_SLICE: u64 = 2000;
 
 /// Compares Kindred's queries with SQLite's.
 #[derive(Parser)]
@@ -50,47 +51,68 @@ trait Orders {
     fn of_customer(&self, name: &str, digest: &mut Digest) -> Result<()>;
 }
 
-type Measured = Vec<(String, f64, Digest)>;
+/// Each workload's rate on each engine.
+type Measured = Vec<(String, [f64; 2])>;
 
-fn measure(store: &dyn Orders, data: &[Vec<Order>]) -> Result<Measured> {
-    let start = Instant::now();
-    data.iter().try_for_each(|orders| store.commit(orders))?;
-    let rate = (data.len() as u64 * GROUP_LEN) as f64 / start.elapsed().as_secs_f64();
-    let mut measured = vec![("load with two indexes".to_owned(), rate, Digest::default())];
-    for state in ["after the load", "compacted"] {
-        let mut time = |name: &str, query: &dyn Fn(&mut Rng, &mut Digest) -> Result<()>| {
-            let (mut rng, mut digest) = (Rng::with_seed(1), Digest::default());
-            (0..QUERIES).try_for_each(|_| query(&mut rng, &mut digest))?;
+/// Gives each engine `SLICES` turns at `work`, which does `each` operations in a turn. The speed of
+/// a shared machine drifts, and short turns let that touch both alike.
+fn race(
+    stores: [&dyn Orders; 2],
+    each: u64,
+    work: impl Fn(&dyn Orders, u64, &mut Digest) -> Result<()>,
+) -> Result<[f64; 2]> {
+    let (mut seconds, mut digests) = ([0.0; 2], [Digest::default(); 2]);
+    for slice in 0..SLICES {
+        for engine in 0..2 {
             let start = Instant::now();
-            (0..QUERIES).try_for_each(|_| query(&mut rng, &mut digest))?;
-            measured.push((
-                format!("{name}, {state}"),
-                QUERIES as f64 / start.elapsed().as_secs_f64(),
-                digest,
-            ));
-            anyhow::Ok(())
-        };
+            work(stores[engine], slice, &mut digests[engine])?;
+            seconds[engine] += start.elapsed().as_secs_f64();
+        }
+    }
+    ensure!(digests[0] == digests[1], "the engines give different results");
+    Ok(seconds.map(|seconds| (SLICES * each) as f64 / seconds))
+}
+
+fn round(folder: &Path, data: &[Vec<Order>]) -> Result<Measured> {
+    let folders = [tempfile::tempdir_in(folder)?, tempfile::tempdir_in(folder)?];
+    let stores: [&dyn Orders; 2] =
+        [&ours::open(folders[0].path())?, &sqlite::open(folders[1].path())?];
+    // A load takes no turns, which would give Kindred's background threads free time.
+    let load = |store: &dyn Orders| {
+        let start = Instant::now();
+        data.iter().try_for_each(|orders| store.commit(orders))?;
+        anyhow::Ok((data.len() as u64 * GROUP_LEN) as f64 / start.elapsed().as_secs_f64())
+    };
+    let mut measured =
+        vec![("load with two indexes".to_owned(), [load(stores[0])?, load(stores[1])?])];
+    for state in ["after the load", "compacted"] {
+        let mut time =
+            |name: &str, query: &dyn Fn(&dyn Orders, &mut Rng, &mut Digest) -> Result<()>| {
+                let run = |seed: u64| {
+                    race(stores, QUERIES_PER_SLICE, |store, slice, digest| {
+                        let mut rng = Rng::with_seed(seed + slice);
+                        (0..QUERIES_PER_SLICE).try_for_each(|_| query(store, &mut rng, digest))
+                    })
+                };
+                // The first run warms every cache.
+                run(0)
+                    .and_then(|_| run(SLICES))
+                    .map(|rates| measured.push((format!("{name}, {state}"), rates)))
+            };
         let status = |rng: &mut Rng| STATUSES[rng.usize(..STATUSES.len())];
-        time("top 20", &|rng, digest| store.largest(status(rng), f64::MAX, digest))?;
-        time("top 20 below a random total", &|rng, digest| {
+        time("top 20 below a random total", &|store, rng, digest| {
             store.largest(status(rng), 1000.0 * rng.f64(), digest)
         })?;
-        time("ancestor", &|rng, digest| {
+        time("top 20, the same five queries", &|store, rng, digest| {
+            store.largest(status(rng), f64::MAX, digest)
+        })?;
+        time("ancestor", &|store, rng, digest| {
             Address::random(rng, data.len() as u64)
                 .with_name(|name| store.of_customer(name, digest))
         })?;
-        store.settle()?;
+        stores.iter().try_for_each(|store| store.settle())?;
     }
     Ok(measured)
-}
-
-fn round(folder: &Path, data: &[Vec<Order>]) -> Result<[Measured; 2]> {
-    let ours = measure(&ours::open(tempfile::tempdir_in(folder)?.path())?, data)?;
-    let theirs = measure(&sqlite::open(tempfile::tempdir_in(folder)?.path())?, data)?;
-    for ((name, _, our_digest), (_, _, their_digest)) in ours.iter().zip(&theirs) {
-        ensure!(our_digest == their_digest, "the engines disagree on: {name}");
-    }
-    Ok([ours, theirs])
 }
 
 fn main() -> Result<()> {
@@ -99,9 +121,9 @@ fn main() -> Result<()> {
     let rounds =
         (0..args.rounds).map(|_| round(&args.folder, &data)).collect::<Result<Vec<_>>>()?;
     println!("| per second | Kindred | SQLite {} |\n|---|---|---|", rusqlite::version());
-    for (row, (name, ..)) in rounds[0][0].iter().enumerate() {
+    for (row, (name, _)) in rounds[0].iter().enumerate() {
         let [ours, theirs] =
-            [0, 1].map(|engine| median(rounds.iter().map(|round| round[engine][row].1)));
+            [0, 1].map(|engine| median(rounds.iter().map(|round| round[row].1[engine])));
         println!(
             "| {name} | {} | {} ({:.2}×) |",
             per_second(ours),

@@ -1,17 +1,18 @@
 //! A position among a segment's entries.
 //!
-//! Every entry that a cursor passes is checked, those that it skips included, because a damaged
-//! length would otherwise hide the entries after it.
+//! A search within a block finds where its items start from their lengths alone, and checks only
+//! those that it reads. A damaged length hides nothing: a cursor never passes from one item to another
+//! without checking the item whose length joins them.
 
 use std::ops::Range;
 
 use kindred_format::CommitNumber;
 use kindred_format::entity::Body;
-use kindred_format::segment::Shape;
+use kindred_format::segment::{Block, Shape, item_len};
 
 use super::Segment;
 use super::storage::Window;
-use crate::record::{KeyBuffer, Record, successor};
+use crate::record::{Record, successor};
 use crate::{Error, Result};
 
 /// The cursor does not hold its segment: every call must be given the same one. A call
@@ -20,14 +21,14 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(crate) struct SegmentCursor {
     window: Window,
-    key: KeyBuffer,
+    key: Vec<u8>,
     commit: CommitNumber,
     body: Option<BodyPlace>,
     offset: u64,
     end: u64,
     /// Going forward in search of a kind: the offset at which to look for the next block with it.
     skip_at: u64,
-    /// Going backward: the block that the cursor is in, and the offsets of its earlier entries.
+    /// Going backward: the block that the cursor is in, and the offsets of its earlier items.
     block: usize,
     earlier: Vec<u64>,
 }
@@ -42,6 +43,9 @@ struct BodyPlace {
 
 const CHECKSUM_BYTES: usize = size_of::<u32>();
 
+const USUAL_KEY_BYTES: usize = 96;
+const USUAL_BLOCK_ITEMS: usize = 64;
+
 /// Most groups end within this, and are read without a look at the block index.
 const BYTES_BEFORE_SKIPPING: u64 = 8 << 10;
 
@@ -53,6 +57,7 @@ impl SegmentCursor {
         (self.offset, self.end) = (offset, end);
         let Some(resolved) = resolved else { return Ok(false) };
         self.key.clear();
+        self.key.reserve(USUAL_KEY_BYTES);
         self.key.extend_from_slice(resolved.key_start);
         self.key.extend_from_slice(resolved.entry.key_rest);
         self.commit = resolved.entry.commit;
@@ -85,8 +90,14 @@ impl SegmentCursor {
         kind: Option<&[u8]>,
     ) -> Result<bool> {
         let Some(block) = first_block_from(segment, start, kind)? else { return Ok(false) };
-        let found = self.seek_from(segment, block.start, start);
-        self.skip_at = block.end;
+        let mut offset = block.bytes.start;
+        if block.first_key < start {
+            self.list_items(segment, block.bytes.clone())?;
+            let below = self.items_below(segment, start)?;
+            offset = self.earlier.get(below).copied().unwrap_or(block.bytes.end);
+        }
+        let found = self.seek_from(segment, offset, start);
+        self.skip_at = block.bytes.end;
         found
     }
 
@@ -96,7 +107,7 @@ impl SegmentCursor {
             let Some(block) = first_block_from(segment, &successor(&self.key), kind)? else {
                 return Ok(false);
             };
-            (self.end, self.skip_at) = (block.start.max(self.end), block.end);
+            (self.end, self.skip_at) = (block.bytes.start.max(self.end), block.bytes.end);
         }
         while self.end != segment.footer.entries_end() {
             if self.load(segment, self.end)? {
@@ -116,36 +127,75 @@ impl SegmentCursor {
         let after =
             segment.ask_index(|index| Some(index.block_count().min(index.seek(end)? + 1)))?;
         let Some(block) = last_block_below(segment, after, kind)? else { return Ok(false) };
-        self.enter_block(segment, block, Some(end))?;
+        self.enter_block(segment, block)?;
+        let below = self.items_below(segment, end)?;
+        self.earlier.truncate(below);
         self.step_backward(segment, kind)
     }
 
     pub fn step_backward(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
         loop {
-            if let Some(offset) = self.earlier.pop() {
-                return self.load(segment, offset);
+            while let Some(offset) = self.earlier.pop() {
+                if self.load_listed(segment, offset)? {
+                    return Ok(true);
+                }
             }
             let Some(block) = last_block_below(segment, self.block, kind)? else {
                 return Ok(false);
             };
-            self.enter_block(segment, block, None)?;
+            self.enter_block(segment, block)?;
         }
     }
 
-    /// Entries can only be walked forward, so this notes where each of a block's starts.
-    fn enter_block(&mut self, segment: &Segment, block: usize, end: Option<&[u8]>) -> Result<()> {
-        let bytes = segment.ask_index(|index| Some(index.block(block)?.bytes))?;
+    fn enter_block(&mut self, segment: &Segment, block: usize) -> Result<()> {
+        self.block = block;
+        self.list_items(segment, segment.ask_index(|index| Some(index.block(block)?.bytes))?)
+    }
+
+    /// Notes where each item of the block at `bytes` starts.
+    fn list_items(&mut self, segment: &Segment, bytes: Range<u64>) -> Result<()> {
+        let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
+        let block = segment.storage.read(&mut self.window, bytes.start, len)?;
         self.earlier.clear();
-        (self.block, self.end) = (block, bytes.start);
-        while self.end < bytes.end {
-            if self.load(segment, self.end)? {
-                if end.is_some_and(|end| self.key() >= end) {
-                    break;
-                }
-                self.earlier.push(self.offset);
-            }
+        self.earlier.reserve(USUAL_BLOCK_ITEMS);
+        let mut start = 0;
+        while let Some(item @ [_, ..]) = block.get(start..) {
+            self.earlier.push(bytes.start + start as u64);
+            start += item_len(item, 0).unwrap_or(len + 1);
         }
-        Ok(())
+        if start == len {
+            return Ok(());
+        }
+        Err(self.first_fault(
+            segment,
+            segment.damaged(bytes.start, "the block index disagrees with an entry"),
+        ))
+    }
+
+    #[inline]
+    fn load_listed(&mut self, segment: &Segment, offset: u64) -> Result<bool> {
+        self.load(segment, offset).map_err(|fault| self.first_fault(segment, fault))
+    }
+
+    /// After a damaged length the listed offsets mean nothing, so an earlier item may be the one to name.
+    #[cold]
+    fn first_fault(&mut self, segment: &Segment, fault: Error) -> Error {
+        let mut offsets = std::mem::take(&mut self.earlier).into_iter();
+        offsets.find_map(|offset| self.load(segment, offset).err()).unwrap_or(fault)
+    }
+
+    /// How many of the listed items come before the first entry from `key` on, less any definitions
+    /// directly before that entry. The items on both sides of the answer have been checked.
+    fn items_below(&mut self, segment: &Segment, key: &[u8]) -> Result<usize> {
+        let (mut low, mut high) = (0, self.earlier.len());
+        while low < high {
+            let (middle, mut entry) = (low.midpoint(high), low.midpoint(high));
+            while entry < high && !self.load_listed(segment, self.earlier[entry])? {
+                entry += 1;
+            }
+            if entry < high && self.key() < key { low = entry + 1 } else { high = middle }
+        }
+        Ok(low)
     }
 
     #[inline]
@@ -176,17 +226,17 @@ impl SegmentCursor {
     }
 }
 
-/// The place of the first block that may have a key of `kind` from `start` on.
-fn first_block_from(
-    segment: &Segment,
+/// The first block that may have a key of `kind` from `start` on.
+fn first_block_from<'a>(
+    segment: &'a Segment,
     start: &[u8],
     kind: Option<&[u8]>,
-) -> Result<Option<Range<u64>>> {
+) -> Result<Option<Block<'a>>> {
     let of_kind = kind.map(|kind| segment.kind_map().map(|map| map.blocks_of(kind))).transpose()?;
     segment.ask_index(|index| {
         let first = index.seek(start)?;
         match of_kind.map_or(Some(first), |set| set.first_from(first)) {
-            Some(block) if block < index.block_count() => Some(Some(index.block(block)?.bytes)),
+            Some(block) if block < index.block_count() => index.block(block).map(Some),
             _ => Some(None),
         }
     })

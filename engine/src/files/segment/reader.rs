@@ -164,7 +164,7 @@ impl Segment {
 
     /// Checks and reads the item at `offset`. Gives the entry, unless the item is a definition, and
     /// the offset after it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_item<'a>(
         &'a self,
         window: &'a mut Window,
@@ -242,6 +242,20 @@ impl Segment {
                 None => 0,
             })
         })
+    }
+
+    /// Asks memory for a usual group's bytes all at once, rather than one entry after another.
+    #[inline]
+    pub fn read_ahead(&self, offset: u64) {
+        const GROUP_BYTES: usize = 1536;
+        let window = Window::default();
+        let lines = self
+            .storage
+            .at_hand(&window, offset, GROUP_BYTES)
+            .unwrap_or_default()
+            .iter()
+            .step_by(64);
+        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
     }
 
     /// Where the group of `root` starts.

@@ -34,7 +34,7 @@ impl Window {
 
     #[inline]
     fn get(&self, offset: u64, len: usize) -> Option<&[u8]> {
-        self.bytes.get(usize::try_from(offset.checked_sub(self.start)?).ok()?..)?.get(..len)
+        part_of(&self.bytes, offset.checked_sub(self.start)?, len)
     }
 }
 
@@ -60,8 +60,21 @@ impl Storage {
     }
 
     /// The `len` bytes at `offset`, read into `window` if they are not at hand.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(&'a self, window: &'a mut Window, offset: u64, len: usize) -> Result<&'a [u8]> {
+        match &self.access {
+            Access::Mapped(map) if let Some(bytes) = part_of(map, offset, len) => Ok(bytes),
+            _ => self.read_unmapped(window, offset, len),
+        }
+    }
+
+    #[inline(never)]
+    fn read_unmapped<'a>(
+        &'a self,
+        window: &'a mut Window,
+        offset: u64,
+        len: usize,
+    ) -> Result<&'a [u8]> {
         if let Access::Unmapped(file) = &self.access
             && window.get(offset, len).is_none()
             && let Some(available) = self.len.checked_sub(offset).filter(|&n| n >= len as u64)
@@ -80,8 +93,13 @@ impl Storage {
     #[inline]
     pub fn at_hand<'a>(&'a self, window: &'a Window, offset: u64, len: usize) -> Option<&'a [u8]> {
         match &self.access {
-            Access::Mapped(map) => map.get(usize::try_from(offset).ok()?..)?.get(..len),
+            Access::Mapped(map) => part_of(map, offset, len),
             Access::Unmapped(_) => window.get(offset, len),
         }
     }
+}
+
+#[inline(always)]
+fn part_of(bytes: &[u8], offset: u64, len: usize) -> Option<&[u8]> {
+    bytes.get(usize::try_from(offset).ok()?..)?.get(..len)
 }

@@ -4,11 +4,12 @@
 
 use kindred_format::index::{StoredIndex, code};
 use kindred_format::key::stored::END_OF_PATH;
+use kindred_format::limits::MAX_INDEXED_CODE_BYTES;
 use smallvec::SmallVec;
 
 use crate::query::compile::{Branch, Compiled, Condition};
 use crate::query::intervals::Intervals;
-use crate::record::{Direction, KeyBuffer, KeyRange, followed_by};
+use crate::record::{Direction, KeyBuffer, KeyRange, followed_by, joined};
 
 /// The most ranges that a query walks side by side. Beyond it, it walks from the first to the last.
 const MAX_SPANS: usize = 10_000;
@@ -38,6 +39,8 @@ pub(in crate::query) struct Access {
     pub covering: Option<SmallVec<[usize; 4]>>,
     /// Whether it leads only to entities that the branch matches.
     pub is_tight: bool,
+    /// Whether each span is no wider than the filters that it serves.
+    pub has_exact_spans: bool,
     /// Whether any filter narrows it.
     pub is_narrowed: bool,
 }
@@ -51,15 +54,8 @@ fn within(
     let hull = (intervals.ranges().len() > room).then(|| intervals.hull());
     let span = |range: &KeyRange| {
         let KeyRange { start, end } = bound(range);
-        let prefixed = |bound: &[u8]| {
-            let mut key = KeyBuffer::from_slice(prefix);
-            key.extend_from_slice(bound);
-            key
-        };
-        Span {
-            prefix: prefixed(&[]),
-            range: KeyRange { start: prefixed(&start), end: prefixed(&end) },
-        }
+        let range = KeyRange { start: joined(prefix, &start), end: joined(prefix, &end) };
+        Span { prefix: KeyBuffer::from_slice(prefix), range }
     };
     hull.as_ref().unwrap_or(intervals).ranges().iter().map(span).collect()
 }
@@ -68,7 +64,7 @@ fn within(
 fn as_indexed(KeyRange { start, end }: &KeyRange) -> KeyRange {
     let end = match code::cut(end) {
         cut if cut.len() < end.len() => followed_by(cut, code::AFTER),
-        _ => end.clone(),
+        _ => KeyBuffer::from_slice(end),
     };
     KeyRange { start: KeyBuffer::from_slice(code::cut(start)), end }
 }
@@ -76,17 +72,14 @@ fn as_indexed(KeyRange { start, end }: &KeyRange) -> KeyRange {
 impl Access {
     /// The entities whose paths are in `keys`.
     pub fn scan(query: &Compiled, keys: &Intervals, is_tight: bool) -> Self {
+        let room = MAX_SPANS / query.branches.len().max(1);
         Self {
             index: None,
             key_place: 0,
             start_bytes: query.partition.len(),
             fixed: 0,
-            spans: within(
-                &query.partition,
-                keys,
-                MAX_SPANS / query.branches.len().max(1),
-                KeyRange::clone,
-            ),
+            spans: within(&query.partition, keys, room, KeyRange::clone),
+            has_exact_spans: keys.ranges().len() <= room,
             ordered: query.order.columns[0].slot.is_none().then_some(0).into_iter().collect(),
             covering: None,
             is_tight,
@@ -130,10 +123,8 @@ impl Access {
         }) && prefixes.len() * set.len() <= room
         {
             let extend = |prefix: &KeyBuffer| {
-                let longer = |member: &KeyBuffer| {
-                    KeyBuffer::from_slice(&[prefix, code::cut(member)].concat())
-                };
-                set.iter().map(longer).collect::<Vec<_>>()
+                let prefix = KeyBuffer::from_slice(prefix);
+                set.iter().map(move |member| joined(&prefix, code::cut(member)))
             };
             (prefixes, fixed) = (prefixes.iter().flat_map(extend).collect(), fixed + 1);
             prefixes.dedup();
@@ -171,6 +162,8 @@ impl Access {
         let filters: usize =
             filters.map(|own| own.equalities.len() + usize::from(own.range.is_some())).sum();
         let served = fixed + usize::from(range.is_some());
+        let bounded = range.unwrap_or(&branch.keys).ranges();
+        let is_uncut = |own: &KeyRange| own.start.len().max(own.end.len()) < MAX_INDEXED_CODE_BYTES;
         let place_of = |name: &String| names.iter().position(|own| own == name);
         Some(Self {
             index: Some(number),
@@ -178,6 +171,7 @@ impl Access {
             start_bytes,
             fixed,
             spans: spans.collect(),
+            has_exact_spans: bounded.len() <= room && bounded.iter().all(is_uncut),
             ordered,
             covering: query.slots.0.iter().map(place_of).collect(),
             is_tight: served == filters && (is_by_key || branch.keys == scope),
@@ -188,6 +182,17 @@ impl Access {
     /// Whether a walk gives the entities in the very order of their results.
     pub fn is_fully_ordered(&self) -> bool {
         self.ordered.last() == Some(&self.key_place)
+    }
+
+    /// Whether an entry that has all its entity's values is a result as it stands, with its rank for
+    /// a position, so that the evaluator has nothing to add.
+    pub fn gives_results(&self, query: &Compiled) -> bool {
+        matches!(&query.branches[..], [only] if only.parent_len.is_none())
+            && self.is_tight
+            && self.has_exact_spans
+            && self.ordered.len() == query.order.columns.len()
+            && query.order.distinct_len.is_none()
+            && query.selected().is_empty()
     }
 
     /// Whether a walk's order says anything about that of the results.

@@ -42,6 +42,10 @@ impl Leads {
     pub fn advance(&mut self, context: &Context) -> Result<bool> {
         if !std::mem::replace(&mut self.is_started, true) {
             (0..self.walks.len()).rev().try_for_each(|walk| self.step(context, walk))?;
+        } else if let ([only], [_]) = (&mut self.walks[..], &self.standing[..]) {
+            if !only.advance(context)? {
+                self.standing.clear();
+            }
         } else if let Some(walk) = self.standing.pop() {
             self.step(context, walk)?;
         }

@@ -22,8 +22,7 @@ use super::evaluate::{Evaluator, TooManyResults};
 use super::explain::{Explanation, Work};
 use super::plan::{Plan, Planner};
 use super::{Query, Source, invalid, metadata};
-use crate::record::KeyBuffer;
-use crate::{Error, Result};
+use crate::{Entity, Error, Result};
 
 /// After this many leads in a row to values that a distinct query has given, it seeks past them.
 const SKIPS_BEFORE_SEEK: u64 = 32;
@@ -48,6 +47,7 @@ pub(super) struct Context {
     pub plan: Plan,
     pub source: Source,
     pub needs_order: bool,
+    leads_are_results: bool,
     sort_budget_bytes: u64,
 }
 
@@ -67,10 +67,12 @@ pub(crate) struct Execution {
     /// How many more results are wanted, with those that the offset passes over.
     wanted: u64,
     skips: u64,
+    /// How many results there had been at the last seek. Another to the same place would not end.
+    given_at_seek: u64,
     /// The paths of some entities whose only result has been dealt with.
     settled: HashSet<Vec<u8>>,
     /// The stored key of the result that the execution stands on, and what has been read of it.
-    key: KeyBuffer,
+    key: Vec<u8>,
     content: Option<Content>,
     is_result_untaken: bool,
     work: Work,
@@ -114,7 +116,16 @@ impl Execution {
             sort_budget_bytes,
         }
         .plan();
-        let context = Context { query: compiled, plan, source, needs_order, sort_budget_bytes };
+        let leads_are_results =
+            matches!(&plan.accesses[..], [only] if only.gives_results(&compiled));
+        let context = Context {
+            query: compiled,
+            plan,
+            source,
+            needs_order,
+            leads_are_results,
+            sort_budget_bytes,
+        };
         let floor = start.unwrap_or_default();
         Ok(Self {
             leads: Leads::new(&context, &floor),
@@ -129,8 +140,9 @@ impl Execution {
             limit: query.limit,
             wanted: wanted.unwrap_or(u64::MAX),
             skips: 0,
+            given_at_seek: 0,
             settled: HashSet::new(),
-            key: KeyBuffer::new(),
+            key: Vec::with_capacity(64),
             content: None,
             is_result_untaken: false,
             work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
@@ -156,19 +168,21 @@ impl Execution {
         Ok(found)
     }
 
-    /// The key, version and properties of the result that the execution stands on.
+    /// The result that the execution stands on.
     #[inline]
-    pub fn take(&mut self) -> Result<(Key, CommitNumber, Properties)> {
-        let key = Key::from_encoded(&self.key).filter(Key::is_complete);
-        let key =
-            key.ok_or_else(|| self.context.damaged(&self.key, "an entry's key is malformed"))?;
+    pub fn take(&mut self) -> Result<Entity> {
         let (version, properties) = match self.content.take() {
             Some(content) => content,
             None if self.context.query.selection.is_some() => Content::default(),
             None => self.context.fetch(&self.key, &mut self.work)?,
         };
-        self.is_result_untaken = false;
-        Ok((key, version, properties))
+        match Key::from_encoded(&self.key) {
+            Some(key) if key.is_complete() => {
+                self.is_result_untaken = false;
+                Ok(Entity { key, version, properties })
+            }
+            _ => Err(self.context.damaged(&self.key, "an entry's key is malformed")),
+        }
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -233,7 +247,7 @@ impl Execution {
         let values = order.split(position).zip(place);
         let malformed = || self.context.damaged(partition, "an entry's key is malformed");
         let (values, place) = values.ok_or_else(malformed)?;
-        self.key = KeyBuffer::from_slice(&[&partition[..], &values[place]].concat());
+        self.key = [&partition[..], &values[place]].concat();
         self.content = held.content.map(|content| *content);
         self.floor.move_after(&position[..held.identifying_bytes]);
         Ok(true)
@@ -244,15 +258,25 @@ impl Execution {
     fn meet_lead(&mut self) -> Result<bool> {
         let lead = &self.leads.current().lead;
         let is_past_end = |end: &Gap| end.is_below(&lead.rank);
+        let is_result = self.context.leads_are_results && lead.is_complete && !lead.has_absent;
+        let given = self.work.skipped + self.work.results;
+        // Ranks rise, so once a result has been given, a lead that is another lies above it.
+        let may_be_behind = self.context.needs_order && (!is_result || given == 0);
         if !self.sorter.is_empty() && lead.rank != self.tie {
             self.state = State::DrainingBeforeLead;
         } else if self.end.as_ref().is_some_and(is_past_end) {
             self.wanted = 0;
-        } else if self.context.needs_order && self.floor.is_above(&lead.rank) {
+        } else if may_be_behind && self.floor.is_above(&lead.rank) {
             self.skips += 1;
-            if self.skips == SKIPS_BEFORE_SEEK * self.leads.walks.len() as u64 {
+            if self.skips == SKIPS_BEFORE_SEEK * self.leads.walks.len() as u64
+                && given > self.given_at_seek
+            {
                 self.leads.seek(&self.context, &self.floor);
+                self.given_at_seek = given;
             }
+        } else if is_result {
+            self.stand_on_lead();
+            return Ok(true);
         } else if self.settled.is_empty() || !self.settled.contains(lead.path()) {
             self.skips = 0;
             return self.evaluate_lead();
@@ -261,6 +285,21 @@ impl Execution {
     }
 
     #[inline]
+    fn stand_on_lead(&mut self) {
+        let (query, walk) = (&self.context.query, self.leads.current());
+        self.floor.move_after(&walk.lead.rank);
+        self.key.clear();
+        self.key.extend_from_slice(&query.partition);
+        self.key.extend_from_slice(walk.lead.path());
+        let is_wanted =
+            query.selection.is_none() && self.work.skipped == self.offset && !self.work.is_counting;
+        let record =
+            (is_wanted && self.context.plan.accesses[0].index.is_none()).then(|| walk.record());
+        self.content =
+            record.and_then(|record| Some((record.commit, Properties::from_body(record.body?))));
+    }
+
+    #[inline(never)]
     fn evaluate_lead(&mut self) -> Result<bool> {
         let Self { context, evaluator, sorter, floor, work, key, .. } = self;
         let (query, walk) = (&context.query, self.leads.current());

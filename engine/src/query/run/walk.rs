@@ -29,6 +29,8 @@ pub(super) struct Lead {
     pub is_precise: bool,
     /// Whether no other entry of the index leads to the entity, and no code in this one is cut.
     pub is_complete: bool,
+    /// Whether the entity lacks one of the index's properties.
+    pub has_absent: bool,
 }
 
 impl Lead {
@@ -45,29 +47,40 @@ impl Lead {
     /// Gives `None` for a malformed entry.
     #[inline]
     fn read(&mut self, context: &Context, access: &Access, record: Record<'_>) -> Option<()> {
-        record.key.clone_into(&mut self.key);
-        self.starts.clear();
-        let (mut start, mut cut_places) = (access.start_bytes, 0u128);
-        for place in 0..access.key_place {
-            self.starts.push(start);
-            let (len, is_whole) = code::indexed_len(self.key.get(start..)?)?;
-            (start, cut_places) = (start + len, cut_places | u128::from(!is_whole) << place);
+        let Self { rank, key, starts, .. } = self;
+        record.key.clone_into(key);
+        if starts.is_empty() {
+            starts.resize(access.key_place + 1, 0);
         }
-        self.starts.push(Some(start).filter(|&start| start < self.key.len())?);
-        self.is_complete =
-            access.index.is_none() || cut_places == 0 && record.body.is_some_and(is_sole);
+        let (starts, mut cut_places, mut has_absent) = (&mut starts[..], 0u128, false);
+        starts[0] = access.start_bytes;
+        for place in 0..access.key_place {
+            let rest = record.key.get(starts[place]..)?;
+            let (len, is_whole) = code::indexed_len(rest)?;
+            has_absent |= rest[0] == code::ABSENT;
+            if !is_whole {
+                cut_places |= 1 << place;
+            }
+            starts[place + 1] = starts[place] + len;
+        }
+        record.key.get(starts[access.key_place])?;
 
-        let mut rank = std::mem::take(&mut self.rank);
         rank.clear();
-        self.is_precise = false;
+        rank.reserve(key.len());
+        let mut is_precise = false;
         for (column, &place) in context.query.order.columns.iter().zip(&access.ordered) {
-            self.is_precise = place == access.key_place;
-            column.put(&mut rank, if self.is_precise { self.path() } else { self.code(place) });
-            if cut_places >> place & 1 == 1 {
+            is_precise = place == access.key_place;
+            column.put(
+                rank,
+                &record.key[starts[place]..*starts.get(place + 1).unwrap_or(&key.len())],
+            );
+            if cut_places != 0 && cut_places >> place & 1 == 1 {
                 break;
             }
         }
-        self.rank = rank;
+        (self.is_precise, self.has_absent) = (is_precise, has_absent);
+        self.is_complete =
+            access.index.is_none() || cut_places == 0 && record.body.is_some_and(is_sole);
         Some(())
     }
 }
@@ -88,11 +101,13 @@ pub(super) struct Walk {
     /// A cursor over the last frame.
     merge: Option<Merge>,
     /// Leads that are ready, with the next last.
-    gathered: Vec<Lead>,
+    #[allow(clippy::vec_box, reason = "leads are moved about far more often than made")]
+    gathered: Vec<Box<Lead>>,
     /// The first lead after those, if it has been read.
-    ahead: Option<Lead>,
-    spare: Vec<Lead>,
-    pub lead: Lead,
+    ahead: Option<Box<Lead>>,
+    #[allow(clippy::vec_box, reason = "the same")]
+    spare: Vec<Box<Lead>>,
+    pub lead: Box<Lead>,
     /// How many stored keys have been stepped onto.
     pub steps: u64,
 }
@@ -109,7 +124,7 @@ impl Walk {
             gathered: Vec::new(),
             ahead: None,
             spare: Vec::new(),
-            lead: Lead::default(),
+            lead: Box::default(),
             steps: 0,
         }
     }
@@ -124,7 +139,7 @@ impl Walk {
         self.spare.append(&mut self.gathered);
 
         let (mut prefix, mut rest) =
-            (prefix.clone(), Frame { range: range.clone(), place: access.fixed });
+            (KeyBuffer::from_slice(prefix), Frame { range: range.clone(), place: access.fixed });
         let columns = context.query.order.columns.iter().zip(&access.ordered);
         for (value, (column, &place)) in values.iter().zip(columns) {
             let stored = if place == access.key_place { value } else { code::cut(value) };
@@ -207,7 +222,8 @@ impl Walk {
         Ok(false)
     }
 
-    fn take_lead(&mut self, context: &Context) -> Result<Option<Lead>> {
+    #[inline]
+    fn take_lead(&mut self, context: &Context) -> Result<Option<Box<Lead>>> {
         if self.ahead.is_some() || !self.step(context)? {
             return Ok(self.ahead.take());
         }
@@ -226,6 +242,9 @@ impl Walk {
                 let (tie, frame) =
                     (KeyRange::prefixed(tie), self.frames.last_mut().expect("it is being walked"));
                 let inner = Frame { range: frame.range.intersection(&tie), place: turn };
+                if !frame.range.contains(&lead.key) {
+                    return Err(context.damaged(&lead.key, "an entry is out of order"));
+                }
                 frame.range = frame.range.beyond(&tie, self.directions[frame.place]);
                 self.frames.push(inner);
                 self.merge = None;
@@ -234,7 +253,10 @@ impl Walk {
             }
             self.gathered.push(lead);
         }
-        self.gathered.sort_unstable_by(|left, right| right.rank.cmp(&left.rank));
+        // If only the key turns, the last that was read is already the first to give.
+        if turn + 1 < self.directions.len() {
+            self.gathered.sort_unstable_by(|left, right| right.rank.cmp(&left.rank));
+        }
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Db, Key, Properties, Rules};
+use kindred_db::{Db, Index, Key, Properties, Rules};
 use kindred_harness::{SimDisk, contents};
 use kindred_offline::{Offline, Outcome, RepairOptions, Report, Risk};
 
@@ -94,6 +94,12 @@ impl Veteran {
                 .unwrap();
             }
             commits.insert(tx.commit().unwrap().get(), keys);
+            // In some stores the index is ready in the end, and in some it is half built.
+            if step == 300 && !seed.is_multiple_of(3) {
+                db.declare_indexes([Index::new("Item", ["stamp"])]).unwrap();
+            } else if step == 400 || seed % 3 == 1 {
+                db.indexing_step().unwrap();
+            }
             if step % 90 == 0 {
                 ids.extend(db.allocate_ids(&Key::incomplete("Ticket").unwrap(), 50).unwrap());
                 obsolete.extend(disk.files(STORE));
@@ -158,5 +164,8 @@ pub fn repair_and_check(disk: &SimDisk, options: RepairOptions) -> (Report, Db) 
     }
     let again = offline(disk).verify().unwrap();
     assert_eq!(again.outcome, Outcome::Clean, "{again:#?} after {report:#?}");
-    (report, disk.options().create(false).open(STORE).unwrap())
+    let db = disk.options().create(false).open(STORE).unwrap();
+    db.wait_for_indexes().unwrap();
+    assert_eq!(kindred_db::internals::check_indexes(&db).unwrap(), []);
+    (report, db)
 }

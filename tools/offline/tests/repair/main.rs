@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod healing;
+mod indexes;
 mod interruption;
 mod logs;
 mod salvage;
