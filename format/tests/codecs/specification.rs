@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kindred_format::catalog::Collation;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::{GeoPoint, Properties, Property, Timestamp, Value};
 use kindred_format::header::{FileKind, Header};
+use kindred_format::index::{Collator, Entries, Index, IndexId, Stage, StoredIndex};
 use kindred_format::key::Key;
 use kindred_format::log::{CommitBuilder, Payload, RecordHeader, RecordKind};
 use kindred_format::manifest::{LogRef, Manifest, SegmentRef};
@@ -58,6 +60,17 @@ fn entity() -> Vec<u8> {
     let mut bytes = Vec::new();
     properties.body().put_inline(&mut bytes);
     bytes
+}
+
+fn index_entry() -> Vec<u8> {
+    let index = StoredIndex {
+        id: IndexId(1),
+        definition: Index::new("B", ["s", "n"]),
+        stage: Stage::Building,
+    };
+    let (mut entries, entity) = (Entries::default(), numbered(7).with("s", "hi"));
+    entries.add(&index, &Collator::default(), key("A:1/B:2").encoded(), entity.body()).unwrap();
+    entries.iter().flat_map(|entry| entry.key.to_vec()).collect()
 }
 
 fn log() -> Vec<u8> {
@@ -124,6 +137,7 @@ fn the_examples_are_what_the_code_writes() {
         ("key", key("Customer:alice/Order:17").encoded().to_vec()),
         ("unusual-key", key(r#"shop::A:-300/B:"\u0000"/C"#).encoded().to_vec()),
         ("entity", entity()),
+        ("index-entry", index_entry()),
         ("log", log()),
         ("segment", pages.to_vec()),
         ("manifest", manifest()),
@@ -136,4 +150,45 @@ fn the_check_values_are_right() {
     let checksum = format!("0x{:08x}", SALT.checksum(64, b"123456789"));
     let hash = format!("0x{:016x}", STORE.hash(key("A:1").encoded()));
     assert!(SPEC.contains(&checksum) && SPEC.contains(&hash), "{checksum} {hash}");
+}
+
+#[test]
+fn codes_are_as_the_table_says() {
+    let user = Properties::new().with("email", "e");
+    let mut user = Property::from(user);
+    user.meaning = 20.try_into().ok();
+    let embedded =
+        Properties::new().with("a", Value::array([true])).with("u", Property::unindexed(1));
+    for (value, natural, datastore) in [
+        (Value::Null.into(), "10", ""),
+        (true.into(), "3001", ""),
+        (((1i64 << 53) + 1).into(), "40c3400000000000000001", "208020000000000001"),
+        ((-2.0).into(), "403fffffffffffffff0000", "603fffffffffffffff"),
+        ((-0.0).into(), "4080000000000000000000", "608000000000000000"),
+        (f64::NAN.into(), "44", "60ffffffffffffffff"),
+        (
+            Timestamp::from_unix_micros(-1).unwrap().into(),
+            "487fffffffffffffff",
+            "207fffffffffffffff",
+        ),
+        ("a\0".into(), "5061010100", ""),
+        (vec![0xff].into(), "58ff00", "50ff00"),
+        (GeoPoint::new(2.0, 0.0).unwrap().into(), "70c0000000000000008000000000000000", ""),
+        (user, "80650101010100", ""),
+        (key("A:2").into(), "90020102410101190200", ""),
+        (embedded.into(), "a010610101b030010202010100", ""),
+    ] {
+        let datastore = if datastore.is_empty() { natural } else { datastore };
+        for (collation, expected) in
+            [(Collation::Natural, natural), (Collation::Datastore, datastore)]
+        {
+            let mut code = Vec::new();
+            Collator { collation, project: None }.put(&mut code, &value);
+            assert_eq!(
+                String::from_iter(code.iter().map(|byte| format!("{byte:02x}"))),
+                expected,
+                "{value:?}"
+            );
+        }
+    }
 }

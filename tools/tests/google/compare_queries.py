@@ -27,7 +27,7 @@ os.environ["GAE_APPLICATION"] = "example"
 KEY = "__key__"
 NAMES = ["a", "b", "c"]
 QUERIES_PER_STORE = 100
-EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001 - the stub takes only naive times
+EPOCH = datetime(1970, 1, 1)
 
 
 def make_key(*path: str | int) -> Any:
@@ -154,7 +154,7 @@ class Query:
         return query
 
     def ask_stub(self) -> list[list[Any]]:
-        name, op, value = self.filters[-1] if self.filters else ("", "", None)
+        name, op, value = self.filters[-1] if self.filters else ("", "", [])
         if op in ("IN", "!="):
             # The stub has neither. Like Google's SDK, this joins the results of several queries.
             choices = [("=", one) for one in value] if op == "IN" else [("<", value), (">", value)]
@@ -168,7 +168,10 @@ class Query:
         found = query.Get(self.limit, self.offset)
         if self.keys_only:
             return [[written(key)] for key in found]
-        return [[written(row.key()), *(as_printed(row[name]) for name in self.projection)] for row in found]
+        return [
+            [written(row.key()), *(as_printed(row[name]) for name in self.projection)]
+            for row in found
+        ]
 
 
 class Generator:
@@ -194,12 +197,20 @@ class Generator:
         key = self.key([1, 2, 2, 2, 3])
         unindexed = [name for name in NAMES if self.one_in(15)]
         entity = datastore.Entity(
-            key.kind(), parent=key.parent(), name=key.name(), id=key.id(), unindexed_properties=unindexed
+            key.kind(),
+            parent=key.parent(),
+            name=key.name(),
+            id=key.id(),
+            unindexed_properties=unindexed,
         )
         for name in NAMES:
             if not self.one_in(8):
                 is_list = self.one_in(4)
-                entity[name] = [self.value() for _ in range(self.rng.randint(1, 4))] if is_list else self.value()
+                entity[name] = (
+                    [self.value() for _ in range(self.rng.randint(1, 4))]
+                    if is_list
+                    else self.value()
+                )
         return entity
 
     def query(self) -> Query:
@@ -218,11 +229,14 @@ class Generator:
         equal = [names.pop() for _ in range(rng.choice([0, 0, 1, 1, 2]))]
         query.filters = [(name, "=", self.value()) for name in equal + equal[: self.one_in(5)]]
         sortable = [*names, *equal, KEY]
-        query.orders = [(name, self.one_in(2)) for name in rng.sample(sortable, rng.choice([0, 1, 1, 2, 3]))]
+        query.orders = [
+            (name, self.one_in(2)) for name in rng.sample(sortable, rng.choice([0, 1, 1, 2, 3]))
+        ]
         ranged = rng.choice([None, None, None, names[0], names[0], names[0], KEY])
         if ranged:
-            operand = (lambda: self.key([1, 2])) if ranged == KEY else self.value
-            query.filters += [(ranged, rng.choice(ops), operand()) for ops in bounds]
+            for ops in bounds:
+                operand = self.key([1, 2]) if ranged == KEY else self.value()
+                query.filters.append((ranged, rng.choice(ops), operand))
             # An inequality's property must be sorted first.
             others = [order for order in query.orders if order[0] != ranged]
             query.orders = [(ranged, self.one_in(2)), *others] if query.orders else []
@@ -235,7 +249,9 @@ class Generator:
             # The stub repeats a result for each element of an array that is sorted and not projected.
             sorted_by = [name for name, _ in query.orders if name in names]
             query.orders = [order for order in query.orders if order[0] != KEY]
-            query.projection = sorted({names[0], *sorted_by, *rng.sample(names, rng.randint(0, len(names)))})
+            query.projection = sorted(
+                {names[0], *sorted_by, *rng.sample(names, rng.randint(0, len(names)))}
+            )
             query.distinct = self.one_in(3)
         return query
 
@@ -255,7 +271,9 @@ class Store:
         self.run(["import", path, "-"], "\n".join(map(entity_json, entities)))
 
     def run(self, arguments: list[str], text: str = "") -> list[Any]:
-        done = subprocess.run([self.binary, *arguments], input=text.encode(), capture_output=True, check=False)
+        done = subprocess.run(
+            [self.binary, *arguments], input=text.encode(), capture_output=True, check=False
+        )
         if done.returncode != 0:
             sys.exit(f"kindred {arguments} failed: {done.stderr.decode()}")
         return [json.loads(line) for line in done.stdout.splitlines()]
@@ -271,7 +289,10 @@ class Store:
 def as_indexed(printed: Any) -> Any:
     """Kindred keeps the type of a projected timestamp or blob, which the stub does not."""
     for value in every_sort_of_value():
-        if isinstance(value, datetime) and printed == value.isoformat().rstrip("0" * bool(value.microsecond)) + "Z":
+        if (
+            isinstance(value, datetime)
+            and printed == value.isoformat().rstrip("0" * bool(value.microsecond)) + "Z"
+        ):
             return (value - EPOCH) // timedelta(microseconds=1)
         if isinstance(value, bytes) and printed == base64.b64encode(value).decode():
             return as_printed(value)
@@ -285,12 +306,19 @@ def compare(binary: str, seed: int, folder: str) -> tuple[int, int]:
     bed.setup_env(app_id="example", overwrite=True)
     bed.init_datastore_v3_stub()
     generator = Generator(seed)
-    entities = list({entity.key(): entity for entity in (generator.entity() for _ in range(120))}.values())
+    entities = list(
+        {entity.key(): entity for entity in (generator.entity() for _ in range(120))}.values()
+    )
     datastore.Put(entities)
-    plain, indexed = (Store(binary, f"{folder}/{seed}-{name}", entities) for name in ("plain", "indexed"))
+    plain, indexed = (
+        Store(binary, f"{folder}/{seed}-{name}", entities) for name in ("plain", "indexed")
+    )
     queries = [generator.query() for _ in range(QUERIES_PER_STORE)]
     wanted = (plain.explain(query)["index_yaml"] or "" for query in queries)
-    indexed.run(["index", "apply", indexed.path, "-"], "indexes:\n" + "".join(yaml.removeprefix("indexes:\n") for yaml in wanted))
+    indexed.run(
+        ["index", "apply", indexed.path, "-"],
+        "indexes:\n" + "".join(yaml.removeprefix("indexes:\n") for yaml in wanted),
+    )
 
     with_results = through_index = 0
     for query in queries:
@@ -298,7 +326,9 @@ def compare(binary: str, seed: int, folder: str) -> tuple[int, int]:
         for store in (plain, indexed):
             # As JSON, 1, 1.0 and true all differ.
             if json.dumps(found := store.ask(query)) != json.dumps(expected):
-                sys.exit(f"seed {seed}, {store.path}: {query.gql()}\nGoogle:  {expected}\nKindred: {found}")
+                sys.exit(
+                    f"seed {seed}, {store.path}: {query.gql()}\nGoogle:  {expected}\nKindred: {found}"
+                )
         with_results += bool(expected)
         through_index += bool(expected and indexed.explain(query)["indexes_used"])
     bed.deactivate()
@@ -308,14 +338,18 @@ def compare(binary: str, seed: int, folder: str) -> tuple[int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="the kindred command")
-    parser.add_argument("--stores", type=int, default=16, help=f"each gets {QUERIES_PER_STORE} queries")
+    parser.add_argument(
+        "--stores", type=int, default=16, help=f"each gets {QUERIES_PER_STORE} queries"
+    )
     parser.add_argument("--required", action="store_true", help="fail if the stub is not installed")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         counts = [compare(arguments.binary, seed, folder) for seed in range(arguments.stores)]
     with_results, through_index = map(sum, zip(*counts, strict=True))
     total = arguments.stores * QUERIES_PER_STORE
-    print(f"{total} queries agree; {with_results} have results, and {through_index} of those read an index")
+    print(
+        f"{total} queries agree; {with_results} have results, and {through_index} of those read an index"
+    )
     if through_index < total // 3:
         sys.exit("too few queries found anything through an index")
 

@@ -215,8 +215,12 @@ impl SimDisk {
         }
     }
 
-    fn handle(&self, file: usize) -> Box<dyn File> {
-        Box::new(SimFile { disk: self.clone(), file })
+    fn handle(&self, volume: &Volume, file: usize) -> Box<dyn File> {
+        Box::new(SimFile {
+            disk: self.clone(),
+            file,
+            _handle: Arc::clone(&volume.files[file].handles),
+        })
     }
 }
 
@@ -236,17 +240,17 @@ impl FileSystem for SimDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.call(Call::SyncFolder, |machine| machine.volume.folder(dir).map(FolderState::sync))
+        self.call(Call::SyncFolder, |machine| machine.volume.sync_folder(dir))
     }
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let file =
-            self.call(Call::Create, |machine| machine.volume.create(path, FileState::default()))?;
-        Ok(self.handle(file))
+        self.call(Call::Create, |Machine { volume, .. }| {
+            volume.create(path, FileState::default()).map(|file| self.handle(volume, file))
+        })
     }
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(self.handle(self.call(Call::Read, |machine| machine.volume.file(path))?))
+        self.call(Call::Read, |Machine { volume, .. }| Ok(self.handle(volume, volume.file(path)?)))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -314,6 +318,7 @@ impl Drop for SimLock {
 struct SimFile {
     disk: SimDisk,
     file: usize,
+    _handle: Arc<()>,
 }
 
 impl File for SimFile {

@@ -23,6 +23,8 @@ pub(super) struct FileState {
     durable: Arc<Vec<u8>>,
     unsynced: Vec<(usize, Vec<u8>)>,
     pub unreadable: Option<usize>,
+    /// Each open handle has a clone.
+    pub handles: Arc<()>,
 }
 
 /// One change to a folder. A rename does both, atomically.
@@ -44,6 +46,8 @@ pub(super) struct FolderState {
 pub(super) struct Volume {
     pub files: Vec<FileState>,
     pub folders: Vec<FolderState>,
+    /// Files that have lost a name, and whose memory has not been freed.
+    unlinked: Vec<usize>,
 }
 
 fn write_into(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
@@ -148,7 +152,7 @@ impl FolderState {
 
 impl Volume {
     pub fn new() -> Self {
-        Self { files: Vec::new(), folders: vec![FolderState::default()] }
+        Self { files: Vec::new(), folders: vec![FolderState::default()], unlinked: Vec::new() }
     }
 
     pub fn find(&self, path: &Path) -> io::Result<Node> {
@@ -195,9 +199,29 @@ impl Volume {
     }
 
     pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
-        self.file(path)?;
+        self.unlinked.push(self.file(path)?);
         let (folder, name) = self.place(path)?;
         folder.change(Change { removed: Some(name), added: None });
+        Ok(())
+    }
+
+    /// Syncs a folder, and frees the files that nothing can reach any more.
+    pub fn sync_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.folder(path)?.sync();
+        let Self { files, folders, unlinked } = self;
+        unlinked.retain(|&file| {
+            let is_named = |folder: &FolderState| {
+                let pending =
+                    folder.unsynced.iter().filter_map(|change| Some(&change.added.as_ref()?.1));
+                folder.durable.values().chain(pending).any(|node| *node == Node::File(file))
+            };
+            let is_reachable =
+                Arc::strong_count(&files[file].handles) > 1 || folders.iter().any(is_named);
+            if !is_reachable {
+                files[file] = FileState::default();
+            }
+            is_reachable
+        });
         Ok(())
     }
 

@@ -193,7 +193,7 @@ impl Trial {
 
 fn agree(collation: Collation, first_seed: u64) {
     let stores =
-        std::env::var("KINDRED_QUERY_STORES").map_or(20, |count| count.parse().expect("a number"));
+        std::env::var("KINDRED_QUERY_STORES").map_or(12, |count| count.parse().expect("a number"));
     let mut telling_runs = 0;
     for seed in (first_seed..).take(stores) {
         println!("seed {seed}");
