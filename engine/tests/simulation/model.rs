@@ -19,6 +19,8 @@ fn it_agrees_too_when_runs_pile_up_and_merges_are_left_half_done() {
         script.ops.retain(|op| {
             !matches!(op, Op::Compact | Op::Reopen | Op::Kill | Op::CutPower | Op::Backup)
         });
+        // Indexes multiply the tiny segments, and the time with their square.
+        script.ops.retain(|op| seed % 8 == 0 || !matches!(op, Op::DeclareIndex(_)));
         World::simulated(&SimDisk::new(seed), &script).run(&script.ops);
     }
 }

@@ -257,6 +257,7 @@ impl FileSystem for SimDisk {
         assert_eq!(from.parent(), to.parent(), "only renames within a folder are simulated");
         self.call(Call::Rename, |Machine { volume, .. }| {
             let node = volume.find(from)?;
+            volume.unlinked.extend(volume.file(to));
             let (folder, name) = volume.place(to)?;
             folder.change(Change {
                 removed: from.file_name().map(Into::into),

@@ -47,7 +47,7 @@ pub(super) struct Volume {
     pub files: Vec<FileState>,
     pub folders: Vec<FolderState>,
     /// Files that have lost a name, and whose memory has not been freed.
-    unlinked: Vec<usize>,
+    pub unlinked: Vec<usize>,
 }
 
 fn write_into(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
