@@ -1,4 +1,4 @@
-//! Watches the memory of this process that is not file mappings. Linux only.
+//! Watches the memory of a process that is not file mappings. Linux only.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 /// The highest of samples that are taken every two milliseconds.
 pub struct Peak(Arc<AtomicU64>);
 
-fn anonymous_kib() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status")?;
+fn anonymous_kib(process: u32) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
     Ok(line
         .context("the system does not report anonymous memory")?
@@ -21,12 +21,17 @@ fn anonymous_kib() -> Result<u64> {
 }
 
 impl Peak {
-    /// Starts sampling.
+    /// Starts sampling this process.
     pub fn watch() -> Result<Self> {
-        let peak = Arc::new(AtomicU64::new(anonymous_kib()?));
+        Self::of_process(std::process::id())
+    }
+
+    /// Samples another, until it ends.
+    pub fn of_process(process: u32) -> Result<Self> {
+        let peak = Arc::new(AtomicU64::new(anonymous_kib(process)?));
         let shared = Arc::clone(&peak);
         thread::spawn(move || {
-            while let Ok(kib) = anonymous_kib() {
+            while let Ok(kib) = anonymous_kib(process) {
                 shared.fetch_max(kib, Ordering::Relaxed);
                 thread::sleep(Duration::from_millis(2));
             }

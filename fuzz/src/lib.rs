@@ -5,11 +5,13 @@
 
 mod allocation;
 mod decoders;
+mod imports;
 mod queries;
 mod stores;
 mod text;
 
 pub use self::decoders::{entity, key, log, manifest, segment};
+pub use self::imports::{managed_export, text_file};
 pub use self::queries::{cursor, gql};
 pub use self::stores::{damaged_store, operations, repair};
 pub use self::text::json;
@@ -25,6 +27,8 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("segment", segment),
     ("manifest", manifest),
     ("json", json),
+    ("managed_export", managed_export),
+    ("text_file", text_file),
     ("gql", gql),
     ("cursor", cursor),
     ("damaged_store", damaged_store),

@@ -1,19 +1,72 @@
-//! Lines of text from a file or a pipe.
+//! Text from a file or a pipe.
 
-use std::io::{BufRead, BufReader, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use encoding_rs::Encoding;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::ProgressBar;
 use kindred_db::limits::MAX_COMMIT_BYTES;
+
+use crate::output::progress_bar;
 
 /// The longest line, which bounds the memory that reading takes.
 const MAX_LINE_BYTES: usize = MAX_COMMIT_BYTES;
 
-/// UTF-8, or UTF-16 if a byte-order mark says so.
-fn decoded<R: Read>(source: R) -> BufReader<DecodeReaderBytes<R, Vec<u8>>> {
-    BufReader::new(
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
-    )
+pub(crate) const NOT_UTF8: &str =
+    "the text is not UTF-8; give its encoding, as in --encoding windows-1252, or save it as UTF-8";
+
+/// A file that can be read again and again.
+pub struct Input {
+    pub(crate) name: String,
+    pub(crate) file: File,
+    pub(crate) len: u64,
+    encoding: Option<&'static Encoding>,
+}
+
+impl Input {
+    /// `-` is standard input. A pipe cannot be read twice, so it is copied to a file in `scratch`.
+    pub fn open(path: &Path, encoding: Option<&'static Encoding>, scratch: &Path) -> Result<Self> {
+        let is_stdin = path.as_os_str() == "-";
+        let name = if is_stdin { "standard input".to_owned() } else { path.display().to_string() };
+        let spool = |mut stream: &mut dyn Read| {
+            let mut copy = tempfile::tempfile_in(scratch)?;
+            io::copy(&mut stream, &mut copy).map(|_| copy)
+        };
+        let open = || {
+            let file = match (!is_stdin).then(|| File::open(path)).transpose()? {
+                Some(file) if file.metadata()?.is_file() => file,
+                Some(mut pipe) => spool(&mut pipe)?,
+                None => spool(&mut io::stdin())?,
+            };
+            file.metadata().map(|metadata| (file, metadata.len()))
+        };
+        let (file, len) = open().with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { name, file, len, encoding })
+    }
+
+    /// The file from its start. Only one reading can be under way.
+    pub(crate) fn bytes(&self) -> Result<&File> {
+        (&self.file).rewind().with_context(|| format!("cannot read {}", self.name))?;
+        Ok(&self.file)
+    }
+
+    /// The same as UTF-8, with a progress bar if there is a word for what is being done.
+    pub(crate) fn text(&self, doing: Option<&'static str>) -> Result<impl BufRead> {
+        let progress = doing.map_or(ProgressBar::hidden(), |doing| progress_bar(doing, self.len));
+        Ok(decoded(progress.wrap_read(self.bytes()?), self.encoding))
+    }
+}
+
+/// What a byte-order mark says, or else `encoding`, or else UTF-8.
+fn decoded(source: impl Read, encoding: Option<&'static Encoding>) -> impl BufRead {
+    // Decoding would replace bytes that are not UTF-8, and they are to be refused.
+    let encoding = encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    BufReader::with_capacity(64 << 10, builder.build(source))
 }
 
 /// Reads up to and with the next `delimiter`, or all that is left, into `buffer`.
@@ -30,18 +83,18 @@ fn read_text<'a>(
     str::from_utf8(buffer).context("the text is not UTF-8; save it as UTF-8")
 }
 
-pub fn read_all(source: impl Read) -> Result<String> {
+pub(crate) fn read_all(source: impl Read) -> Result<String> {
     // This byte is never part of UTF-8, so it either does not come or is an error.
-    read_text(&mut decoded(source), 0xff, &mut Vec::new()).map(str::to_owned)
+    read_text(&mut decoded(source, None), 0xff, &mut Vec::new()).map(str::to_owned)
 }
 
 /// Passes on each line that is not blank, as soon as it is whole. An error names its line.
-pub fn for_each_line(
+pub(crate) fn for_each_line(
     name: &str,
     source: impl Read,
     mut take: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
-    let (mut reader, mut buffer) = (decoded(source), Vec::new());
+    let (mut reader, mut buffer) = (decoded(source, None), Vec::new());
     for number in 1u64.. {
         let place = || format!("{name}, line {number}");
         match read_text(&mut reader, b'\n', &mut buffer).with_context(place)? {

@@ -2,10 +2,11 @@
 
 mod args;
 mod commands;
+mod draft;
 mod exit;
+pub mod formats;
 pub mod index_file;
-mod input;
-pub mod json;
+pub mod input;
 mod keys;
 mod output;
 

@@ -49,6 +49,13 @@ pub fn quoted_start(text: &str) -> String {
     format!("`{}`", shortened(text))
 }
 
+/// The first few of the user's `names`, for a message.
+pub fn listed(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 12;
+    let shown = names.iter().take(SHOWN).map(|name| quoted_start(name.as_ref()));
+    shown.chain((names.len() > SHOWN).then(|| "…".into())).collect::<Vec<_>>().join(", ")
+}
+
 /// Tells the user something that is not a result. If nobody listens, that is no reason to stop.
 pub fn message(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", harmless(&text.to_string()));
@@ -61,13 +68,20 @@ pub fn counted(count: u64, one: &str, several: &str) -> String {
 
 /// A bar on standard error, which shows only on a terminal and goes away when it is dropped.
 pub fn progress_bar(doing: &'static str, total_bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left");
-    ProgressBar::new(total_bytes)
-        .with_style(style.expect("the template is valid"))
-        .with_message(doing)
+    bar(doing, total_bytes, "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
 }
 
-pub fn write_json_line(out: &mut impl Write, value: &Json) -> io::Result<()> {
+/// The same for a number of entities.
+pub fn entity_bar(doing: &'static str, total: u64) -> ProgressBar {
+    bar(doing, total, "{msg} {wide_bar} {human_pos} entities, {eta} left")
+}
+
+fn bar(doing: &'static str, total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(total).with_style(style).with_message(doing)
+}
+
+pub fn write_json_line(out: &mut dyn Write, value: &Json) -> io::Result<()> {
     writeln!(out, "{}", harmless(&value.to_string()))
 }
 
@@ -93,6 +107,11 @@ impl Output {
 
     pub fn is_for_people(&self) -> bool {
         self.is_for_people
+    }
+
+    /// Standard output itself, for a format that sees to its own escapes.
+    pub fn raw(&mut self) -> &mut dyn Write {
+        &mut self.out
     }
 
     /// Prints a line of prose for people, after any rows so far.

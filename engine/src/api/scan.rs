@@ -34,6 +34,12 @@ impl Scan {
         Self { source, range, front: None, back: None, finished: false }
     }
 
+    /// Roughly how many entities the whole scan gives, for showing progress. It reads none of them,
+    /// and also counts old versions that have not been merged away.
+    pub fn estimated_len(&self) -> u64 {
+        self.source.moment.view.estimate(&self.range, None)
+    }
+
     /// Keeps the entities of `M`'s kind, and loads each as an `M`.
     pub fn models<M: Model>(self) -> impl DoubleEndedIterator<Item = Result<(Key, M)>> {
         let of_kind =

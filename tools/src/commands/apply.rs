@@ -7,7 +7,7 @@ use kindred_db::{CommitNumber, Db, Key, Properties, Transaction};
 
 use crate::args::Apply;
 use crate::exit::Unfinished;
-use crate::json::{Node, Record, plain};
+use crate::formats::json::{Node, Record, plain};
 use crate::output::Output;
 use crate::{input, keys};
 

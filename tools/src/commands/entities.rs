@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{open_existing, open_if_present, open_read_only, select};
 use crate::args::{Delete, Get, Put, Scan};
-use crate::json::{Node, Record, plain};
+use crate::formats::json::{Node, Record, plain};
 use crate::output::{Output, message};
 use crate::{input, keys};
 

@@ -10,7 +10,7 @@ use super::offline;
 use super::repair::{fail_if_damaged_or, finding_row, losses};
 use crate::args::{Get, Inspect, Store};
 use crate::exit::Trouble;
-use crate::json::{KEY, plain};
+use crate::formats::json::{KEY, plain};
 use crate::keys;
 use crate::output::{Output, counted, message};
 

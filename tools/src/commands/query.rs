@@ -6,8 +6,8 @@ use serde_json::{Map, json};
 
 use crate::args::Query;
 use crate::exit::WrongUsage;
+use crate::formats::json::{Node, plain};
 use crate::input;
-use crate::json::{Node, plain};
 use crate::output::{Output, harmless, message};
 
 /// How much of a line is shown on each side of a mistake.

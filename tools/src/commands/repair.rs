@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 use super::offline;
 use crate::args::{Repair, Store};
 use crate::exit::{Trouble, is_closed_pipe};
-use crate::json::datastore;
+use crate::formats::json::datastore;
 use crate::output::{Output, counted, message};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {

@@ -1,10 +1,13 @@
 //! Import and export.
 
 use std::fs;
+use std::process::Stdio;
+
+use serde_json::json;
 
 use crate::shell::{Shell, outside_data};
 
-const EVERY_TYPE: &str = concat!(
+pub const EVERY_TYPE: &str = concat!(
     r#"{"key":{"partitionId":{"projectId":"p"},"path":[{"id":"-7","kind":"A"},{"kind":"B","name":"1"}]},"properties":{"#,
     r#""a":{"arrayValue":{"values":[{"nullValue":null},{"booleanValue":true,"excludeFromIndexes":true}]}},"#,
     r#""b":{"blobValue":"+/8=","meaning":22},"d":{"doubleValue":-0.0},"#,
@@ -103,6 +106,7 @@ fn a_file_as_people_save_it_gives_the_same_entities() {
         format!("\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
         clean.replace('\n', " \n\n\t"),
+        clean.replace('\n', "\r"),
         clean.trim().into(),
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
@@ -130,9 +134,8 @@ fn a_fault_on_any_line_names_it_and_nothing_is_imported() {
     for (line, message) in [
         (b"{\"a\":1}".to_vec(), "--kind"),
         (b"{\"a\":-Infinity}".to_vec(), "JSON has no NaN or Infinity"),
-        (b"{\"a\":1}\r{\"a\":2}".to_vec(), "carriage return alone"),
-        (b"[{\"a\":1}]".to_vec(), "this is a JSON array"),
-        (b"{\"__key__\":\"A:2\",".to_vec(), "one whole JSON object"),
+        (b"// a comment".to_vec(), "must be a JSON object"),
+        (b"{\"__key__\":\"A:2\",".to_vec(), "cut short"),
         (b"{\"__key__\":\"A:2\",\"s\":\"\xe9\"}".to_vec(), "not UTF-8"),
         (format!(r#"{{{key},"extra":1}}"#).into_bytes(), "cannot have the member `extra`"),
         (with_value(r#""textValue":"a""#), "property `p`: `textValue` is not a type"),
@@ -152,4 +155,143 @@ fn a_fault_on_any_line_names_it_and_nothing_is_imported() {
     }
     sh.run("import s missing.jsonl").fails(1, "cannot read missing.jsonl");
     assert!(!sh.path("s").exists());
+}
+
+#[test]
+fn an_array_and_indented_objects_give_the_same_entities_as_lines() {
+    // Enough that objects, and numbers inside them, lie across the reader's buffers.
+    let objects: Vec<_> =
+        (1..=20_000).map(|id| json!({"__key__": format!("A:{id}"), "x": -1.5e-7})).collect();
+    let lines: String = objects.iter().map(|object| format!("{object}\n")).collect();
+    let indented = objects.iter().map(|object| format!("{object:#}\n")).collect();
+    for text in [json!(objects).to_string(), format!("{:#}", json!(objects)), indented] {
+        let sh = Shell::new();
+        sh.pipe(text, "import s -").ok();
+        assert_eq!(sh.run("scan s").ok(), lines);
+    }
+    let sh = Shell::new();
+    for (text, message) in [
+        ("[{},\n{},{\"a\":1e999}]", "line 2, element 3: property `a`"),
+        (
+            "[{},\n{\"a\":\n\nNaN}]",
+            "line 2, element 2: this is not JSON: expected value at line 4, column 1",
+        ),
+        ("[{},5]", "element 2: each record must be a JSON object, and here is `5]`"),
+        ("[{} {}]", "a comma or the array's `]`"),
+        ("[{},", "cut short"),
+        ("[{}", "cut short"),
+    ] {
+        sh.pipe(text, "import s - --kind A").fails(1, message);
+    }
+    assert!(
+        sh.pipe(r#"{"users":[{},{}]}"#, "import s - --kind A")
+            .stderr
+            .contains("taken as one entity")
+    );
+    sh.pipe("[]", "import s - --type a=string").fails(2, "only for CSV and TSV");
+}
+
+#[test]
+fn a_repeated_key_is_reported_and_loses_nothing_without_consent() {
+    let sh = Shell::new();
+    let text = "id,n\n2,a\n1,b\n2,c\n1,b\n2,d\n";
+    let import =
+        |flags: &str| sh.pipe(text, &format!("import s - --kind A --key id --skip id{flags}"));
+    let refusal = import("").fails(1, "2 records repeat a key with other values; give --repeated");
+    assert!(refusal.stderr.contains("line 4: the key A:2 is repeated from standard input, line 2"));
+    assert!(refusal.stderr.contains("1 exact copy") && !sh.path("s").exists(), "{refusal:?}");
+    for (which, kept) in [("first", "a"), ("last", "d")] {
+        assert_eq!(import(&format!(" --repeated {which}")).ok(), "{\"imported\":2}\n");
+        assert_eq!(sh.run("get s A:2").ok(), format!("{{\"__key__\":\"A:2\",\"n\":\"{kept}\"}}\n"));
+    }
+    // The second key turns out to be the first, once the store has its project id.
+    let with_project =
+        r#"{"key":{"partitionId":{"projectId":"p"},"path":[{"id":"1","kind":"A"}]}}"#;
+    sh.pipe(format!("{{\"__key__\":\"A:1\",\"n\":1}}\n{with_project}"), "import t -")
+        .fails(1, "A:1 is repeated");
+}
+
+#[test]
+fn whatever_the_store_would_refuse_is_found_before_anything_is_written() {
+    let sh = Shell::new();
+    sh.run("index add s A a b").ok();
+    let before = sh.run("stats s").ok();
+    let many: Vec<u32> = (0..150).collect();
+    for (last, message) in [
+        (json!({"__key__": "A:\"1st\""}), "may not begin with a digit"),
+        (json!({"__key__": "A:z", "a": many, "b": many}), "20000"),
+        (json!({"__key__": "A", "a": many, "b": many}), "20000"),
+    ] {
+        let good: String = (1..=9000)
+            .map(|id| format!("{{\"__key__\":\"A:{id}\",\"a\":1,\"b\":\"{id:040}\"}}\n"))
+            .collect();
+        let refusal = sh.pipe(format!("{good}{last}"), "import s -").fails(1, message);
+        assert!(refusal.stderr.contains("line 9001"), "{refusal:?}");
+        assert_eq!(sh.run("stats s").ok(), before);
+    }
+    let files = sh.files("s");
+    assert_eq!(
+        sh.pipe("a\n1\n", "import s - --kind A --dry-run").ok(),
+        "{\"imported\":0,\"checked\":1}\n"
+    );
+    sh.pipe("a\n1\n", "import t - --kind A --dry-run").ok();
+    assert!(sh.files("s") == files && !sh.path("t").exists());
+}
+
+#[test]
+fn an_import_that_is_killed_can_be_run_again() {
+    let sh = Shell::new();
+    let rows: String = (1..=60_000).map(|id| format!("{id},row {id:050}\n")).collect();
+    fs::write(sh.path("t.csv"), format!("id,text\n{rows}")).unwrap();
+    let line = "import s t.csv --kind A --key id --write-buffer 64KiB";
+    let mut child = sh.command(line).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    let has_segment = || {
+        let names =
+            fs::read_dir(sh.path("s")).into_iter().flatten().flatten().map(|entry| entry.path());
+        names.filter(|path| path.extension().is_some_and(|end| end == "seg")).count() > 1
+    };
+    while !has_segment() && child.try_wait().unwrap().is_none() {
+        std::thread::yield_now();
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    sh.run(line).ok();
+    sh.run("verify s").ok();
+    assert!(sh.keys("scan s").into_iter().eq((1..=60_000).map(|id| format!("A:{id}"))));
+}
+
+#[test]
+fn an_export_can_be_of_a_kind_or_a_subtree_in_every_format() {
+    let sh = Shell::new();
+    let keys = ["A:1", "A:1/B:1", "A:2/B:2", "n::B:3"];
+    sh.pipe(keys.map(|key| format!("{{\"__key__\":\"{key}\"}}\n")).concat(), "import s -").ok();
+    let selections = [("--kind B", &keys[1..]), ("A:1", &keys[..2]), ("A:1 --kind B", &keys[1..2])];
+    for (number, (selection, expected)) in selections.into_iter().enumerate() {
+        for format in ["jsonl", "csv", "datastore"] {
+            sh.run(&format!("export s {selection} --format {format} --output {format}{number}"))
+                .ok();
+            sh.run(&format!("import from-{format}{number} {format}{number}")).ok();
+            assert_eq!(sh.keys(&format!("scan from-{format}{number}")), expected);
+        }
+    }
+    assert!(sh.run("export s --kind b").stderr.contains("No entity here has the kind `b`"));
+    sh.run("export s --format datastore").fails(2, "--output");
+    sh.run("export s --format datastore --output datastore0").fails(1, "already exists");
+}
+
+#[test]
+fn an_export_that_fails_leaves_nothing_and_replaces_nothing() {
+    let sh = Shell::new();
+    let rows: String = (1..=3000).map(|id| format!("{id},row {id:050}\n")).collect();
+    sh.pipe(format!("id,text\n{rows}"), "import s - --kind A --key id").ok();
+    let (name, mut segment) =
+        sh.files("s").into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
+    let middle = segment.len() / 2;
+    segment[middle] ^= 1;
+    fs::write(sh.path("s").join(name), segment).unwrap();
+    fs::write(sh.path("old"), "as it was").unwrap();
+    for flags in ["jsonl --output old", "csv --output new", "datastore --output new"] {
+        sh.run(&format!("export s --format {flags}")).fails(3, "was not written");
+    }
+    assert_eq!(fs::read_dir(sh.path("")).unwrap().count(), 2);
+    assert_eq!(fs::read_to_string(sh.path("old")).unwrap(), "as it was");
 }

@@ -3,11 +3,13 @@
 pub mod datastore;
 mod node;
 pub mod plain;
+mod reader;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kindred_db::{Key, Properties};
 
 pub use self::node::{Members, Node};
+pub use self::reader::{JsonSource, Objects};
 
 /// The member of a plain object that holds its key.
 pub const KEY: &str = "__key__";
@@ -35,11 +37,6 @@ impl Record {
         };
         Ok(Self { key: embedded.key, properties: embedded.properties, is_datastore })
     }
-}
-
-/// Makes sure that an entity decodes completely and is not nested without end, before it is walked.
-fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
-    properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
 }
 
 /// A double as JSON, which has no numbers for the three that are not finite.

@@ -35,27 +35,41 @@ pub(super) enum Shape {
 #[derive(Debug)]
 pub struct Members<'a>(Vec<(String, Node<'a>)>);
 
-/// Why `text` is not JSON, with the way out if it is one of the usual reasons.
-fn explain(text: &str, error: &serde_json::Error) -> String {
-    let column = error.column().saturating_sub(1);
-    let (before, rest) =
-        text.split_at_checked(column).filter(|_| error.line() == 1).unwrap_or_default();
-    let hint = if rest.starts_with("NaN") || rest.starts_with("Infinity") {
+/// Why `text`, which starts on `first_line`, is not JSON, with the way out if the reason is a usual one.
+pub(super) fn explain(text: &[u8], error: &serde_json::Error, first_line: u64) -> String {
+    let rest = text.get(offset_of(text, error).saturating_sub(1)..).unwrap_or_default();
+    let hint = if rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
         "; JSON has no NaN or Infinity, so write null, or use Datastore's form"
-    } else if before.ends_with('\r') {
-        "; lines must end with a line feed, and not with a carriage return alone"
     } else {
         ""
     };
-    format!("{}{hint}", error.to_string().replace(" at line 1 column ", " at column "))
+    let place = match error.line() {
+        0 | 1 => String::new(),
+        line => format!("line {}, ", first_line + line as u64 - 1),
+    };
+    let cause = error.to_string();
+    let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause);
+    format!("{cause} at {place}column {}{hint}", error.column())
+}
+
+/// How much of `text` had been read when `error` was found.
+pub(super) fn offset_of(text: &[u8], error: &serde_json::Error) -> usize {
+    let lines = text.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
+    lines.map(<[u8]>::len).sum::<usize>() + error.column()
 }
 
 impl<'a> Node<'a> {
     /// Checks that `text` is one JSON value.
     pub fn parse(text: &'a str) -> Result<Self> {
-        let raw: &RawValue = serde_json::from_str(text)
-            .map_err(|error| anyhow!("this is not JSON: {}", explain(text, &error)))?;
-        Ok(Self { text: raw.get(), depth: 0 })
+        let raw: &RawValue = serde_json::from_str(text).map_err(|error| {
+            anyhow!("this is not JSON: {}", explain(text.as_bytes(), &error, 1))
+        })?;
+        Ok(Self::from_checked(raw.get()))
+    }
+
+    /// `text` is known to be one JSON value, with no white space around it.
+    pub(super) fn from_checked(text: &'a str) -> Self {
+        Self { text, depth: 0 }
     }
 
     pub(super) fn shape(self) -> Shape {

@@ -11,6 +11,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::node::Shape;
 use super::{KEY, Members, Node};
+use crate::formats::check_stored;
 use crate::keys;
 use crate::output::quoted_start;
 
@@ -58,7 +59,7 @@ pub struct Writer {
 impl Writer {
     /// The entity as an object, with its key first.
     pub fn entity(&mut self, key: &Key, properties: &Properties) -> Result<Json> {
-        super::check_stored(key, properties).map(|()| self.object(Some(key), properties))
+        check_stored(key, properties).map(|()| self.object(Some(key), properties))
     }
 
     fn object(&mut self, key: Option<&Key>, properties: &Properties) -> Json {

@@ -14,6 +14,7 @@ use kindred_db::{
 use serde_json::{Map, Value as Json, json};
 
 use super::{Members, Node};
+use crate::formats::check_stored;
 use crate::output::quoted_start;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -123,7 +124,7 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
 
 /// The entity as an object. Keys without a project id get `own_project`.
 pub fn write_entity(key: &Key, properties: &Properties, own_project: &str) -> Result<Json> {
-    super::check_stored(key, properties).map(|()| write_object(Some(key), properties, own_project))
+    check_stored(key, properties).map(|()| write_object(Some(key), properties, own_project))
 }
 
 /// An object of the members that are present, in order of name.

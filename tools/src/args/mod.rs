@@ -1,11 +1,15 @@
 //! The command line.
 
+mod transfer;
+
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use kindred_db::{Collation, Compression, Cursor, Options, Rules, SettingsChange};
+
+pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Repeated};
 
 const AFTER_HELP: &str = "\
 A key is written Customer:alice/Order:17. Digits alone are an id. A name that is all digits or has \
@@ -50,11 +54,17 @@ pub enum Command {
     ///
     /// A line is {"put":[entities],"delete":[keys]}. The first line that fails ends the command.
     Apply(Apply),
-    /// Load entities from JSON Lines, in plain or Datastore form
+    /// Load entities from JSON, CSV, TSV or a Datastore export
     ///
     /// The whole input is checked before anything is written.
-    Import(Import),
-    /// Write out entities as JSON Lines, by default all of them and in Datastore form
+    ///
+    /// For example: kindred import shop.db orders.csv --kind Order --key id
+    Import(Box<Import>),
+    /// Write out entities as JSON Lines, CSV or a Datastore export
+    ///
+    /// By default all of them, as JSON Lines in Datastore's form, which loses nothing.
+    ///
+    /// For example: kindred export shop.db --kind Order --output orders.csv
     Export(Export),
     /// Show the kinds, the largest groups, the runs, and live and dead bytes
     Stats(Store),
@@ -277,46 +287,6 @@ pub struct Apply {
     pub target: Writable,
     #[command(flatten)]
     pub namespace: Namespace,
-}
-
-#[derive(clap::Args)]
-pub struct Import {
-    #[command(flatten)]
-    pub target: Writable,
-    /// The file to load, or - for standard input
-    pub path: PathBuf,
-    /// The kind of the records that have no "__key__"; without --key they get ids
-    #[arg(long)]
-    pub kind: Option<String>,
-    /// The property that holds each such record's name or id
-    #[arg(long, value_name = "COLUMN", requires = "kind")]
-    pub key: Option<String>,
-    #[command(flatten)]
-    pub namespace: Namespace,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ExportFormat {
-    /// JSON Lines
-    Jsonl,
-}
-
-#[derive(clap::Args)]
-pub struct Export {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// The format to write
-    #[arg(long, value_enum, default_value = "jsonl")]
-    pub format: ExportFormat,
-    /// Write plain JSON, in which timestamps, keys and blobs become text
-    #[arg(long)]
-    pub plain: bool,
-    /// Write what can be read of a damaged store, without touching it; the exit status is still 3
-    #[arg(long)]
-    pub skip_damaged: bool,
-    /// The file to write, which appears only when it is complete [default: standard output]
-    #[arg(long, value_name = "PATH")]
-    pub output: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

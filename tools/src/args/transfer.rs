@@ -1,0 +1,100 @@
+//! The arguments of `import` and `export`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use encoding_rs::Encoding;
+
+use super::{Namespace, Selection, Writable};
+use crate::formats::KeyRule;
+use crate::formats::table::TableOptions;
+
+#[derive(clap::Args)]
+pub struct Import {
+    #[command(flatten)]
+    pub target: Writable,
+    /// A file, a Datastore export or one of its folders, or - for standard input
+    pub path: PathBuf,
+    /// What the input is [default: as its name or its start shows]
+    #[arg(long, value_enum)]
+    pub format: Option<ImportFormat>,
+    /// The encoding of a text file, such as windows-1252 [default: UTF-8, or as a byte-order mark says]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    pub encoding: Option<&'static Encoding>,
+    /// Which of several different records with one key to keep
+    #[arg(long, value_enum, value_name = "WHICH")]
+    pub repeated: Option<Repeated>,
+    /// Let queries see the values that the input marks unindexed: all, or those of some properties
+    #[arg(long, value_name = "PROPERTY,…", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    pub searchable: Option<Vec<String>>,
+    /// Check the input and show how it is read, and write nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub namespace: Namespace,
+    #[command(flatten)]
+    pub keys: KeyRule,
+    #[command(flatten)]
+    pub table: TableOptions,
+}
+
+fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    let find = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    // Python's spellings, such as latin-1, have hyphens that the web's lack.
+    find(label)
+        .or(find(&label.replace('-', "")))
+        .ok_or("give a name such as windows-1252, latin1, shift_jis or utf-16le")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ImportFormat {
+    /// JSON Lines or a JSON array, plain or in Datastore's form
+    #[value(alias = "jsonl")]
+    Json,
+    /// A table, with any usual delimiter
+    Csv,
+    /// The same, and a lone column is not split at commas
+    Tsv,
+    /// Cloud Datastore's managed export
+    Datastore,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Repeated {
+    First,
+    Last,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ExportFormat {
+    /// JSON Lines
+    Jsonl,
+    /// A column for each property; no text in it can run as a spreadsheet's formula
+    Csv,
+    /// The folder that Cloud Datastore imports
+    Datastore,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(flatten)]
+    pub selection: Selection,
+    /// Only entities of this kind
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// The format to write [default: jsonl, or csv for an --output that ends in .csv]
+    #[arg(long, value_enum)]
+    pub format: Option<ExportFormat>,
+    /// Write plain JSON, in which timestamps, keys and blobs become text
+    #[arg(long)]
+    pub plain: bool,
+    /// Start CSV with a byte-order mark, without which Excel misreads accents
+    #[arg(long)]
+    pub bom: bool,
+    /// Write what can be read of a damaged store, without touching it; the exit status is still 3
+    #[arg(long)]
+    pub skip_damaged: bool,
+    /// The file or folder to write, which appears only when it is complete [default: standard output]
+    #[arg(long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+}

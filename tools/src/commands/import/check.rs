@@ -1,0 +1,168 @@
+//! Reads a whole input, and refuses whatever the store would refuse.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use kindred_db::{Db, Element, Id, Key, Partition, Properties, Rules, check_put};
+
+use super::marks::Marks;
+use super::staging::{Entry, Staged, Staging};
+use crate::args::{Import, Repeated};
+use crate::formats::Source;
+use crate::keys;
+use crate::output::{counted, entity_bar, message};
+
+/// How many repeated keys are named.
+const SHOWN_REPEATS: u64 = 3;
+
+/// An input that is fit to be loaded.
+pub struct Checked {
+    staged: Staged,
+    keeps_first: bool,
+    pub entities: u64,
+    pub needing_ids: u64,
+    /// The most bytes of index entries that any one entity makes.
+    pub max_index_bytes: usize,
+    /// A key whose project id the store is to adopt. No staged key or value has that id.
+    pub adopted: Option<Key>,
+}
+
+/// Ends a reading, since the keys so far were read without knowing the store's project id.
+#[derive(Debug, thiserror::Error)]
+#[error("the store adopts the project id of {0}")]
+struct Adopts(Key);
+
+pub fn run(
+    args: &Import,
+    source: &mut dyn Source,
+    store: Option<&Db>,
+    scratch: &Path,
+) -> Result<Checked> {
+    let mut checked = match stage(args, source, store, scratch, None) {
+        Ok(checked) => checked,
+        Err(error) => stage(args, source, store, scratch, Some(error.downcast::<Adopts>()?.0))?,
+    };
+    if checked.staged.may_repeat_keys {
+        checked.entities -= report_repeats(&checked, args.repeated, source)?;
+    } else if checked.entities == 0 {
+        message("The input has no entities.");
+    }
+    Ok(checked)
+}
+
+fn stage(
+    args: &Import,
+    source: &mut dyn Source,
+    store: Option<&Db>,
+    scratch: &Path,
+    adopted: Option<Key>,
+) -> Result<Checked> {
+    let settings = store.map(Db::settings).transpose()?;
+    let rules = settings.as_ref().map_or(Rules::Modern, |settings| settings.rules);
+    let project = adopted.as_ref().map(|key| key.partition().project().to_owned());
+    let project = project.or(settings.and_then(|settings| settings.project)).unwrap_or_default();
+    let mut may_adopt = project.is_empty();
+
+    let (mut staging, mut marks) = (Staging::new(scratch)?, Marks::new(args.searchable.as_deref()));
+    let (mut entities, mut needing_ids, mut max_index_bytes) = (0, 0, 0);
+    source.read(&project, &mut |place, key, properties| {
+        if may_adopt && !key.partition().project().is_empty() {
+            may_adopt = false;
+            if !store.map_or(Ok(false), |db| has_keys_of(db, key.partition().project()))? {
+                bail!(Adopts(key));
+            }
+        }
+        let key = keys::in_namespace(
+            key.relative_to(&project).unwrap_or(key),
+            args.namespace.name.as_deref(),
+        )?;
+        check_put(rules, &key, &properties)?;
+        let properties = marks.apply(properties);
+        if let Some(db) = store {
+            max_index_bytes = db.check_index_entries(&key, &properties)?.max(max_index_bytes);
+        }
+        entities += 1;
+        needing_ids += u64::from(!key.is_complete());
+        staging.push(place, &key, &properties)
+    })?;
+    marks.finish()?;
+    let keeps_first = args.repeated == Some(Repeated::First);
+    Ok(Checked {
+        staged: staging.finish()?,
+        keeps_first,
+        entities,
+        needing_ids,
+        max_index_bytes,
+        adopted,
+    })
+}
+
+/// Whether a program has stored keys that name `project`. They then go on naming it.
+fn has_keys_of(db: &Db, project: &str) -> Result<bool> {
+    let lowest = Key::from_path(
+        Partition::new(project, "", "")?,
+        [Element { kind: "\0", id: Id::Number(i64::MIN) }],
+    )?;
+    let first = db.scan(lowest..)?.next().transpose()?;
+    Ok(first.is_some_and(|entity| entity.key.partition().project() == project))
+}
+
+/// Gives the number of records that repeat a key. Unless `choice` says which to keep, they must be
+/// copies, so that nothing is lost without the user's consent.
+fn report_repeats(checked: &Checked, choice: Option<Repeated>, source: &dyn Source) -> Result<u64> {
+    let progress = entity_bar("Looking for repeated keys", checked.entities);
+    let (mut copies, mut conflicts, mut seen) = (0, 0, 0);
+    let mut lines = [Vec::new(), Vec::new()];
+    checked.staged.for_each_pair(|earlier: &Entry, later: Option<&Entry>| {
+        seen += 1;
+        if seen % 1024 == 0 {
+            progress.set_position(seen);
+        }
+        if let Some(later) = later.filter(|later| earlier.has_key_of(later)) {
+            let differs = earlier.body() != later.body();
+            let count = if differs { &mut conflicts } else { &mut copies };
+            *count += 1;
+            if *count <= SHOWN_REPEATS {
+                let [first, second] = [earlier, later].map(|entry| source.describe(entry.place));
+                lines[usize::from(differs)]
+                    .push(format!("{second}: the key {} is repeated from {first}.", later.key()?));
+            }
+        }
+        Ok(())
+    })?;
+    drop(progress);
+    let [about_copies, about_conflicts] = lines;
+    about_copies.iter().for_each(message);
+    if copies > 0 {
+        message(format_args!("{} left out.", counted(copies, "exact copy is", "exact copies are")));
+    }
+    about_conflicts.iter().for_each(message);
+    let records = counted(conflicts, "record repeats", "records repeat");
+    match choice {
+        _ if conflicts == 0 => {}
+        None => bail!(
+            "{records} a key with other values; give --repeated first or --repeated last to keep one of each"
+        ),
+        Some(Repeated::First) => {
+            message(format_args!("{records} a key with other values; the first of each is kept."))
+        }
+        Some(Repeated::Last) => {
+            message(format_args!("{records} a key with other values; the last of each is kept."))
+        }
+    }
+    Ok(copies + conflicts)
+}
+
+impl Checked {
+    /// Passes on an entity for each key, in key order, and then those that need ids, in the input's
+    /// order. So no new id is one that the input has.
+    pub fn for_each(&self, mut take: impl FnMut(Key, Properties) -> Result<()>) -> Result<()> {
+        let mut is_first = true;
+        self.staged.for_each_pair(|entry, next| {
+            let is_last = !next.is_some_and(|next| entry.has_key_of(next));
+            let is_kept = if self.keeps_first { is_first } else { is_last };
+            is_first = is_last;
+            if is_kept { take(entry.key()?, entry.properties()?) } else { Ok(()) }
+        })
+    }
+}

@@ -1,0 +1,311 @@
+//! Sets checked entities aside in a file without a name, and gives them back sorted, in bounded memory.
+//!
+//! Sorting brings repeated keys together, and lets the store write each segment once. Entities with
+//! one key keep the input's order. So do those without an id, which come after all others.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kindred_db::{Key, Properties};
+use kindred_format::entity::Body;
+
+use crate::formats::Place;
+
+/// How much is sorted at a time, and how much of all runs together is read ahead.
+const RUN_BYTES: usize = 16 << 20;
+
+/// Before each key and body: their lengths, whether the key is complete, and the place.
+const HEADER_BYTES: usize = 23;
+
+/// Stands in for a key that is incomplete. No stored key sorts after it.
+const LAST: &[u8] = &[0xff];
+
+const CANNOT_STAGE: &str = "cannot keep the checked entities in a temporary file beside the store";
+
+pub struct Staging {
+    file: File,
+    runs: Vec<Range<u64>>,
+    run_bytes: usize,
+    buffer: Vec<u8>,
+    slots: Vec<Slot>,
+    /// The last complete key, as long as each has been above the one before.
+    highest: Option<Vec<u8>>,
+}
+
+struct Slot {
+    /// The first bytes of the sort key that are not common to its run.
+    prefix: u64,
+    record: Range<u32>,
+    key_len: Option<u16>,
+}
+
+impl Slot {
+    fn record<'a>(&self, buffer: &'a [u8]) -> &'a [u8] {
+        &buffer[self.record.start as usize..self.record.end as usize]
+    }
+
+    fn sort_key<'a>(&self, buffer: &'a [u8]) -> &'a [u8] {
+        self.key_len.map_or(LAST, |len| &self.record(buffer)[HEADER_BYTES..][..len.into()])
+    }
+}
+
+impl Staging {
+    pub fn new(folder: &Path) -> Result<Self> {
+        let file = tempfile::tempfile_in(folder);
+        let file =
+            file.with_context(|| format!("cannot make a temporary file in {}", folder.display()))?;
+        let (runs, buffer, slots) = Default::default();
+        Ok(Self { file, runs, run_bytes: RUN_BYTES, buffer, slots, highest: Some(Vec::new()) })
+    }
+
+    /// `properties` are within the limit on an entity.
+    pub fn push(
+        &mut self,
+        Place(major, minor): Place,
+        key: &Key,
+        properties: &Properties,
+    ) -> Result<()> {
+        let (encoded, body, start) = (key.encoded(), properties.body(), self.buffer.len());
+        let key_len = u16::try_from(encoded.len())?;
+        self.buffer.extend(key_len.to_le_bytes());
+        self.buffer.extend(u32::try_from(body.inline_len())?.to_le_bytes());
+        self.buffer.push(key.is_complete().into());
+        self.buffer.extend(major.to_le_bytes());
+        self.buffer.extend(minor.to_le_bytes());
+        self.buffer.extend_from_slice(encoded);
+        body.put_inline(&mut self.buffer);
+        let record = u32::try_from(start)?..u32::try_from(self.buffer.len())?;
+        self.slots.push(Slot { prefix: 0, record, key_len: key.is_complete().then_some(key_len) });
+        match &mut self.highest {
+            _ if !key.is_complete() => {}
+            Some(highest) if **highest < *encoded => encoded.clone_into(highest),
+            other => *other = None,
+        }
+        if self.buffer.len() >= self.run_bytes {
+            self.write_run().context(CANNOT_STAGE)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn write_run(&mut self) -> io::Result<()> {
+        let Self { buffer, slots, .. } = self;
+        let first = slots.first().map_or(&[][..], |slot| slot.sort_key(buffer));
+        let common_len = slots.iter().fold(first.len(), |len, slot| {
+            first[..len]
+                .iter()
+                .zip(slot.sort_key(buffer))
+                .take_while(|(one, other)| one == other)
+                .count()
+        });
+        for slot in slots.iter_mut() {
+            let rest = slot.sort_key(buffer)[common_len..].iter().copied().chain([0; 8]);
+            slot.prefix = rest.take(8).fold(0, |prefix, byte| prefix << 8 | u64::from(byte));
+        }
+        slots.sort_by(|one, other| {
+            one.prefix
+                .cmp(&other.prefix)
+                .then_with(|| one.sort_key(buffer).cmp(other.sort_key(buffer)))
+        });
+
+        let mut out = BufWriter::with_capacity(256 << 10, &self.file);
+        slots.drain(..).try_for_each(|slot| out.write_all(slot.record(buffer)))?;
+        let start = self.runs.last().map_or(0, |run| run.end);
+        self.runs.push(start..start + buffer.len() as u64);
+        buffer.clear();
+        out.flush()
+    }
+
+    pub fn finish(mut self) -> Result<Staged> {
+        self.write_run().context(CANNOT_STAGE)?;
+        Ok(Staged { file: self.file, runs: self.runs, may_repeat_keys: self.highest.is_none() })
+    }
+}
+
+pub struct Staged {
+    file: File,
+    runs: Vec<Range<u64>>,
+    /// False if the keys came in rising order.
+    pub may_repeat_keys: bool,
+}
+
+/// One entity, still encoded.
+#[derive(Default)]
+pub struct Entry {
+    pub place: Place,
+    key: Vec<u8>,
+    is_complete: bool,
+    body: Vec<u8>,
+}
+
+impl Entry {
+    pub fn has_key_of(&self, other: &Self) -> bool {
+        self.is_complete && self.key == other.key
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    pub fn key(&self) -> Result<Key> {
+        Key::from_encoded(&self.key).context(CANNOT_STAGE)
+    }
+
+    pub fn properties(&self) -> Result<Properties> {
+        Body::from_inline(&self.body).map(Properties::from_body).context(CANNOT_STAGE)
+    }
+}
+
+impl Staged {
+    /// Passes on each entry in order, with the one after it.
+    pub fn for_each_pair(
+        &self,
+        mut take: impl FnMut(&Entry, Option<&Entry>) -> Result<()>,
+    ) -> Result<()> {
+        let buffer_bytes = (RUN_BYTES / self.runs.len().max(1)).clamp(4 << 10, 256 << 10);
+        let mut heads = BinaryHeap::new();
+        for (number, run) in self.runs.iter().enumerate() {
+            let reader = BufReader::with_capacity(
+                buffer_bytes,
+                Section { file: &self.file, rest: run.clone() },
+            );
+            let mut head = Box::new(Head { number, reader, entry: Entry::default(), body_len: 0 });
+            if head.advance().context(CANNOT_STAGE)? {
+                heads.push(Reverse(head));
+            }
+        }
+        let (mut previous, mut current) = (None, Entry::default());
+        while let Some(mut lowest) = heads.peek_mut() {
+            if !lowest.0.move_into(&mut current).context(CANNOT_STAGE)? {
+                PeekMut::pop(lowest);
+            }
+            if let Some(previous) = &previous {
+                take(previous, Some(&current))?;
+            }
+            current = previous.replace(current).unwrap_or_default();
+        }
+        previous.map_or(Ok(()), |last| take(&last, None))
+    }
+}
+
+/// The next entry of a run. Its body stays in the file, so that many large ones take no memory.
+struct Head<'a> {
+    number: usize,
+    reader: BufReader<Section<'a>>,
+    entry: Entry,
+    body_len: usize,
+}
+
+impl Head<'_> {
+    fn read<const LEN: usize>(&mut self) -> io::Result<[u8; LEN]> {
+        let mut bytes = [0; LEN];
+        self.reader.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// Says whether there is another entry.
+    fn advance(&mut self) -> io::Result<bool> {
+        if self.reader.buffer().is_empty() && self.reader.get_ref().rest.is_empty() {
+            return Ok(false);
+        }
+        let key_len = u16::from_le_bytes(self.read()?);
+        self.body_len = u32::from_le_bytes(self.read()?) as usize;
+        self.entry.is_complete = self.read()? == [1];
+        self.entry.place =
+            Place(u64::from_le_bytes(self.read()?), u64::from_le_bytes(self.read()?));
+        self.entry.key.resize(key_len.into(), 0);
+        self.reader.read_exact(&mut self.entry.key).map(|()| true)
+    }
+
+    fn move_into(&mut self, entry: &mut Entry) -> io::Result<bool> {
+        std::mem::swap(&mut entry.key, &mut self.entry.key);
+        (entry.place, entry.is_complete) = (self.entry.place, self.entry.is_complete);
+        entry.body.resize(self.body_len, 0);
+        self.reader.read_exact(&mut entry.body)?;
+        self.advance()
+    }
+
+    fn rank(&self) -> (&[u8], usize) {
+        (if self.entry.is_complete { &self.entry.key } else { LAST }, self.number)
+    }
+}
+
+impl Ord for Head<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+}
+
+impl PartialOrd for Head<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
+
+impl Eq for Head<'_> {}
+
+struct Section<'a> {
+    file: &'a File,
+    rest: Range<u64>,
+}
+
+impl Read for Section<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = (self.rest.end - self.rest.start).min(buffer.len() as u64) as usize;
+        let read = self.file.read_at(&mut buffer[..len], self.rest.start)?;
+        self.rest.start += read as u64;
+        Ok(read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entities_come_back_in_a_stable_order_however_many_runs_they_fill() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for run_bytes in [1, 700, 9000, RUN_BYTES] {
+            let mut staging = Staging { run_bytes, ..Staging::new(&std::env::temp_dir()).unwrap() };
+            let mut expected = Vec::new();
+            for line in 0..500 {
+                let key = match random.u8(..4) {
+                    0 => Key::incomplete(["A", "B"][random.usize(..2)]),
+                    1 => Key::id("A", random.i64(1..40)),
+                    _ => Key::name("A", &format!("a long common start {}", random.u8(..40))),
+                };
+                let properties = Properties::new().with("text", "x".repeat(random.usize(..6000)));
+                expected.push((key.unwrap(), Place(line, 1), properties));
+                let (key, place, properties) = expected.last().unwrap();
+                staging.push(*place, key, properties).unwrap();
+            }
+            expected.sort_by_key(|(key, ..)| {
+                (!key.is_complete(), key.is_complete().then(|| key.clone()))
+            });
+
+            let (staged, mut found) = (staging.finish().unwrap(), Vec::new());
+            let collect = |entry: &Entry, next: Option<&Entry>| {
+                assert_eq!(
+                    next.map(|next| next.place),
+                    expected.get(found.len() + 1).map(|next| next.1)
+                );
+                found.push((entry.key()?, entry.place, entry.properties()?));
+                Ok(())
+            };
+            staged.for_each_pair(collect).unwrap();
+            assert!(staged.may_repeat_keys && found == expected, "runs of {run_bytes} bytes");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! The files that entities come in and go out in. Each format's reader and writer sit side by side.
+
+pub mod json;
+mod key_rule;
+pub mod managed;
+pub mod table;
+
+use anyhow::{Context, Result};
+use kindred_db::{Key, Properties};
+
+pub use self::key_rule::KeyRule;
+
+/// Where a record is in its input: two numbers that only its [`Source`] can put into words.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place(pub u64, pub u64);
+
+/// What is done with each entity of an input.
+pub type Take<'a> = &'a mut dyn FnMut(Place, Key, Properties) -> Result<()>;
+
+/// An input that can be read any number of times.
+pub trait Source {
+    /// Passes on each entity. Any error names its place. Key values of the project `own_project` lose
+    /// their project id, as the keys of its entities do in the store.
+    fn read(&mut self, own_project: &str, take: Take<'_>) -> Result<()>;
+
+    /// The file and the line or offset.
+    fn describe(&self, place: Place) -> String;
+
+    /// Whether what has been read comes from Datastore.
+    fn is_from_datastore(&self) -> bool;
+}
+
+/// Makes sure that an entity decodes completely and is not nested without end, before it is walked.
+fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
+    properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
+}

@@ -1,0 +1,355 @@
+//! Chooses each column's type from all of its cells.
+//!
+//! A column has a type only if every cell fits it with nothing lost, and is otherwise text. Numbers
+//! and dates can be written in two ways, so both are followed until the file shows which it uses.
+
+use anyhow::{Result, bail};
+
+use super::cells::{self, Reading};
+use super::dates::{self, DateOrder};
+use super::numbers::{self, DecimalMark, Number};
+use super::options::{TableOptions, Type};
+use crate::output::quoted_start;
+
+/// After this many cells that do not fit, a type is not tried again.
+const MAX_MISFITS: u64 = 16;
+
+#[derive(Clone)]
+struct Example {
+    line: u64,
+    quoted: String,
+}
+
+#[derive(Clone, Copy)]
+struct Cell<'a> {
+    line: u64,
+    text: &'a str,
+}
+
+impl Cell<'_> {
+    #[inline]
+    fn note_in(self, first: &mut Option<Example>) {
+        first.get_or_insert_with(|| Example { line: self.line, quoted: quoted_start(self.text) });
+    }
+}
+
+/// How well one way of reading fits a column.
+#[derive(Default)]
+struct Tally {
+    fits: u64,
+    misfits: u64,
+    first_misfit: Option<Example>,
+}
+
+impl Tally {
+    #[inline]
+    fn is_open(&self) -> bool {
+        self.misfits < MAX_MISFITS
+    }
+
+    fn is_full(&self) -> bool {
+        self.fits > 0 && self.misfits == 0
+    }
+
+    #[inline]
+    fn count(&mut self, cell: Cell<'_>, fits: bool) {
+        if fits {
+            self.fits += 1;
+        } else {
+            self.misfits += 1;
+            cell.note_in(&mut self.first_misfit);
+        }
+    }
+}
+
+#[derive(Default)]
+struct NumberTally {
+    tally: Tally,
+    has_digits: bool,
+    needs_double: bool,
+    too_long_for_double: Option<Example>,
+}
+
+impl NumberTally {
+    #[inline]
+    fn count(&mut self, cell: Cell<'_>, number: Option<&Number<'_>>, is_declared: bool) {
+        let is_sound = |number: &&Number<'_>| {
+            is_declared
+                || !number.looks_like_code && (!number.is_whole() || number.integer().is_some())
+        };
+        let number = number.filter(is_sound);
+        self.tally.count(cell, number.is_some());
+        if let Some(number) = number {
+            self.has_digits |= !number.is_word();
+            self.needs_double |= !number.is_whole();
+            if !number.fits_double() {
+                cell.note_in(&mut self.too_long_for_double);
+            }
+        }
+    }
+}
+
+/// What a column's cells have shown.
+#[derive(Default)]
+pub struct Evidence {
+    pub declared: Option<Type>,
+    pub cells: u64,
+    booleans: Tally,
+    /// By [`DecimalMark`].
+    numbers: [NumberTally; 2],
+    /// A cell that is a different number by each mark.
+    doubtful_number: Option<Example>,
+    /// By [`DateOrder`].
+    dates: [Tally; 2],
+    doubtful_date: Option<Example>,
+    short_year: Option<Example>,
+    has_date_without_zone: bool,
+}
+
+/// What a file's columns show together, each by way of writing: whether one of them fits it alone.
+pub struct Conventions<'a> {
+    options: &'a TableOptions,
+    /// The decimal mark that usually goes with the delimiter.
+    usual_mark: DecimalMark,
+    marks: [bool; 2],
+    orders: [bool; 2],
+}
+
+/// How a column is read, and what the user should know about that.
+pub struct Decision {
+    pub reading: Reading,
+    pub remarks: Vec<String>,
+}
+
+impl<'a> Conventions<'a> {
+    pub fn of<'b>(
+        columns: impl Iterator<Item = &'b Evidence>,
+        options: &'a TableOptions,
+        delimiter: u8,
+    ) -> Self {
+        let usual_mark = if delimiter == b';' { DecimalMark::Comma } else { DecimalMark::Point };
+        let mut conventions = Self { options, usual_mark, marks: [false; 2], orders: [false; 2] };
+        for column in columns {
+            for way in 0..2 {
+                let (this, other) = (&column.numbers[way], &column.numbers[1 - way]);
+                conventions.marks[way] |=
+                    this.tally.is_full() && this.needs_double && !other.tally.is_full();
+                conventions.orders[way] |=
+                    column.dates[way].is_full() && !column.dates[1 - way].is_full();
+            }
+        }
+        conventions
+    }
+
+    /// The mark by which to read a cell such as `1.234`. No column may speak against it, and two of
+    /// three things must speak for it: another column, the delimiter, and that the cell has that mark.
+    fn settle_mark(&self, doubtful: &Example) -> Option<DecimalMark> {
+        DecimalMark::BOTH.into_iter().find(|&mark| {
+            let votes = [
+                self.marks[mark as usize],
+                self.usual_mark == mark,
+                doubtful.quoted.contains(mark.character()),
+            ];
+            !self.marks[1 - mark as usize] && votes.into_iter().filter(|&vote| vote).count() >= 2
+        })
+    }
+}
+
+impl Evidence {
+    pub fn new(declared: Option<Type>) -> Self {
+        Self { declared, ..Self::default() }
+    }
+
+    /// Takes in a cell that is not empty.
+    #[inline]
+    pub fn observe(&mut self, line: u64, text: &str) {
+        self.cells += 1;
+        let cell = Cell { line, text: text.trim() };
+        let may_be =
+            |types: &[Type]| self.declared.is_none_or(|declared| types.contains(&declared));
+        let (may_be_number, may_be_date) =
+            (may_be(&[Type::Integer, Type::Double]), may_be(&[Type::Timestamp]));
+        if self.declared.is_none() && self.booleans.is_open() {
+            self.booleans.count(cell, cells::boolean(cell.text, false).is_some());
+        }
+        if may_be_number && self.numbers.iter().any(|way| way.tally.is_open()) {
+            self.observe_number(cell);
+        }
+        if may_be_date && self.dates.iter().any(Tally::is_open) {
+            self.observe_date(cell);
+        }
+    }
+
+    #[inline]
+    fn observe_number(&mut self, cell: Cell<'_>) {
+        let is_declared = self.declared.is_some();
+        let by_point = numbers::parse(cell.text, DecimalMark::Point);
+        self.numbers[0].count(cell, by_point.as_ref(), is_declared);
+        if !cell.text.bytes().any(|byte| matches!(byte, b'.' | b',')) {
+            self.numbers[1].count(cell, by_point.as_ref(), is_declared);
+        } else if self.numbers[1].tally.is_open() {
+            let by_comma = numbers::parse(cell.text, DecimalMark::Comma);
+            self.numbers[1].count(cell, by_comma.as_ref(), is_declared);
+            if by_point.is_some() && by_comma.is_some() {
+                cell.note_in(&mut self.doubtful_number);
+            }
+        }
+    }
+
+    #[inline]
+    fn observe_date(&mut self, cell: Cell<'_>) {
+        let moments = match dates::parse_iso(cell.text) {
+            Some(moment) => [Some(moment); 2],
+            None => DateOrder::BOTH.map(|order| dates::parse(cell.text, order)),
+        };
+        for (tally, moment) in self.dates.iter_mut().zip(moments) {
+            tally.count(cell, moment.is_some());
+            self.has_date_without_zone |= moment.is_some_and(|moment| moment.offset.is_none());
+            if moment.is_some_and(|moment| moment.has_short_year) {
+                cell.note_in(&mut self.short_year);
+            }
+        }
+        if matches!(moments, [Some(one), Some(other)] if one != other) {
+            cell.note_in(&mut self.doubtful_date);
+        }
+    }
+
+    /// Fails, with the line to blame, if the column can be read in two ways.
+    pub fn decide(&self, conventions: &Conventions<'_>) -> Result<Decision> {
+        let plainly = |reading| Ok(Decision { reading, remarks: Vec::new() });
+        match self.declared {
+            Some(Type::String) => plainly(Reading::String),
+            Some(Type::Boolean) => plainly(Reading::Boolean),
+            Some(Type::Key) => plainly(Reading::Key),
+            Some(Type::Blob) => plainly(Reading::Blob),
+            Some(Type::Json) => plainly(Reading::Json),
+            Some(Type::Integer | Type::Double) => self.decide_number(conventions),
+            Some(Type::Timestamp) => self.decide_date(conventions),
+            None if self.booleans.is_full() => plainly(Reading::Boolean),
+            None if self.numbers.iter().any(|way| way.tally.is_full() && way.has_digits) => {
+                self.decide_number(conventions)
+            }
+            None if self.dates.iter().any(Tally::is_full) => self.decide_date(conventions),
+            None => {
+                // A column that mostly has another type is worth a word.
+                let tallies = self
+                    .numbers
+                    .iter()
+                    .map(|way| &way.tally)
+                    .chain(&self.dates)
+                    .chain([&self.booleans]);
+                let nearest = tallies
+                    .filter(|tally| tally.fits >= tally.misfits)
+                    .max_by_key(|tally| tally.fits);
+                Ok(text_because(nearest.and_then(|tally| tally.first_misfit.as_ref()), ""))
+            }
+        }
+    }
+
+    fn decide_number(&self, conventions: &Conventions<'_>) -> Result<Decision> {
+        let [by_point, by_comma] = &self.numbers;
+        let mark = match (conventions.options.decimal, &self.doubtful_number) {
+            (Some(given), _) => given,
+            (None, Some(doubtful)) if by_point.tally.is_full() && by_comma.tally.is_full() => {
+                let Some(mark) = conventions.settle_mark(doubtful) else {
+                    bail!(
+                        "line {}: {} is either a fraction or thousands; give --decimal point or --decimal comma",
+                        doubtful.line,
+                        doubtful.quoted
+                    )
+                };
+                mark
+            }
+            _ if by_comma.tally.misfits < by_point.tally.misfits => {
+                // Among decimal points, `1,2` is likelier a list, and anywhere `10.100.200.250` an address.
+                let is_foreign =
+                    conventions.marks[0] && conventions.usual_mark == DecimalMark::Point;
+                if self.declared.is_none() && (is_foreign || !conventions.marks[1]) {
+                    return Ok(text_because(
+                        by_point.tally.first_misfit.as_ref(),
+                        "; --decimal comma reads that as a number",
+                    ));
+                }
+                DecimalMark::Comma
+            }
+            _ => DecimalMark::Point,
+        };
+        let way = &self.numbers[mark as usize];
+        let reading = match self.declared {
+            Some(Type::Integer) => Reading::Integer(mark),
+            Some(_) => Reading::Double(mark),
+            None if !way.tally.is_full() => {
+                return Ok(text_because(way.tally.first_misfit.as_ref(), ""));
+            }
+            None if !way.needs_double => Reading::Integer(mark),
+            None if way.too_long_for_double.is_some() => {
+                return Ok(text_because(
+                    way.too_long_for_double.as_ref(),
+                    ", which a double cannot hold",
+                ));
+            }
+            None => Reading::Double(mark),
+        };
+        let remark = match reading {
+            Reading::Double(DecimalMark::Comma) => Some("with a decimal comma"),
+            Reading::Integer(_) if self.doubtful_number.is_some() => Some("with thousands marked"),
+            _ => None,
+        };
+        Ok(Decision { reading, remarks: remark.into_iter().map(String::from).collect() })
+    }
+
+    fn decide_date(&self, conventions: &Conventions<'_>) -> Result<Decision> {
+        const WAY_OUT: &str =
+            "give --dates day-first or --dates month-first, or keep it as text with --type";
+        let [day_first, month_first] = &self.dates;
+        let order = match (conventions.options.dates, &self.short_year, &self.doubtful_date) {
+            (Some(given), ..) => given,
+            (None, Some(Example { line, quoted }), _) => {
+                bail!(
+                    "line {line}: {quoted} looks like a date with a year of two digits; {WAY_OUT}"
+                )
+            }
+            (None, _, Some(Example { line, quoted }))
+                if day_first.is_full() && month_first.is_full() =>
+            {
+                match conventions.orders {
+                    [true, false] => DateOrder::DayFirst,
+                    [false, true] => DateOrder::MonthFirst,
+                    _ => bail!(
+                        "line {line}: {quoted} is a date with either the day or the month first; {WAY_OUT}"
+                    ),
+                }
+            }
+            _ if month_first.misfits < day_first.misfits => DateOrder::MonthFirst,
+            _ => DateOrder::DayFirst,
+        };
+        let way = &self.dates[order as usize];
+        if self.declared.is_none() && !way.is_full() {
+            return Ok(text_because(way.first_misfit.as_ref(), ""));
+        }
+        let order_matters =
+            self.doubtful_date.is_some() || day_first.misfits != month_first.misfits;
+        let zone = conventions
+            .options
+            .time_zone
+            .as_ref()
+            .and_then(|zone| zone.iana_name())
+            .unwrap_or("UTC");
+        let remarks = [
+            order_matters.then(|| {
+                if order == DateOrder::DayFirst { "day first" } else { "month first" }.into()
+            }),
+            self.has_date_without_zone.then(|| format!("in {zone}")),
+        ];
+        Ok(Decision {
+            reading: Reading::Timestamp(order),
+            remarks: remarks.into_iter().flatten().collect(),
+        })
+    }
+}
+
+fn text_because(misfit: Option<&Example>, more: &str) -> Decision {
+    let remark =
+        misfit.map(|Example { line, quoted }| format!("since line {line} has {quoted}{more}"));
+    Decision { reading: Reading::String, remarks: remark.into_iter().collect() }
+}

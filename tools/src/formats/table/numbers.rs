@@ -1,0 +1,178 @@
+//! Numbers as people and spreadsheets write them.
+
+use std::borrow::Cow;
+
+/// What comes between a number's whole part and its fraction. The other mark may group thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+impl DecimalMark {
+    pub const BOTH: [Self; 2] = [Self::Point, Self::Comma];
+
+    pub fn character(self) -> char {
+        if self == Self::Point { '.' } else { ',' }
+    }
+}
+
+/// No-break and thin spaces, and the Swiss apostrophe.
+const GROUP_MARKS: [char; 8] = ['.', ',', ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+
+/// A well-formed number.
+#[derive(Debug, PartialEq)]
+pub struct Number<'a> {
+    is_negative: bool,
+    /// Digits, or a word for a double that is not finite.
+    whole: Cow<'a, str>,
+    fraction: &'a str,
+    /// With its `e`.
+    exponent: &'a str,
+    /// Whether it is written like a postal code or a telephone number, and would lose that.
+    pub looks_like_code: bool,
+}
+
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
+}
+
+#[inline]
+pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
+    let magnitude = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
+    let has_plus = cell.starts_with('+');
+    let (leading, mut rest) = split_digits(magnitude);
+    let mut number = Number {
+        is_negative: magnitude.len() < cell.len() && !has_plus,
+        whole: leading.into(),
+        fraction: "",
+        exponent: "",
+        looks_like_code: leading.len() > 1 && leading.starts_with('0'),
+    };
+    if matches!(magnitude, "NaN" | "nan" | "Infinity" | "inf") {
+        return Some(Number { whole: magnitude.into(), ..number });
+    }
+    let group_mark =
+        rest.chars().next().filter(|&next| next != mark.character() && GROUP_MARKS.contains(&next));
+    while let Some(after) = group_mark.and_then(|group_mark| rest.strip_prefix(group_mark)) {
+        let group;
+        (group, rest) = split_digits(after);
+        if group.len() != 3 || !(1..=3).contains(&leading.len()) || leading.starts_with('0') {
+            return None;
+        }
+        number.whole.to_mut().push_str(group);
+    }
+    if let Some(after) = rest.strip_prefix(mark.character()) {
+        (number.fraction, rest) =
+            Some(split_digits(after)).filter(|(digits, _)| !digits.is_empty())?;
+    }
+    if let Some(after) = rest.strip_prefix(['e', 'E']) {
+        after.parse::<i16>().ok()?;
+        (number.exponent, rest) = (rest, "");
+    }
+    number.looks_like_code |= (has_plus || group_mark == Some(' ')) && number.is_whole();
+    (rest.is_empty() && !(number.whole.is_empty() && number.fraction.is_empty())).then_some(number)
+}
+
+impl Number<'_> {
+    /// Whether it is NaN or an infinity.
+    #[inline]
+    pub fn is_word(&self) -> bool {
+        self.whole.starts_with(|first: char| first.is_ascii_alphabetic())
+    }
+
+    /// Whether it is written as an integer.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.fraction.is_empty() && self.exponent.is_empty() && !self.is_word()
+    }
+
+    /// Its value, if that is an integer of 64 bits, however it is written.
+    #[inline]
+    pub fn integer(&self) -> Option<i64> {
+        if !self.exponent.is_empty() {
+            let exact = |value: &f64| value.fract() == 0.0 && value.abs() < 1e15;
+            return self.double().filter(exact).map(|value| value as i64);
+        }
+        let magnitude = i128::from(self.whole.parse::<u64>().ok()?);
+        let value = if self.is_negative { -magnitude } else { magnitude };
+        value.try_into().ok().filter(|_| self.fraction.bytes().all(|digit| digit == b'0'))
+    }
+
+    /// The nearest double, unless it is too large for one.
+    #[inline]
+    pub fn double(&self) -> Option<f64> {
+        let point = if self.fraction.is_empty() { "" } else { "." };
+        let magnitude: f64 =
+            [&self.whole, point, self.fraction, self.exponent].concat().parse().ok()?;
+        let value = if self.is_negative { -magnitude } else { magnitude };
+        (value.is_finite() || self.is_word()).then_some(value)
+    }
+
+    /// Whether a double keeps every digit before the decimal mark.
+    #[inline]
+    pub fn fits_double(&self) -> bool {
+        match self.exponent {
+            "" if self.whole.len() <= 15 => true,
+            "" => self
+                .whole
+                .parse::<u128>()
+                .is_ok_and(|whole| whole < u128::MAX && whole as f64 as u128 == whole),
+            _ => self.double().is_some(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DecimalMark::{Comma, Point};
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_under_their_mark() {
+        for (cell, point, comma) in [
+            ("5", Some(5.0), Some(5.0)),
+            ("−7.25", Some(-7.25), None),
+            (".5", Some(0.5), None),
+            ("12,5", None, Some(12.5)),
+            ("1,234", Some(1234.0), Some(1.234)),
+            ("0,234", None, Some(0.234)),
+            ("1234,567", None, Some(1234.567)),
+            ("1,234,567.5", Some(1_234_567.5), None),
+            ("1.234,5", None, Some(1234.5)),
+            ("1\u{a0}234,5", None, Some(1234.5)),
+            ("1'234.5", Some(1234.5), None),
+            ("1,5E+3", None, Some(1500.0)),
+            ("-inf", Some(f64::NEG_INFINITY), Some(f64::NEG_INFINITY)),
+        ] {
+            let read = |mark| parse(cell, mark).and_then(|number| number.double());
+            assert_eq!((read(Point), read(Comma)), (point, comma), "{cell}");
+        }
+        for cell in [
+            "",
+            "-",
+            "5.",
+            "e5",
+            "1e",
+            "1e999",
+            "1.2.3",
+            "1,23,456",
+            "1,234 567",
+            "0x10",
+            "5 kg",
+            "１２",
+        ] {
+            assert_eq!(parse(cell, Point).and_then(|number| number.double()), None, "{cell}");
+        }
+    }
+
+    #[test]
+    fn an_integer_keeps_every_digit_or_is_none() {
+        let integer = |cell| parse(cell, Point).unwrap().integer();
+        assert_eq!(integer("-9223372036854775808"), Some(i64::MIN));
+        assert_eq!((integer("12.0"), integer("1.2e3")), (Some(12), Some(1200)));
+        for cell in ["9223372036854775808", "12.5", "1.23457E+18", "NaN"] {
+            assert_eq!(integer(cell), None, "{cell}");
+        }
+    }
+}

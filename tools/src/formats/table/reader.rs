@@ -1,0 +1,227 @@
+//! A table as an input: an entity for each row.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use jiff::tz::TimeZone;
+use kindred_db::{Key, Properties, Value};
+use unicode_width::UnicodeWidthStr;
+
+use super::cells::Reading;
+use super::columns::Columns;
+use super::formulas;
+use super::inference::{Conventions, Evidence};
+use super::layout::{Layout, line_of};
+use super::options::TableOptions;
+use super::rows::Row;
+use crate::formats::{KeyRule, Place, Source, Take};
+use crate::input::Input;
+use crate::keys;
+use crate::output::{counted, quoted_start};
+
+/// A table whose columns have been given their types.
+pub struct TableSource {
+    input: Input,
+    layout: Layout,
+    columns: Columns,
+    rule: KeyRule,
+    missing: Vec<String>,
+    zone: TimeZone,
+    readings: Vec<Reading>,
+    /// The columns that become properties, in order of name.
+    stored: Vec<usize>,
+    /// Lines that tell the user how the table is read.
+    pub report: Vec<String>,
+}
+
+impl TableSource {
+    /// Reads all of `input` once. `stored_names` are the properties that the store has for the kind.
+    pub fn open(
+        input: Input,
+        is_tsv: bool,
+        options: &TableOptions,
+        rule: &KeyRule,
+        stored_names: &[String],
+    ) -> Result<Self> {
+        let layout = Layout::find(&input, options, is_tsv)?;
+        let columns = Columns::new(&layout.names, options, rule, stored_names);
+        let columns = columns.with_context(|| line_of(&input, layout.header_line.max(1)))?;
+        ensure!(
+            columns.written_key.is_some() || rule.kind.is_some(),
+            "{} is read as a table, and has no \"__key__\" column; name its rows' kind with --kind",
+            input.name
+        );
+        let mut stored: Vec<usize> =
+            (0..columns.all.len()).filter(|&at| columns.all[at].is_stored).collect();
+        stored.sort_by_key(|&position| &columns.all[position].name);
+        let mut table = Self {
+            input,
+            layout,
+            columns,
+            rule: rule.clone(),
+            missing: options.missing.clone(),
+            zone: options.time_zone.clone().unwrap_or(TimeZone::UTC),
+            readings: Vec::new(),
+            stored,
+            report: Vec::new(),
+        };
+        let (evidence, skipped_rows) = table.gather_evidence()?;
+        table.report_layout(skipped_rows);
+        table.decide(&evidence, options)?;
+        Ok(table)
+    }
+
+    /// The text of a cell, unless it stands for no value.
+    #[inline]
+    fn cell<'a>(&self, row: &'a Row, position: usize) -> Option<Cow<'a, str>> {
+        let text = row.cell(position);
+        if text.is_empty() || self.missing.iter().any(|missing| missing == text) {
+            return None;
+        }
+        Some(if self.columns.written_key.is_some() { formulas::unguard(text) } else { text.into() })
+    }
+
+    fn gather_evidence(&self) -> Result<(Vec<Evidence>, u64)> {
+        let columns = &self.columns.all;
+        let mut evidence: Vec<_> =
+            columns.iter().map(|column| Evidence::new(column.declared)).collect();
+        let used: Vec<usize> =
+            (0..columns.len()).filter(|&position| self.columns.is_used(position)).collect();
+        let skipped_rows = self.layout.for_each_row(&self.input, "Finding types", |row| {
+            for &position in &used {
+                let Some(cell) = self.cell(row, position) else { continue };
+                if columns[position].name.is_empty() && columns[position].is_stored {
+                    bail!(
+                        "column {0} has a value, and no name in line {1}; give --rename {0}=NAME or --skip {0}, \
+                         or --header-line if that line is not the header",
+                        position + 1,
+                        self.layout.header_line
+                    );
+                }
+                evidence[position].observe(row.line, &cell);
+            }
+            Ok(())
+        })?;
+        Ok((evidence, skipped_rows))
+    }
+
+    fn report_layout(&mut self, skipped_rows: u64) {
+        if self.layout.titles > 0 {
+            self.report.push(format!(
+                "Line {} is taken as the header, and {} above it left out; --header-line names another.",
+                self.layout.header_line,
+                counted(self.layout.titles as u64, "row", "rows")
+            ));
+        }
+        if skipped_rows > 0 {
+            self.report
+                .push(format!("{} left out.", counted(skipped_rows, "odd row is", "odd rows are")));
+        }
+    }
+
+    fn decide(&mut self, evidence: &[Evidence], options: &TableOptions) -> Result<()> {
+        let conventions = Conventions::of(evidence.iter(), options, self.layout.dialect.delimiter);
+        let width = self
+            .columns
+            .all
+            .iter()
+            .map(|column| column.name.width())
+            .filter(|&width| width <= 40)
+            .max();
+        self.report
+            .push(format!("The columns of {}; --type COLUMN=TYPE changes one:", self.input.name));
+        for (position, (column, evidence)) in self.columns.all.iter().zip(evidence).enumerate() {
+            let name = &column.name;
+            let decision = evidence.decide(&conventions);
+            let decision = decision.map_err(|error| {
+                anyhow!("{}, column {}, {error}", self.input.name, quoted_start(name))
+            })?;
+            self.readings.push(decision.reading);
+            let mut words = match evidence.cells {
+                _ if self.columns.written_key == Some(position) => vec!["the key".to_owned()],
+                _ if !self.columns.is_used(position) => vec!["skipped".to_owned()],
+                0 if name.is_empty() => continue,
+                0 => vec!["empty".to_owned()],
+                _ => [vec![decision.reading.to_string()], decision.remarks].concat(),
+            };
+            if self.columns.key == Some(position) {
+                let is_id = matches!(decision.reading, Reading::Integer(_));
+                words.push(if is_id { "the key's id" } else { "the key's name" }.into());
+            }
+            words.extend((self.columns.parent == Some(position)).then(|| "the parent".into()));
+            words.extend(
+                column.other_name.as_deref().map(|other| format!("from {}", quoted_start(other))),
+            );
+            let padding = " ".repeat(width.unwrap_or_default().saturating_sub(name.width()));
+            self.report.push(format!("  {name}{padding}  {}", words.join(", ")));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn value<'a>(&self, row: &'a Row, position: usize) -> Result<Option<Value<'a>>> {
+        let reading = self.readings[position];
+        let value = self.cell(row, position).map(|cell| match cell {
+            Cow::Borrowed(cell) => reading.read(cell, &self.zone),
+            Cow::Owned(cell) => reading.read(&cell, &self.zone).map(Value::into_owned),
+        });
+        value
+            .transpose()
+            .with_context(|| format!("column {}", quoted_start(&self.columns.all[position].name)))
+    }
+
+    /// What a cell gives to a key. A date or a boolean is a name, as it is written.
+    fn key_part<'a>(&self, row: &'a Row, position: Option<usize>) -> Result<Option<Value<'a>>> {
+        let Some(position) = position else { return Ok(None) };
+        let name = || quoted_start(&self.columns.all[position].name);
+        match self.value(row, position)? {
+            Some(Value::Integer(0)) => bail!(
+                "0 cannot be an id; make the column {} names with --type {}=string",
+                name(),
+                position + 1
+            ),
+            Some(Value::Double(_)) => bail!(
+                "the column {} holds doubles, which cannot be keys; give --type {1}=integer for ids, or --type {1}=string for names",
+                name(),
+                position + 1
+            ),
+            Some(Value::Timestamp(_) | Value::Boolean(_)) => {
+                Ok(self.cell(row, position).map(Value::from))
+            }
+            other => Ok(other),
+        }
+    }
+
+    fn entity(&self, row: &Row) -> Result<(Key, Properties)> {
+        let key = match self.columns.written_key.and_then(|position| self.cell(row, position)) {
+            Some(text) => keys::parse(&text)
+                .with_context(|| format!("{} is not a key", quoted_start(&text)))?,
+            None => self.rule.make(
+                self.key_part(row, self.columns.key)?,
+                self.key_part(row, self.columns.parent)?,
+            )?,
+        };
+        let properties = self.stored.iter().filter_map(|&position| {
+            let value = self.value(row, position).transpose()?;
+            Some(value.map(|value| (&self.columns.all[position].name, value)))
+        });
+        Ok((key, properties.collect::<Result<_>>()?))
+    }
+}
+
+impl Source for TableSource {
+    fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
+        let take_row = |row: &Row| {
+            self.entity(row).and_then(|(key, properties)| take(Place(row.line, 0), key, properties))
+        };
+        self.layout.for_each_row(&self.input, "Checking", take_row).map(drop)
+    }
+
+    fn describe(&self, Place(line, _): Place) -> String {
+        line_of(&self.input, line)
+    }
+
+    fn is_from_datastore(&self) -> bool {
+        false
+    }
+}

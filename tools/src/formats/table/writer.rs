@@ -1,0 +1,98 @@
+//! Entities as CSV: the key, and then a column for each property that any of them has.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use kindred_db::{Key, Properties, Property, Value};
+
+use super::{MAX_COLUMNS, formulas};
+use crate::formats::check_stored;
+use crate::formats::json::{KEY, plain};
+use crate::output::harmless;
+
+/// The names of the columns, which must all be known before the first row.
+#[derive(Default)]
+pub struct Header(BTreeSet<String>);
+
+impl Header {
+    /// Makes room for an entity.
+    pub fn add(&mut self, properties: &Properties) -> Result<()> {
+        for (name, _) in properties.iter() {
+            if !self.0.contains(name) {
+                self.0.insert(name.to_owned());
+            }
+        }
+        ensure!(
+            self.0.len() < MAX_COLUMNS,
+            "the entities have more different properties than the limit of {MAX_COLUMNS} columns; \
+             export one --kind, or JSON"
+        );
+        Ok(())
+    }
+}
+
+/// Writes rows, in which no text can run as a formula.
+pub struct TableWriter<'a, W> {
+    out: W,
+    names: &'a BTreeSet<String>,
+    is_for_terminal: bool,
+    /// How many values have a type or a mark that no cell can show.
+    pub lossy_values: u64,
+}
+
+impl<'a, W: Write> TableWriter<'a, W> {
+    /// Writes the header. CSV has no escapes, so control characters are replaced only for a terminal.
+    pub fn new(out: W, Header(names): &'a Header, is_for_terminal: bool) -> Result<Self> {
+        let mut writer = Self { out, names, is_for_terminal, lossy_values: 0 };
+        writer.text(KEY)?;
+        for name in names {
+            writer.out.write_all(b",")?;
+            writer.text(name)?;
+        }
+        writer.out.write_all(b"\n")?;
+        Ok(writer)
+    }
+
+    /// Writes a stored entity that the header has room for.
+    pub fn write(&mut self, key: &Key, properties: &Properties) -> Result<()> {
+        check_stored(key, properties)?;
+        self.text(&key.to_string())?;
+        let mut properties = properties.iter().peekable();
+        for name in self.names {
+            self.out.write_all(b",")?;
+            if let Some((_, property)) = properties.next_if(|(next, _)| next == name) {
+                self.value(&property)?;
+            }
+        }
+        Ok(self.out.write_all(b"\n")?)
+    }
+
+    fn value(&mut self, property: &Property<'_>) -> io::Result<()> {
+        let keeps_type = match &property.value {
+            Value::Boolean(_) | Value::Integer(_) | Value::Double(_) | Value::Timestamp(_) => true,
+            Value::String(text) => !text.is_empty(),
+            _ => false,
+        };
+        self.lossy_values +=
+            u64::from(!keeps_type || property.unindexed || property.meaning.is_some());
+        match plain::Writer::default().property(property) {
+            serde_json::Value::Null => Ok(()),
+            serde_json::Value::Number(number) => write!(self.out, "{number}"),
+            serde_json::Value::String(text) => self.text(&text),
+            other => self.text(&other.to_string()),
+        }
+    }
+
+    /// Text is in quotes if any usual delimiter would split it, or if a reader might trim it.
+    fn text(&mut self, text: &str) -> io::Result<()> {
+        let guarded = formulas::guard(text);
+        let text = if self.is_for_terminal { harmless(&guarded) } else { Cow::Borrowed(&*guarded) };
+        if text.contains([',', ';', '|', '\t', '"', '\r', '\n']) || text.trim() != text {
+            write!(self.out, "\"{}\"", text.replace('"', "\"\""))
+        } else {
+            self.out.write_all(text.as_bytes())
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! CSV and TSV, in and out.
+
+use std::fs;
+
+use serde_json::{Value as Json, json};
+
+use crate::shell::{Outcome, Shell};
+
+const CLEAN: &str = "id,name,price,zip,active,day\n\
+    1,\"Zoë, \"\"Z\"\"\",1234.5,01234,true,2025-03-04\n\
+    2,Bob,5,98765,false,2025-11-25\n\
+    3,,-7.25,00501,true,2024-01-13\n";
+
+/// Imports into a new store, and gives what it then holds in Datastore's form.
+fn import(bytes: impl AsRef<[u8]>, flags: &str) -> (Outcome, String) {
+    let sh = Shell::new();
+    fs::write(sh.path("t.csv"), bytes).unwrap();
+    let outcome = sh.run(format!("import s t.csv --kind T {flags}").trim());
+    assert_eq!(sh.path("s").exists(), outcome.status == Some(0), "{outcome:?}");
+    (outcome, sh.run("export s").stdout)
+}
+
+#[track_caller]
+fn entities(bytes: impl AsRef<[u8]>, flags: &str) -> Vec<Json> {
+    let (outcome, lines) = import(bytes, flags);
+    outcome.ok();
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The values of the column `c`, with null for an absent one.
+#[track_caller]
+fn column(text: &str, flags: &str) -> Json {
+    let content = |entity: &Json| entity["properties"]["c"].clone();
+    entities(text, flags).iter().map(content).collect()
+}
+
+fn cells(cells: &[&str]) -> String {
+    cells.iter().fold("other,c\n".into(), |text, cell| format!("{text}7,\"{cell}\"\n"))
+}
+
+fn typed(name: &str, values: Json) -> Json {
+    let wrap = |value: &Json| {
+        if value.is_null() { Json::Null } else { json!({format!("{name}Value"): value}) }
+    };
+    values.as_array().unwrap().iter().map(wrap).collect()
+}
+
+#[test]
+fn a_clean_file_gives_typed_entities_and_shows_the_types() {
+    let found = entities(CLEAN, "--key id");
+    let first = json!({
+        "key": {"path": [{"id": "1", "kind": "T"}]},
+        "properties": {
+            "active": {"booleanValue": true},
+            "day": {"timestampValue": "2025-03-04T00:00:00Z"},
+            "id": {"integerValue": "1"},
+            "name": {"stringValue": "Zoë, \"Z\""},
+            "price": {"doubleValue": 1234.5},
+            "zip": {"stringValue": "01234"},
+        },
+    });
+    assert_eq!((&found[0], found.len()), (&first, 3));
+    assert_eq!(found[2]["properties"].get("name"), None);
+    let shown = import(CLEAN, "--key id").0.stderr;
+    for line in [
+        "id      integer, the key's id",
+        "price   double",
+        "zip     string",
+        "day     timestamp, in UTC",
+    ] {
+        assert!(shown.contains(line), "{shown}");
+    }
+}
+
+#[test]
+fn a_column_has_the_type_that_loses_nothing() {
+    for (given, name, values) in [
+        (&["5", "5.5", ""][..], "double", json!([5.0, 5.5, null])),
+        (&["9223372036854775807", "-1"], "integer", json!(["9223372036854775807", "-1"])),
+        (&["1,234,567", "12"], "integer", json!(["1234567", "12"])),
+        (&["1.234", "1e3", "NaN"], "double", json!([1.234, 1000.0, "NaN"])),
+        (&["12,5", "1.234,5"], "double", json!([12.5, 1234.5])),
+        (&["TRUE", "False"], "boolean", json!([true, false])),
+        (
+            &["13/04/2025", "03/04/2025"],
+            "timestamp",
+            json!(["2025-04-13T00:00:00Z", "2025-04-03T00:00:00Z"]),
+        ),
+        (&["4/13/2025 1:05 PM"], "timestamp", json!(["2025-04-13T13:05:00Z"])),
+    ] {
+        assert_eq!(column(&cells(given), ""), typed(name, values), "{given:?}");
+    }
+    for text in [
+        &["01234", "5"][..],
+        &["9223372036854775808", "1"],
+        &["9007199254740993", "0.5"],
+        &["+4930123456"],
+        &["555 123 456"],
+        &["192.168.100.200"],
+        &["12e9999"],
+        &["nan", "inf"],
+        &["yes", "no"],
+        &[" padded "],
+        &["13/04/2025", "04/13/2025"],
+    ] {
+        assert_eq!(column(&cells(text), ""), typed("string", json!(text)), "{text:?}");
+    }
+}
+
+#[test]
+fn a_cell_far_down_decides_its_column_and_is_named() {
+    let text = cells(&[&["5"; 3000][..], &["n/a"]].concat());
+    assert!(import(&text, "").0.stderr.contains("string, since line 3002 has `n/a`"));
+    let values = column(&text, "--missing n/a");
+    assert_eq!((&values[0], &values[3000]), (&json!({"integerValue": "5"}), &Json::Null));
+    import(&text, "--type c=integer")
+        .0
+        .fails(1, "t.csv, line 3002: column `c`: `n/a` is not of the type integer");
+}
+
+#[test]
+fn a_declared_type_overrides_the_inferred_one() {
+    for (cell, flags, expected) in [
+        ("007", "--type c=integer", json!({"integerValue": "7"})),
+        ("12.0", "--type 2=integer", json!({"integerValue": "12"})),
+        ("7", "--type c=string", json!({"stringValue": "7"})),
+        ("7", "--type c=double", json!({"doubleValue": 7.0})),
+        ("Yes", "--type c=boolean", json!({"booleanValue": true})),
+        ("AP8=", "--type c=blob", json!({"blobValue": "AP8="})),
+        ("A:1", "--type c=key", json!({"keyValue": {"path": [{"id": "1", "kind": "A"}]}})),
+        ("[true]", "--type c=json", json!({"arrayValue": {"values": [{"booleanValue": true}]}})),
+        ("7", "--skip c", Json::Null),
+    ] {
+        assert_eq!(column(&cells(&[cell]), flags), json!([expected]), "{flags}");
+    }
+}
+
+#[test]
+fn times_without_a_zone_take_the_one_given() {
+    if !fs::exists("/usr/share/zoneinfo/Europe/Berlin").unwrap() {
+        return eprintln!("skipped: the system has no time zones");
+    }
+    let text = cells(&["2025-01-01 12:00", "2025-07-01 12:00", "2025-07-01T12:00:00Z"]);
+    let moments = json!(["2025-01-01T11:00:00Z", "2025-07-01T10:00:00Z", "2025-07-01T12:00:00Z"]);
+    assert_eq!(column(&text, "--time-zone Europe/Berlin"), typed("timestamp", moments));
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_file_s_entities() {
+    let german = "id;name;price;zip;active;day\r\n1;\"Zoë, \"\"Z\"\"\";1.234,5;01234;TRUE;04.03.2025\r\n\
+        2;Bob;5;98765;FALSE;25.11.2025\r\n3;;-7,25;00501;TRUE;13.01.2024\r\n";
+    let delimited = |by| CLEAN.replace(',', by).replace(&format!("Zoë{by}"), "Zoë,");
+    let texts = [
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace('\n', "\n\n  \n,,,,,\n"),
+        CLEAN.replace('\n', ",\n"),
+        CLEAN.trim().into(),
+        CLEAN.replace("id,", "ID,"),
+        delimited("\t"),
+        delimited("|"),
+        delimited(" , "),
+        format!("sep=;\n{}", delimited(";")),
+        german.into(),
+        format!("Bestellungen, März;;;;;\r\n;;;;;\r\n{german}"),
+        format!("Orders\n{CLEAN}"),
+        format!("Orders, all of them\n\n{CLEAN}"),
+        format!("Report,,,,,\nExported:,2025-01-01,,,,\nBy:,Ann,,,,\n{CLEAN}"),
+    ];
+    let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let clean = entities(CLEAN, "--key id");
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(entities(&bytes, "--key id"), clean, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn what_can_be_read_in_two_ways_names_the_flag_that_settles_it() {
+    let (header, rows) = CLEAN.split_once('\n').unwrap();
+    let latin1 = CLEAN.chars().map(|character| character as u8).collect();
+    let utf16 =
+        CLEAN.replace('ë', "e").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    import(utf16, "").0.fails(1, "--encoding utf-16le");
+    let text = |text: String| text.into_bytes();
+    let clean = entities(CLEAN, "--key id");
+    for (bytes, cause, flags) in [
+        (latin1, "line 2: the text is not UTF-8", "--encoding windows-1252"),
+        (
+            text(CLEAN.replace("zip", "name")),
+            "`name` is repeated, in columns 2 and 4",
+            "--rename 4=zip",
+        ),
+        (
+            text(CLEAN.replace("zip", "")),
+            "line 2: column 4 has a value, and no name",
+            "--rename 4=zip",
+        ),
+        (
+            text(rows.into()),
+            "line 1: `1` looks like a value",
+            "--columns id,name,price,zip,active,day",
+        ),
+        (
+            text(format!("{CLEAN}Total,,1232.25,,,\n")),
+            "line 5: the last row looks like totals",
+            "--odd-rows skip",
+        ),
+        (
+            text(format!("{CLEAN}Printed by Ann\n")),
+            "line 5: the row has 1 cell of 6",
+            "--odd-rows skip",
+        ),
+        (
+            text(format!("{CLEAN}{header}\n")),
+            "line 5: the row repeats the column names",
+            "--odd-rows skip",
+        ),
+        (
+            text(format!("{header}\n,,[EUR],,,\n{rows}")),
+            "line 2: the row looks like units",
+            "--odd-rows skip",
+        ),
+        (
+            text(format!("Who,,What,,,When\n{CLEAN}")),
+            "line 1: there is no column `id`",
+            "--header-line 2",
+        ),
+        (
+            text(CLEAN.replace("2025-03-04", "4/3/25")),
+            "line 2: `4/3/25` looks like a date",
+            "--dates day-first",
+        ),
+        (
+            text(CLEAN.replace("2025-03-04", "03/04/2025")),
+            "line 2: `03/04/2025` is a date with",
+            "--dates month-first",
+        ),
+    ] {
+        let refusal = import(&bytes, "--key id").0.fails(1, cause);
+        assert!(refusal.stderr.contains(flags.split(' ').next().unwrap()), "{refusal:?}");
+        assert_eq!(entities(&bytes, &format!("--key id {flags}")), clean, "{cause}");
+    }
+    assert_eq!(entities(format!("{CLEAN}4,Cy\n"), "--odd-rows keep").len(), 4);
+    assert_eq!(entities("name,n\nTotal,1\nShell,2\n", "").len(), 2);
+}
+
+#[test]
+fn three_digits_after_a_mark_are_settled_by_the_rest_of_the_file_or_refused() {
+    let (fraction, thousands) =
+        (json!([{"doubleValue": 1.234}]), json!([{"integerValue": "1234"}]));
+    for (text, expected) in [
+        ("a,c\nx,1.234", &fraction),
+        ("a;c\nx;1,234", &fraction),
+        ("a;c\n0.5;1.234", &fraction),
+        ("a;c\n0,5;1.234", &thousands),
+        ("a,c\n0.5,\"1,234\"", &thousands),
+    ] {
+        assert_eq!(column(text, ""), *expected, "{text}");
+    }
+    for text in ["a;c\nx;1.234", "a,c\nx,\"1,234\"", "a\tc\n0,5\t1.234", "a;c\n1.10;1,234"] {
+        import(text, "").0.fails(1, "--decimal point or --decimal comma");
+    }
+    assert_eq!(column("a;c\nx;1.234", "--decimal point"), fraction);
+    assert_eq!(column("a;c\nx;1.234", "--decimal comma"), thousands);
+    assert_eq!(column("a,c\n0.5,\"1,2\"", ""), json!([{"stringValue": "1,2"}]));
+}
+
+#[test]
+fn a_faulty_row_is_named_by_its_line() {
+    let start = "id,c\r\n1,\"two\r\nlines\"\r\n\r\n";
+    for (row, cause) in [
+        ("2,\"never closed\r\n3,x\r\n", "does not end with its partner"),
+        ("2,\"Weird Al\" Yankovic\r\n", "--no-quotes"),
+        ("2,x,y\r\n", "has 3 cells, and there are 2 columns"),
+        (",x\r\n", "`id` cannot give the key: it is empty"),
+        ("0,x\r\n", "0 cannot be an id"),
+    ] {
+        let refusal = import(format!("{start}{row}"), "--key id").0.fails(1, cause);
+        assert!(refusal.stderr.contains("t.csv, line 5: "), "{refusal:?}");
+    }
+    assert_eq!(column("a\tc\n1\t\"Al\" Y\n", "--no-quotes"), json!([{"stringValue": "\"Al\" Y"}]));
+    import("", "").0.fails(1, "has no header and no rows");
+    import("id\n1.0\n", "--key id").0.fails(1, "--type 1=integer for ids");
+    import(b"PK\x03\x04", "").0.fails(1, "save the sheet as CSV");
+    import(["c\n\"", &"x".repeat(17 << 20)].concat(), "")
+        .0
+        .fails(1, "line 2: the row is longer than the limit");
+    import(",".repeat(20_000), "").0.fails(1, "more than the limit of 16384 cells");
+}
+
+#[test]
+fn keys_come_from_columns_or_from_the_store() {
+    let sh = Shell::new();
+    sh.pipe("no,owner\n7,Customer:ann\n8,\n", "import s - --kind A --key no --parent owner").ok();
+    sh.pipe(
+        "no,owner\n07,12\n",
+        "import s - --kind B --key no --parent owner --parent-kind P --skip owner",
+    )
+    .ok();
+    sh.pipe("day\n2025-03-04\n", "import s - --kind C --key day --namespace n").ok();
+    sh.pipe("n\n30\n10\n20\n", "import s - --kind D").ok();
+    let keys = ["A:8", "Customer:ann/A:7", "D:1", "D:2", "D:3", "P:12/B:\"07\"", "n::C:2025-03-04"];
+    assert_eq!(sh.keys("scan s"), keys);
+    assert_eq!(sh.run("get s D:1").ok(), "{\"__key__\":\"D:1\",\"n\":30}\n");
+    assert!(!sh.run("scan s P:12").ok().contains("owner"));
+    sh.pipe("no,owner\n7,ann\n", "import s - --kind A --parent owner").fails(1, "--parent-kind");
+    sh.pipe("no\n7\n", "import s -").fails(1, "--kind");
+}
+
+#[test]
+fn a_column_in_another_letter_case_fills_the_property_that_the_store_has() {
+    let sh = Shell::new();
+    sh.pipe("id,fullName\n1,a\n", "import s - --kind T --key id").ok();
+    let second = sh.pipe("ID,FULLNAME,New\n2,b,c\n", "import s - --kind T --key Id");
+    assert!(second.stderr.contains("from `FULLNAME`"), "{second:?}");
+    assert_eq!(
+        sh.run("get s T:2").ok(),
+        "{\"__key__\":\"T:2\",\"New\":\"c\",\"fullName\":\"b\",\"id\":2}\n"
+    );
+}
+
+#[test]
+fn exported_text_cannot_run_as_a_formula_and_comes_back_unchanged() {
+    let sh = Shell::new();
+    let lines = concat!(
+        r#"{"__key__":"@T:1","=name":"=1+1","n":-5,"s":"a;=B1","x":-0.5}"#,
+        "\n",
+        r#"{"__key__":"@T:2","=name":"\t+cmd|x","ok":true,"s":" \"q\",\nr ","x":2.0}"#,
+        "\n"
+    );
+    sh.pipe(lines, "import s -").ok();
+    sh.run("export s --output out.CSV").ok();
+    assert_eq!(
+        fs::read_to_string(sh.path("out.CSV")).unwrap(),
+        "__key__,'=name,n,ok,s,x\n'@T:1,'=1+1,-5,,\"a;'=B1\",-0.5\n'@T:2,\"'\t'+cmd|x\",,true,\" \"\"q\"\",\nr \",2.0\n"
+    );
+    sh.run("import again out.CSV").ok();
+    assert_eq!(sh.run("scan again").ok(), lines);
+    assert!(sh.run("export s --format csv --bom").ok().starts_with("\u{feff}__key__,"));
+    // Another program's apostrophes are its own.
+    assert_eq!(column("c\n'=1\n", ""), json!([{"stringValue": "'=1"}]));
+}
