@@ -9,6 +9,7 @@ pub mod index_file;
 pub mod input;
 mod keys;
 mod output;
+mod pipeline;
 
 use std::process::ExitCode;
 

@@ -27,7 +27,7 @@ struct Args {
     memory: bool,
 }
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 const COLUMNS: &str = "id INTEGER, customer TEXT, line INTEGER, reference TEXT, status TEXT, \
      total REAL, quantity INTEGER, created TEXT, email TEXT, note TEXT";
@@ -44,7 +44,8 @@ const KEYS: [[&str; 3]; 4] = [
     ["automatic ids", "", ")"],
 ];
 
-fn write_table(path: &Path, rows: u64) -> Result<()> {
+/// `quote` goes around the e-mail address and the note.
+fn write_table(path: &Path, rows: u64, quote: &str) -> Result<()> {
     let mut out = BufWriter::new(File::create(path)?);
     writeln!(out, "id,customer,line,reference,status,total,quantity,created,email,note")?;
     let mut random = fastrand::Rng::with_seed(1);
@@ -55,7 +56,7 @@ fn write_table(path: &Path, rows: u64) -> Result<()> {
             (random.u64(..), Timestamp::from_unix_micros(order.created_micros)?);
         writeln!(
             out,
-            "{id},{customer},{line},r{reference:016x},{status},{total},{quantity},{created},{email},{note}"
+            "{id},{customer},{line},r{reference:016x},{status},{total},{quantity},{created},{quote}{email}{quote},{quote}{note}{quote}"
         )?;
     }
     Ok(out.into_inner()?.sync_all()?)
@@ -87,32 +88,33 @@ impl Bench {
         Ok(fs::remove_dir_all(path)?)
     }
 
-    fn compare(&self) -> Result<()> {
-        println!("| Key | Kindred | sqlite3 | Ratio |\n|---|---|---|---|");
-        for [name, flags, definition] in KEYS {
-            let mut rounds = Vec::new();
-            for _ in 0..ROUNDS {
-                let ours = time(
-                    self.kindred(&format!("import store orders.csv --kind Order {flags}"))?,
-                    |_| Ok(()),
-                )?
-                .0;
-                self.check_store("store")?;
-                let create = format!("CREATE TABLE orders ({COLUMNS}{definition}");
-                let statements = [
-                    "PRAGMA cache_size = -262144",
-                    &create,
-                    ".import --csv --skip 1 orders.csv orders",
-                ];
-                rounds.push([ours, time(self.sqlite(&statements), |_| Ok(()))?.0]);
-                let count = self.sqlite(&["SELECT count(*) FROM orders"]).output()?.stdout;
-                ensure!(count == format!("{}\n", self.rows).as_bytes(), "SQLite lacks rows");
-                fs::remove_file(self.folder.path().join("table.db"))?;
-            }
-            let [ours, theirs] =
-                [0, 1].map(|engine| median(rounds.iter().map(|round| round[engine])));
-            println!("| {name} | {ours:.2} s | {theirs:.2} s | {:.2}× |", theirs / ours);
+    /// SQLite gets its default cache and one of 256 MiB, and the better of the two counts.
+    fn compare(&self, file: &str, [name, flags, definition]: [&str; 3]) -> Result<()> {
+        let seconds = |command| time(command, |_| Ok(())).map(|(seconds, ())| seconds);
+        let create = format!("CREATE TABLE orders ({COLUMNS}{definition}");
+        let import = format!(".import --csv --skip 1 {file} orders");
+        let sqlite = |cache_kib: u32| {
+            let taken = seconds(self.sqlite(&[
+                &format!("PRAGMA cache_size = -{cache_kib}"),
+                &create,
+                &import,
+            ]))?;
+            let count = self.sqlite(&["SELECT count(*) FROM orders"]).output()?.stdout;
+            ensure!(count == format!("{}\n", self.rows).as_bytes(), "SQLite lacks rows");
+            fs::remove_file(self.folder.path().join("table.db"))?;
+            Ok(taken)
+        };
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            let ours =
+                seconds(self.kindred(&format!("import store {file} --kind Order {flags}"))?)?;
+            self.check_store("store")?;
+            rounds.push([ours, sqlite(2000)?, sqlite(256 << 10)?]);
         }
+        let [ours, small, large] =
+            [0, 1, 2].map(|engine| median(rounds.iter().map(|round| round[engine])));
+        let theirs = small.min(large);
+        println!("| {name} | {ours:.2} s | {theirs:.2} s | {:.2}× |", theirs / ours);
         Ok(())
     }
 
@@ -164,6 +166,13 @@ fn main() -> Result<()> {
         folder: tempfile::tempdir_in(&args.folder)?,
         rows: args.rows / GROUP_LEN * GROUP_LEN,
     };
-    write_table(&bench.folder.path().join("orders.csv"), bench.rows)?;
-    if args.memory { bench.show_memory() } else { bench.compare() }
+    write_table(&bench.folder.path().join("orders.csv"), bench.rows, "")?;
+    if args.memory {
+        return bench.show_memory();
+    }
+    write_table(&bench.folder.path().join("quoted.csv"), bench.rows, "\"")?;
+    println!("| Key | Kindred | sqlite3 | Ratio |\n|---|---|---|---|");
+    KEYS.into_iter().try_for_each(|key| bench.compare("orders.csv", key))?;
+    let [_, flags, definition] = KEYS[0];
+    bench.compare("quoted.csv", ["rising ids, with quoted cells", flags, definition])
 }

@@ -109,7 +109,7 @@ fn complete_keys(store: &Store, writes: &[Write<'_>], keys: &mut Keys<'_>) -> Re
 
 /// Whether there is an entity under `key` or below it. A new entity must not adopt orphans either.
 pub(super) fn is_in_use(store: &Store, key: &Key) -> Result<bool> {
-    store.applied()?.subtree(key.encoded()).advance_to_live()
+    store.applied()?.has_subtree(key)
 }
 
 #[inline]

@@ -59,6 +59,12 @@ impl Store {
         })
     }
 
+    /// Makes a commit that changes nothing.
+    #[cfg(feature = "internals")]
+    pub(super) fn commit_ledger(&self) -> Result<()> {
+        self.with_ids(|ids| self.store_ledger(ids, ids.reserved_below))
+    }
+
     pub(super) fn return_unused_ids(&self) -> Result<()> {
         match &mut *self.ids.lock() {
             Some(ids) if ids.free.next() < ids.reserved_below => {

@@ -8,6 +8,8 @@
 
 mod background;
 mod backup;
+#[cfg(feature = "internals")]
+pub(crate) mod bulk;
 mod close;
 mod compaction;
 mod flush;

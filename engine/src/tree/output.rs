@@ -10,7 +10,7 @@ use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 use super::{Memtable, Merge, Part, Run, RunId, policy};
 use crate::files::segment::{Segment, SegmentWriter};
 use crate::files::{FileName, Folder};
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::sync::Counter;
 use crate::{Options, ReadMode, Result};
 
@@ -140,6 +140,12 @@ impl<'a> Output<'a> {
             return Ok(());
         }
         self.check_order(merge)?;
+        self.append(record)
+    }
+
+    /// Adds a record whose key is above all that have been added.
+    #[inline]
+    pub fn append(&mut self, record: Record<'_>) -> Result<()> {
         let changes_space = self.last_key().is_some_and(|last| last.first() != record.key.first());
         if self.is_full() || self.splits_spaces && changes_space {
             self.end_segment()?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use kindred_format::catalog::Settings;
 use kindred_format::entity::Properties;
+use kindred_format::key::Key;
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 
 use super::{Indexes, Memtable, Merge, Part, Run};
@@ -137,6 +138,19 @@ impl Moment {
     /// Walks the key `ancestor` and its descendants, in order.
     pub fn subtree(&self, ancestor: &[u8]) -> Merge {
         self.merge(KeyRange::prefixed(ancestor), Direction::Forward)
+    }
+
+    /// Whether there is an entity under `ancestor` or below it. For most fresh ids that takes no walk.
+    #[inline]
+    pub fn has_subtree(&self, ancestor: &Key) -> Result<bool> {
+        let root = HashedKey::new(self.view.store, ancestor.encoded_root());
+        let may_have = self.view.group_version(root).is_some()
+            || self
+                .view
+                .parts_overlapping(&KeyRange::prefixed(ancestor.encoded()))
+                .next()
+                .is_some();
+        Ok(may_have && self.subtree(ancestor.encoded()).advance_to_live()?)
     }
 
     /// Whether the group of `root` holds the same versions of the same keys here as in `other`.

@@ -1,5 +1,6 @@
 //! The real engine beside a model, on a simulated disk that loses power and fails.
 
+mod bulk;
 mod crashes;
 mod histories;
 mod model;

@@ -1,11 +1,11 @@
-//! Gathers properties in any order, and sorts them once.
+//! Gathers properties: in any order, to be sorted once, or in order.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Properties;
-use super::encoding::read_descriptor;
+use super::encoding::{put_value, read_descriptor};
+use super::{Properties, Value};
 use crate::bytes::{Reader, Writer};
 
 /// Where one property lies in the scratch buffer: its sized name, then descriptor and value.
@@ -63,5 +63,35 @@ impl Builder {
         let shape_len = bytes.len();
         slots.iter().for_each(|slot| bytes.extend_from_slice(part(slot.start..slot.end)));
         Properties::from_parts(bytes, shape_len)
+    }
+}
+
+/// Makes one set of properties after another, from unmarked values that come in order of name.
+/// A set that is out of order fails [`Body::check`](super::Body::check).
+#[derive(Debug, Default)]
+pub struct InOrder {
+    shape: Vec<u8>,
+    values: Vec<u8>,
+}
+
+impl InOrder {
+    /// Adds a property.
+    #[inline]
+    pub fn push(&mut self, name: &str, value: &Value<'_>) {
+        let start = self.values.len();
+        put_value(&mut self.values, value, false, None);
+        self.shape.put_sized(name.as_bytes());
+        // With no meaning, the descriptor is one byte.
+        self.shape.push(self.values.remove(start));
+    }
+
+    /// Gives the set, and starts the next.
+    #[inline]
+    pub fn take(&mut self) -> Properties {
+        let properties =
+            Properties::from_body(super::Body { shape: &self.shape, values: &self.values });
+        self.shape.clear();
+        self.values.clear();
+        properties
     }
 }

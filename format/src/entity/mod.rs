@@ -10,6 +10,7 @@ mod properties;
 mod scalars;
 mod value;
 
+pub use self::builder::InOrder;
 pub use self::check::{EntityError, EntityProblem};
 pub use self::encoding::Body;
 pub use self::properties::Properties;

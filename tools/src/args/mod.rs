@@ -91,7 +91,7 @@ pub struct Writable {
     pub store: PathBuf,
     /// The size at which the memory table is flushed, such as 64KiB [default: 32MiB]
     #[arg(long, value_name = "SIZE")]
-    write_buffer: Option<ByteSize>,
+    pub write_buffer: Option<ByteSize>,
 }
 
 impl Writable {

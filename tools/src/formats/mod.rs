@@ -18,7 +18,7 @@ pub struct Place(pub u64, pub u64);
 pub type Take<'a> = &'a mut dyn FnMut(Place, Key, Properties) -> Result<()>;
 
 /// An input that can be read any number of times.
-pub trait Source {
+pub trait Source: Send {
     /// Passes on each entity. Any error names its place. Key values of the project `own_project` lose
     /// their project id, as the keys of its entities do in the store.
     fn read(&mut self, own_project: &str, take: Take<'_>) -> Result<()>;

@@ -240,23 +240,32 @@ fn whatever_the_store_would_refuse_is_found_before_anything_is_written() {
 
 #[test]
 fn an_import_that_is_killed_can_be_run_again() {
-    let sh = Shell::new();
-    let rows: String = (1..=60_000).map(|id| format!("{id},row {id:050}\n")).collect();
-    fs::write(sh.path("t.csv"), format!("id,text\n{rows}")).unwrap();
-    let line = "import s t.csv --kind A --key id --write-buffer 64KiB";
-    let mut child = sh.command(line).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
-    let has_segment = || {
-        let names =
-            fs::read_dir(sh.path("s")).into_iter().flatten().flatten().map(|entry| entry.path());
-        names.filter(|path| path.extension().is_some_and(|end| end == "seg")).count() > 1
-    };
-    while !has_segment() && child.try_wait().unwrap().is_none() {
-        std::thread::yield_now();
+    const ROWS: usize = 100_000;
+    let rows: String = (1..=ROWS).map(|id| format!("{id},row {id:050}\n")).collect();
+    for flags in [" --key id --write-buffer 256KiB", " --key id", ""] {
+        let sh = Shell::new();
+        fs::write(sh.path("t.csv"), format!("id,text\n{rows}")).unwrap();
+        let line = format!("import s t.csv --kind A{flags}");
+        let mut child =
+            sh.command(&line).stderr(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+        let segments = || {
+            let paths = fs::read_dir(sh.path("s"))
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            paths.filter(|path| path.extension().is_some_and(|end| end == "seg")).count()
+        };
+        while segments() < 2 && child.try_wait().unwrap().is_none() {
+            std::thread::yield_now();
+        }
+        child.kill().and_then(|()| child.wait()).unwrap();
+        sh.run("verify s").ok();
+        let arrived = sh.keys("scan s").len();
+        assert!(flags.contains("--write-buffer") || [0, ROWS].contains(&arrived), "{arrived}");
+        sh.run(&line).ok();
+        assert_eq!(sh.keys("scan s").len(), if flags.is_empty() { arrived + ROWS } else { ROWS });
     }
-    child.kill().and_then(|()| child.wait()).unwrap();
-    sh.run(line).ok();
-    sh.run("verify s").ok();
-    assert!(sh.keys("scan s").into_iter().eq((1..=60_000).map(|id| format!("A:{id}"))));
 }
 
 #[test]
@@ -294,4 +303,31 @@ fn an_export_that_fails_leaves_nothing_and_replaces_nothing() {
     }
     assert_eq!(fs::read_dir(sh.path("")).unwrap().count(), 2);
     assert_eq!(fs::read_to_string(sh.path("old")).unwrap(), "as it was");
+}
+
+#[test]
+fn a_large_import_gives_the_same_store_through_segments_as_through_commits() {
+    let record = |n: u32| match n % 5 {
+        0 => json!({"__key__": "A", "n": n}),
+        1 => json!({"__key__": format!("A:{}/A", 1 + n % 7), "n": n}),
+        2 => json!({"__key__": format!("n::B:b{}", n % 900), "n": n}),
+        _ => json!({"__key__": format!("A:{}", 9000 - n), "n": n, "text": "x".repeat(1500)}),
+    };
+    let lines: String = (0..8000).map(|n| format!("{}\n", record(n))).collect();
+    let sh = Shell::new();
+    let stores = [("s", ""), ("t", " --write-buffer 1MiB")].map(|(store, flags)| {
+        sh.pipe(
+            "{\"__key__\":\"A:8997\"}\n{\"__key__\":\"A:2/C:1\"}",
+            &format!("import {store} -"),
+        )
+        .ok();
+        sh.pipe(&*lines, &format!("import {store} - --repeated last{flags}")).ok();
+        sh.run(&format!("verify {store}")).ok();
+        sh.run(&format!("scan {store}")).ok()
+    });
+    assert!(stores[0] == stores[1]);
+    assert_eq!(stores[0].lines().count(), 4 * 1600 + 180 + 1);
+    assert!(stores[0].contains("{\"__key__\":\"A:8997\",\"n\":3,"));
+    let version = |store| sh.run(&format!("history {store} n::B:b2")).ok();
+    assert_ne!(version("s"), version("t"), "both went the same way");
 }

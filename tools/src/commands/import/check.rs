@@ -1,28 +1,30 @@
 //! Reads a whole input, and refuses whatever the store would refuse.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use kindred_db::{Db, Element, Id, Key, Partition, Properties, Rules, check_put};
+use kindred_format::entity::Body;
 
 use super::marks::Marks;
-use super::staging::{Entry, Staged, Staging};
+use super::staging::{Entry, Staged, Staging, Wave};
 use crate::args::{Import, Repeated};
-use crate::formats::Source;
-use crate::keys;
+use crate::formats::{Place, Source};
 use crate::output::{counted, entity_bar, message};
+use crate::{keys, pipeline};
 
 /// How many repeated keys are named.
 const SHOWN_REPEATS: u64 = 3;
 
 /// An input that is fit to be loaded.
 pub struct Checked {
-    staged: Staged,
+    pub staged: Staged,
     keeps_first: bool,
     pub entities: u64,
     pub needing_ids: u64,
-    /// The most bytes of index entries that any one entity makes.
-    pub max_index_bytes: usize,
+    /// The most bytes of index entries that any one entity makes, if any is of a kind with indexes.
+    pub max_index_bytes: Option<usize>,
     /// A key whose project id the store is to adopt. No staged key or value has that id.
     pub adopted: Option<Key>,
 }
@@ -64,26 +66,26 @@ fn stage(
     let mut may_adopt = project.is_empty();
 
     let (mut staging, mut marks) = (Staging::new(scratch)?, Marks::new(args.searchable.as_deref()));
-    let (mut entities, mut needing_ids, mut max_index_bytes) = (0, 0, 0);
-    source.read(&project, &mut |place, key, properties| {
+    let indexes = store.map(Db::indexes).transpose()?.unwrap_or_default();
+    let indexed_kinds: BTreeSet<&str> = indexes.iter().map(|status| status.index.kind()).collect();
+    let (mut entities, mut needing_ids, mut max_index_bytes) = (0, 0, None);
+    read_ahead(source, &project, |place, key, properties| {
         if may_adopt && !key.partition().project().is_empty() {
             may_adopt = false;
             if !store.map_or(Ok(false), |db| has_keys_of(db, key.partition().project()))? {
                 bail!(Adopts(key));
             }
         }
-        let key = keys::in_namespace(
-            key.relative_to(&project).unwrap_or(key),
-            args.namespace.name.as_deref(),
-        )?;
-        check_put(rules, &key, &properties)?;
-        let properties = marks.apply(properties);
-        if let Some(db) = store {
-            max_index_bytes = db.check_index_entries(&key, &properties)?.max(max_index_bytes);
+        let local = (!project.is_empty()).then(|| key.relative_to(&project)).flatten();
+        let key = keys::in_namespace(local.unwrap_or(key), args.namespace.name.as_deref())?;
+        check_put(rules, &key, properties)?;
+        marks.apply(properties);
+        if let Some(db) = store.filter(|_| indexed_kinds.contains(key.kind())) {
+            max_index_bytes = max_index_bytes.max(Some(db.check_index_entries(&key, properties)?));
         }
         entities += 1;
         needing_ids += u64::from(!key.is_complete());
-        staging.push(place, &key, &properties)
+        staging.push(place, &key, properties)
     })?;
     marks.finish()?;
     let keeps_first = args.repeated == Some(Repeated::First);
@@ -95,6 +97,32 @@ fn stage(
         max_index_bytes,
         adopted,
     })
+}
+
+/// Does what [`Source::read`] does, with the reading on another thread.
+fn read_ahead(
+    source: &mut dyn Source,
+    own_project: &str,
+    mut take: impl FnMut(Place, Key, &mut Properties) -> Result<()>,
+) -> Result<()> {
+    let mut failed_at = None;
+    let outcome = pipeline::run::<(Place, Option<Key>, Properties)>(
+        |feed| {
+            source.read(own_project, &mut |place, key, properties| {
+                let size_bytes = key.encoded().len() + properties.body().size();
+                *feed.next_item() = (place, Some(key), properties);
+                feed.send(size_bytes)
+            })
+        },
+        |(place, key, properties)| {
+            let key = key.take().expect("each item is sent with its key");
+            take(*place, key, properties).inspect_err(|_| failed_at = Some(*place))
+        },
+    );
+    match failed_at {
+        Some(place) => outcome.with_context(|| source.describe(place)),
+        None => outcome,
+    }
 }
 
 /// Whether a program has stored keys that name `project`. They then go on naming it.
@@ -119,7 +147,7 @@ fn report_repeats(checked: &Checked, choice: Option<Repeated>, source: &dyn Sour
             progress.set_position(seen);
         }
         if let Some(later) = later.filter(|later| earlier.has_key_of(later)) {
-            let differs = earlier.body() != later.body();
+            let differs = earlier.body()? != later.body()?;
             let count = if differs { &mut conflicts } else { &mut copies };
             *count += 1;
             if *count <= SHOWN_REPEATS {
@@ -154,15 +182,25 @@ fn report_repeats(checked: &Checked, choice: Option<Repeated>, source: &dyn Sour
 }
 
 impl Checked {
-    /// Passes on an entity for each key, in key order, and then those that need ids, in the input's
-    /// order. So no new id is one that the input has.
-    pub fn for_each(&self, mut take: impl FnMut(Key, Properties) -> Result<()>) -> Result<()> {
+    /// Passes on the entities of `wave` in order, one for each key.
+    pub fn for_each(
+        &self,
+        wave: Wave,
+        mut take: impl FnMut(&Key, Body<'_>) -> Result<()>,
+    ) -> Result<()> {
         let mut is_first = true;
-        self.staged.for_each_pair(|entry, next| {
-            let is_last = !next.is_some_and(|next| entry.has_key_of(next));
-            let is_kept = if self.keeps_first { is_first } else { is_last };
-            is_first = is_last;
-            if is_kept { take(entry.key()?, entry.properties()?) } else { Ok(()) }
-        })
+        let merge = |feed: &mut pipeline::Feed<Entry>| {
+            self.staged.for_each_pair(|entry, next| {
+                let is_last = !next.is_some_and(|next| entry.has_key_of(next));
+                let is_kept = if self.keeps_first { is_first } else { is_last };
+                is_first = is_last;
+                if !is_kept || entry.wave() != wave {
+                    return Ok(());
+                }
+                feed.next_item().copy_from(entry);
+                feed.send(entry.size_bytes())
+            })
+        };
+        pipeline::run(merge, |entry| take(&entry.key()?, entry.body()?))
     }
 }

@@ -25,19 +25,19 @@ impl<'a> Marks<'a> {
 
     /// `properties` have been checked, so their nesting is bounded.
     #[inline]
-    pub fn apply(&mut self, properties: Properties) -> Properties {
+    pub fn apply(&mut self, properties: &mut Properties) {
         let Some(names) = self.searchable else {
             if !self.has_indexed {
                 properties.iter().for_each(|(_, property)| self.note(&property));
             }
-            return properties;
+            return;
         };
         let change = |(name, property)| {
             self.unmet.remove(name);
             let is_named = names.is_empty() || names.iter().any(|named| named == name);
             (name, if is_named { cleared(property) } else { property })
         };
-        properties.iter().map(change).collect()
+        *properties = properties.iter().map(change).collect();
     }
 
     fn note(&mut self, property: &Property<'_>) {

@@ -9,7 +9,8 @@ mod staging;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kindred_db::{Collation, Db, Durability, Rules};
+use kindred_db::internals::bulk_load;
+use kindred_db::{Collation, Db, Durability, Properties, Rules};
 use serde_json::json;
 
 use self::check::Checked;
@@ -20,6 +21,9 @@ use crate::output::{Output, counted, entity_bar, message};
 
 /// About how much one commit holds, with its index entries.
 const BATCH_BYTES: usize = 256 << 10;
+
+/// Up to this size, one commit is as fast as a bulk load, and leaves fewer files.
+const ONE_COMMIT_BYTES: u64 = 4 << 20;
 
 pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     let store = &args.target.store;
@@ -33,7 +37,7 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
         return output.value(&json!({"imported": 0, "checked": checked.entities}));
     }
 
-    let db = match existing {
+    let mut db = match existing {
         Some(db) => db,
         None => {
             let rules = Rules::Modern;
@@ -49,7 +53,8 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     if let Some(key) = &checked.adopted {
         keys::adopt_project(&db, key)?;
     }
-    load(&db, &checked).context("the import stopped, and the store may hold part of it")?;
+    load(&mut db, &checked, args)
+        .context("the import stopped, and the store may hold part of it")?;
     db.close()?;
     if checked.needing_ids > 0 {
         let given = counted(
@@ -69,17 +74,36 @@ fn scratch_folder(store: &Path) -> Result<PathBuf> {
     Ok(store.ancestors().find(|folder| folder.is_dir()).unwrap_or(&store).to_owned())
 }
 
-fn load(db: &Db, checked: &Checked) -> Result<()> {
+/// Loads all or nothing where it can. Only a series of commits keeps indexes, and fills a write buffer.
+fn load(db: &mut Db, checked: &Checked, args: &Import) -> Result<()> {
     let progress = entity_bar("Loading", checked.entities);
-    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-    checked.for_each(|key, properties| {
-        batch_bytes += key.encoded().len() + properties.body().size() + checked.max_index_bytes;
-        batch.push((key, properties));
-        if batch_bytes >= BATCH_BYTES {
-            batch_bytes = 0;
-            progress.inc(db.put_many(batch.drain(..))?.len() as u64);
+    let mut loaded = 0;
+    let mut count = || {
+        loaded += 1;
+        if loaded % 1024 == 0 {
+            progress.set_position(loaded);
         }
-        Ok(())
-    })?;
+    };
+    let is_atomic = checked.max_index_bytes.is_none() && args.target.write_buffer.is_none();
+    if is_atomic && checked.staged.size_bytes() > ONE_COMMIT_BYTES {
+        return checked.staged.waves.iter().try_for_each(|&wave| {
+            bulk_load(db, |put| {
+                checked.for_each(wave, |key, body| Ok(put(key, body).map(|()| count())?))
+            })
+        });
+    }
+    let (mut batch, mut batch_bytes) = (Vec::new(), 0);
+    for &wave in &checked.staged.waves {
+        checked.for_each(wave, |key, body| {
+            batch_bytes += key.encoded().len() + body.size() + checked.max_index_bytes.unwrap_or(0);
+            batch.push((key.clone(), Properties::from_body(body)));
+            if batch_bytes >= BATCH_BYTES && !is_atomic {
+                batch_bytes = 0;
+                db.put_many(batch.drain(..))?;
+            }
+            count();
+            Ok(())
+        })?;
+    }
     Ok(db.put_many(batch).map(drop)?)
 }

@@ -1,18 +1,19 @@
 //! Sets checked entities aside in a file without a name, and gives them back sorted, in bounded memory.
 //!
 //! Sorting brings repeated keys together, and lets the store write each segment once. Entities with
-//! one key keep the input's order. So do those without an id, which come after all others.
+//! one key keep the input's order, and so do siblings that need ids.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use kindred_db::limits::MAX_ENTITY_BYTES;
 use kindred_db::{Key, Properties};
 use kindred_format::entity::Body;
 
@@ -21,13 +22,24 @@ use crate::formats::Place;
 /// How much is sorted at a time, and how much of all runs together is read ahead.
 const RUN_BYTES: usize = 16 << 20;
 
-/// Before each key and body: their lengths, whether the key is complete, and the place.
-const HEADER_BYTES: usize = 23;
-
-/// Stands in for a key that is incomplete. No stored key sorts after it.
-const LAST: &[u8] = &[0xff];
+/// Before each sort key and body: their checksum, their lengths, and the place.
+const HEADER_BYTES: usize = 26;
 
 const CANNOT_STAGE: &str = "cannot keep the checked entities in a temporary file beside the store";
+const DAMAGED: &str = "the temporary file does not hold what was written to it";
+
+/// Entities that are loaded together. Those with complete keys come first, so that no fresh id is
+/// one of theirs. The others come by their depth, so that they stay in order once they have ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wave(u8);
+
+impl Wave {
+    const COMPLETE: Self = Self(0);
+
+    fn of(key: &Key) -> Self {
+        if key.is_complete() { Self::COMPLETE } else { Self(key.path().count() as u8) }
+    }
+}
 
 pub struct Staging {
     file: File,
@@ -35,6 +47,7 @@ pub struct Staging {
     run_bytes: usize,
     buffer: Vec<u8>,
     slots: Vec<Slot>,
+    waves: BTreeSet<Wave>,
     /// The last complete key, as long as each has been above the one before.
     highest: Option<Vec<u8>>,
 }
@@ -43,7 +56,7 @@ struct Slot {
     /// The first bytes of the sort key that are not common to its run.
     prefix: u64,
     record: Range<u32>,
-    key_len: Option<u16>,
+    key_len: u16,
 }
 
 impl Slot {
@@ -51,8 +64,9 @@ impl Slot {
         &buffer[self.record.start as usize..self.record.end as usize]
     }
 
+    /// The wave, and then the stored key.
     fn sort_key<'a>(&self, buffer: &'a [u8]) -> &'a [u8] {
-        self.key_len.map_or(LAST, |len| &self.record(buffer)[HEADER_BYTES..][..len.into()])
+        &self.record(buffer)[HEADER_BYTES..][..self.key_len.into()]
     }
 }
 
@@ -61,8 +75,16 @@ impl Staging {
         let file = tempfile::tempfile_in(folder);
         let file =
             file.with_context(|| format!("cannot make a temporary file in {}", folder.display()))?;
-        let (runs, buffer, slots) = Default::default();
-        Ok(Self { file, runs, run_bytes: RUN_BYTES, buffer, slots, highest: Some(Vec::new()) })
+        let (runs, buffer, slots, waves) = Default::default();
+        Ok(Self {
+            file,
+            runs,
+            run_bytes: RUN_BYTES,
+            buffer,
+            slots,
+            waves,
+            highest: Some(Vec::new()),
+        })
     }
 
     /// `properties` are within the limit on an entity.
@@ -73,16 +95,20 @@ impl Staging {
         properties: &Properties,
     ) -> Result<()> {
         let (encoded, body, start) = (key.encoded(), properties.body(), self.buffer.len());
-        let key_len = u16::try_from(encoded.len())?;
+        let (wave, key_len) = (Wave::of(key), u16::try_from(1 + encoded.len())?);
+        self.waves.insert(wave);
+        self.buffer.extend([0; 4]);
         self.buffer.extend(key_len.to_le_bytes());
         self.buffer.extend(u32::try_from(body.inline_len())?.to_le_bytes());
-        self.buffer.push(key.is_complete().into());
         self.buffer.extend(major.to_le_bytes());
         self.buffer.extend(minor.to_le_bytes());
+        self.buffer.push(wave.0);
         self.buffer.extend_from_slice(encoded);
         body.put_inline(&mut self.buffer);
+        let checksum = crc32fast::hash(&self.buffer[start + HEADER_BYTES..]);
+        self.buffer[start..][..4].copy_from_slice(&checksum.to_le_bytes());
         let record = u32::try_from(start)?..u32::try_from(self.buffer.len())?;
-        self.slots.push(Slot { prefix: 0, record, key_len: key.is_complete().then_some(key_len) });
+        self.slots.push(Slot { prefix: 0, record, key_len });
         match &mut self.highest {
             _ if !key.is_complete() => {}
             Some(highest) if **highest < *encoded => encoded.clone_into(highest),
@@ -125,13 +151,19 @@ impl Staging {
 
     pub fn finish(mut self) -> Result<Staged> {
         self.write_run().context(CANNOT_STAGE)?;
-        Ok(Staged { file: self.file, runs: self.runs, may_repeat_keys: self.highest.is_none() })
+        Ok(Staged {
+            file: self.file,
+            runs: self.runs,
+            waves: self.waves,
+            may_repeat_keys: self.highest.is_none(),
+        })
     }
 }
 
 pub struct Staged {
     file: File,
     runs: Vec<Range<u64>>,
+    pub waves: BTreeSet<Wave>,
     /// False if the keys came in rising order.
     pub may_repeat_keys: bool,
 }
@@ -140,30 +172,47 @@ pub struct Staged {
 #[derive(Default)]
 pub struct Entry {
     pub place: Place,
-    key: Vec<u8>,
-    is_complete: bool,
-    body: Vec<u8>,
+    /// The sort key, and then the body.
+    bytes: Vec<u8>,
+    key_len: usize,
 }
 
 impl Entry {
-    pub fn has_key_of(&self, other: &Self) -> bool {
-        self.is_complete && self.key == other.key
+    fn sort_key(&self) -> &[u8] {
+        &self.bytes[..self.key_len]
     }
 
-    pub fn body(&self) -> &[u8] {
-        &self.body
+    pub fn wave(&self) -> Wave {
+        Wave(self.bytes[0])
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn copy_from(&mut self, other: &Self) {
+        self.bytes.clone_from(&other.bytes);
+        (self.place, self.key_len) = (other.place, other.key_len);
+    }
+
+    pub fn has_key_of(&self, other: &Self) -> bool {
+        self.wave() == Wave::COMPLETE && self.sort_key() == other.sort_key()
     }
 
     pub fn key(&self) -> Result<Key> {
-        Key::from_encoded(&self.key).context(CANNOT_STAGE)
+        Key::from_encoded(&self.sort_key()[1..]).context(DAMAGED)
     }
 
-    pub fn properties(&self) -> Result<Properties> {
-        Body::from_inline(&self.body).map(Properties::from_body).context(CANNOT_STAGE)
+    pub fn body(&self) -> Result<Body<'_>> {
+        Body::from_inline(&self.bytes[self.key_len..]).context(DAMAGED)
     }
 }
 
 impl Staged {
+    pub fn size_bytes(&self) -> u64 {
+        self.runs.last().map_or(0, |run| run.end)
+    }
+
     /// Passes on each entry in order, with the one after it.
     pub fn for_each_pair(
         &self,
@@ -176,7 +225,13 @@ impl Staged {
                 buffer_bytes,
                 Section { file: &self.file, rest: run.clone() },
             );
-            let mut head = Box::new(Head { number, reader, entry: Entry::default(), body_len: 0 });
+            let mut head = Box::new(Head {
+                number,
+                reader,
+                entry: Entry::default(),
+                body_len: 0,
+                checksum: 0,
+            });
             if head.advance().context(CANNOT_STAGE)? {
                 heads.push(Reverse(head));
             }
@@ -201,6 +256,7 @@ struct Head<'a> {
     reader: BufReader<Section<'a>>,
     entry: Entry,
     body_len: usize,
+    checksum: u32,
 }
 
 impl Head<'_> {
@@ -210,29 +266,30 @@ impl Head<'_> {
     }
 
     /// Says whether there is another entry.
-    fn advance(&mut self) -> io::Result<bool> {
+    fn advance(&mut self) -> Result<bool> {
         if self.reader.buffer().is_empty() && self.reader.get_ref().rest.is_empty() {
             return Ok(false);
         }
-        let key_len = u16::from_le_bytes(self.read()?);
+        self.checksum = u32::from_le_bytes(self.read()?);
+        self.entry.key_len = u16::from_le_bytes(self.read()?).into();
         self.body_len = u32::from_le_bytes(self.read()?) as usize;
-        self.entry.is_complete = self.read()? == [1];
+        ensure!(self.entry.key_len > 0 && self.body_len <= 2 * MAX_ENTITY_BYTES, DAMAGED);
         self.entry.place =
             Place(u64::from_le_bytes(self.read()?), u64::from_le_bytes(self.read()?));
-        self.entry.key.resize(key_len.into(), 0);
-        self.reader.read_exact(&mut self.entry.key).map(|()| true)
+        self.entry.bytes.resize(self.entry.key_len, 0);
+        Ok(self.reader.read_exact(&mut self.entry.bytes).map(|()| true)?)
     }
 
-    fn move_into(&mut self, entry: &mut Entry) -> io::Result<bool> {
-        std::mem::swap(&mut entry.key, &mut self.entry.key);
-        (entry.place, entry.is_complete) = (self.entry.place, self.entry.is_complete);
-        entry.body.resize(self.body_len, 0);
-        self.reader.read_exact(&mut entry.body)?;
+    fn move_into(&mut self, entry: &mut Entry) -> Result<bool> {
+        entry.copy_from(&self.entry);
+        entry.bytes.resize(entry.key_len + self.body_len, 0);
+        self.reader.read_exact(&mut entry.bytes[entry.key_len..])?;
+        ensure!(crc32fast::hash(&entry.bytes) == self.checksum, DAMAGED);
         self.advance()
     }
 
     fn rank(&self) -> (&[u8], usize) {
-        (if self.entry.is_complete { &self.entry.key } else { LAST }, self.number)
+        (self.entry.sort_key(), self.number)
     }
 }
 
@@ -291,9 +348,7 @@ mod tests {
                 let (key, place, properties) = expected.last().unwrap();
                 staging.push(*place, key, properties).unwrap();
             }
-            expected.sort_by_key(|(key, ..)| {
-                (!key.is_complete(), key.is_complete().then(|| key.clone()))
-            });
+            expected.sort_by_key(|(key, ..)| (!key.is_complete(), key.clone()));
 
             let (staged, mut found) = (staging.finish().unwrap(), Vec::new());
             let collect = |entry: &Entry, next: Option<&Entry>| {
@@ -301,11 +356,23 @@ mod tests {
                     next.map(|next| next.place),
                     expected.get(found.len() + 1).map(|next| next.1)
                 );
-                found.push((entry.key()?, entry.place, entry.properties()?));
+                found.push((entry.key()?, entry.place, Properties::from_body(entry.body()?)));
                 Ok(())
             };
             staged.for_each_pair(collect).unwrap();
             assert!(staged.may_repeat_keys && found == expected, "runs of {run_bytes} bytes");
         }
+    }
+
+    #[test]
+    fn a_flipped_bit_in_the_file_never_reaches_the_store() {
+        let mut staging = Staging::new(&std::env::temp_dir()).unwrap();
+        staging
+            .push(Place(1, 0), &Key::id("A", 1).unwrap(), &Properties::new().with("n", 1.5))
+            .unwrap();
+        let staged = staging.finish().unwrap();
+        staged.file.write_all_at(&[0x7f], staged.size_bytes() - 1).unwrap();
+        let error = staged.for_each_pair(|_, _| Ok(())).unwrap_err();
+        assert_eq!(error.root_cause().to_string(), DAMAGED);
     }
 }

@@ -39,8 +39,21 @@ pub fn boolean(cell: &str, is_declared: bool) -> Option<bool> {
 
 impl Reading {
     /// `zone` is that of times which name none.
-    #[inline]
+    #[inline(always)]
     pub fn read<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Value<'a>> {
+        let plain = match self {
+            Self::String => return Ok(cell.into()),
+            Self::Integer(_) | Self::Double(DecimalMark::Point) => numbers::parse_plain(cell),
+            _ => None,
+        };
+        match (self, plain) {
+            (Self::Integer(_), Some((value, false))) => Ok(Value::Integer(value as i64)),
+            (Self::Double(_), Some((value, _))) => Ok(value.into()),
+            _ => self.read_any(cell, zone),
+        }
+    }
+
+    fn read_any<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Value<'a>> {
         let trimmed = cell.trim();
         let value = match self {
             Self::String => Some(cell.into()),

@@ -94,6 +94,9 @@ impl NumberTally {
 pub struct Evidence {
     pub declared: Option<Type>,
     pub cells: u64,
+    /// No further cell can change anything.
+    is_settled: bool,
+    is_number_or_text: bool,
     booleans: Tally,
     /// By [`DecimalMark`].
     numbers: [NumberTally; 2],
@@ -164,18 +167,40 @@ impl Evidence {
     #[inline]
     pub fn observe(&mut self, line: u64, text: &str) {
         self.cells += 1;
+        if self.is_settled {
+            return;
+        }
+        // Once the other types are out, such a number changes only what is counted here.
+        if let (true, Some((_, has_point))) = (self.is_number_or_text, numbers::parse_plain(text))
+            && !(has_point && self.numbers[1].tally.is_open())
+        {
+            for way in &mut self.numbers[..if has_point { 1 } else { 2 }] {
+                way.tally.fits += 1;
+                way.has_digits = true;
+                way.needs_double |= has_point;
+            }
+            return;
+        }
+        self.observe_any(line, text);
+    }
+
+    fn observe_any(&mut self, line: u64, text: &str) {
         let cell = Cell { line, text: text.trim() };
         let may_be =
             |types: &[Type]| self.declared.is_none_or(|declared| types.contains(&declared));
-        let (may_be_number, may_be_date) =
-            (may_be(&[Type::Integer, Type::Double]), may_be(&[Type::Timestamp]));
-        if self.declared.is_none() && self.booleans.is_open() {
+        let may_be_boolean = self.declared.is_none() && self.booleans.is_open();
+        let may_be_number = may_be(&[Type::Integer, Type::Double])
+            && self.numbers.iter().any(|way| way.tally.is_open());
+        let may_be_date = may_be(&[Type::Timestamp]) && self.dates.iter().any(Tally::is_open);
+        self.is_number_or_text = !may_be_boolean && !may_be_date;
+        self.is_settled = self.is_number_or_text && !may_be_number;
+        if may_be_boolean {
             self.booleans.count(cell, cells::boolean(cell.text, false).is_some());
         }
-        if may_be_number && self.numbers.iter().any(|way| way.tally.is_open()) {
+        if may_be_number {
             self.observe_number(cell);
         }
-        if may_be_date && self.dates.iter().any(Tally::is_open) {
+        if may_be_date {
             self.observe_date(cell);
         }
     }

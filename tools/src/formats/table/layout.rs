@@ -10,6 +10,7 @@ use super::options::{self, OddRows, TableOptions};
 use super::rows::{Dialect, Row, Rows};
 use crate::input::Input;
 use crate::output::{counted, quoted_start};
+use crate::pipeline::{self, Feed};
 
 /// How much of a file's start is looked at.
 const HEAD_ROWS: usize = 200;
@@ -98,8 +99,6 @@ impl Layout {
         doing: &'static str,
         mut take: impl FnMut(&Row) -> Result<()>,
     ) -> Result<u64> {
-        let (mut rows, mut row) =
-            (Rows::new(input.text(Some(doing))?, self.dialect), Row::default());
         let mut take = |row: &Row| take(row).with_context(|| line_of(input, row.line));
         let mut skipped = 0;
         let mut is_kept = |row: &Row, oddness: String| match self.odd_rows {
@@ -114,22 +113,36 @@ impl Layout {
         };
         // A row that says "Total" is odd only if no more data follows it.
         let mut total = None;
-        while rows.read(&mut row).with_context(|| line_of(input, row.line))? {
-            if row.line <= self.header_line {
-                continue;
-            }
-            self.check_width(&row).with_context(|| line_of(input, row.line))?;
-            if !self.oddness(&row).map_or(Ok(true), |oddness| is_kept(&row, oddness))? {
-                continue;
-            }
-            total.take().map_or(Ok(()), |earlier| take(&earlier))?;
-            if is_labelled_total(&row) { total = Some(row.clone()) } else { take(&row)? }
-        }
+        pipeline::run(
+            |feed| self.read_rows(input, doing, feed),
+            |row| {
+                if !self.oddness(row).map_or(Ok(true), |oddness| is_kept(row, oddness))? {
+                    return Ok(());
+                }
+                total.take().map_or(Ok(()), |earlier| take(&earlier))?;
+                total = is_labelled_total(row).then(|| row.clone());
+                if total.is_none() { take(row) } else { Ok(()) }
+            },
+        )?;
         match total {
             Some(last) if is_kept(&last, "the last row looks like totals".into())? => take(&last)?,
             _ => {}
         }
         Ok(skipped)
+    }
+
+    fn read_rows(&self, input: &Input, doing: &'static str, feed: &mut Feed<Row>) -> Result<()> {
+        let mut rows = Rows::new(input.text(Some(doing))?, self.dialect);
+        loop {
+            let row = feed.next_item();
+            if !rows.read(row).with_context(|| line_of(input, row.line))? {
+                return Ok(());
+            } else if row.line > self.header_line {
+                self.check_width(row).with_context(|| line_of(input, row.line))?;
+                let row_bytes = row.size_bytes();
+                feed.send(row_bytes)?;
+            }
+        }
     }
 
     fn check_width(&self, row: &Row) -> Result<()> {

@@ -37,7 +37,32 @@ fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
 
+/// The value of a number that is spelled as a program would print it, with up to 15 digits, and
+/// whether it has a decimal point. Such digits make an exact double, so one division rounds rightly.
 #[inline]
+pub fn parse_plain(cell: &str) -> Option<(f64, bool)> {
+    const POWERS_OF_TEN: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let bytes = cell.as_bytes();
+    let magnitude = bytes.strip_prefix(b"-").unwrap_or(bytes);
+    let has_good_start = matches!(magnitude, [b'1'..=b'9', ..] | [b'0'] | [b'0', b'.', ..]);
+    if !has_good_start || magnitude.len() > 15 {
+        return None;
+    }
+    let (mut digits, mut decimals) = (0i64, 0);
+    for (position, &byte) in (1..).zip(magnitude) {
+        match byte {
+            b'0'..=b'9' => digits = 10 * digits + i64::from(byte - b'0'),
+            b'.' if decimals == 0 && position < magnitude.len() => {
+                decimals = magnitude.len() - position
+            }
+            _ => return None,
+        }
+    }
+    let value = digits as f64 / POWERS_OF_TEN[decimals];
+    Some((if magnitude.len() < bytes.len() { -value } else { value }, decimals > 0))
+}
+
 pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
     let magnitude = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
     let has_plus = cell.starts_with('+');
@@ -164,6 +189,25 @@ mod tests {
         ] {
             assert_eq!(parse(cell, Point).and_then(|number| number.double()), None, "{cell}");
         }
+    }
+
+    #[test]
+    fn the_plain_reading_agrees_with_the_full_one() {
+        let (mut random, mut plain) = (fastrand::Rng::with_seed(5), 0);
+        for round in 0..50_000 {
+            let character = |_| char::from(*random.choice(b"0012345678999.-").unwrap());
+            let cell: String = (0..=round % 17).map(character).collect();
+            let Some((value, has_point)) = parse_plain(&cell) else { continue };
+            let full = parse(&cell, Point).unwrap();
+            assert_eq!(
+                (full.double().map(f64::to_bits), full.is_whole()),
+                (Some(value.to_bits()), !has_point),
+                "{cell}"
+            );
+            assert!(full.fits_double() && !full.looks_like_code, "{cell}");
+            plain += 1;
+        }
+        assert!(plain > 10_000);
     }
 
     #[test]

@@ -1,10 +1,9 @@
 //! A table as an input: an entity for each row.
 
-use std::borrow::Cow;
-
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::tz::TimeZone;
 use kindred_db::{Key, Properties, Value};
+use kindred_format::entity::InOrder;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::Reading;
@@ -72,13 +71,22 @@ impl TableSource {
     }
 
     /// The text of a cell, unless it stands for no value.
-    #[inline]
-    fn cell<'a>(&self, row: &'a Row, position: usize) -> Option<Cow<'a, str>> {
+    #[inline(always)]
+    fn cell<'a>(&self, row: &'a Row, position: usize) -> Option<&'a str> {
         let text = row.cell(position);
-        if text.is_empty() || self.missing.iter().any(|missing| missing == text) {
-            return None;
-        }
-        Some(if self.columns.written_key.is_some() { formulas::unguard(text) } else { text.into() })
+        (!text.is_empty() && !self.missing.iter().any(|missing| missing == text)).then_some(text)
+    }
+
+    /// Passes on each row of data, with an export's guards against formulas taken off.
+    fn for_each_row(
+        &self,
+        doing: &'static str,
+        mut take: impl FnMut(&Row) -> Result<()>,
+    ) -> Result<u64> {
+        self.layout.for_each_row(&self.input, doing, |row| match self.columns.written_key {
+            Some(_) => take(&row.changed(formulas::unguard)),
+            None => take(row),
+        })
     }
 
     fn gather_evidence(&self) -> Result<(Vec<Evidence>, u64)> {
@@ -87,7 +95,7 @@ impl TableSource {
             columns.iter().map(|column| Evidence::new(column.declared)).collect();
         let used: Vec<usize> =
             (0..columns.len()).filter(|&position| self.columns.is_used(position)).collect();
-        let skipped_rows = self.layout.for_each_row(&self.input, "Finding types", |row| {
+        let skipped_rows = self.for_each_row("Finding types", |row| {
             for &position in &used {
                 let Some(cell) = self.cell(row, position) else { continue };
                 if columns[position].name.is_empty() && columns[position].is_stored {
@@ -98,7 +106,7 @@ impl TableSource {
                         self.layout.header_line
                     );
                 }
-                evidence[position].observe(row.line, &cell);
+                evidence[position].observe(row.line, cell);
             }
             Ok(())
         })?;
@@ -158,63 +166,62 @@ impl TableSource {
         Ok(())
     }
 
-    #[inline]
-    fn value<'a>(&self, row: &'a Row, position: usize) -> Result<Option<Value<'a>>> {
-        let reading = self.readings[position];
-        let value = self.cell(row, position).map(|cell| match cell {
-            Cow::Borrowed(cell) => reading.read(cell, &self.zone),
-            Cow::Owned(cell) => reading.read(&cell, &self.zone).map(Value::into_owned),
-        });
-        value
-            .transpose()
-            .with_context(|| format!("column {}", quoted_start(&self.columns.all[position].name)))
+    #[inline(always)]
+    fn value<'a>(&self, cell: &'a str, position: usize) -> Result<Value<'a>> {
+        let value = self.readings[position].read(cell, &self.zone);
+        value.map_err(|error| {
+            error.context(format!("column {}", quoted_start(&self.columns.all[position].name)))
+        })
     }
 
     /// What a cell gives to a key. A date or a boolean is a name, as it is written.
     fn key_part<'a>(&self, row: &'a Row, position: Option<usize>) -> Result<Option<Value<'a>>> {
         let Some(position) = position else { return Ok(None) };
+        let Some(cell) = self.cell(row, position) else { return Ok(None) };
         let name = || quoted_start(&self.columns.all[position].name);
-        match self.value(row, position)? {
-            Some(Value::Integer(0)) => bail!(
+        match self.value(cell, position)? {
+            Value::Integer(0) => bail!(
                 "0 cannot be an id; make the column {} names with --type {}=string",
                 name(),
                 position + 1
             ),
-            Some(Value::Double(_)) => bail!(
+            Value::Double(_) => bail!(
                 "the column {} holds doubles, which cannot be keys; give --type {1}=integer for ids, or --type {1}=string for names",
                 name(),
                 position + 1
             ),
-            Some(Value::Timestamp(_) | Value::Boolean(_)) => {
-                Ok(self.cell(row, position).map(Value::from))
-            }
-            other => Ok(other),
+            Value::Timestamp(_) | Value::Boolean(_) => Ok(Some(cell.into())),
+            other => Ok(Some(other)),
         }
     }
 
-    fn entity(&self, row: &Row) -> Result<(Key, Properties)> {
+    fn entity(&self, row: &Row, properties: &mut InOrder) -> Result<(Key, Properties)> {
         let key = match self.columns.written_key.and_then(|position| self.cell(row, position)) {
-            Some(text) => keys::parse(&text)
-                .with_context(|| format!("{} is not a key", quoted_start(&text)))?,
+            Some(text) => {
+                keys::parse(text).with_context(|| format!("{} is not a key", quoted_start(text)))?
+            }
             None => self.rule.make(
                 self.key_part(row, self.columns.key)?,
                 self.key_part(row, self.columns.parent)?,
             )?,
         };
-        let properties = self.stored.iter().filter_map(|&position| {
-            let value = self.value(row, position).transpose()?;
-            Some(value.map(|value| (&self.columns.all[position].name, value)))
-        });
-        Ok((key, properties.collect::<Result<_>>()?))
+        for &position in &self.stored {
+            if let Some(cell) = self.cell(row, position) {
+                properties.push(&self.columns.all[position].name, &self.value(cell, position)?);
+            }
+        }
+        Ok((key, properties.take()))
     }
 }
 
 impl Source for TableSource {
     fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
+        let mut builder = InOrder::default();
         let take_row = |row: &Row| {
-            self.entity(row).and_then(|(key, properties)| take(Place(row.line, 0), key, properties))
+            self.entity(row, &mut builder)
+                .and_then(|(key, properties)| take(Place(row.line, 0), key, properties))
         };
-        self.layout.for_each_row(&self.input, "Checking", take_row).map(drop)
+        self.for_each_row("Checking", take_row).map(drop)
     }
 
     fn describe(&self, Place(line, _): Place) -> String {

@@ -3,6 +3,7 @@
 //! The parser takes any quoting, so a quote that is never closed would swallow the rows after it.
 //! Each quoted cell is therefore checked against its raw text.
 
+use std::borrow::Cow;
 use std::io::BufRead;
 use std::ops::Range;
 
@@ -54,6 +55,21 @@ impl Row {
         self.cells().filter(|cell| !cell.is_empty())
     }
 
+    /// This row with `change` made to each cell.
+    pub fn changed(&self, change: impl Fn(&str) -> Cow<'_, str>) -> Cow<'_, Self> {
+        if self.cells().all(|cell| change(cell) == cell) {
+            return Cow::Borrowed(self);
+        }
+        let mut text = String::new();
+        let append = |cell| {
+            let start = text.len();
+            text.push_str(&change(cell));
+            start..text.len()
+        };
+        let cells = self.cells().map(append).collect();
+        Cow::Owned(Self { text, cells, ..*self })
+    }
+
     /// The number of cells, less the empty ones at the end.
     pub fn extent(&self) -> usize {
         self.cells.iter().rposition(|range| !range.is_empty()).map_or(0, |last| last + 1)
@@ -63,7 +79,7 @@ impl Row {
 pub struct Rows<R> {
     source: R,
     parser: csv_core::Reader,
-    has_quotes: bool,
+    dialect: Dialect,
     /// The row's cells, each followed by a space, in the first `len` bytes.
     bytes: Vec<u8>,
     len: usize,
@@ -89,11 +105,12 @@ impl LineCounter {
 }
 
 impl<R: BufRead> Rows<R> {
-    pub fn new(source: R, Dialect { delimiter, has_quotes }: Dialect) -> Self {
+    pub fn new(source: R, dialect: Dialect) -> Self {
+        let Dialect { delimiter, has_quotes } = dialect;
         let parser =
             csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(has_quotes).build();
         let (bytes, lines) = (vec![0; 1024], LineCounter::default());
-        Self { source, parser, has_quotes, bytes, len: 0, raw_cell: Vec::new(), lines }
+        Self { source, parser, dialect, bytes, len: 0, raw_cell: Vec::new(), lines }
     }
 
     /// Reads the next row that is not blank, if there is one. After an error, `row` has its line.
@@ -103,20 +120,46 @@ impl<R: BufRead> Rows<R> {
             row.line = self.lines.ends + 1;
             row.follows_blank = row.line > first_line;
             row.cells.clear();
-            self.len = 0;
-            while !self.read_cell(&mut row.cells)? {
-                ensure!(
-                    row.len() < MAX_COLUMNS,
-                    "the row has more than the limit of {MAX_COLUMNS} cells"
-                );
-            }
             row.text.clear();
-            row.text.push_str(str::from_utf8(&self.bytes[..self.len]).context(NOT_UTF8)?);
+            if !self.read_plain_row(row)? {
+                self.read_any_row(row)?;
+            }
             if row.extent() > 0 {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Most rows have no quotes and lie whole in the buffer, and cutting those takes no parser.
+    #[inline]
+    fn read_plain_row(&mut self, row: &mut Row) -> Result<bool> {
+        let input = self.source.fill_buf().context("cannot read")?;
+        let end = memchr::memchr3(b'\r', b'\n', b'"', &input[..input.len().min(MAX_COLUMNS)]);
+        let Some(end) = end.filter(|&end| input[end] != b'"') else { return Ok(false) };
+        let line = &input[..end];
+        row.text.push_str(str::from_utf8(line).context(NOT_UTF8)?);
+        let mut start = 0;
+        for stop in memchr::memchr_iter(self.dialect.delimiter, line).chain([end]) {
+            row.cells.push(trimmed(line, start..stop));
+            start = stop + 1;
+        }
+        self.lines.is_after_return = false;
+        self.lines.count(&input[end..=end]);
+        self.source.consume(end + 1);
+        Ok(true)
+    }
+
+    fn read_any_row(&mut self, row: &mut Row) -> Result<()> {
+        self.len = 0;
+        while !self.read_cell(&mut row.cells)? {
+            ensure!(
+                row.len() < MAX_COLUMNS,
+                "the row has more than the limit of {MAX_COLUMNS} cells"
+            );
+        }
+        row.text.push_str(str::from_utf8(&self.bytes[..self.len]).context(NOT_UTF8)?);
+        Ok(())
     }
 
     /// Gives the first byte that is not to be skipped.
@@ -134,7 +177,7 @@ impl<R: BufRead> Rows<R> {
     /// Says whether the cell is its row's last.
     #[inline]
     fn read_cell(&mut self, cells: &mut Vec<Range<usize>>) -> Result<bool> {
-        let is_quoted = self.skip(|byte| byte == b' ')? == Some(b'"') && self.has_quotes;
+        let is_quoted = self.skip(|byte| byte == b' ')? == Some(b'"') && self.dialect.has_quotes;
         let start = self.len;
         self.raw_cell.clear();
         self.lines.is_after_return = false;
@@ -167,8 +210,7 @@ impl<R: BufRead> Rows<R> {
             ensure!(raw.ends_with(b"\"") && quotes(raw) == 2 + 2 * quotes(cell), WRONG_QUOTES);
             start..self.len - (self.raw_cell.len() - raw.len())
         } else {
-            let start = self.len - cell.trim_ascii_start().len();
-            start..start + cell.trim_ascii().len()
+            trimmed(&self.bytes, start..self.len)
         });
         // Without this, broken characters in two cells could pass as one that is whole.
         self.bytes[self.len] = b' ';
@@ -185,5 +227,45 @@ impl<R: BufRead> Rows<R> {
         );
         self.bytes.resize(2 * self.bytes.len(), 0);
         Ok(())
+    }
+}
+
+#[inline]
+fn trimmed(bytes: &[u8], cell: Range<usize>) -> Range<usize> {
+    let rest = bytes[cell.clone()].trim_ascii_start();
+    let start = cell.end - rest.len();
+    start..start + rest.trim_ascii_end().len()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::BufReader;
+
+    use super::*;
+
+    /// A buffer of one byte never holds a whole row, so it sends them all through the parser.
+    #[test]
+    fn rows_are_the_same_whichever_way_they_are_cut() {
+        let (mut random, alphabet) = (fastrand::Rng::with_seed(3), b"aab,,\" \t\r\n\n");
+        for round in 0..20_000 {
+            let text: Vec<u8> =
+                (0..random.usize(..16)).map(|_| *random.choice(alphabet).unwrap()).collect();
+            let read = |capacity| {
+                let dialect = Dialect { delimiter: b',', has_quotes: round % 4 > 0 };
+                let mut rows = Rows::new(BufReader::with_capacity(capacity, &text[..]), dialect);
+                let (mut row, mut found) = (Row::default(), Vec::new());
+                loop {
+                    match rows.read(&mut row) {
+                        Ok(true) => found.push((
+                            row.line,
+                            row.follows_blank,
+                            row.cells().map(String::from).collect::<Vec<_>>(),
+                        )),
+                        end => return (found, end.map_err(|_| row.line)),
+                    }
+                }
+            };
+            assert_eq!(read(1), read(64), "{:?}", str::from_utf8(&text));
+        }
     }
 }
