@@ -41,6 +41,6 @@ impl Peak {
 
     /// The peak since the last call.
     pub fn take_mib(&self) -> u64 {
-        self.0.swap(0, Ordering::Relaxed) >> 10
+        self.0.swap(0, Ordering::Relaxed).div_ceil(1024)
     }
 }

@@ -24,7 +24,9 @@ const MAX_CELL_CHARS: usize = 120;
 pub fn harmless(text: &str) -> Cow<'_, str> {
     let is_harmful =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_harmful) {
+    let is_plain_ascii =
+        text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
+    if is_plain_ascii || !text.contains(is_harmful) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len());
@@ -82,7 +84,7 @@ fn bar(doing: &'static str, total: u64, template: &str) -> ProgressBar {
 }
 
 pub fn write_json_line(out: &mut dyn Write, value: &Json) -> io::Result<()> {
-    writeln!(out, "{}", harmless(&value.to_string()))
+    writeln!(out, "{}", harmless(&serde_json::to_string(value)?))
 }
 
 fn text_of(value: &Json) -> Cow<'_, str> {

@@ -44,8 +44,9 @@ impl RecordBuffer {
         let (start, key_len) = (self.bytes.len(), root.len() + suffix.len());
         let Body { shape, values } = body.unwrap_or_default();
         self.bytes
-            .reserve((key_len + shape.len() + values.len()).max(2048usize.saturating_sub(start)));
+            .reserve((key_len + shape.len() + values.len()).max(1024usize.saturating_sub(start)));
         [root, suffix, shape, values].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.places.reserve(16usize.saturating_sub(self.places.len()));
         let body_lens = body.map(|_| (shape.len(), values.len()));
         self.places.push(Place { start, key_len, commit, body_lens });
     }

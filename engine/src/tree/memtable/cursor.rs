@@ -14,6 +14,7 @@ use crate::tree::merge::Scope;
 
 /// Batches start small, for a scan that wants one entity, and grow for one that wants them all.
 const FIRST_BATCH_BYTES: usize = 2 << 10;
+const FIRST_INDEX_BATCH_BYTES: usize = 256;
 const MAX_BATCH_BYTES: usize = 64 << 10;
 
 /// A guess at a group's size, from which the number of roots in a batch follows.
@@ -44,13 +45,14 @@ impl TableCursor {
         if let Some(root) = scope.group() {
             table.group_version(root)?;
         }
+        let is_index = space::is_index_entry(&scope.range.start);
         Some(Self {
             table: Arc::clone(table),
             at,
             direction: scope.direction,
             kind,
             remaining: scope.range.clone(),
-            batch_bytes: FIRST_BATCH_BYTES,
+            batch_bytes: if is_index { FIRST_INDEX_BATCH_BYTES } else { FIRST_BATCH_BYTES },
             batch: RecordBuffer::default(),
         })
     }
@@ -75,7 +77,7 @@ impl TableCursor {
         let finished = match self.remaining.group().map(KeyBuffer::from_slice) {
             Some(root) => self.copy_group(&root),
             None => {
-                let limit = self.batch_bytes / GROUP_BYTES;
+                let limit = self.batch_bytes.div_ceil(GROUP_BYTES);
                 let roots =
                     self.table.roots_of(self.kind).first_in(&self.remaining, self.direction, limit);
                 roots.iter().all(|root| self.copy_group(root)) && roots.len() < limit

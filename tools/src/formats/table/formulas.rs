@@ -27,7 +27,9 @@ fn change_risky<'a>(text: &'a str, change: impl Fn(&'a str) -> [&'a str; 2]) -> 
             .enumerate()
             .map(|(at, piece)| (piece, is_risky(piece, at == 0)))
     };
-    if !pieces().any(|(_, is_risky)| is_risky) {
+    let is_plain = text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().fold(true, |is_whole, byte| is_whole & (byte != b';') & (byte >= b' '));
+    if is_plain || !pieces().any(|(_, is_risky)| is_risky) {
         return text.into();
     }
     pieces()
