@@ -57,7 +57,8 @@ pub fn text_file(data: &[u8]) {
     bounded(4 * BUFFER_BYTES + 1024 * data.len(), || {
         let _ = Objects::new(data).for_each(|_, node| node.object().map(drop));
         let rule = KeyRule { kind: Some("T".into()), ..KeyRule::default() };
-        let Ok(mut table) = TableSource::open(input, false, &TableOptions::default(), &rule, &[])
+        let Ok(mut table) =
+            TableSource::open(input, false, &TableOptions::default(), &rule, &Default::default())
         else {
             return;
         };

@@ -53,7 +53,7 @@ pub enum ImportFormat {
     Json,
     /// A table, with any usual delimiter
     Csv,
-    /// The same, and a lone column is not split at commas
+    /// The same, and tabs are expected
     Tsv,
     /// Cloud Datastore's managed export
     Datastore,

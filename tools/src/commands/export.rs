@@ -49,11 +49,18 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
 }
 
 fn check_arguments(args: &Export, path: Option<&Path>) -> Result<ExportFormat> {
-    let is_named_csv =
-        path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case("csv"));
-    let format =
-        args.format.unwrap_or(if is_named_csv { ExportFormat::Csv } else { ExportFormat::Jsonl });
+    let is_named =
+        |wanted| path.and_then(Path::extension).is_some_and(|end| end.eq_ignore_ascii_case(wanted));
+    let format = args.format.unwrap_or(if is_named("csv") {
+        ExportFormat::Csv
+    } else {
+        ExportFormat::Jsonl
+    });
     let mistakes = [
+        (
+            args.format.is_none() && (is_named("tsv") || is_named("xlsx")),
+            "the only table that can be written is CSV; end the name in .csv, or give --format",
+        ),
         (args.plain && format != ExportFormat::Jsonl, "--plain is only for --format jsonl"),
         (args.bom && format != ExportFormat::Csv, "--bom is only for --format csv"),
         (

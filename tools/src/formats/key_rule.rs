@@ -29,7 +29,8 @@ impl KeyRule {
     pub(super) fn make(&self, own: Option<Value<'_>>, parent: Option<Value<'_>>) -> Result<Key> {
         let kind =
             self.kind.as_deref().context("there is no \"__key__\"; name the kind with --kind")?;
-        let parent = parent.filter(|value| *value != Value::Null).map(|value| self.parent(&value));
+        let is_given = |value: &Value<'_>| *value != Value::Null && value.as_str() != Some("");
+        let parent = parent.filter(is_given).map(|value| self.parent(&value));
         let parent = parent.transpose().with_context(|| cannot_be("the parent", &self.parent))?;
         let child = || {
             let id = match &own {
@@ -46,8 +47,8 @@ impl KeyRule {
         child().with_context(|| cannot_be("the key", &self.key.clone().or(self.kind.clone())))
     }
 
-    /// The key of a record that has these properties.
-    pub(super) fn apply(&self, properties: &Properties) -> Result<Key> {
+    /// The key of a record that has these properties, and whether one of them is `--parent`.
+    pub(super) fn apply(&self, properties: &Properties) -> Result<(Key, bool)> {
         let names: Vec<&str> = properties.iter().map(|(name, _)| name).collect();
         let value = |wanted: &Option<String>| {
             let position = wanted.as_deref().map(|wanted| find_name(&names, wanted)).transpose()?;
@@ -61,7 +62,9 @@ impl KeyRule {
                 listed(&names)
             );
         }
-        self.make(own, value(&self.parent)?)
+        let parent = value(&self.parent)?;
+        let has_parent = parent.is_some();
+        Ok((self.make(own, parent)?, has_parent))
     }
 
     fn parent(&self, value: &Value<'_>) -> Result<Key> {

@@ -125,6 +125,8 @@ fn a_damaged_or_incomplete_export_is_refused_with_its_place() {
     sh.run("import t s").fails(1, "has no Datastore export in it");
     sh.run("export s --format datastore --output y").ok();
     sh.run("import t .").fails(1, "holds several exports");
+    fs::remove_file(sh.path("x/x.overall_export_metadata")).unwrap();
+    sh.run("import t .").fails(1, "is no part of the export");
     sh.run("import t y --kind A").fails(2, "has its own keys");
 
     let metadata = sh.path(SHARDS).join("all_namespaces_all_kinds.export_metadata");

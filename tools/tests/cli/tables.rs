@@ -79,7 +79,6 @@ fn a_column_has_the_type_that_loses_nothing() {
         (&["9223372036854775807", "-1"], "integer", json!(["9223372036854775807", "-1"])),
         (&["1,234,567", "12"], "integer", json!(["1234567", "12"])),
         (&["1.234", "1e3", "NaN"], "double", json!([1.234, 1000.0, "NaN"])),
-        (&["12,5", "1.234,5"], "double", json!([12.5, 1234.5])),
         (&["TRUE", "False"], "boolean", json!([true, false])),
         (
             &["13/04/2025", "03/04/2025"],
@@ -98,6 +97,7 @@ fn a_column_has_the_type_that_loses_nothing() {
         &["555 123 456"],
         &["192.168.100.200"],
         &["12e9999"],
+        &["1e-400"],
         &["nan", "inf"],
         &["yes", "no"],
         &[" padded "],
@@ -252,6 +252,8 @@ fn three_digits_after_a_mark_are_settled_by_the_rest_of_the_file_or_refused() {
     for (text, expected) in [
         ("a,c\nx,1.234", &fraction),
         ("a;c\nx;1,234", &fraction),
+        ("a;c\nx;1.234.567", &json!([{"integerValue": "1234567"}])),
+        ("a;c\n0,5;192.168.100.200", &json!([{"stringValue": "192.168.100.200"}])),
         ("a;c\n0.5;1.234", &fraction),
         ("a;c\n0,5;1.234", &thousands),
         ("a,c\n0.5,\"1,234\"", &thousands),
@@ -340,4 +342,62 @@ fn exported_text_cannot_run_as_a_formula_and_comes_back_unchanged() {
     assert!(sh.run("export s --format csv --bom").ok().starts_with("\u{feff}__key__,"));
     // Another program's apostrophes are its own.
     assert_eq!(column("c\n'=1\n", ""), json!([{"stringValue": "'=1"}]));
+}
+
+#[test]
+fn a_comma_that_may_be_no_decimal_mark_is_refused_until_a_flag_says() {
+    import("a,c\nx,\"1,2\"", "").0.fails(1, "is either a number or text");
+    import("c\n1.000", "--type c=integer").0.fails(1, "either a fraction or thousands");
+    import("a,c\n04/13/2025,03.04.2025", "").0.fails(1, "--dates");
+    for text in ["a,c\nx,\"1,2\"", "c\n1,2"] {
+        assert_eq!(column(text, "--decimal comma"), json!([{"doubleValue": 1.2}]));
+    }
+}
+
+#[test]
+fn a_header_is_never_taken_for_a_title_on_a_guess() {
+    let names = |text, flags| {
+        let first = entities(text, flags).swap_remove(0);
+        first["properties"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
+    };
+    for (text, flags, expected) in [
+        ("name\nSmith, John\nDoe, Jane\nRoe, Rick\n", "--format tsv", "name"),
+        ("a, b, c\tn\nx, y, z\t5\n", "--format tsv", "a, b, c n"),
+        ("tags\na;b\nc;d\ne;f\n", "--header-line 1", "tags"),
+        ("a,b,c\nAl,a;b,x\nBo,c;d\nCy,e;f\nDi,g;h,y\n", "--odd-rows keep", "a b c"),
+        ("Name:,Mail:\nAl,a\nBo,b\nCy,c\n", "", "Mail: Name:"),
+        ("People\n\nname,mail\nAl,a\nBo,b\n", "", "mail name"),
+        ("People\nname,mail\nAl,a\nBo,b\n", "--key name", "mail name"),
+        ("# exported 2025, v2\nname,n\nAl,1\nBo,2\n", "", "n name"),
+        ("\"Sales\" report\nid,n\n1,a\n", "--header-line 2", "id n"),
+        ("id,a,b\nx,NA,NA\ny,1,2\nz,3,4\n", "", "a b id"),
+        ("__key__,2024,\" a \"\nK:1,x,y\nK:2,1,2\n", "", " a  2024"),
+    ] {
+        assert_eq!(names(text, flags), expected, "{text}");
+    }
+    for text in [
+        "name\nSmith, John\nDoe, Jane\nRoe, Rick\n",
+        "name,\nAl,x\nBo,y\nCy,z\n",
+        "name,city,\n\nAl,Rome,vip\nBo,Oslo,\nCy,Bern,\n",
+        "Sales report\n\namount\n1\n2\n3\n",
+        "Report,Sales\nRegion,North\n\nname,n\nAl,1\nBo,2\n",
+    ] {
+        import(text, "").0.fails(1, "or --header-line 1");
+    }
+    import("id,v\n1,a\n\u{feff}id,v\n2,b\n", "").0.fails(1, "repeats the column names");
+}
+
+#[test]
+fn a_key_does_not_change_between_id_and_name_unawares() {
+    let sh = Shell::new();
+    let (numbers, mixed) = ("id\n17\n", "id\n17\nA5\n");
+    for (kind, first, second) in [("A", numbers, mixed), ("B", mixed, numbers)] {
+        let line = format!("import s - --kind {kind} --key id");
+        sh.pipe(first, &line).ok();
+        sh.pipe(second, &line).fails(1, "the store has such keys as");
+        sh.pipe(second, &format!("{line} --type id=string")).ok();
+    }
+    sh.pipe("__key__\nann\n", "import s - --kind C").fails(1, "--rename __key__=NAME");
+    sh.pipe("__key__\nann\n", "import s - --kind C --rename __key__=n --key n").ok();
+    assert_eq!(sh.keys("scan s C:ann"), ["C:ann"]);
 }

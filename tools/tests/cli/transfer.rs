@@ -123,6 +123,11 @@ fn records_without_keys_get_them_from_a_property_or_from_the_store() {
     sh.pipe("{\"id\":7}\n{\"id\":\"07\"}", "import s - --kind A --key id --namespace n").ok();
     sh.pipe("{\"new\":true}\n{\"__key__\":\"B:1\"}", "import s - --kind B").ok();
     assert_eq!(sh.keys("scan s"), ["B:1", "B:3", "n::A:7", "n::A:\"07\""]);
+
+    let records = r#"[{"Id":1,"up":"P:ann"},{"id":2,"up":""},{"id":3}]"#;
+    sh.pipe(records, "import t - --kind A --key id --parent typo").fails(1, "no record in");
+    sh.pipe(records, "import t - --kind A --key id --parent up").ok();
+    assert_eq!(sh.keys("scan t"), ["A:2", "A:3", "P:ann/A:1"]);
 }
 
 #[test]

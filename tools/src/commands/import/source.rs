@@ -11,12 +11,12 @@ use crate::args::{Import, ImportFormat};
 use crate::exit::WrongUsage;
 use crate::formats::json::JsonSource;
 use crate::formats::managed::{self, ManagedSource, framing};
-use crate::formats::table::{TableOptions, TableSource};
+use crate::formats::table::{Precedent, TableOptions, TableSource};
 use crate::formats::{KeyRule, Source};
 use crate::input::Input;
 use crate::output::message;
 
-/// How many stored entities are asked how they spell their properties.
+/// How many stored entities are asked what their keys and properties are like.
 const SAMPLED_ENTITIES: u64 = 100;
 
 const UNREADABLE: [(&[u8], &str); 3] = [
@@ -43,7 +43,7 @@ pub fn open(args: &Import, store: Option<&Db>, scratch: &Path) -> Result<Box<dyn
                 is_tsv,
                 &args.table,
                 &args.keys,
-                &stored_names(args, store)?,
+                &precedent(args, store)?,
             )?;
             table.report.iter().for_each(message);
             Box::new(table)
@@ -105,12 +105,16 @@ fn check_flags(args: &Import, format: ImportFormat) -> Result<()> {
     Ok(())
 }
 
-fn stored_names(args: &Import, store: Option<&Db>) -> Result<Vec<String>> {
-    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else { return Ok(Vec::new()) };
+fn precedent(args: &Import, store: Option<&Db>) -> Result<Precedent> {
+    let (mut precedent, mut names) = (Precedent::default(), BTreeSet::new());
+    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else { return Ok(precedent) };
     let namespace = args.namespace.name.as_deref().unwrap_or_default();
-    let mut names = BTreeSet::new();
     for entity in db.query(Query::kind(kind).namespace(namespace).limit(SAMPLED_ENTITIES))? {
-        names.extend(entity?.iter().map(|(name, _)| name.to_owned()));
+        let entity = entity?;
+        names.extend(entity.iter().map(|(name, _)| name.to_owned()));
+        precedent.has_ids |= entity.key.as_id().is_some();
+        precedent.has_numeric_names |=
+            entity.key.as_name().is_some_and(|name| name.parse::<i64>().is_ok());
     }
-    Ok(names.into_iter().collect())
+    Ok(Precedent { names: names.into_iter().collect(), ..precedent })
 }

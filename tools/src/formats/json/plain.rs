@@ -23,7 +23,7 @@ pub fn read_key(node: Node<'_>) -> Result<Key> {
 
 /// Reads an object's key, if it has one, and its properties.
 pub fn read_entity(mut members: Members<'_>) -> Result<Embedded> {
-    let key = members.take(KEY, read_key)?;
+    let key = members.take(KEY, |node| read_key(node).with_context(|| quoted_start(KEY)))?;
     Ok(Embedded { key, properties: members.properties(read_value)?.into_iter().collect() })
 }
 

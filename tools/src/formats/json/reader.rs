@@ -3,8 +3,8 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
-use kindred_db::Value;
 use kindred_db::limits::MAX_ENTITY_BYTES;
+use kindred_db::{Properties, Property};
 use serde::de::IgnoredAny;
 
 use super::node::{explain, offset_of};
@@ -36,23 +36,34 @@ impl JsonSource {
 
 impl Source for JsonSource {
     fn read(&mut self, own_project: &str, take: Take<'_>) -> Result<()> {
-        let (mut count, mut may_be_wrapper) = (0u64, false);
+        let (mut count, mut may_be_wrapper, mut has_met_parent) = (0u64, false, false);
         let mut objects = Objects::new(self.input.text(Some("Checking"))?);
         let outcome = objects.for_each(|place, node| {
             let Record { key, properties, is_datastore } = Record::read(node, own_project)?;
             self.is_from_datastore |= is_datastore;
             count += 1;
-            may_be_wrapper = count == 1 && key.is_none() && properties.iter().any(|(_, member)| {
-                matches!(member.value.as_array(), Some([first, ..]) if matches!(first.value, Value::Entity(_)))
-            });
-            take(place, key.map_or_else(|| self.rule.apply(&properties), Ok)?, properties)
+            may_be_wrapper = count == 1 && key.is_none() && holds_records(&properties);
+            let (key, has_parent) =
+                key.map_or_else(|| self.rule.apply(&properties), |key| Ok((key, false)))?;
+            has_met_parent |= has_parent;
+            take(place, key, properties)
         });
         let place = objects.place;
         drop(objects);
         if may_be_wrapper && place.1 == 0 {
             message(format_args!("All of {} is taken as one entity; {UNWRAP}.", self.input.name));
         }
-        outcome.with_context(|| self.describe(place))
+        outcome.with_context(|| self.describe(place))?;
+        match &self.rule.parent {
+            Some(name) if count > 0 && !has_met_parent => {
+                bail!(
+                    "no record in {} has the property {} for --parent",
+                    self.input.name,
+                    quoted_start(name)
+                )
+            }
+            _ => Ok(()),
+        }
     }
 
     fn describe(&self, Place(line, element): Place) -> String {
@@ -65,6 +76,15 @@ impl Source for JsonSource {
     fn is_from_datastore(&self) -> bool {
         self.is_from_datastore
     }
+}
+
+/// Whether an object has an array of objects in it, or nothing but objects.
+fn holds_records(properties: &Properties) -> bool {
+    let is_object = |property: &Property<'_>| property.value.as_entity().is_some();
+    let mut members = properties.iter().map(|(_, member)| member);
+    !properties.is_empty() && properties.iter().all(|(_, member)| is_object(&member))
+        || members
+            .any(|member| member.value.as_array().and_then(<[_]>::first).is_some_and(is_object))
 }
 
 /// Finds where each object starts and ends.

@@ -82,8 +82,16 @@ impl ManagedSource {
         };
         let mut source = Self::default();
         match (&ending(OVERALL_SUFFIX)[..], &ending(KIND_SUFFIX)[..]) {
-            ([overall], _) => {
-                source.add_overall(overall).with_context(|| overall.display().to_string())?
+            ([overall], kind_files) => {
+                let named =
+                    source.add_overall(overall).with_context(|| overall.display().to_string())?;
+                if let Some(other) = kind_files.iter().find(|path| !named.contains(path)) {
+                    bail!(
+                        "{} is no part of the export {}; import each on its own",
+                        other.display(),
+                        overall.display()
+                    );
+                }
             }
             ([], []) => {
                 source.shards.extend(files.iter().filter(|path| is_shard(path)).cloned());
@@ -107,16 +115,19 @@ impl ManagedSource {
         Self { shards: vec![input.name.clone().into()], lone: Some(input), promises: Vec::new() }
     }
 
-    fn add_overall(&mut self, path: &Path) -> Result<()> {
+    /// Gives the `.export_metadata` files that it names.
+    fn add_overall(&mut self, path: &Path) -> Result<Vec<PathBuf>> {
         let mut records = framing::Reader::new(File::open(path)?);
         ensure!(
             records.read()?.as_deref() == Some(OVERALL_VERSION),
             "it is not of a known version"
         );
         let record = records.read()?.context("it is cut short")?;
+        let mut named = Vec::new();
         for part in Overall::decode(&*record).context("it is damaged")?.parts {
             let (kind_file, first) = (named_by(path, &part.path)?, self.shards.len());
             self.add_kind(&kind_file)?;
+            named.push(kind_file.clone());
             let shards = first..self.shards.len();
             self.promises.extend(part.entities.map(|entities| Promise {
                 kind_file,
@@ -124,7 +135,7 @@ impl ManagedSource {
                 entities,
             }));
         }
-        Ok(())
+        Ok(named)
     }
 
     fn add_kind(&mut self, path: &Path) -> Result<()> {
@@ -145,7 +156,11 @@ impl ManagedSource {
 
 /// The files under `folder`, less the hidden ones that macOS and unfinished exports leave.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let walk = WalkDir::new(folder).max_depth(MAX_FOLDER_DEPTH).sort_by_file_name().into_iter();
+    let walk = WalkDir::new(folder)
+        .follow_links(true)
+        .max_depth(MAX_FOLDER_DEPTH)
+        .sort_by_file_name()
+        .into_iter();
     let shown =
         walk.filter_entry(|entry| entry.depth() == 0 || !file_name(entry.path()).starts_with('.'));
     let paths =

@@ -11,6 +11,17 @@ use crate::formats::json::KEY;
 use crate::formats::key_rule::find_name;
 use crate::output::{listed, quoted_start};
 
+/// What the store already has of the kind, which a table should not contradict unawares.
+#[derive(Default)]
+pub struct Precedent {
+    /// The names of its properties.
+    pub names: Vec<String>,
+    /// Whether it has keys with ids.
+    pub has_ids: bool,
+    /// Whether it has keys whose names would be read as ids.
+    pub has_numeric_names: bool,
+}
+
 pub struct Column {
     /// The property's name. It is empty if the header has none.
     pub name: String,
@@ -37,7 +48,8 @@ impl Columns {
         rule: &KeyRule,
         stored_names: &[String],
     ) -> Result<Self> {
-        let written_key = find_name(header, KEY)?;
+        let is_renamed = options.rename.iter().any(|(column, _)| column == KEY);
+        let written_key = find_name(header, KEY)?.filter(|_| !is_renamed);
         let unguarded = |name: &String| {
             if written_key.is_some() { formulas::unguard(name).into() } else { name.clone() }
         };

@@ -17,7 +17,11 @@ fn is_risky(piece: &str, is_first: bool) -> bool {
     if is_first {
         start.starts_with(OPERATORS) || start.starts_with(['\t', '\r', '\n'])
     } else {
-        start.starts_with('=') || start.starts_with(OPERATORS) && start.contains(['(', '|', '!'])
+        // The last piece runs on into the next cells, unless it ends where a quote cannot follow.
+        let is_closed = start.ends_with(BREAKS)
+            || start.ends_with(|last: char| last.is_alphanumeric() || last == '.');
+        let may_call = !is_closed || start.contains(['(', '|', '!', '"']);
+        start.starts_with('=') || start.starts_with(OPERATORS) && may_call
     }
 }
 
@@ -57,7 +61,9 @@ mod tests {
             ("\t+1", "'\t+1"),
             ("'-1", "''-1"),
             ("a;=B1;-2+cmd|x", "a;'=B1;'-2+cmd|x"),
-            ("list:\n- one ;-)", "list:\n- one ;-)"),
+            ("list:\n- one,\n- two", "list:\n- one,\n- two"),
+            ("x\n+", "x\n'+"),
+            ("x;- a&", "x;'- a&"),
             ("'tis a-b", "'tis a-b"),
         ] {
             assert_eq!(guard(text), guarded);

@@ -67,6 +67,7 @@ struct NumberTally {
     tally: Tally,
     has_digits: bool,
     needs_double: bool,
+    has_groups: bool,
     too_long_for_double: Option<Example>,
 }
 
@@ -82,6 +83,7 @@ impl NumberTally {
         if let Some(number) = number {
             self.has_digits |= !number.is_word();
             self.needs_double |= !number.is_whole();
+            self.has_groups |= number.has_groups;
             if !number.fits_double() {
                 cell.note_in(&mut self.too_long_for_double);
             }
@@ -112,8 +114,7 @@ pub struct Evidence {
 /// What a file's columns show together, each by way of writing: whether one of them fits it alone.
 pub struct Conventions<'a> {
     options: &'a TableOptions,
-    /// The decimal mark that usually goes with the delimiter.
-    usual_mark: DecimalMark,
+    delimiter: u8,
     marks: [bool; 2],
     orders: [bool; 2],
 }
@@ -130,8 +131,7 @@ impl<'a> Conventions<'a> {
         options: &'a TableOptions,
         delimiter: u8,
     ) -> Self {
-        let usual_mark = if delimiter == b';' { DecimalMark::Comma } else { DecimalMark::Point };
-        let mut conventions = Self { options, usual_mark, marks: [false; 2], orders: [false; 2] };
+        let mut conventions = Self { options, delimiter, marks: [false; 2], orders: [false; 2] };
         for column in columns {
             for way in 0..2 {
                 let (this, other) = (&column.numbers[way], &column.numbers[1 - way]);
@@ -150,7 +150,7 @@ impl<'a> Conventions<'a> {
         DecimalMark::BOTH.into_iter().find(|&mark| {
             let votes = [
                 self.marks[mark as usize],
-                self.usual_mark == mark,
+                (self.delimiter == b';') == (mark == DecimalMark::Comma),
                 doubtful.quoted.contains(mark.character()),
             ];
             !self.marks[1 - mark as usize] && votes.into_iter().filter(|&vote| vote).count() >= 2
@@ -239,6 +239,11 @@ impl Evidence {
         }
     }
 
+    /// Whether some cell is a number.
+    pub fn has_numbers(&self) -> bool {
+        self.numbers[0].has_digits
+    }
+
     /// Fails, with the line to blame, if the column can be read in two ways.
     pub fn decide(&self, conventions: &Conventions<'_>) -> Result<Decision> {
         let plainly = |reading| Ok(Decision { reading, remarks: Vec::new() });
@@ -276,7 +281,12 @@ impl Evidence {
         let mark = match (conventions.options.decimal, &self.doubtful_number) {
             (Some(given), _) => given,
             (None, Some(doubtful)) if by_point.tally.is_full() && by_comma.tally.is_full() => {
-                let Some(mark) = conventions.settle_mark(doubtful) else {
+                // In a column of integers, `1.000` is no likelier to be one than a thousand.
+                let is_plausible = |mark: &DecimalMark| {
+                    self.declared != Some(Type::Integer)
+                        || !doubtful.quoted.contains(mark.character())
+                };
+                let Some(mark) = conventions.settle_mark(doubtful).filter(is_plausible) else {
                     bail!(
                         "line {}: {} is either a fraction or thousands; give --decimal point or --decimal comma",
                         doubtful.line,
@@ -286,14 +296,22 @@ impl Evidence {
                 mark
             }
             _ if by_comma.tally.misfits < by_point.tally.misfits => {
-                // Among decimal points, `1,2` is likelier a list, and anywhere `10.100.200.250` an address.
-                let is_foreign =
-                    conventions.marks[0] && conventions.usual_mark == DecimalMark::Point;
-                if self.declared.is_none() && (is_foreign || !conventions.marks[1]) {
-                    return Ok(text_because(
-                        by_point.tally.first_misfit.as_ref(),
-                        "; --decimal comma reads that as a number",
-                    ));
+                // Where a comma is not expected, `1,2` may be a list.
+                let [has_points, has_commas] = conventions.marks;
+                let misfit = by_point.tally.first_misfit.as_ref();
+                match (conventions.delimiter, misfit) {
+                    _ if self.declared.is_some() => {}
+                    (b';', _) if has_commas || !has_points => {}
+                    _ if has_points || !has_commas => {
+                        return Ok(text_because(
+                            misfit,
+                            "; --decimal comma reads that as a number",
+                        ));
+                    }
+                    (b',', Some(Example { line, quoted })) => bail!(
+                        "line {line}: {quoted} is either a number or text; give --decimal comma, or --decimal point to keep it as text"
+                    ),
+                    _ => {}
                 }
                 DecimalMark::Comma
             }
@@ -315,12 +333,11 @@ impl Evidence {
             }
             None => Reading::Double(mark),
         };
-        let remark = match reading {
-            Reading::Double(DecimalMark::Comma) => Some("with a decimal comma"),
-            Reading::Integer(_) if self.doubtful_number.is_some() => Some("with thousands marked"),
-            _ => None,
-        };
-        Ok(Decision { reading, remarks: remark.into_iter().map(String::from).collect() })
+        let remarks = [
+            (reading == Reading::Double(DecimalMark::Comma)).then_some("with a decimal comma"),
+            way.has_groups.then_some("with thousands marked"),
+        ];
+        Ok(Decision { reading, remarks: remarks.into_iter().flatten().map(String::from).collect() })
     }
 
     fn decide_date(&self, conventions: &Conventions<'_>) -> Result<Decision> {
@@ -339,7 +356,8 @@ impl Evidence {
             {
                 match conventions.orders {
                     [true, false] => DateOrder::DayFirst,
-                    [false, true] => DateOrder::MonthFirst,
+                    // Those who write dates with points do not put the month first.
+                    [false, true] if !quoted.contains('.') => DateOrder::MonthFirst,
                     _ => bail!(
                         "line {line}: {quoted} is a date with either the day or the month first; {WAY_OUT}"
                     ),

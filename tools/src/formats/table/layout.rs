@@ -4,10 +4,12 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::dates::{self, DateOrder};
-use super::numbers::{self, DecimalMark};
-use super::options::{self, OddRows, TableOptions};
+use super::delimiter;
+use super::header::{self, Found, is_labelled_total, is_number_or_date};
+use super::options::{OddRows, TableOptions};
 use super::rows::{Dialect, Row, Rows};
+use crate::formats::KeyRule;
+use crate::formats::json::KEY;
 use crate::input::Input;
 use crate::output::{counted, quoted_start};
 use crate::pipeline::{self, Feed};
@@ -15,11 +17,6 @@ use crate::pipeline::{self, Feed};
 /// How much of a file's start is looked at.
 const HEAD_ROWS: usize = 200;
 const HEAD_BYTES: usize = 1 << 20;
-
-/// Of delimiters that fit equally well, the last is taken: a comma is the likeliest inside a cell.
-const DELIMITERS: [u8; 4] = *b",|;\t";
-
-const TOTAL_LABELS: [&str; 5] = ["total", "totals", "grand total", "sum", "summe"];
 
 pub struct Layout {
     pub dialect: Dialect,
@@ -40,19 +37,21 @@ pub fn line_of(input: &Input, line: u64) -> String {
 }
 
 impl Layout {
-    pub fn find(input: &Input, options: &TableOptions, is_tsv: bool) -> Result<Self> {
+    pub fn find(
+        input: &Input,
+        options: &TableOptions,
+        rule: &KeyRule,
+        is_tsv: bool,
+    ) -> Result<Self> {
         let mut start = Vec::new();
         input.text(None)?.take(HEAD_BYTES as u64).read_to_end(&mut start).context("cannot read")?;
         let start = String::from_utf8_lossy(&start);
-        let declared = declared_delimiter(&start);
-        let dialect = |delimiter| Dialect { delimiter, has_quotes: !options.no_quotes };
-        let found =
-            DELIMITERS.into_iter().map(|delimiter| (fit(&start, dialect(delimiter)), delimiter));
-        let found = found.filter(|(fit, _)| fit.is_some()).max_by_key(|(fit, _)| *fit);
-        let given = options.delimiter.or(declared).or(found.map(|(_, delimiter)| delimiter));
-        let dialect = dialect(given.unwrap_or(if is_tsv { b'\t' } else { b',' }));
-
+        let declared = delimiter::declared(&start);
         let first_line = options.header_line.unwrap_or(1 + u64::from(declared.is_some()));
+        let find = || delimiter::find(&start, first_line, options, is_tsv);
+        let delimiter = options.delimiter.or(declared).unwrap_or_else(find);
+        let dialect = Dialect { delimiter, has_quotes: !options.no_quotes };
+
         let head = read_head(input, dialect, first_line)?;
         let mut layout = Self {
             dialect,
@@ -64,13 +63,33 @@ impl Layout {
             odd_rows: options.odd_rows,
         };
         if options.columns.is_empty() {
-            layout.find_header(input, &head, options.header_line)?;
+            layout.find_header(input, &head, options, rule)?;
         }
         Ok(layout)
     }
 
-    fn find_header(&mut self, input: &Input, head: &[Row], given_line: Option<u64>) -> Result<()> {
-        self.titles = if given_line.is_some() { 0 } else { count_titles(head) };
+    fn find_header(
+        &mut self,
+        input: &Input,
+        head: &[Row],
+        options: &TableOptions,
+        rule: &KeyRule,
+    ) -> Result<()> {
+        // An export has no titles or units, and any name in its header is meant as it is.
+        let export_line = head.first().filter(|first| first.cell(0) == KEY).map(|first| first.line);
+        let given_line = options.header_line.or(export_line);
+        let named: Vec<&str> = rule.key.iter().chain(&rule.parent).map(String::as_str).collect();
+        self.titles = match header::find(head, &named, &options.missing) {
+            _ if given_line.is_some() => 0,
+            Found::Sure(position) => position,
+            Found::Doubtful(position) => bail!(
+                "{}: the header is either here, below titles, or in line {first}; give --header-line {} \
+                 or --header-line {first}",
+                line_of(input, head[position].line),
+                head[position].line,
+                first = head[0].line
+            ),
+        };
         let Some((header, data)) = head[self.titles..].split_first() else {
             bail!("{} has no header and no rows", input.name)
         };
@@ -86,9 +105,13 @@ impl Layout {
             _ => Ok(()),
         };
         check().with_context(|| line_of(input, header.line))?;
-        self.names = header.cells().map(|name| name.trim().to_owned()).collect();
+        self.names = header
+            .cells()
+            .map(|name| if export_line.is_some() { name } else { name.trim() }.to_owned())
+            .collect();
         (self.header_line, self.min_cells) = (header.line, header.extent());
-        self.units_line = find_units(data);
+        self.units_line =
+            header::find_units(data, &options.missing).filter(|_| export_line.is_none());
         Ok(())
     }
 
@@ -132,7 +155,7 @@ impl Layout {
     }
 
     fn read_rows(&self, input: &Input, doing: &'static str, feed: &mut Feed<Row>) -> Result<()> {
-        let mut rows = Rows::new(input.text(Some(doing))?, self.dialect);
+        let mut rows = Rows::new(input.text(Some(doing))?, self.dialect, self.header_line)?;
         loop {
             let row = feed.next_item();
             if !rows.read(row).with_context(|| line_of(input, row.line))? {
@@ -171,89 +194,24 @@ impl Layout {
         } else if self.units_line == Some(row.line) {
             Some("the row looks like units or a second header, with text above numbers".into())
         } else {
-            let repeats = row.cells().zip(&self.names).all(|(cell, name)| cell == name);
+            // Files that were joined may each start with a byte-order mark.
+            let is_name =
+                |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
+            let repeats = row.cells().zip(&self.names).all(is_name);
             repeats.then(|| "the row repeats the column names".into())
         }
     }
 }
 
-/// Excel reads a first line such as `sep=;` as the delimiter.
-fn declared_delimiter(start: &str) -> Option<u8> {
-    options::delimiter(start.split(['\r', '\n']).next()?.trim_matches('"').strip_prefix("sep=")?)
-        .ok()
-}
-
-/// How many rows `dialect` splits into the same number of cells, and that number. If it splits
-/// neither the first row nor most of them, it does not fit.
-fn fit(start: &str, dialect: Dialect) -> Option<(usize, usize)> {
-    // Quotes are judged later, so here a fault only ends the count.
-    let (mut rows, mut row) = (Rows::new(start.as_bytes(), dialect), Row::default());
-    let lengths = std::iter::from_fn(|| rows.read(&mut row).ok()?.then(|| row.len()));
-    let lengths: Vec<usize> = lengths.take(HEAD_ROWS).collect();
-    let mut split: Vec<usize> = lengths.iter().copied().filter(|&cells| cells > 1).collect();
-    split.sort_unstable();
-    let commonest = split.chunk_by(|a, b| a == b).map(|same| (same.len(), same[0])).max();
-    commonest.filter(|_| lengths[0] > 1 || 2 * split.len() >= lengths.len())
-}
-
 fn read_head(input: &Input, dialect: Dialect, first_line: u64) -> Result<Vec<Row>> {
-    let (mut rows, mut row) = (Rows::new(input.text(None)?, dialect), Row::default());
+    let (mut rows, mut row) = (Rows::new(input.text(None)?, dialect, first_line)?, Row::default());
     let (mut head, mut head_bytes) = (Vec::new(), 0);
     while head.len() < HEAD_ROWS
         && head_bytes < 8 * HEAD_BYTES
         && rows.read(&mut row).with_context(|| line_of(input, row.line))?
     {
-        if row.line >= first_line {
-            head_bytes += row.size_bytes();
-            head.push(row.clone());
-        }
+        head_bytes += row.size_bytes();
+        head.push(row.clone());
     }
     Ok(head)
-}
-
-/// How many rows lie above the header. Only what could not be the header of the table below is a title.
-fn count_titles(head: &[Row]) -> usize {
-    let is_label = |row: &Row| row.cell(0).ends_with(':') && row.extent() <= 2;
-    let is_title_above = |row: &Row, header: &Row| {
-        is_label(row)
-            || row.extent() < header.extent() && (row.extent() == 1 || header.follows_blank)
-    };
-    let is_header = |&position: &usize| {
-        let (header, below) = (&head[position], &head[position + 1..]);
-        let fitting =
-            below.iter().filter(|row| (row.extent()..=row.len()).contains(&header.extent()));
-        head[..position].iter().all(|row| is_title_above(row, header))
-            && 2 * fitting.count() > below.len()
-            && !below.first().is_some_and(|next| is_title_above(header, next))
-            && !header.cells().any(is_number_or_date)
-    };
-    (1..head.len()).find(is_header).unwrap_or(0)
-}
-
-fn is_number_or_date(cell: &str) -> bool {
-    DecimalMark::BOTH
-        .into_iter()
-        .any(|mark| numbers::parse(cell, mark).is_some_and(|number| !number.is_word()))
-        || DateOrder::BOTH.into_iter().any(|order| dates::parse(cell, order).is_some())
-}
-
-/// The first row's line, if it has no number itself, and has text above two columns of numbers or
-/// brackets above one.
-fn find_units(data: &[Row]) -> Option<u64> {
-    let (first, rest) = data.split_first()?;
-    let is_above_numbers = |(position, cell): &(usize, &str)| {
-        let mut below =
-            rest.iter().map(|row| row.cell(*position)).filter(|cell| !cell.is_empty()).peekable();
-        !cell.is_empty() && below.peek().is_some() && below.all(is_number_or_date)
-    };
-    let units: Vec<_> = first.cells().enumerate().filter(is_above_numbers).collect();
-    let are_units = units.len() > 1 || units.iter().any(|(_, cell)| cell.starts_with(['(', '[']));
-    (are_units && !first.cells().any(is_number_or_date)).then_some(first.line)
-}
-
-#[inline]
-fn is_labelled_total(row: &Row) -> bool {
-    let label = row.filled_cells().next().unwrap_or_default().trim_end_matches(':');
-    TOTAL_LABELS.iter().any(|total| label.eq_ignore_ascii_case(total))
-        && row.cells().any(is_number_or_date)
 }

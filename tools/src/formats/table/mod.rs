@@ -6,7 +6,9 @@
 mod cells;
 mod columns;
 mod dates;
+mod delimiter;
 mod formulas;
+mod header;
 mod inference;
 mod layout;
 mod numbers;
@@ -15,6 +17,7 @@ mod reader;
 mod rows;
 mod writer;
 
+pub use self::columns::Precedent;
 pub use self::options::TableOptions;
 pub use self::reader::TableSource;
 pub use self::writer::{Header, TableWriter};

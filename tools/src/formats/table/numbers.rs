@@ -29,8 +29,9 @@ pub struct Number<'a> {
     fraction: &'a str,
     /// With its `e`.
     exponent: &'a str,
-    /// Whether it is written like a postal code or a telephone number, and would lose that.
+    /// Whether it is written like a postal code, a telephone number or an IP address, and would lose that.
     pub looks_like_code: bool,
+    pub has_groups: bool,
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -72,6 +73,7 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
         whole: leading.into(),
         fraction: "",
         exponent: "",
+        has_groups: false,
         looks_like_code: leading.len() > 1 && leading.starts_with('0'),
     };
     if matches!(magnitude, "NaN" | "nan" | "Infinity" | "inf") {
@@ -86,6 +88,7 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
             return None;
         }
         number.whole.to_mut().push_str(group);
+        number.has_groups = true;
     }
     if let Some(after) = rest.strip_prefix(mark.character()) {
         (number.fraction, rest) =
@@ -95,7 +98,9 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
         after.parse::<i16>().ok()?;
         (number.exponent, rest) = (rest, "");
     }
-    number.looks_like_code |= (has_plus || group_mark == Some(' ')) && number.is_whole();
+    number.looks_like_code |= (has_plus || group_mark == Some(' ')) && number.is_whole()
+        || group_mark == Some('.')
+            && cell.split('.').filter(|part| part.parse::<u8>().is_ok()).count() == 4;
     (rest.is_empty() && !(number.whole.is_empty() && number.fraction.is_empty())).then_some(number)
 }
 
@@ -134,7 +139,7 @@ impl Number<'_> {
         (value.is_finite() || self.is_word()).then_some(value)
     }
 
-    /// Whether a double keeps every digit before the decimal mark.
+    /// Whether a double keeps every digit before the decimal mark, and is not zero in its place.
     #[inline]
     pub fn fits_double(&self) -> bool {
         match self.exponent {
@@ -143,7 +148,10 @@ impl Number<'_> {
                 .whole
                 .parse::<u128>()
                 .is_ok_and(|whole| whole < u128::MAX && whole as f64 as u128 == whole),
-            _ => self.double().is_some(),
+            _ => self.double().is_some_and(|value| {
+                value != 0.0
+                    || [&self.whole, self.fraction].concat().bytes().all(|digit| digit == b'0')
+            }),
         }
     }
 }

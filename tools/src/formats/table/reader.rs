@@ -7,12 +7,13 @@ use kindred_format::entity::InOrder;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::Reading;
-use super::columns::Columns;
+use super::columns::{Columns, Precedent};
 use super::formulas;
 use super::inference::{Conventions, Evidence};
 use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
+use crate::formats::json::KEY;
 use crate::formats::{KeyRule, Place, Source, Take};
 use crate::input::Input;
 use crate::keys;
@@ -34,16 +35,16 @@ pub struct TableSource {
 }
 
 impl TableSource {
-    /// Reads all of `input` once. `stored_names` are the properties that the store has for the kind.
+    /// Reads all of `input` once.
     pub fn open(
         input: Input,
         is_tsv: bool,
         options: &TableOptions,
         rule: &KeyRule,
-        stored_names: &[String],
+        precedent: &Precedent,
     ) -> Result<Self> {
-        let layout = Layout::find(&input, options, is_tsv)?;
-        let columns = Columns::new(&layout.names, options, rule, stored_names);
+        let layout = Layout::find(&input, options, rule, is_tsv)?;
+        let columns = Columns::new(&layout.names, options, rule, &precedent.names);
         let columns = columns.with_context(|| line_of(&input, layout.header_line.max(1)))?;
         ensure!(
             columns.written_key.is_some() || rule.kind.is_some(),
@@ -67,7 +68,29 @@ impl TableSource {
         let (evidence, skipped_rows) = table.gather_evidence()?;
         table.report_layout(skipped_rows);
         table.decide(&evidence, options)?;
-        Ok(table)
+        table.check_key_type(&evidence, precedent).map(|()| table)
+    }
+
+    /// The id 17 and the name "17" are different keys, so one odd cell must not turn updates into copies.
+    fn check_key_type(&self, evidence: &[Evidence], precedent: &Precedent) -> Result<()> {
+        let Some(position) = self.columns.key.filter(|&at| evidence[at].declared.is_none()) else {
+            return Ok(());
+        };
+        let (ours, theirs) =
+            match (self.readings[position], precedent.has_ids, precedent.has_numeric_names) {
+                (Reading::String, true, false) if evidence[position].has_numbers() => {
+                    ("names", "ids")
+                }
+                (Reading::Integer(_), false, true) => ("ids", "names"),
+                _ => return Ok(()),
+            };
+        bail!(
+            "the numbers in the column {} of {} would be {ours}, and the store has such keys as {theirs}; \
+             give --type {2}=integer for ids, or --type {2}=string for names",
+            quoted_start(&self.columns.all[position].name),
+            self.input.name,
+            position + 1
+        )
     }
 
     /// The text of a cell, unless it stands for no value.
@@ -197,9 +220,7 @@ impl TableSource {
 
     fn entity(&self, row: &Row, properties: &mut InOrder) -> Result<(Key, Properties)> {
         let key = match self.columns.written_key.and_then(|position| self.cell(row, position)) {
-            Some(text) => {
-                keys::parse(text).with_context(|| format!("{} is not a key", quoted_start(text)))?
-            }
+            Some(text) => written_key(text)?,
             None => self.rule.make(
                 self.key_part(row, self.columns.key)?,
                 self.key_part(row, self.columns.parent)?,
@@ -212,6 +233,17 @@ impl TableSource {
         }
         Ok((key, properties.take()))
     }
+}
+
+/// In a table, a bare word is likelier a name than a kind that asks for an id.
+fn written_key(text: &str) -> Result<Key> {
+    let key = keys::parse(text).with_context(|| format!("{} is not a key", quoted_start(text)))?;
+    ensure!(
+        key.is_complete() || text.contains(':'),
+        "{} is not a key such as Customer:alice; if it is a name or an id, give --rename {KEY}=NAME, --key NAME and --kind",
+        quoted_start(text)
+    );
+    Ok(key)
 }
 
 impl Source for TableSource {

@@ -105,12 +105,20 @@ impl LineCounter {
 }
 
 impl<R: BufRead> Rows<R> {
-    pub fn new(source: R, dialect: Dialect) -> Self {
+    /// The lines above `first_line` are passed over, whatever they hold.
+    pub fn new(source: R, dialect: Dialect, first_line: u64) -> Result<Self> {
         let Dialect { delimiter, has_quotes } = dialect;
         let parser =
             csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(has_quotes).build();
         let (bytes, lines) = (vec![0; 1024], LineCounter::default());
-        Self { source, parser, dialect, bytes, len: 0, raw_cell: Vec::new(), lines }
+        let mut rows = Self { source, parser, dialect, bytes, len: 0, raw_cell: Vec::new(), lines };
+        while rows.lines.ends + 1 < first_line
+            && let Some(end) = rows.skip(|byte| !matches!(byte, b'\r' | b'\n'))?
+        {
+            rows.lines.count(&[end]);
+            rows.source.consume(1);
+        }
+        Ok(rows)
     }
 
     /// Reads the next row that is not blank, if there is one. After an error, `row` has its line.
@@ -252,7 +260,8 @@ mod tests {
                 (0..random.usize(..16)).map(|_| *random.choice(alphabet).unwrap()).collect();
             let read = |capacity| {
                 let dialect = Dialect { delimiter: b',', has_quotes: round % 4 > 0 };
-                let mut rows = Rows::new(BufReader::with_capacity(capacity, &text[..]), dialect);
+                let mut rows =
+                    Rows::new(BufReader::with_capacity(capacity, &text[..]), dialect, 1).unwrap();
                 let (mut row, mut found) = (Row::default(), Vec::new());
                 loop {
                     match rows.read(&mut row) {
