@@ -80,3 +80,11 @@ fn a_load_gives_new_versions_and_refuses_disorder_and_indexed_kinds() {
     load(&mut db, &keys[..2]).unwrap();
     assert!(db.get(&keys[0]).unwrap().unwrap().version > version);
 }
+
+#[test]
+fn a_scan_knows_about_how_many_entities_were_loaded() {
+    let mut db = SimDisk::new(0).options().open("/store").unwrap();
+    load(&mut db, &(1..=5000).map(|id| Key::id("A", id).unwrap()).collect::<Vec<_>>()).unwrap();
+    assert!((4500..5500).contains(&db.scan(..).unwrap().estimated_len()));
+    assert!((900..1100).contains(&db.scan(Key::id("A", 4001).unwrap()..).unwrap().estimated_len()));
+}

@@ -80,12 +80,13 @@ fn text_above_numbers<'a>(
     row.cells().enumerate().filter(is_above_numbers).map(|(_, cell)| cell)
 }
 
-/// The first row's line, if it has no number itself, and has text above two columns of numbers or
-/// brackets above one.
+/// The first row's line, if it has no number itself, and has text above two columns of numbers, or
+/// brackets or a currency above one.
 pub fn find_units(data: &[Row], missing: &[String]) -> Option<u64> {
     let (first, rest) = data.split_first()?;
     let units: Vec<_> = text_above_numbers(first, rest, missing).collect();
-    let are_units = units.len() > 1 || units.iter().any(|cell| cell.starts_with(['(', '[']));
+    let are_units = units.len() > 1
+        || units.iter().any(|cell| cell.starts_with(['(', '[', '$', '€', '£', '¥', '%']));
     (are_units && !first.cells().any(is_number_or_date)).then_some(first.line)
 }
 
