@@ -154,7 +154,15 @@ pub fn repair(data: &[u8]) {
             }
 
             let report = offline.repair(&options, &|_, _| String::new()).unwrap();
-            assert_eq!(Report { kept_in: None, ..report.clone() }, planned);
+            if has_checksums || report.rebuilt_indexes == planned.rebuilt_indexes {
+                assert_eq!(Report { kept_in: None, ..report.clone() }, planned);
+            } else {
+                // An index that is wrong under right checksums shows only once the files are healed.
+                assert_eq!(
+                    (report.outcome, &report.affected),
+                    (planned.outcome, &planned.affected)
+                );
+            }
             let again = offline.verify().unwrap();
             assert_eq!(again.outcome, Outcome::Clean, "{:?}", again.findings);
             let db = disk.options().open(STORE).unwrap();

@@ -74,9 +74,9 @@ impl Plan {
             return Ok(false);
         }
         let findings = &mut self.report.findings;
-        if catalog.indexes.is_empty()
-            || findings.iter().any(|found| found.verdict != Verdict::Normal)
-        {
+        let is_damaged = findings.iter().any(|found| found.verdict != Verdict::Normal);
+        if catalog.indexes.is_empty() || is_damaged {
+            self.has_unchecked_indexes = !catalog.indexes.is_empty();
             return Ok(true);
         }
         let problems =

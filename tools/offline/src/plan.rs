@@ -21,6 +21,8 @@ pub(crate) struct Plan {
     pub last_commit: CommitNumber,
     /// Whether a new manifest is needed. Otherwise each damaged file gets its own bytes back.
     pub rewrites: bool,
+    /// Whether indexes are kept that damage has prevented from being compared with their entities.
+    pub has_unchecked_indexes: bool,
 }
 
 impl Plan {
@@ -42,6 +44,7 @@ impl Plan {
             catalog: Writes::new(),
             last_commit,
             rewrites: false,
+            has_unchecked_indexes: false,
         };
         plan.account_for_segments(folder)?;
         plan.account_for_logs();

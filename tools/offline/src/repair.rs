@@ -17,7 +17,7 @@ use kindred_format::{FileNumber, StoreId};
 
 use crate::log::{HeldCommit, Writes};
 use crate::plan::Plan;
-use crate::report::{Outcome, Report};
+use crate::report::{Outcome, Report, Verdict};
 use crate::survey::{Condition, SegmentState, Survey, named_files};
 use crate::{Offline, Result, files};
 
@@ -46,19 +46,46 @@ impl Offline {
     }
 
     /// Mends the store. One that is healthy, or of a newer format, is left exactly as it is.
+    ///
+    /// Indexes can be compared with their entities only once the files are whole, so it may then
+    /// rebuild some that [`plan_repair`](Self::plan_repair) did not name.
     pub fn repair(&self, options: &RepairOptions, describe: Describe<'_>) -> Result<Report> {
+        let (mut report, has_unchecked_indexes) = self.repair_once(options, describe)?;
+        if has_unchecked_indexes {
+            let (mut later, _) = self.repair_once(options, describe)?;
+            match later.outcome {
+                Outcome::Clean => {}
+                Outcome::Healed => {
+                    later.findings.retain(|finding| finding.verdict != Verdict::Normal);
+                    report.findings.extend(later.findings);
+                    report.actions.extend(later.actions);
+                    report.warnings.extend(later.warnings);
+                    report.rebuilt_indexes = later.rebuilt_indexes;
+                }
+                Outcome::Lossy => return Ok(later.after(report)),
+            }
+        }
+        Ok(report)
+    }
+
+    /// Also says whether it has kept indexes that it could not check.
+    fn repair_once(
+        &self,
+        options: &RepairOptions,
+        describe: Describe<'_>,
+    ) -> Result<(Report, bool)> {
         if !self.list()?.names.contains(&FileName::Lock) {
             // Even the lock file is created only when there is work to do.
             let report = self.plan_repair(options)?;
             if report.outcome == Outcome::Clean {
-                return Ok(report);
+                return Ok((report, false));
             }
         }
         let _lock = self.folder.lock(LockMode::Exclusive)?;
         let listing = self.list()?;
         let mut plan = self.plan(&listing, options)?;
         if plan.report.outcome == Outcome::Clean {
-            return Ok(plan.report);
+            return Ok((plan.report, false));
         }
         let earlier = self.report_of_unfinished(&listing, &plan)?;
         let mark = listing.unfinished_repair().map_or_else(|| self.free_number(&plan), Ok)?;
@@ -70,9 +97,9 @@ impl Offline {
             files::keep(&self.folder, &kept, unnamed_files(&listing, manifest))?;
             self.switch(&listing, manifest.clone(), mark)?;
             drop(_lock);
-            return Ok(match self.repair(options, describe)? {
-                Report { outcome: Outcome::Clean, .. } => earlier,
-                later => later.after(earlier),
+            return Ok(match self.repair_once(options, describe)? {
+                (Report { outcome: Outcome::Clean, .. }, _) => (earlier, false),
+                (later, has_unchecked_indexes) => (later.after(earlier), has_unchecked_indexes),
             });
         }
         // With no manifest to say how far it got, what that repair reported may have come to pass.
@@ -87,7 +114,7 @@ impl Offline {
         files::keep(&self.folder, &kept, replaced_files(&plan, &listing).into_iter())?;
         save_account(&kept, &plan, describe)?;
         self.carry_out(&plan, &listing, mark)?;
-        Ok(plan.report)
+        Ok((plan.report, plan.has_unchecked_indexes))
     }
 
     pub(crate) fn plan(&self, listing: &Listing, options: &RepairOptions) -> Result<Plan> {

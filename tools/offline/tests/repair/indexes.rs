@@ -97,6 +97,12 @@ fn an_index_that_disagrees_under_right_checksums_is_found_with_its_keys_and_rebu
         header.put(log, Payload::new(forged.commit().bytes()), salt, end);
     });
 
+    // Other damage hides it from a verification, and not from a repair.
+    let flipped = edited(&disk, &names(&disk, ".seg")[1], |bytes| bytes[20_000] ^= 1);
+    let both = offline(&flipped).repair(&RepairOptions::default(), &|_, _| String::new()).unwrap();
+    assert_eq!((both.findings.len(), &both.rebuilt_indexes[..]), (2, &["Item(stamp)".into()][..]));
+    assert_eq!(offline(&flipped).verify().unwrap().outcome, Outcome::Clean);
+
     let (report, db) = repair_and_check(&disk, RepairOptions::default());
     assert_eq!(report.outcome, Outcome::Healed);
     assert_eq!(
