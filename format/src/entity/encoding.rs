@@ -65,6 +65,28 @@ impl<'a> Body<'a> {
     pub(crate) fn fields(&self) -> Fields<'a> {
         Fields { shape: Reader::new(self.shape), values: Reader::new(self.values) }
     }
+
+    /// The value called `name`. Usual fields before it are stepped over without being described.
+    #[inline]
+    pub(crate) fn find(&self, name: &[u8]) -> Option<RawValue<'a>> {
+        let (first, mut shape, mut values) = (name.first(), self.shape, self.values);
+        while let [name_len @ 1..0x80, rest @ ..] = shape
+            && rest.first() != first
+            && let Some([descriptor, later @ ..]) = rest.get(usize::from(*name_len)..)
+        {
+            let value_len = match (descriptor & !UNINDEXED, values) {
+                (STRING, [len @ ..0x80, ..]) => 1 + usize::from(*len),
+                (DOUBLE | TIMESTAMP, _) => 8,
+                (INTEGER, _) => values.iter().position(|&byte| byte < 0x80)? + 1,
+                (BOOLEAN, _) => 1,
+                _ => break,
+            };
+            (shape, values) = (later, values.get(value_len..)?);
+        }
+        // Most names differ in their first byte, and that needs no call.
+        let is_it = |found: &[u8]| found.first() == first && found == name;
+        Self { shape, values }.fields().find(|(found, _)| is_it(found)).map(|(_, value)| value)
+    }
 }
 
 /// A value that has been located and not decoded.

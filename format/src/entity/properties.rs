@@ -61,10 +61,7 @@ impl Properties {
 
     #[inline]
     fn find(&self, name: &str) -> Option<RawValue<'_>> {
-        // Most names differ in their first byte, and that needs no call.
-        let is_it =
-            |found: &[u8]| found.first() == name.as_bytes().first() && found == name.as_bytes();
-        self.body().fields().find(|(found, _)| is_it(found)).map(|(_, value)| value)
+        self.body().find(name.as_bytes())
     }
 
     /// The value of the property `name`. No other property is decoded.

@@ -54,18 +54,7 @@ pub(crate) fn needs_escapes(text: &[u8]) -> bool {
 /// Whether `raw` is ASCII without escapes.
 #[inline(always)]
 pub(super) fn is_plain(raw: &[u8]) -> bool {
-    const ONES: u64 = u64::MAX / 0xff;
-    // A byte below two borrows, and so sets its top bit.
-    let unusual = |word: &[u8; 8]| {
-        let word = u64::from_le_bytes(*word);
-        (word.wrapping_sub(2 * ONES) | word) & ONES << 7
-    };
-    match raw.last_chunk() {
-        Some(last) => {
-            raw.as_chunks().0.iter().fold(unusual(last), |found, word| found | unusual(word)) == 0
-        }
-        None => raw.iter().all(|&byte| byte as i8 > ESCAPE as i8),
-    }
+    plain_len(raw) == raw.len()
 }
 
 #[inline]
@@ -162,19 +151,76 @@ pub(super) fn element<'a>(reader: &mut Reader<'a>) -> Option<(&'a [u8], RawId<'a
     let id = match reader.u8()? {
         INCOMPLETE => RawId::Incomplete,
         NAME => RawId::Name(text(reader)?),
-        tag if tag == ID_BASE + 1 => RawId::Id(reader.u8().filter(|&id| id != 0)?.into()),
-        tag => {
-            let width = tag.abs_diff(ID_BASE);
-            let negative = tag < ID_BASE;
-            let digits = reader.take(usize::from(width))?;
-            let id = digits.iter().fold(-i64::from(negative), |id, &b| id << 8 | i64::from(b));
-            if id == 0 || (id < 0) != negative || id_width(id) != width {
-                return None;
-            }
-            RawId::Id(id)
-        }
+        tag => RawId::Id(number(tag, reader)?),
     };
     Some((kind, id))
+}
+
+#[inline(always)]
+fn number(tag: u8, reader: &mut Reader<'_>) -> Option<i64> {
+    if tag == ID_BASE + 1 {
+        return reader.u8().filter(|&id| id != 0).map(i64::from);
+    }
+    let (width, negative) = (tag.abs_diff(ID_BASE), tag < ID_BASE);
+    let digits = reader.take(usize::from(width))?;
+    let id = digits.iter().fold(-i64::from(negative), |id, &b| id << 8 | i64::from(b));
+    (id != 0 && (id < 0) == negative && id_width(id) == width).then_some(id)
+}
+
+/// Where the elements of a valid key lie.
+pub(super) struct PlainPath {
+    pub root_len: u16,
+    pub last_element_start: u16,
+    pub depth: u8,
+}
+
+/// Checks in one pass the usual key: complete, in the default partition, too short to pass any
+/// limit, and with plain texts that do not start with an underscore. `None` says nothing.
+#[inline]
+pub(super) fn plain_path(key: &[u8]) -> Option<PlainPath> {
+    let plain_text = |reader: &mut Reader<'_>| {
+        let rest = reader.rest();
+        let len = plain_len(rest);
+        let is_whole =
+            rest.get(len) == Some(&END_OF_TEXT) && len > 0 && rest.first() != Some(&b'_');
+        is_whole.then(|| *reader = Reader::new(rest.get(len + 1..).unwrap_or_default()))
+    };
+    let mut reader = Reader::new(
+        key.strip_prefix(&[space::ENTITIES, DEFAULT_PARTITION]).filter(|path| path.len() < 256)?,
+    );
+    let mut path = PlainPath { root_len: 0, last_element_start: 0, depth: 0 };
+    loop {
+        path.last_element_start = (key.len() - reader.rest().len()) as u16;
+        plain_text(&mut reader)?;
+        match reader.u8()? {
+            INCOMPLETE => return None,
+            NAME => plain_text(&mut reader)?,
+            tag => _ = number(tag, &mut reader)?,
+        }
+        if path.depth == 0 {
+            path.root_len = (key.len() - reader.rest().len()) as u16;
+        }
+        path.depth += 1;
+        if reader.is_empty() {
+            return Some(path);
+        }
+    }
+}
+
+/// How many bytes at the start are ASCII that needs no escape.
+#[inline(always)]
+fn plain_len(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 0xff;
+    let (words, tail) = bytes.as_chunks();
+    for (position, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        // A byte below two borrows, and so sets its top bit. That can mark only later ones wrongly.
+        let unusual = (word.wrapping_sub(2 * ONES) | word) & ONES << 7;
+        if unusual != 0 {
+            return 8 * position + unusual.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + tail.iter().take_while(|&&byte| byte as i8 > ESCAPE as i8).count()
 }
 
 #[inline]

@@ -205,7 +205,20 @@ impl Key {
 
     /// Checks and adopts an encoded key.
     #[doc(hidden)]
+    #[inline]
     pub fn from_encoded(bytes: &[u8]) -> Option<Self> {
+        match encoding::plain_path(bytes) {
+            Some(encoding::PlainPath { root_len, last_element_start, depth }) => Some(Self {
+                root_len,
+                last_element_start,
+                depth,
+                ..Self::without_path(KeyBytes::from_slice(bytes))
+            }),
+            None => Self::from_any_encoded(bytes),
+        }
+    }
+
+    fn from_any_encoded(bytes: &[u8]) -> Option<Self> {
         let mut reader = Reader::new(bytes);
         let partition = encoding::partition(&mut reader)?;
         if partition.iter().any(|text| !text.is_empty()) {
@@ -401,5 +414,33 @@ impl Ord for Key {
 impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.encoded().hash(state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_quick_check_of_a_key_agrees_with_the_full_one() {
+        let parts = |key: Key| {
+            (key.root_len, key.last_element_start, key.depth, key.complete, key.to_string())
+        };
+        for text in ["A:1", "Customer:c0123456789abcdef/Order:300/Line:-2", "A:x_a__/B:b"] {
+            let key: Key = text.parse().unwrap();
+            assert!(encoding::plain_path(key.encoded()).is_some(), "{text}");
+            for (position, byte) in
+                (0..key.encoded().len()).flat_map(|at| (0..=255).map(move |byte| (at, byte)))
+            {
+                let mut changed = key.encoded().to_vec();
+                changed[position] = byte;
+                for bytes in [&changed[..], &changed[..=position]] {
+                    assert_eq!(
+                        Key::from_encoded(bytes).map(parts),
+                        Key::from_any_encoded(bytes).map(parts)
+                    );
+                }
+            }
+        }
     }
 }
