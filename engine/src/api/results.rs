@@ -77,12 +77,7 @@ impl Iterator for Results {
         if self.failed_at.is_some() {
             return None;
         }
-        let found = match self.execution.advance() {
-            Ok(false) => return None,
-            Ok(true) => self.execution.take(),
-            Err(error) => Err(error),
-        };
-        Some(found.map_err(|error| self.fail(error)))
+        self.execution.next_entity().map_err(|error| self.fail(error)).transpose()
     }
 }
 

@@ -22,6 +22,7 @@ use super::evaluate::{Evaluator, TooManyResults};
 use super::explain::{Explanation, Work};
 use super::plan::{Plan, Planner};
 use super::{Query, Source, invalid, metadata};
+use crate::record::Record;
 use crate::{Entity, Error, Result};
 
 /// After this many leads in a row to values that a distinct query has given, it seeks past them.
@@ -75,6 +76,8 @@ pub(crate) struct Execution {
     key: Vec<u8>,
     content: Option<Content>,
     is_result_untaken: bool,
+    /// Whether the results are the whole entities of one range, in order of key.
+    is_plain_walk: bool,
     work: Work,
 }
 
@@ -118,6 +121,12 @@ impl Execution {
         .plan();
         let leads_are_results =
             matches!(&plan.accesses[..], [only] if only.gives_results(&compiled));
+        let is_plain_walk = leads_are_results
+            && purpose == Purpose::Listing
+            && end.is_none()
+            && compiled.selection.is_none()
+            && matches!(&compiled.order.columns[..], [only] if only.slot.is_none())
+            && matches!(&plan.accesses[..], [only] if only.index.is_none() && only.spans.len() == 1);
         let context = Context {
             query: compiled,
             plan,
@@ -145,6 +154,7 @@ impl Execution {
             key: Vec::with_capacity(64),
             content: None,
             is_result_untaken: false,
+            is_plain_walk,
             work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
         })
     }
@@ -166,6 +176,37 @@ impl Execution {
         self.work.results += u64::from(found);
         self.is_result_untaken = found;
         Ok(found)
+    }
+
+    /// Steps onto the next result and takes it. It must not be mixed with [`advance`](Self::advance).
+    #[inline]
+    pub fn next_entity(&mut self) -> Result<Option<Entity>> {
+        if self.is_plain_walk && self.work.results > 0 {
+            return self.next_of_plain_walk();
+        }
+        if self.advance()? { self.take().map(Some) } else { Ok(None) }
+    }
+
+    /// Past the cursor and the offset, each live entity of such a walk is a result, and needs no lead.
+    #[inline]
+    fn next_of_plain_walk(&mut self) -> Result<Option<Entity>> {
+        let (context, walk) = (&self.context, &mut self.leads.walks[0]);
+        while self.wanted > 0 && walk.advance_record(context)? {
+            let Record { key: stored, commit: version, body: Some(body) } = walk.record() else {
+                continue;
+            };
+            let Some(key) = Key::from_encoded(stored).filter(Key::is_complete) else {
+                return Err(context.damaged(stored, "an entry's key is malformed"));
+            };
+            self.floor.position.clear();
+            let path = stored.get(context.query.partition.len()..).unwrap_or_default();
+            context.query.order.columns[0].put(&mut self.floor.position, path);
+            self.wanted -= 1;
+            self.work.results += 1;
+            return Ok(Some(Entity { key, version, properties: Properties::from_body(body) }));
+        }
+        self.wanted = 0;
+        Ok(None)
     }
 
     /// The result that the execution stands on.

@@ -198,22 +198,44 @@ impl Walk {
     #[inline]
     fn step(&mut self, context: &Context) -> Result<bool> {
         let access = &context.plan.accesses[self.access];
+        while self.step_in_frame(context)? {
+            let merge = self.merge.as_ref().expect("it stands on a record");
+            let record = merge.record();
+            if record.body.is_some() {
+                let read = self.lead.read(context, access, record);
+                return read
+                    .map(|()| true)
+                    .ok_or_else(|| merge.damaged("an entry's key is malformed"));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Steps a walk of the entities onto the next record, perhaps a tombstone, and makes no lead of it.
+    #[inline]
+    pub fn advance_record(&mut self, context: &Context) -> Result<bool> {
+        while !self.frames.is_empty() {
+            if self.step_in_frame(context)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Steps onto the last frame's next record of the query's kind, or ends the frame.
+    #[inline]
+    fn step_in_frame(&mut self, context: &Context) -> Result<bool> {
+        let access = &context.plan.accesses[self.access];
         let kind = context.query.escaped_kind.as_deref().filter(|_| access.index.is_none());
         let Frame { range, place } = self.frames.last().expect("there is a frame to walk");
-        if !range.is_empty() {
+        if self.merge.is_some() || !range.is_empty() {
             let open = || context.source.merge(range.clone(), self.directions[*place], kind);
             let merge = self.merge.get_or_insert_with(open);
             while merge.advance()? {
-                let record = merge.record();
                 self.steps += 1;
-                let path = record.key.get(access.start_bytes..).unwrap_or_default();
-                if record.body.is_some()
-                    && kind.is_none_or(|kind| stored::last_kind(path) == Some(kind))
-                {
-                    let read = self.lead.read(context, access, record);
-                    return read
-                        .map(|()| true)
-                        .ok_or_else(|| merge.damaged("an entry's key is malformed"));
+                let path = || merge.key().get(access.start_bytes..).unwrap_or_default();
+                if kind.is_none_or(|kind| stored::last_kind(path()) == Some(kind)) {
+                    return Ok(true);
                 }
             }
         }
