@@ -6,8 +6,7 @@ use std::hint::black_box;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use kindred_benches::data::{Address, Order};
-use kindred_benches::engines::Engine;
-use kindred_benches::engines::kindred::{key, properties};
+use kindred_benches::engines::kindred::{commit, key, properties};
 use kindred_db::{Durability, Key, Options};
 use kindred_format::checksum::Salt;
 
@@ -29,7 +28,7 @@ fn codecs(c: &mut Criterion) {
 fn store(c: &mut Criterion) {
     let folder = tempfile::tempdir().unwrap();
     let db = Options::new().durability(Durability::Buffered).open(folder.path()).unwrap();
-    (0..GROUPS).for_each(|group| db.commit(&Order::group(group)).unwrap());
+    (0..GROUPS).for_each(|group| commit(&db, &Order::group(group)).unwrap());
     let mut rng = fastrand::Rng::with_seed(1);
     let mut any_key = || key(Address::random(&mut rng, GROUPS));
     for place in ["table", "segment"] {

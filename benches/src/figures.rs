@@ -10,8 +10,14 @@ pub fn median(rates: impl Iterator<Item = f64>) -> f64 {
 /// A rate with about three digits.
 pub fn per_second(rate: f64) -> String {
     match rate {
-        1e6.. => format!("{:.2}M", rate / 1e6),
-        1e5.. => format!("{:.0}k", rate / 1e3),
-        _ => format!("{:.1}k", rate / 1e3),
+        1e6.. => format!("{}M", three_digits(rate / 1e6)),
+        1e3.. => format!("{}k", three_digits(rate / 1e3)),
+        _ => three_digits(rate),
     }
+}
+
+/// A number with at least three digits, and no more than that after the point.
+pub fn three_digits(number: f64) -> String {
+    let decimals = [99.95, 9.995].iter().filter(|&&limit| number < limit).count();
+    format!("{number:.decimals$}")
 }

@@ -1,7 +1,7 @@
-//! The data, the engines and the workloads of the benchmarks. `docs/benchmarks.md` has the method.
+//! The data and the engines of the benchmarks. `docs/benchmarks.md` has the method.
 
 pub mod data;
+pub mod digest;
 pub mod engines;
 pub mod figures;
 pub mod memory;
-pub mod workloads;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Parser;
 use kindred_benches::data::{Address, GROUP_LEN, Order};
-use kindred_benches::engines::{Engine, kindred};
+use kindred_benches::engines::kindred;
 use kindred_benches::memory::Peak;
 use kindred_db::{Durability, Options};
 
@@ -46,7 +46,7 @@ fn main() -> Result<()> {
                     tx.insert(&kindred::key(order.address), &kindred::properties(&order))
                 })?;
             } else {
-                db.commit(&Order::group(group))?;
+                kindred::commit(&db, &Order::group(group))?;
             }
         }
         report(&format!("{}%", 10 * (tenth + 1)))?;

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use kindred_benches::data::{GROUP_LEN, Order};
-use kindred_benches::engines::Engine;
+use kindred_benches::engines::kindred;
 use kindred_benches::memory::Peak;
 use kindred_db::{Durability, Options};
 use kindred_offline::{Offline, Outcome};
@@ -25,7 +25,8 @@ fn main() -> Result<()> {
     let args = Args::parse();
     if !args.store.exists() {
         let db = Options::new().durability(Durability::Buffered).open(&args.store)?;
-        (0..args.entities / GROUP_LEN).try_for_each(|group| db.commit(&Order::group(group)))?;
+        (0..args.entities / GROUP_LEN)
+            .try_for_each(|group| kindred::commit(&db, &Order::group(group)))?;
         db.compact()?;
         println!("Built the store. Run this again to verify it in a fresh process.");
         return Ok(db.close()?);

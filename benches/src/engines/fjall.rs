@@ -1,48 +1,81 @@
-//! fjall, with a block cache that holds all the data, as the page cache does for the others.
+//! fjall. Its transactions have a single writer, and large values lie apart from their keys.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::Result;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
-use kindred_db::Durability;
+use anyhow::{Context, Result};
+use fjall::config::{CompressionPolicy, HashRatioPolicy};
+use fjall::{CompressionType, KeyspaceCreateOptions, KvSeparationOptions, PersistMode, Readable};
+use fjall::{SingleWriterTxDatabase, SingleWriterTxKeyspace};
 
-use super::{Engine, codec};
-use crate::data::{Address, Order};
+use super::key_value::{Batch, Key, KeyValue, incremented};
+use super::{Engine, Setup};
+use crate::data::Shape;
 
 struct Fjall {
-    db: Database,
-    keyspace: Keyspace,
-    persist: PersistMode,
+    db: SingleWriterTxDatabase,
+    keyspace: SingleWriterTxKeyspace,
+    persist: Option<PersistMode>,
 }
 
-pub(super) fn open(folder: &Path, durability: Durability) -> Result<Box<dyn Engine>> {
-    let db = Database::builder(folder).cache_size(1 << 30).open()?;
-    let keyspace = db.keyspace("orders", KeyspaceCreateOptions::default)?;
-    let persist = if durability == Durability::Buffered {
-        PersistMode::Buffer
-    } else {
-        PersistMode::SyncData
-    };
-    Ok(Box::new(Fjall { db, keyspace, persist }))
+pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
+    let compression = if setup.compressed { CompressionType::Lz4 } else { CompressionType::None };
+    let db = SingleWriterTxDatabase::builder(folder)
+        .cache_size(setup.cache_bytes as u64)
+        .journal_compression(compression)
+        .open()?;
+    let keyspace = db.keyspace("orders", || {
+        let separation = KvSeparationOptions::default().compression(compression);
+        KeyspaceCreateOptions::default()
+            .data_block_compression_policy(CompressionPolicy::all(compression))
+            .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
+            .with_kv_separation((setup.shape == Shape::Large).then_some(separation))
+    })?;
+    let persist = Some(if setup.synced { PersistMode::SyncData } else { PersistMode::Buffer });
+    Ok(Fjall { db, keyspace, persist }.holding(setup.shape))
 }
 
-impl Engine for Fjall {
-    fn commit(&self, orders: &[Order]) -> Result<()> {
-        let (mut batch, mut value) =
-            (self.db.batch().durability(Some(self.persist)), Vec::with_capacity(256));
-        for order in orders {
-            codec::encode(order, &mut value);
-            batch.insert(&self.keyspace, codec::key(order.address), &value[..]);
-        }
+impl KeyValue for Fjall {
+    fn commit(&self, orders: Batch<'_>) -> Result<()> {
+        let mut batch = self.db.inner().batch().durability(self.persist);
+        orders.put_each(|key, value| {
+            batch.insert(self.keyspace.inner(), key, value);
+            Ok(())
+        })?;
         Ok(batch.commit()?)
     }
 
-    fn total(&self, address: Address) -> Result<Option<f64>> {
-        Ok(self.keyspace.get(codec::key(address))?.and_then(|value| codec::total(&value)))
+    fn delete(&self, key: &[u8]) -> Result<()> {
+        let mut batch = self.db.inner().batch().durability(self.persist);
+        batch.remove(self.keyspace.inner(), key);
+        Ok(batch.commit()?)
+    }
+
+    fn increment(&self, keys: impl Iterator<Item = Key>) -> Result<()> {
+        let mut tx = self.db.write_tx().durability(self.persist);
+        for key in keys {
+            let value =
+                incremented(&tx.get(&self.keyspace, &*key)?.context("an order is missing")?);
+            tx.insert(&self.keyspace, &*key, value);
+        }
+        Ok(tx.commit()?)
+    }
+
+    fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
+        Ok(self.keyspace.inner().get(key)?.map(|value| read(&value)))
+    }
+
+    fn scan(&self, prefix: &[u8], mut visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<()> {
+        for found in self.keyspace.inner().prefix(prefix) {
+            if visit(&found.value()?).is_break() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn settle(&self) -> Result<()> {
-        self.keyspace.rotate_memtable_and_wait()?;
-        Ok(self.keyspace.major_compact()?)
+        self.keyspace.inner().rotate_memtable_and_wait()?;
+        Ok(self.keyspace.inner().major_compact()?)
     }
 }

@@ -2,56 +2,156 @@
 
 use std::path::Path;
 
-use anyhow::Result;
-use kindred_db::{
-    Db, Durability, Element, Id, Key, Options, Partition, Properties, Timestamp, Value,
-};
+use anyhow::{Context, Result, bail};
+use kindred_db::{Compression, Db, Durability, Element, Entity, Id, Key, Options, Partition};
+use kindred_db::{Properties, Rules, Scan, Timestamp, Value};
 
-use super::Engine;
-use crate::data::{Address, Order};
+use super::{Engine, Setup};
+use crate::data::{Address, KeyPath, Order, Shape};
+use crate::digest::Digest;
 
-pub(super) fn open(folder: &Path, durability: Durability) -> Result<Box<dyn Engine>> {
-    Ok(Box::new(Options::new().durability(durability).open(folder)?))
+struct Kindred {
+    db: Db,
+    shape: Shape,
 }
 
-/// The key of the order at `address`.
-pub fn key(address: Address) -> Key {
-    let order = Element { kind: "Order", id: Id::Number(address.id as i64) };
-    let key = address.with_name(|name| {
-        Key::from_path(
+pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
+    let mut options = Options::new();
+    if !setup.synced {
+        options = options.durability(Durability::Buffered);
+    }
+    if setup.compressed {
+        options = options.compression(Compression::None);
+    }
+    // A transaction on two roots is on two groups.
+    if matches!(setup.shape, Shape::Roots | Shape::RisingIds) {
+        options = options.rules(Rules::Modern);
+    }
+    Ok(Box::new(Kindred { db: options.open(folder)?, shape: setup.shape }))
+}
+
+#[inline]
+fn key_in(shape: Shape, address: Address) -> Key {
+    let key = shape.with_path(address, |path| match path {
+        KeyPath::OfCustomer { name, id } => Key::from_path(
             Partition::DEFAULT,
-            [Element { kind: "Customer", id: Id::Name(name) }, order],
-        )
+            [
+                Element { kind: "Customer", id: Id::Name(name) },
+                Element { kind: "Order", id: Id::Number(id) },
+            ],
+        ),
+        KeyPath::Named(name) => Key::name("Order", name),
+        KeyPath::Numbered(id) => Key::id("Order", id),
     });
     key.expect("the key is legal")
 }
 
+/// The key of the order at `address`, in the usual shape.
+pub fn key(address: Address) -> Key {
+    key_in(Shape::Groups, address)
+}
+
 /// The properties of `order`.
 pub fn properties(order: &Order) -> Properties {
+    let created = Timestamp::from_unix_micros(order.created_micros).expect("the time is in range");
     Properties::from([
         ("status", Value::from(order.status)),
         ("total", order.total.into()),
         ("quantity", order.quantity.into()),
-        (
-            "created",
-            Timestamp::from_unix_micros(order.created_micros).expect("the time is in range").into(),
-        ),
+        ("created", created.into()),
         ("email", (&order.email).into()),
         ("note", (&order.note).into()),
     ])
 }
 
-impl Engine for Db {
+/// Writes `orders` in one commit, in the usual shape.
+pub fn commit(db: &Db, orders: &[Order]) -> Result<()> {
+    commit_in(db, Shape::Groups, orders)
+}
+
+fn commit_in(db: &Db, shape: Shape, orders: &[Order]) -> Result<()> {
+    match orders {
+        [order] => _ = db.put(&key_in(shape, order.address), &properties(order))?,
+        _ => {
+            _ = db.put_many(
+                orders.iter().map(|order| (key_in(shape, order.address), properties(order))),
+            )?
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn decode(entity: &Entity, digest: &mut Digest) -> Result<()> {
+    digest.orders += 1;
+    for (name, property) in entity.iter() {
+        match property.value {
+            Value::String(text) => digest.add_text(&text),
+            Value::Integer(quantity) => digest.quantities += quantity,
+            Value::Double(total) => digest.add_bits(total.to_bits()),
+            Value::Timestamp(time) => digest.add_bits(time.unix_micros() as u64),
+            _ => bail!("{name} has a type that no order has"),
+        }
+    }
+    Ok(())
+}
+
+fn decode_all(scan: Scan, digest: &mut Digest) -> Result<()> {
+    for entity in scan {
+        decode(&entity?, digest)?;
+    }
+    Ok(())
+}
+
+impl Engine for Kindred {
     fn commit(&self, orders: &[Order]) -> Result<()> {
-        self.put_many(orders.iter().map(|order| (key(order.address), properties(order))))?;
-        Ok(())
+        commit_in(&self.db, self.shape, orders)
+    }
+
+    fn delete(&self, address: Address) -> Result<()> {
+        Ok(self.db.delete(&key_in(self.shape, address))?)
+    }
+
+    fn increment(&self, addresses: &[Address]) -> Result<()> {
+        self.db.transact(|tx| {
+            for &address in addresses {
+                let mut order =
+                    tx.get(&key_in(self.shape, address))?.context("an order is missing")?;
+                let quantity = order.get_i64("quantity").context("a quantity is missing")?;
+                order.properties.set("quantity", quantity + 1);
+                tx.put(&order.key, &order.properties)?;
+            }
+            Ok(())
+        })
     }
 
     fn total(&self, address: Address) -> Result<Option<f64>> {
-        Ok(self.get(&key(address))?.and_then(|entity| entity.get_f64("total")))
+        Ok(self.db.get(&key_in(self.shape, address))?.and_then(|entity| entity.get_f64("total")))
+    }
+
+    fn first_total(&self) -> Result<Option<f64>> {
+        Ok(self.db.scan(..)?.next().transpose()?.and_then(|entity| entity.get_f64("total")))
+    }
+
+    fn read(&self, address: Address, digest: &mut Digest) -> Result<()> {
+        self.db.get(&key_in(self.shape, address))?.map_or(Ok(()), |entity| decode(&entity, digest))
+    }
+
+    fn read_group(&self, group: u64, digest: &mut Digest) -> Result<()> {
+        let root = Address { group, id: 1 }.with_name(|name| Key::name("Customer", name))?;
+        decode_all(self.db.scan_tree(&root)?, digest)
+    }
+
+    fn read_all(&self, digest: &mut Digest) -> Result<()> {
+        decode_all(self.db.scan(..)?, digest)
     }
 
     fn settle(&self) -> Result<()> {
-        Ok(self.compact()?)
+        Ok(self.db.compact()?)
+    }
+
+    fn pack(self: Box<Self>) -> Result<()> {
+        self.settle()?;
+        Ok(self.db.close()?)
     }
 }

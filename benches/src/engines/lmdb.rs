@@ -1,14 +1,15 @@
 //! LMDB through heed. Unsynced, it writes through its mapping, which is its fastest mode.
 
+use std::fs;
+use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions};
-use kindred_db::Durability;
+use heed::{CommitOrAbort, CompactionOption, Database, Env, EnvFlags, EnvOpenOptions};
 
-use super::{Engine, codec};
-use crate::data::{Address, Order};
+use super::key_value::{Batch, Key, KeyValue, incremented};
+use super::{Engine, Setup};
 
 struct Lmdb {
     env: Env,
@@ -16,36 +17,63 @@ struct Lmdb {
 }
 
 #[allow(unsafe_code)]
-pub(super) fn open(folder: &Path, durability: Durability) -> Result<Box<dyn Engine>> {
-    let flags = match durability {
-        Durability::Buffered => EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP,
-        _ => EnvFlags::empty(),
-    };
-    // SAFETY: the folder is new, nothing else opens it, and no one relies on it after a crash.
+pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
+    let flags =
+        if setup.synced { EnvFlags::empty() } else { EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP };
+    // SAFETY: nothing else has the folder open, and no one relies on it after a power cut.
     let env = unsafe { EnvOpenOptions::new().map_size(16 << 30).flags(flags).open(folder) }?;
     let created = env.create_databases_and_commit(env.write_txn()?, |opener, tx| {
         opener.create_database(tx, None).map(CommitOrAbort::<_, ()>::Commit)
     });
     let table = created?.unwrap_commit();
-    Ok(Box::new(Lmdb { env, table }))
+    Ok(Lmdb { env, table }.holding(setup.shape))
 }
 
-impl Engine for Lmdb {
-    fn commit(&self, orders: &[Order]) -> Result<()> {
-        let (mut tx, mut value) = (self.env.write_txn()?, Vec::with_capacity(256));
-        for order in orders {
-            codec::encode(order, &mut value);
-            self.table.put(&mut tx, &codec::key(order.address), &value)?;
+impl KeyValue for Lmdb {
+    fn commit(&self, batch: Batch<'_>) -> Result<()> {
+        let mut tx = self.env.write_txn()?;
+        batch.put_each(|key, value| Ok(self.table.put(&mut tx, key, value)?))?;
+        Ok(tx.commit()?)
+    }
+
+    fn delete(&self, key: &[u8]) -> Result<()> {
+        let mut tx = self.env.write_txn()?;
+        self.table.delete(&mut tx, key)?;
+        Ok(tx.commit()?)
+    }
+
+    fn increment(&self, keys: impl Iterator<Item = Key>) -> Result<()> {
+        let mut tx = self.env.write_txn()?;
+        for key in keys {
+            let value = incremented(self.table.get(&tx, &key)?.context("an order is missing")?);
+            self.table.put(&mut tx, &key, &value)?;
         }
         Ok(tx.commit()?)
     }
 
-    fn total(&self, address: Address) -> Result<Option<f64>> {
+    fn get<T>(&self, key: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<Option<T>> {
         let tx = self.env.read_txn()?;
-        Ok(self.table.get(&tx, &codec::key(address))?.and_then(codec::total))
+        Ok(self.table.get(&tx, key)?.map(read))
     }
 
-    fn settle(&self) -> Result<()> {
-        Ok(self.env.force_sync()?)
+    fn scan(&self, prefix: &[u8], mut visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<()> {
+        let tx = self.env.read_txn()?;
+        let mut step = |found: heed::Result<(&[u8], &[u8])>| match found {
+            Ok((_, value)) => visit(value).map_break(Ok),
+            Err(error) => ControlFlow::Break(Err(error)),
+        };
+        // LMDB cannot seek to an empty key.
+        let end = match prefix {
+            [] => self.table.iter(&tx)?.try_for_each(&mut step),
+            _ => self.table.prefix_iter(&tx, prefix)?.try_for_each(&mut step),
+        };
+        Ok(end.break_value().unwrap_or(Ok(()))?)
+    }
+
+    fn pack(self) -> Result<()> {
+        let (copy, data) = (self.env.path().join("copy"), self.env.path().join("data.mdb"));
+        self.env.copy_to_path(&copy, CompactionOption::Enabled)?.sync_all()?;
+        drop(self);
+        Ok(fs::rename(copy, data)?)
     }
 }

@@ -1,38 +1,90 @@
 //! The engines behind one interface. Building keys and encoding values is part of each one's work.
 
-#[cfg(any(feature = "fjall", feature = "lmdb"))]
-mod codec;
 #[cfg(feature = "fjall")]
 mod fjall;
+pub mod key_value;
 pub mod kindred;
 #[cfg(feature = "lmdb")]
 mod lmdb;
+#[cfg(feature = "redb")]
+mod redb;
+#[cfg(feature = "rocksdb")]
+mod rocksdb;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 
 use std::path::Path;
 
 use anyhow::Result;
-use kindred_db::Durability;
 
-use crate::data::{Address, Order};
+use crate::data::{Address, Order, Shape};
+use crate::digest::Digest;
 
-/// An open store.
+/// An open store. Each read takes a fresh view of it, and dropping it closes it cleanly.
 pub trait Engine: Sync {
     /// Writes `orders` in one atomic commit, as durably as the store was opened for.
     fn commit(&self, orders: &[Order]) -> Result<()>;
-    /// Reads one property of one entity, from a fresh view of the store.
+    /// Deletes one order.
+    fn delete(&self, address: Address) -> Result<()>;
+    /// Reads some orders, and writes each back with a quantity that is one higher, in one transaction.
+    fn increment(&self, addresses: &[Address]) -> Result<()>;
+    /// Reads one property of one order.
     fn total(&self, address: Address) -> Result<Option<f64>>;
-    /// Flushes and compacts all that has been written, if the engine does such things.
+    /// Reads that property of the order with the lowest key.
+    fn first_total(&self) -> Result<Option<f64>>;
+    /// Decodes all of one order.
+    fn read(&self, address: Address, digest: &mut Digest) -> Result<()>;
+    /// Decodes all the orders of one customer.
+    fn read_group(&self, group: u64, digest: &mut Digest) -> Result<()>;
+    /// Decodes all orders.
+    fn read_all(&self, digest: &mut Digest) -> Result<()>;
+    /// Flushes and merges all that has been written, if the engine has such work.
     fn settle(&self) -> Result<()>;
+    /// Makes the files as small as the engine can, and closes the store.
+    fn pack(self: Box<Self>) -> Result<()>;
 }
 
-/// Opens a store in an empty folder.
-pub type Open = fn(&Path, Durability) -> Result<Box<dyn Engine>>;
+/// What a store is opened for.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    /// How orders are keyed.
+    pub shape: Shape,
+    /// Whether a commit waits for the disk. Otherwise it waits for the operating system.
+    pub synced: bool,
+    /// Whether files are compressed.
+    pub compressed: bool,
+    /// The size of the cache of an engine that does not read in place from the page cache.
+    pub cache_bytes: usize,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { shape: Shape::Groups, synced: false, compressed: false, cache_bytes: 4 << 30 }
+    }
+}
+
+/// An engine that can be measured.
+#[derive(Clone, Copy)]
+pub struct Contender {
+    /// What it is called in tables and arguments.
+    pub name: &'static str,
+    /// Whether it is log-structured, and so can compress and has background work.
+    pub is_log_structured: bool,
+    /// Opens the store in a folder, or creates one if that is empty.
+    pub open: fn(&Path, Setup) -> Result<Box<dyn Engine>>,
+}
 
 /// Kindred, and then the peers that this build has.
-pub const ALL: &[(&str, Open)] = &[
-    ("Kindred", kindred::open),
-    #[cfg(feature = "lmdb")]
-    ("LMDB", lmdb::open),
+pub const ALL: &[Contender] = &[
+    Contender { name: "Kindred", is_log_structured: true, open: kindred::open },
     #[cfg(feature = "fjall")]
-    ("fjall", fjall::open),
+    Contender { name: "fjall", is_log_structured: true, open: fjall::open },
+    #[cfg(feature = "rocksdb")]
+    Contender { name: "RocksDB", is_log_structured: true, open: rocksdb::open },
+    #[cfg(feature = "lmdb")]
+    Contender { name: "LMDB", is_log_structured: false, open: lmdb::open },
+    #[cfg(feature = "redb")]
+    Contender { name: "redb", is_log_structured: false, open: redb::open },
+    #[cfg(feature = "sqlite")]
+    Contender { name: "SQLite", is_log_structured: false, open: sqlite::open },
 ];

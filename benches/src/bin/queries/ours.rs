@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kindred_benches::data::Order;
-use kindred_benches::engines::Engine;
+use kindred_benches::engines::kindred;
 use kindred_db::{Db, Durability, Index, Key, Op, Options, Query};
 
 use crate::{Digest, Orders, PAGE};
@@ -30,11 +30,11 @@ fn read(db: &Db, query: Query, digest: &mut Digest) -> Result<()> {
 
 impl Orders for Db {
     fn commit(&self, orders: &[Order]) -> Result<()> {
-        Engine::commit(self, orders)
+        kindred::commit(self, orders)
     }
 
     fn settle(&self) -> Result<()> {
-        Engine::settle(self)
+        Ok(self.compact()?)
     }
 
     fn largest(&self, status: &str, below: f64, digest: &mut Digest) -> Result<()> {

@@ -1,0 +1,137 @@
+//! Runs each workload on each engine in turn, and prints the medians beside Kindred's targets.
+
+mod chart;
+mod child;
+mod endurance;
+mod report;
+mod suites;
+mod system;
+mod workloads;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use kindred_benches::data::{GROUP_LEN, Shape};
+use kindred_benches::engines::{self, Contender};
+
+use self::report::Table;
+use self::suites::Bench;
+
+/// Compares Kindred with the peers that this build has (--features peers).
+#[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
+struct Args {
+    /// What to run; the default is all, which takes about an hour with all peers
+    suites: Vec<Suite>,
+    /// The engines to run; the default is all
+    #[arg(long, value_delimiter = ',', value_parser = contender)]
+    engines: Vec<Contender>,
+    /// How many entities to load
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
+    entities: u64,
+    /// How often to repeat each suite but the overwrites
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// How long a read workload runs; a write workload gets twice that, and the overwrites 180 times
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    millis: u64,
+    /// Where to put the stores; it should be on a real disk
+    #[arg(long, default_value = ".")]
+    folder: PathBuf,
+    /// Where to write a chart of the ratios, as SVG
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    #[command(subcommand)]
+    child: Option<child::Job>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Suite {
+    /// Groups of ten small entities, unsynced
+    Main,
+    /// Synced commits
+    Synced,
+    /// Opening after a kill, and compression
+    Files,
+    /// Every entity a root of its own
+    Roots,
+    /// All entities in one group
+    OneGroup,
+    /// Roots with rising ids
+    RisingIds,
+    /// Values of 10 KiB
+    Large,
+    /// Ten times the entities
+    Scale,
+    /// Sustained random overwrites
+    Overwrites,
+    /// Data four times the size of memory; this needs the right to make a memory cgroup
+    Cold,
+    /// Inserts at one end and deletes at the other
+    Queue,
+}
+
+fn contender(name: &str) -> Result<Contender, String> {
+    let found = engines::ALL.iter().find(|engine| engine.name.eq_ignore_ascii_case(name));
+    found.copied().ok_or_else(|| "this build has no such engine; see --features".to_owned())
+}
+
+impl Suite {
+    /// Whether it is about what only log-structured engines have to cope with.
+    fn is_endurance(self) -> bool {
+        matches!(self, Self::Scale | Self::Overwrites | Self::Cold | Self::Queue)
+    }
+
+    fn run(self, bench: &mut Bench<'_>) -> Result<()> {
+        match self {
+            Self::Main => bench.main(),
+            Self::Synced => bench.synced(),
+            Self::Files => bench.files(),
+            Self::Roots => bench.shape(Shape::Roots),
+            Self::OneGroup => bench.shape(Shape::OneGroup),
+            Self::RisingIds => bench.shape(Shape::RisingIds),
+            Self::Large => bench.shape(Shape::Large),
+            Self::Scale => bench.scale(),
+            Self::Overwrites => bench.overwrites(),
+            Self::Cold => bench.cold(),
+            Self::Queue => bench.queue(),
+        }
+    }
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let Some(job) = args.child {
+        return job.run();
+    }
+    let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
+    let engines = if args.engines.is_empty() { engines::ALL } else { &args.engines };
+    let mut tables = Vec::new();
+    for &suite in suites {
+        let described = suite.to_possible_value().expect("no suite is hidden");
+        let mut table =
+            Table::new(described.get_help().map(ToString::to_string).unwrap_or_default());
+        for round in 1..=if suite == Suite::Overwrites { 1 } else { args.rounds } {
+            for &engine in
+                engines.iter().filter(|engine| engine.is_log_structured || !suite.is_endurance())
+            {
+                eprintln!("{}, round {round}: {}", described.get_name(), engine.name);
+                suite.run(&mut Bench {
+                    engine,
+                    table: &mut table,
+                    folder: &args.folder,
+                    groups: args.entities / GROUP_LEN,
+                    time: Duration::from_millis(args.millis),
+                })?;
+            }
+        }
+        println!("{table}");
+        tables.push(table);
+    }
+    if let Some(path) = args.chart {
+        std::fs::write(path, chart::Chart(&tables).to_string())?;
+    }
+    Ok(())
+}
