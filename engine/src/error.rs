@@ -4,11 +4,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use kindred_format::catalog::Compression;
 use kindred_format::entity::{EntityError, RangeError};
 use kindred_format::header::FORMAT_VERSION;
 use kindred_format::index::Index;
 use kindred_format::key::{Key, KeyError};
 use kindred_format::limits::{MAX_COMMIT_BYTES, MAX_INDEX_ENTRIES, MAX_INDEX_ENTRY_BYTES};
+use kindred_format::segment::HAS_ZSTD;
 use kindred_format::typed::MismatchError;
 use kindred_format::{CommitNumber, FileError};
 
@@ -331,6 +333,18 @@ impl Error {
     #[cold]
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
         Self::Io { action, path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    /// Fails if the store in `folder` calls for a compression that this build lacks.
+    pub(crate) fn require_support(compression: Compression, folder: &Path) -> Result<()> {
+        if compression == Compression::None || HAS_ZSTD {
+            return Ok(());
+        }
+        let reason = format!(
+            "the store {folder:?} needs zstd, and this program was built without it; \
+             turn on the feature \"zstd\" of kindred-db"
+        );
+        Err(Self::InvalidSettings { reason })
     }
 
     #[cold]

@@ -50,6 +50,7 @@ pub struct Options {
     pub(crate) durability: Durability,
     pub(crate) read_mode: ReadMode,
     pub(crate) write_buffer_bytes: u64,
+    pub(crate) cache_bytes: u64,
     pub(crate) quota_bytes: Option<u64>,
     pub(crate) sort_budget_bytes: u64,
     pub(crate) transactions: bool,
@@ -84,6 +85,7 @@ impl Default for Options {
             durability: Durability::default(),
             read_mode: ReadMode::default(),
             write_buffer_bytes: 32 << 20,
+            cache_bytes: 64 << 20,
             quota_bytes: None,
             sort_budget_bytes: 256 << 20,
             transactions: true,
@@ -136,6 +138,12 @@ impl Options {
     /// in memory at once. The default is 32 MiB.
     pub fn write_buffer(self, bytes: u64) -> Self {
         Self { write_buffer_bytes: bytes, ..self }
+    }
+
+    /// The most memory in bytes that keeps recently read parts of compressed segments. Each reader
+    /// also holds the part that it is in. Other segments need no cache. The default is 64 MiB.
+    pub fn cache(self, bytes: u64) -> Self {
+        Self { cache_bytes: bytes, ..self }
     }
 
     /// Refuses puts that would take the store's segments and log records past `bytes`. A store at

@@ -74,6 +74,8 @@ named_choice! {
         /// Not at all, so that entities are read in place.
         #[default]
         None = "none",
+        /// With Zstandard, a few KiB at a time. Reads go through a cache of bounded size.
+        Zstd = "zstd",
     }
 }
 

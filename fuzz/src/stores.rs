@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use arbitrary::Unstructured;
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{CommitNumber, Db, Error, Index, Key, Properties, Query, ReadMode, Result, Value};
+use kindred_db::{
+    CommitNumber, Compression, Db, Error, Index, Key, Properties, Query, ReadMode, Result, Value,
+};
 use kindred_harness::{Script, SimDisk, Trouble, World, contents};
 use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions, Report};
 
@@ -33,6 +35,8 @@ struct Victim {
     /// After the last flush, and after each commit in the log.
     states: Vec<State>,
     last_commit: CommitNumber,
+    /// The largest buffer in honest use holds the rest of a segment, or the largest legal frame.
+    most_bytes: usize,
 }
 
 fn keys() -> impl Iterator<Item = Key> {
@@ -43,9 +47,17 @@ fn keys() -> impl Iterator<Item = Key> {
     })
 }
 
-static VICTIM: LazyLock<Victim> = LazyLock::new(|| {
+/// The victim that the first byte of `data` chooses.
+fn victim(data: &[u8]) -> &'static Victim {
+    static VICTIMS: LazyLock<[Victim; 2]> = LazyLock::new(|| {
+        [new_victim(Compression::None, 1 << 20), new_victim(Compression::Zstd, 24 << 20)]
+    });
+    &VICTIMS[usize::from(data.first().is_some_and(|mode| mode & 0x40 != 0))]
+}
+
+fn new_victim(compression: Compression, most_bytes: usize) -> Victim {
     let disk = SimDisk::new(1);
-    let db = disk.options().open(STORE).unwrap();
+    let db = disk.options().compression(compression).open(STORE).unwrap();
     let entity = |n: i64| {
         Properties::new().with("n", n).with(
             "list",
@@ -67,8 +79,8 @@ static VICTIM: LazyLock<Victim> = LazyLock::new(|| {
     db.idle_step().unwrap();
     let last_commit = db.stats().unwrap().last_commit;
     disk.kill(db);
-    Victim { disk, states, last_commit }
-});
+    Victim { disk, states, last_commit, most_bytes }
+}
 
 /// Changes the victim's files as `input` says, and says whether the log was among them.
 fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<bool> {
@@ -103,20 +115,20 @@ fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<boo
 
 /// Opens and uses a damaged store. While checksums are in force, each answer is right or an error.
 pub fn damaged_store(data: &[u8]) {
-    let disk = VICTIM.disk.fork();
+    let victim = victim(data);
+    let disk = victim.disk.fork();
     with_checksum_mode(data, |edits, has_checksums| {
         let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
         let mode = [ReadMode::Mapped, ReadMode::Unmapped][usize::from(data[0] >> 1 & 1)];
-        // The largest buffer in honest use holds the rest of a segment of this size.
-        allocation::bounded(1 << 20, || {
+        allocation::bounded(victim.most_bytes, || {
             let options = disk.options().read_mode(mode).write_buffer(100_000).segment_bytes(3000);
             let Some(db) = judged(options.open(STORE)) else { return };
             // Cutting off the end of a log, its marker included, cannot be told from a crash.
             let lost_commits =
-                VICTIM.last_commit.get().wrapping_sub(db.stats().unwrap().last_commit.get());
+                victim.last_commit.get().wrapping_sub(db.stats().unwrap().last_commit.get());
             assert!(!has_checksums || has_touched_log || lost_commits == 0);
             let expected = has_checksums
-                .then(|| &VICTIM.states[VICTIM.states.len() - 1 - lost_commits as usize]);
+                .then(|| &victim.states[victim.states.len() - 1 - lost_commits as usize]);
             read_everything(&db, expected);
             judged(db.create_index(Index::new("B", ["list.text"])));
             judged(db.backup("/copy"));
@@ -131,10 +143,11 @@ pub fn damaged_store(data: &[u8]) {
 /// Inspects and repairs a damaged store. It then verifies and works, and while checksums are in
 /// force every difference lies inside the report.
 pub fn repair(data: &[u8]) {
-    let disk = VICTIM.disk.fork();
+    let victim = victim(data);
+    let disk = victim.disk.fork();
     with_checksum_mode(data, |edits, has_checksums| {
         let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
-        allocation::bounded(1 << 20, || {
+        allocation::bounded(victim.most_bytes, || {
             let offline = Offline::on(Arc::new(disk.clone()), STORE.as_ref()).unwrap();
             let options = RepairOptions { prefix_only: data[0] & 2 != 0 };
             let planned = match offline.plan_repair(&options) {
@@ -169,7 +182,7 @@ pub fn repair(data: &[u8]) {
             let found = contents(db.scan(..)).unwrap();
             read_everything(&db, Some(&found));
             db.compact().unwrap();
-            let expected = VICTIM.states.last().unwrap();
+            let expected = victim.states.last().unwrap();
             for key in
                 found.keys().chain(expected.keys()).filter(|_| has_checksums && !has_touched_log)
             {

@@ -1,7 +1,7 @@
 //! A store's options and a sequence of operations, decoded from any bytes.
 
 use kindred_db::testing::TestOptions;
-use kindred_db::{Durability, Key, Options, ReadMode, Rules};
+use kindred_db::{Compression, Durability, Key, Options, ReadMode, Rules};
 
 /// A put of a value of about this many bytes, or with `None` a delete.
 pub(crate) type Write = (Key, Option<usize>);
@@ -57,6 +57,7 @@ pub struct Script {
     /// What a commit waits for.
     pub durability: Durability,
     read_mode: ReadMode,
+    compression: Compression,
     write_buffer_bytes: u64,
     segment_bytes: u64,
 }
@@ -154,8 +155,17 @@ impl Script {
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let mut dice = Dice { bytes: bytes.iter(), roots: 1, children: 1 };
         (dice.roots, dice.children) = dice.pick(&[(3, 3), (6, 4), (2, 200), (40, 6)]);
+        let (durability, compression) = dice.pick(&[
+            (Durability::Synced, Compression::None),
+            (Durability::Buffered, Compression::None),
+            (Durability::Synced, Compression::Zstd),
+            (Durability::Buffered, Compression::None),
+            (Durability::Synced, Compression::None),
+            (Durability::Buffered, Compression::Zstd),
+        ]);
         Self {
-            durability: dice.pick(&[Durability::Synced, Durability::Buffered]),
+            durability,
+            compression,
             read_mode: dice.pick(&[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Unmapped]),
             write_buffer_bytes: dice.pick(&[300, 2000, 2000, 12_000]),
             segment_bytes: dice.pick(&[600, 6000, 20_000, 1 << 20]),
@@ -176,6 +186,8 @@ impl Script {
         let options =
             options.rules(Rules::Modern).durability(self.durability).read_mode(self.read_mode);
         options
+            .compression(self.compression)
+            .cache(100_000)
             .write_buffer(self.write_buffer_bytes)
             .segment_bytes(self.segment_bytes)
             .groups_per_shard(0)

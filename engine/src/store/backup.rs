@@ -48,6 +48,7 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
 }
 
 fn copy(Moment { view, at }: &Moment, factory: &SegmentFactory) -> Result<()> {
+    factory.compression.store(view.settings.compression);
     let mut layout = Layout { flushed: *at, logs: Vec::new(), runs: view.runs.clone() };
     for part in layout.parts() {
         let target = factory.folder.create_file(FileName::Segment(part.described.number))?;

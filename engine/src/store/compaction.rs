@@ -36,12 +36,17 @@ struct Step {
 }
 
 impl Store {
-    /// Merges everything that has been committed so far into one run without dead entries.
+    /// Merges everything that has been committed so far into one run without dead entries, and with
+    /// the store's compression.
     pub fn compact(&self) -> Result<()> {
         self.flush()?;
         let mut compactions = self.compactions.lock();
         let runs = self.view()?.runs.clone();
-        if runs.len() > 1 || runs.iter().any(|run| run.reclaimable_bytes() > 0) {
+        let is_improvable = |part: &Part| {
+            part.described.reclaimable_bytes > 0
+                || part.segment.compression() != self.factory.compression.load()
+        };
+        if runs.len() > 1 || runs.iter().flat_map(|run| &run.parts).any(is_improvable) {
             *compactions = vec![Compaction { requested: true, ..self.begin_compaction(&runs) }];
         }
         drop(compactions);
@@ -81,7 +86,7 @@ impl Store {
             let runs = self.view()?.runs.clone();
             let Some(inputs) = self.due_merge(&runs, &[]) else { return Ok(()) };
             let is_oldest = inputs.last().map(|run| run.id) == runs.last().map(|run| run.id);
-            let cost = policy::merge_cost(inputs, is_oldest, self.factory.segment_bytes);
+            let cost = policy::merge_cost(inputs, is_oldest, &self.factory);
             if cost > policy::MAX_TIDYING_BYTES && runs.len() <= policy::SLOWING_RUNS {
                 return Ok(());
             }
@@ -98,7 +103,7 @@ impl Store {
 
     /// The runs whose merge should begin now, beside those that have `begun`.
     fn due_merge<'a>(&self, runs: &'a [Arc<Run>], begun: &[Compaction]) -> Option<&'a [Arc<Run>]> {
-        if begun.is_empty() && policy::has_much_garbage(runs, self.factory.segment_bytes) {
+        if begun.is_empty() && policy::has_much_garbage(runs, &self.factory) {
             return Some(runs);
         }
         let crowded = runs.len() > policy::COMFORTABLE_RUNS;
@@ -154,7 +159,7 @@ impl Store {
         older: &[Arc<Run>],
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Step> {
-        let survey = policy::survey(inputs, older.is_empty(), self.factory.segment_bytes);
+        let survey = policy::survey(inputs, older.is_empty(), &self.factory);
         let (kept, rest) = survey.split_at(survey.iter().take_while(|(_, stays)| *stays).count());
         let (rewritten, rest) = rest.split_at(rest.iter().take_while(|(_, stays)| !stays).count());
         let mut parts: Vec<Part> = kept.iter().map(|&(part, _)| part.clone()).collect();

@@ -24,6 +24,7 @@ use crate::{Error, Options, Result};
 impl Store {
     pub fn open(path: &Path, options: Options) -> Result<Self> {
         let folder = Folder::new(Arc::clone(&options.internals.file_system), path)?;
+        Error::require_support(options.settings.compression.unwrap_or_default(), folder.path())?;
         let (folder_lock, listing) = claim(&folder, &options)?;
         if let Some(number) = listing.unfinished_repair() {
             return Err(folder.damaged(FileName::RepairMark(number), 0, "a repair was cut short"));
@@ -51,6 +52,7 @@ impl Store {
         }
         let now = Moment { view, at: last };
         let settings = Arc::new(settings::resolve(&now, &options, &factory)?);
+        factory.compression.store(settings.compression);
         let catalog = settings::read_record(&now, INDEXES_KEY, IndexCatalog::decode)?;
         let indexes = Arc::new(Indexes::new(catalog.unwrap_or_default()));
         let mut view = View { settings, indexes, ..Arc::unwrap_or_clone(now.view) };

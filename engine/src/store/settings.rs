@@ -41,6 +41,7 @@ impl SettingsChange {
     }
 
     /// Sets the compression of the segments that are written from now on.
+    /// [`Db::compact`](crate::Db::compact) rewrites the others.
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression: Some(compression), ..self }
     }
@@ -99,7 +100,7 @@ pub(super) fn resolve(
     } else if asked.compression != stored.compression {
         Err(require("compression", &stored.compression, &asked.compression))
     } else {
-        Ok(stored)
+        Error::require_support(stored.compression, factory.folder.path()).map(|()| stored)
     }
 }
 
@@ -131,6 +132,7 @@ impl Store {
             }
             _ => {}
         }
+        Error::require_support(settings.compression, self.factory.folder.path())?;
         if settings != *current {
             self.store_settings(&settings)?;
         }
@@ -139,6 +141,7 @@ impl Store {
 
     pub(super) fn store_settings(&self, settings: &Settings) -> Result<()> {
         self.commit_record(SETTINGS_KEY, &settings.encode())?;
+        self.factory.compression.store(settings.compression);
         let settings = Arc::new(settings.clone());
         self.edit_view(|view| view.settings = Arc::clone(&settings));
         // The order of values may have changed, and the indexes with it.

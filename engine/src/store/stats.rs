@@ -23,6 +23,8 @@ pub struct Stats {
     pub reclaimable_bytes: u64,
     /// The memory that the tables of recent commits take.
     pub table_bytes: u64,
+    /// The memory that the cache of compressed segments takes.
+    pub cache_bytes: u64,
     /// The number of sorted runs. A get of an absent key looks into each.
     pub runs: usize,
     /// The number of segment files.
@@ -92,6 +94,7 @@ impl Store {
                 .map(|run| run.reclaimable_bytes())
                 .fold(0, u64::saturating_add),
             table_bytes: view.tables.iter().map(|table| table.memory_bytes()).sum(),
+            cache_bytes: self.factory.cache.used_bytes(),
             runs: view.runs.len(),
             segments: view.runs.iter().map(|run| run.parts.len()).sum(),
             pinned_bytes,

@@ -4,11 +4,13 @@
 
 use std::sync::Arc;
 
+use crossbeam::atomic::AtomicCell;
+use kindred_format::catalog::Compression;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 
 use super::{Memtable, Merge, Part, Run, RunId, policy};
-use crate::files::segment::{Segment, SegmentWriter};
+use crate::files::segment::{FrameCache, Segment, SegmentWriter};
 use crate::files::{FileName, Folder};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::sync::Counter;
@@ -25,6 +27,9 @@ pub(crate) struct SegmentFactory {
     pub folder: Folder,
     pub store: StoreId,
     pub segment_bytes: u64,
+    /// That of new segments. It follows the store's settings.
+    pub compression: AtomicCell<Compression>,
+    pub cache: Arc<FrameCache>,
     read_mode: ReadMode,
     next_file: Counter,
     last_run: Counter,
@@ -36,6 +41,8 @@ impl SegmentFactory {
             folder,
             store,
             segment_bytes: options.internals.segment_bytes,
+            compression: AtomicCell::default(),
+            cache: Arc::new(FrameCache::new(options.cache_bytes)),
             read_mode: options.read_mode,
             next_file: Counter::default(),
             last_run: Counter::default(),
@@ -63,7 +70,8 @@ impl SegmentFactory {
     }
 
     pub fn open(&self, described: SegmentRef) -> Result<Part> {
-        let segment = Segment::open(&self.folder, self.store, &described, self.read_mode)?;
+        let segment =
+            Segment::open(&self.folder, self.store, &described, self.read_mode, &self.cache)?;
         Ok(Part { described, segment: Arc::new(segment) })
     }
 
@@ -153,10 +161,10 @@ impl<'a> Output<'a> {
         let open = match &mut self.open {
             Some(open) => open,
             vacant => {
-                let SegmentFactory { folder, store, .. } = self.factory;
+                let SegmentFactory { folder, store, compression, .. } = self.factory;
                 let number = self.factory.take_file_number();
                 self.created.push(number);
-                let writer = SegmentWriter::create(folder, *store, number)?;
+                let writer = SegmentWriter::create(folder, *store, number, compression.load())?;
                 let (puts, tombstones) = Default::default();
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
             }
@@ -177,10 +185,11 @@ impl<'a> Output<'a> {
         else {
             return Ok(());
         };
-        let mut described = writer.finish()?;
-        described.reclaimable_bytes =
-            tombstone_bytes + self.hidden_bytes(&puts) + self.hidden_bytes(&tombstones);
-        self.parts.push(self.factory.open(described)?);
+        let mut part = self.factory.open(writer.finish()?)?;
+        part.described.reclaimable_bytes = part.segment.stored_share(tombstone_bytes)
+            + self.hidden_bytes(&puts)
+            + self.hidden_bytes(&tombstones);
+        self.parts.push(part);
         Ok(())
     }
 
@@ -190,11 +199,12 @@ impl<'a> Output<'a> {
         let hidden_by = |(hash, bytes): &(u64, KeyBuffer)| {
             let mut parts = self.older.iter().filter_map(|run| run.part_covering(bytes));
             let key = HashedKey { bytes, hash: *hash };
-            let hidden = parts.find_map(|part| part.segment.put_bytes(key).ok()?);
-            hidden.filter(|&bytes| bytes > 0).map(|bytes| bytes + ENTRY_OVERHEAD_BYTES)
+            let (segment, bytes) = parts
+                .find_map(|Part { segment, .. }| Some((segment, segment.put_bytes(key).ok()??)))?;
+            (bytes > 0).then(|| segment.stored_share((bytes + ENTRY_OVERHEAD_BYTES) as u64))
         };
-        let sampled_bytes: usize = sample.keys.iter().filter_map(hidden_by).sum();
-        sampled_bytes as u64 * sample.offered / (sample.keys.len() as u64).max(1)
+        let sampled_bytes: u64 = sample.keys.iter().filter_map(hidden_by).sum();
+        sampled_bytes * sample.offered / (sample.keys.len() as u64).max(1)
     }
 
     /// The new segments, synced and opened.

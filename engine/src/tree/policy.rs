@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Part, Run};
+use super::{Part, Run, SegmentFactory};
 
 /// Runs of like size wait until there are this many.
 const MIN_TIER_RUNS: usize = 4;
@@ -39,11 +39,11 @@ pub(crate) fn pause_nanos_per_byte(runs: usize, tables: usize) -> u64 {
 
 /// A merge's segments in order of first key, each with whether it can stay as it is.
 /// `is_oldest` says that no run is older than `inputs`, so tombstones in them can go.
-pub(crate) fn survey(
-    inputs: &[Arc<Run>],
+pub(crate) fn survey<'a>(
+    inputs: &'a [Arc<Run>],
     is_oldest: bool,
-    segment_bytes: u64,
-) -> Vec<(&Part, bool)> {
+    factory: &SegmentFactory,
+) -> Vec<(&'a Part, bool)> {
     let mut parts: Vec<&Part> = inputs.iter().flat_map(|run| &run.parts).collect();
     parts.sort_by_key(|part| part.first_key());
     let mut reach: Option<&[u8]> = None;
@@ -53,23 +53,23 @@ pub(crate) fn survey(
             && parts.get(position + 1).is_none_or(|next| part.last_key() < next.first_key());
         reach = reach.max(Some(part.last_key()));
         let has_dead_bytes = is_oldest && part.described.reclaimable_bytes > 0;
-        let is_large = part.file_bytes() >= large_segment_bytes(segment_bytes);
-        judged.push((part, is_alone && is_large && !has_dead_bytes));
+        let is_large = part.file_bytes() >= large_segment_bytes(factory.segment_bytes);
+        let is_outdated = part.segment.compression() != factory.compression.load();
+        judged.push((part, is_alone && is_large && !has_dead_bytes && !is_outdated));
     }
     judged
 }
 
 /// The bytes that a merge of `inputs` would read.
-pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, segment_bytes: u64) -> u64 {
-    let rewritten =
-        survey(inputs, is_oldest, segment_bytes).into_iter().filter(|(_, stays)| !stays);
+pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, factory: &SegmentFactory) -> u64 {
+    let rewritten = survey(inputs, is_oldest, factory).into_iter().filter(|(_, stays)| !stays);
     rewritten.map(|(part, _)| part.file_bytes()).sum()
 }
 
 /// Whether merging all of a store's `runs` would free two fifths of what it reads.
-pub(crate) fn has_much_garbage(runs: &[Arc<Run>], segment_bytes: u64) -> bool {
+pub(crate) fn has_much_garbage(runs: &[Arc<Run>], factory: &SegmentFactory) -> bool {
     let garbage = runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add);
-    garbage > 0 && garbage / 2 >= merge_cost(runs, true, segment_bytes) / 5
+    garbage > 0 && garbage / 2 >= merge_cost(runs, true, factory) / 5
 }
 
 /// Which adjacent runs to merge, given their sizes, newest first. `crowded` asks for some merge

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Db, Error, Key, Properties, ReadMode, Remedy, Result};
+use kindred_db::{Compression, Db, Error, Key, Properties, ReadMode, Remedy, Result};
 use kindred_format::catalog::SETTINGS_KEY;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{Manifest, SegmentRef};
@@ -21,8 +21,12 @@ fn all_keys() -> impl Iterator<Item = Key> {
 
 /// A closed store of two runs, in which the newer deletes and overwrites some of the older.
 fn closed_store() -> (SimDisk, State) {
+    closed_store_with(Compression::None)
+}
+
+fn closed_store_with(compression: Compression) -> (SimDisk, State) {
     let disk = SimDisk::new(1);
-    let db = disk.options().open(STORE).unwrap();
+    let db = disk.options().compression(compression).open(STORE).unwrap();
     db.put_many(all_keys().zip(0..).map(|(key, n)| (key, sized(80).with("n", n)))).unwrap();
     db.flush().unwrap();
     db.delete_many(all_keys().step_by(3)).unwrap();
@@ -96,8 +100,16 @@ fn read_everything(db: &Db, state: &State) -> Vec<Error> {
 
 #[test]
 fn a_change_to_any_byte_of_a_segment_gives_an_error_or_the_right_answer() {
-    let (disk, state) = closed_store();
-    let mut noticed = 0;
+    assert_every_change_is_harmless(Compression::None, 7000);
+}
+
+#[test]
+fn a_change_to_any_byte_of_a_compressed_segment_gives_an_error_or_the_right_answer() {
+    assert_every_change_is_harmless(Compression::Zstd, 2000);
+}
+
+fn assert_every_change_is_harmless(compression: Compression, least_noticed: usize) {
+    let ((disk, state), mut noticed) = (closed_store_with(compression), 0);
     for (name, bytes) in files_ending(&disk, ".seg") {
         // Only verification reads the three pages of checksums and parity at the end.
         for position in 0..bytes.len() - 3 * 4096 {
@@ -111,7 +123,7 @@ fn a_change_to_any_byte_of_a_segment_gives_an_error_or_the_right_answer() {
             noticed += usize::from(!errors.is_empty());
         }
     }
-    assert!(noticed > 7000, "{noticed}");
+    assert!(noticed > least_noticed, "{noticed}");
 }
 
 #[test]
@@ -130,12 +142,10 @@ fn forged_store(entries: &[(&[u8], Option<Properties>)], live: [&[u8]; 2]) -> Si
     let mut manifest = Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap();
     let segment = &mut manifest.runs[0][0];
     let SegmentRef { number, salt, .. } = *segment;
-    let mut builder = SegmentBuilder::new(Header {
-        kind: FileKind::Segment,
-        store: manifest.store,
-        number,
-        salt,
-    });
+    let mut builder = SegmentBuilder::new(
+        Header { kind: FileKind::Segment, store: manifest.store, number, salt },
+        Compression::None,
+    );
     for (key, properties) in entries {
         builder.add(key, manifest.flushed, properties.as_ref().map(Properties::body));
     }

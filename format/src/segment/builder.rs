@@ -3,8 +3,10 @@
 use super::block_index::{Block, BlockIndexBuilder};
 use super::dictionary::DictionaryBuilder;
 use super::directory::{BUCKET_BYTES, DirectoryBuilder};
-use super::{Entry, FOOTER_BYTES, Footer, Geometry, Item, Kinds};
+use super::frames::Framer;
+use super::{Entry, FOOTER_BYTES, Footer, Framing, Geometry, Item, Kinds};
 use super::{PAGE_BYTES, PageGuard, Section, Shape, Summary};
+use crate::catalog::Compression;
 use crate::entity::Body;
 use crate::header::Header;
 use crate::key::encoding;
@@ -23,6 +25,8 @@ pub struct SegmentBuilder {
     /// The bytes not yet handed out, which start at `drained_bytes` in the file.
     pending: Vec<u8>,
     drained_bytes: u64,
+    /// In a compressed segment, items go here first.
+    framer: Option<Framer>,
     guard: PageGuard,
     dictionary: DictionaryBuilder,
     kinds: Kinds,
@@ -63,11 +67,12 @@ pub struct Built {
 
 impl SegmentBuilder {
     /// Starts the segment that has `header`.
-    pub fn new(header: Header) -> Self {
+    pub fn new(header: Header, compression: Compression) -> Self {
         Self {
             header,
             pending: header.encode(),
             drained_bytes: 0,
+            framer: (compression == Compression::Zstd).then(Framer::new),
             guard: PageGuard::new(header.salt),
             dictionary: DictionaryBuilder::new(header.store),
             kinds: Kinds::default(),
@@ -84,11 +89,17 @@ impl SegmentBuilder {
     }
 
     #[inline]
-    fn offset(&self) -> u64 {
+    fn stored_offset(&self) -> u64 {
         self.drained_bytes + self.pending.len() as u64
     }
 
-    /// About how large the file would be if it ended now.
+    /// The offset of the next item.
+    #[inline]
+    fn offset(&self) -> u64 {
+        self.framer.as_ref().map_or(self.stored_offset(), Framer::offset)
+    }
+
+    /// About how large the file would be if it ended now, and were not compressed.
     #[inline]
     pub fn size_bytes(&self) -> u64 {
         self.offset() + self.block_index.len() as u64 + 9 * self.summary.entries
@@ -138,7 +149,8 @@ impl SegmentBuilder {
 
         let offset = self.offset();
         let entry = Entry { commit, starts_group, key_fragment, key_rest, content };
-        Item::Entry(entry).put(&mut self.pending, self.header.salt, offset);
+        let items = self.framer.as_mut().map_or(&mut self.pending, |framer| &mut framer.items);
+        Item::Entry(entry).put(items, self.header.salt, offset);
         // Index entries are only ever read in ranges.
         if !is_index_entry {
             self.directory.add(self.header.store.hash(key), offset);
@@ -162,7 +174,8 @@ impl SegmentBuilder {
     fn fragment(&mut self, bytes: &[u8], guess: usize) -> usize {
         let (id, offset) = (self.dictionary.id(bytes, guess), self.offset());
         if let Some(fragment) = self.dictionary.take_definition(id, offset) {
-            Item::Definition { id, fragment }.put(&mut self.pending, self.header.salt, offset);
+            let items = self.framer.as_mut().map_or(&mut self.pending, |framer| &mut framer.items);
+            Item::Definition { id, fragment }.put(items, self.header.salt, offset);
         }
         id
     }
@@ -186,6 +199,14 @@ impl SegmentBuilder {
         let (bytes, last_key) = (start..self.offset(), &self.last_key);
         self.block_index.add(&Block { bytes, first_key, last_key, entries, tombstones, kind_mask });
         (self.block.entries, self.block.tombstones, self.block.kind_mask) = (0, 0, 0);
+        self.end_frame_if(Framer::is_full);
+    }
+
+    fn end_frame_if(&mut self, is_due: impl Fn(&Framer) -> bool) {
+        let offset = self.stored_offset();
+        if let Some(framer) = self.framer.as_mut().filter(|framer| is_due(framer)) {
+            framer.end_frame(&mut self.pending, self.header.salt, offset);
+        }
     }
 
     /// Passes the file's next bytes to `write` in whole multiples of `chunk_bytes`, itself a
@@ -213,6 +234,7 @@ impl SegmentBuilder {
         if self.block.entries > 0 {
             self.end_block();
         }
+        self.end_frame_if(|framer| !framer.items.is_empty());
         let Self { header: Header { salt, .. }, pending: mut tail, drained_bytes, .. } = self;
         let offset = |tail: &Vec<u8>| drained_bytes + tail.len() as u64;
         let mut section = |bytes: &[u8]| {
@@ -223,6 +245,10 @@ impl SegmentBuilder {
         let dictionary = section(self.dictionary.section());
         let kinds = section(&self.kinds.encode());
         let block_index = section(&self.block_index.finish());
+        let framing = self.framer.map(|framer| Framing {
+            items_end: framer.offset(),
+            table: section(&framer.finish(dictionary.offset)),
+        });
 
         // What was drained is whole pages, so alignment within the tail is alignment in the file.
         tail.resize(tail.len().next_multiple_of(BUCKET_BYTES), 0);
@@ -231,7 +257,7 @@ impl SegmentBuilder {
 
         tail.resize((tail.len() + FOOTER_BYTES).next_multiple_of(PAGE_BYTES) - FOOTER_BYTES, 0);
         let (summary, footer_offset) = (self.summary, offset(&tail));
-        let footer = Footer { dictionary, kinds, block_index, directory, summary };
+        let footer = Footer { dictionary, kinds, block_index, framing, directory, summary };
         footer.put(&mut tail, salt, footer_offset);
 
         self.guard.add(&tail);

@@ -9,6 +9,9 @@ use crate::{CommitNumber, Damage};
 /// The size of the footer.
 pub const FOOTER_BYTES: usize = 128;
 
+/// Leaves room to add any length to an offset.
+const MAX_ITEMS_END: u64 = 1 << 62;
+
 /// A section that one checksum covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Section {
@@ -26,8 +29,14 @@ impl Section {
         if intact { Ok(()) } else { Err(Damage::at(self.offset, "a section fails its checksum")) }
     }
 
-    fn end(&self) -> Option<u64> {
-        self.offset.checked_add(self.len.into())
+    fn put(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.offset);
+        out.put_u32(self.len);
+        out.put_u32(self.checksum);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { offset: reader.u64()?, len: reader.u32()?, checksum: reader.u32()? })
     }
 }
 
@@ -63,6 +72,15 @@ impl Summary {
     }
 }
 
+/// What the footer of a compressed segment adds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Framing {
+    /// The table of frames.
+    pub table: Section,
+    /// The offset after the last item, counted as if none were compressed.
+    pub items_end: u64,
+}
+
 /// A segment's footer. Its sections lie in order, between the header and the footer itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Footer {
@@ -72,6 +90,8 @@ pub struct Footer {
     pub kinds: Section,
     /// The block index.
     pub block_index: Section,
+    /// The frames, if the segment is compressed.
+    pub framing: Option<Framing>,
     /// The hash directory, if there is one.
     pub directory: Option<Directory>,
     /// The totals.
@@ -79,24 +99,30 @@ pub struct Footer {
 }
 
 impl Footer {
-    /// The offset after the last entry.
+    /// The offset after the last item, counted as the block index and the directory count.
     #[inline]
-    pub fn entries_end(&self) -> u64 {
+    pub fn items_end(&self) -> u64 {
+        self.framing.map_or(self.stored_items_end(), |framing| framing.items_end)
+    }
+
+    /// The place in the file after the last item or frame.
+    #[inline]
+    pub fn stored_items_end(&self) -> u64 {
         self.dictionary.offset
     }
 
     pub(super) fn put(&self, out: &mut Vec<u8>, salt: Salt, offset: u64) {
         let start = out.len();
-        for section in [self.dictionary, self.kinds, self.block_index] {
-            out.put_u64(section.offset);
-            out.put_u32(section.len);
-            out.put_u32(section.checksum);
-        }
+        [self.dictionary, self.kinds, self.block_index].iter().for_each(|section| section.put(out));
         let directory = self.directory.unwrap_or(Directory { offset: 0, buckets: 0, probes: 0 });
         out.put_u64(directory.offset);
         out.put_u32(directory.buckets);
         out.put_u32(directory.probes);
         self.summary.put(out);
+        if let Some(Framing { table, items_end }) = self.framing {
+            table.put(out);
+            out.put_u64(items_end);
+        }
         out.resize(start + FOOTER_BYTES - CHECKSUM_BYTES, 0);
         salt.seal(offset, out, start);
     }
@@ -111,21 +137,24 @@ impl Footer {
     }
 
     fn parse(mut reader: Reader<'_>, own_offset: u64) -> Option<Self> {
-        let mut end = HEADER_BYTES as u64;
-        let mut section = || {
-            let (offset, len, checksum) = (reader.u64()?, reader.u32()?, reader.u32()?);
-            let section = Section { offset, len, checksum };
-            end = section.end().filter(|_| offset >= end)?;
-            Some(section)
-        };
+        let mut section = || Section::read(&mut reader);
         let (dictionary, kinds, block_index) = (section()?, section()?, section()?);
         let (offset, buckets, probes) = (reader.u64()?, reader.u32()?, reader.u32()?);
         let directory = (buckets > 0).then_some(Directory { offset, buckets, probes });
-        if directory.is_some() {
-            let valid = offset >= end && (1..=MAX_PROBES).contains(&probes);
-            end = offset.checked_add(u64::from(buckets) * BUCKET_BYTES as u64).filter(|_| valid)?;
-        }
         let summary = Summary::read(&mut reader)?;
-        (end <= own_offset).then_some(Self { dictionary, kinds, block_index, directory, summary })
+        let (table, items_end) = (Section::read(&mut reader)?, reader.u64()?);
+        let framing = (table.len > 0).then_some(Framing { table, items_end });
+
+        let sections = [dictionary, kinds, block_index].into_iter().chain(framing.map(|_| table));
+        let mut places = sections
+            .map(|section| (section.offset, section.len.into()))
+            .chain(directory.map(|_| (offset, u64::from(buckets) * BUCKET_BYTES as u64)));
+        let end = places.try_fold(HEADER_BYTES as u64, |end, (offset, len)| {
+            offset.checked_add(len).filter(|_| offset >= end)
+        })?;
+        let is_valid = end <= own_offset
+            && (directory.is_none() || (1..=MAX_PROBES).contains(&probes))
+            && items_end < MAX_ITEMS_END;
+        is_valid.then_some(Self { dictionary, kinds, block_index, framing, directory, summary })
     }
 }

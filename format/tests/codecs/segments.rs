@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::Properties;
 use kindred_format::header::{FileKind, Header};
@@ -7,6 +8,7 @@ use kindred_format::key::Key;
 use kindred_format::key::stored;
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, FOOTER_BYTES};
 use kindred_format::segment::{Footer, Geometry, Item, Kinds, PAGE_BYTES, Section, SegmentBuilder};
+use kindred_format::segment::{Frame, FrameTable};
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 use proptest::collection::btree_map;
 use proptest::prelude::*;
@@ -22,13 +24,15 @@ struct Segment {
     file: Vec<u8>,
     geometry: Geometry,
     footer: Footer,
+    /// The header, and then the items as a plain segment has them.
+    items: Vec<u8>,
 }
 
 impl Segment {
-    fn build(entries: &Entries) -> Self {
+    fn build(entries: &Entries, compression: Compression) -> Self {
         let header =
             Header { kind: FileKind::Segment, store: STORE, number: FileNumber(1), salt: SALT };
-        let (mut builder, mut file) = (SegmentBuilder::new(header), Vec::new());
+        let (mut builder, mut file) = (SegmentBuilder::new(header, compression), Vec::new());
         for (key, properties) in entries {
             builder.add(
                 key.encoded(),
@@ -43,7 +47,24 @@ impl Segment {
         let offset = built.geometry.footer_offset();
         let footer =
             Footer::decode(&file[offset as usize..][..FOOTER_BYTES], SALT, offset).unwrap();
-        Self { file, geometry: built.geometry, footer }
+        let mut segment = Self { file, geometry: built.geometry, footer, items: Vec::new() };
+        segment.items = segment.unpack();
+        segment
+    }
+
+    fn unpack(&self) -> Vec<u8> {
+        let Some(framing) = self.footer.framing else {
+            return self.file[..self.footer.items_end() as usize].to_vec();
+        };
+        let table = FrameTable::decode(self.section(framing.table)).unwrap();
+        let mut items = self.file[..64].to_vec();
+        while let Some((offsets, stored)) = table.frame_holding(items.len() as u64) {
+            let bytes = &self.file[stored.start as usize..stored.end as usize];
+            let frame = Frame::decode(bytes, SALT, stored.start).unwrap();
+            assert_eq!((&frame.items, offsets.start), (&offsets, items.len() as u64));
+            items.extend(frame.unpack().unwrap());
+        }
+        items
     }
 
     fn section(&self, section: Section) -> &[u8] {
@@ -53,7 +74,7 @@ impl Segment {
     }
 
     fn item(&self, offset: u64) -> (Item<'_>, u64) {
-        let bytes = &self.file[offset as usize..];
+        let bytes = &self.items[offset as usize..];
         let len = segment::item_len(bytes, offset).unwrap();
         (Item::decode(&bytes[..len], SALT, offset).unwrap(), offset + len as u64)
     }
@@ -100,7 +121,7 @@ impl Segment {
             );
             (offset, last_root) = (end, key.encoded_root());
         }
-        assert_eq!(offset, self.footer.entries_end());
+        assert_eq!(offset, self.footer.items_end());
         assert_eq!(self.footer.summary.entries, entries.len() as u64);
     }
 
@@ -134,9 +155,11 @@ proptest! {
 
     #[test]
     fn a_segment_round_trips(entries in btree_map(key(), proptest::option::of(properties()), 1..200)) {
-        let segment = Segment::build(&entries);
-        segment.assert_holds(&entries);
-        segment.assert_protected();
+        for &compression in Compression::ALL {
+            let segment = Segment::build(&entries, compression);
+            segment.assert_holds(&entries);
+            segment.assert_protected();
+        }
     }
 }
 
@@ -144,7 +167,7 @@ proptest! {
 fn a_large_segment_has_enough_stripes_at_a_small_cost() {
     for count in [35_000, 48_000, 120_000] {
         let entries = orders(count);
-        let segment = Segment::build(&entries);
+        let segment = Segment::build(&entries, Compression::None);
         segment.assert_holds(&entries);
         segment.assert_protected();
         // A damaged run of 32 KiB can touch nine pages.
@@ -155,14 +178,14 @@ fn a_large_segment_has_enough_stripes_at_a_small_cost() {
 
 #[test]
 fn a_common_shape_is_not_stored_with_each_entity() {
-    let file = Segment::build(&orders(300)).file;
+    let file = Segment::build(&orders(300), Compression::None).file;
     let copies = file.windows(20).filter(|window| window == b"a_long_property_name").count();
     assert_eq!(copies, 3, "its first use, one definition, and the dictionary");
 }
 
 #[test]
 fn a_segment_says_which_kinds_it_lacks() {
-    let segment = Segment::build(&orders(5));
+    let segment = Segment::build(&orders(5), Compression::None);
     let kinds = Kinds::decode(segment.section(segment.footer.kinds)).unwrap();
     assert_eq!([kinds.bit(b"Order"), kinds.bit(b"Customer")], [Some(0), None]);
 }

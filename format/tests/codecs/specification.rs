@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kindred_format::catalog::Collation;
+use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::{GeoPoint, Properties, Property, Timestamp, Value};
 use kindred_format::header::{FileKind, Header};
@@ -94,12 +95,10 @@ fn log() -> Vec<u8> {
 }
 
 fn segment() -> Built {
-    let mut builder = SegmentBuilder::new(Header {
-        kind: FileKind::Segment,
-        store: STORE,
-        number: FileNumber(2),
-        salt: SALT,
-    });
+    let mut builder = SegmentBuilder::new(
+        Header { kind: FileKind::Segment, store: STORE, number: FileNumber(2), salt: SALT },
+        Compression::None,
+    );
     builder.add(key("A:1/B:1").encoded(), CommitNumber::new(2), Some(numbered(1).body()));
     builder.add(key("A:1/B:2").encoded(), CommitNumber::new(3), Some(numbered(2).body()));
     builder.add(key("A:2").encoded(), CommitNumber::new(4), None);

@@ -7,7 +7,9 @@ use kindred_format::header::{FORMAT_VERSION, FileKind, HEADER_BYTES, Header};
 use kindred_format::index::IndexId;
 use kindred_format::log::RecordKind;
 use kindred_format::manifest::{Manifest, SegmentRef};
-use kindred_format::segment::{BUCKET_BYTES, BlockIndex, FOOTER_BYTES, PAGE_BYTES};
+use kindred_format::segment::{
+    BUCKET_BYTES, BlockIndex, FOOTER_BYTES, FrameTable, Framing, PAGE_BYTES,
+};
 use serde_json::{Value as Json, json};
 
 use crate::log::{self, LogImage};
@@ -211,7 +213,7 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
             "entries: {}, tombstones: {}, commits {} to {}",
             summary.entries, summary.tombstones, summary.oldest_commit, summary.newest_commit
         );
-        section("entries", start, footer.entries_end() - start, totals);
+        section("entries", start, footer.stored_items_end() - start, totals);
         let blocks = image
             .section(footer.block_index)
             .and_then(BlockIndex::decode)
@@ -222,6 +224,17 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
             ("block index", footer.block_index, format!("blocks: {blocks}")),
         ] {
             section(name, part.offset, part.len.into(), detail);
+        }
+        if let Some(Framing { table, items_end }) = footer.framing {
+            let frames = image
+                .section(table)
+                .and_then(FrameTable::decode)
+                .map_or(0, FrameTable::frame_count);
+            let detail = format!(
+                "frames: {frames}, bytes before compression: {}",
+                items_end.saturating_sub(start)
+            );
+            section("table of frames", table.offset, table.len.into(), detail);
         }
         if let Some(directory) = footer.directory {
             let detail =
@@ -251,7 +264,7 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
     }
     let examined = image.examine(described, |found| {
         let (offset, change) = (found.bytes.start, if found.body.is_some() { "put" } else { "delete" });
-        sink("entry", json!({"key": key_text(found.key), "change": change, "commit": found.commit.get(), "offset": offset, "bytes": found.bytes.end - offset}));
+        sink("entry", json!({"key": key_text(found.key), "change": change, "commit": found.commit.get(), "offset": offset, "bytes": found.offsets.end - found.offsets.start}));
     });
     examined.judge(FileName::Itself, image, described).1
 }

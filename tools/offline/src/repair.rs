@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
-use kindred_db::{CommitNumber, Settings};
+use kindred_db::{CommitNumber, Compression, Settings};
 use kindred_format::entity::Body;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{Manifest, SegmentRef};
@@ -165,7 +165,8 @@ impl Offline {
         let next = survey
             .next_file()
             .max(listing.highest_number().map_or(mark, |highest| highest.max(mark)).next());
-        let mut writer = Writer { folder, store: survey.store, next };
+        let mut writer =
+            Writer { folder, store: survey.store, compression: plan.settings.compression, next };
         let mut runs = vec![writer.write_all(&plan.catalog)?];
         for replay in &survey.replays {
             runs.push(writer.write_all(&replay.writes)?);
@@ -254,6 +255,7 @@ fn save_account(kept: &Folder, plan: &Plan, describe: Describe<'_>) -> Result<()
 struct Writer<'a> {
     folder: &'a Folder,
     store: StoreId,
+    compression: Compression,
     next: FileNumber,
 }
 
@@ -263,12 +265,10 @@ impl Writer<'_> {
     /// The segment of the entries that `fill` adds, in order, unless it adds none.
     fn write(&mut self, fill: impl FnOnce(Add<'_>) -> Result<()>) -> Result<Option<SegmentRef>> {
         let (number, salt) = (self.next, self.folder.new_salt()?);
-        let mut builder = SegmentBuilder::new(Header {
-            kind: FileKind::Segment,
-            store: self.store,
-            number,
-            salt,
-        });
+        let mut builder = SegmentBuilder::new(
+            Header { kind: FileKind::Segment, store: self.store, number, salt },
+            self.compression,
+        );
         fill(&mut |key, commit, body| builder.add(key, commit, body))?;
         if builder.entries() == 0 {
             return Ok(None);

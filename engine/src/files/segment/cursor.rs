@@ -109,7 +109,7 @@ impl SegmentCursor {
             };
             (self.end, self.skip_at) = (block.bytes.start.max(self.end), block.bytes.end);
         }
-        while self.end != segment.footer.entries_end() {
+        while self.end != segment.footer.items_end() {
             if self.load(segment, self.end)? {
                 return Ok(true);
             }
@@ -155,7 +155,7 @@ impl SegmentCursor {
     /// Notes where each item of the block at `bytes` starts.
     fn list_items(&mut self, segment: &Segment, bytes: Range<u64>) -> Result<()> {
         let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
-        let block = segment.storage.read(&mut self.window, bytes.start, len)?;
+        let block = segment.read_items(&mut self.window, bytes.start, len)?;
         self.earlier.clear();
         self.earlier.reserve(USUAL_BLOCK_ITEMS);
         let mut start = 0;
@@ -168,7 +168,7 @@ impl SegmentCursor {
         }
         Err(self.first_fault(
             segment,
-            segment.damaged(bytes.start, "the block index disagrees with an entry"),
+            segment.damaged_item(bytes.start, "the block index disagrees with an entry"),
         ))
     }
 
@@ -208,7 +208,7 @@ impl SegmentCursor {
         let body = self.body.map(|place| {
             let len = place.inline_shape_len + place.values_len;
             let offset = self.end - (len + CHECKSUM_BYTES) as u64;
-            let stored = segment.storage.at_hand(&self.window, offset, len);
+            let stored = segment.items_at_hand(&self.window, offset, len);
             let (inline_shape, values) =
                 stored.expect("the entry was just read").split_at(place.inline_shape_len);
             let shape = match place.shape_fragment {
@@ -222,7 +222,7 @@ impl SegmentCursor {
 
     /// An error about the entry that the cursor stands on.
     pub fn damaged(&self, segment: &Segment, problem: &'static str) -> Error {
-        segment.damaged(self.offset, problem)
+        segment.damaged_item(self.offset, problem)
     }
 }
 

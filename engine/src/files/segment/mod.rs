@@ -2,12 +2,14 @@
 
 mod copy;
 mod cursor;
+mod frames;
 mod kinds;
 mod reader;
 mod storage;
 mod writer;
 
 pub(crate) use self::cursor::SegmentCursor;
+pub(crate) use self::frames::FrameCache;
 pub(crate) use self::reader::{GroupLocation, Segment};
 pub(crate) use self::writer::SegmentWriter;
 

@@ -2,8 +2,9 @@
 //!
 //! Opening reads only the header and the footer. The other sections are checked on first use.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
+use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::{Body, Properties};
 use kindred_format::header::HEADER_BYTES;
@@ -15,6 +16,7 @@ use kindred_format::segment::{
 use kindred_format::{Damage, StoreId, space};
 
 use super::SegmentCursor;
+use super::frames::{FrameCache, Frames};
 use super::kinds::KindMap;
 use super::storage::{Storage, Window};
 use crate::files::{FileName, Folder};
@@ -25,6 +27,7 @@ pub(crate) struct Segment {
     pub(super) storage: Storage,
     pub(super) footer: Footer,
     pub(super) salt: Salt,
+    frames: Option<Box<Frames>>,
     dictionary: OnceLock<Dictionary>,
     block_index: OnceLock<Window>,
     kind_map: OnceLock<Box<KindMap>>,
@@ -55,6 +58,7 @@ impl Segment {
         store: StoreId,
         described: &SegmentRef,
         mode: ReadMode,
+        cache: &Arc<FrameCache>,
     ) -> Result<Self> {
         let SegmentRef { number, salt, geometry, summary, .. } = *described;
         let file = folder.open_file(FileName::Segment(number))?;
@@ -71,13 +75,83 @@ impl Segment {
             let problem = "the footer disagrees with the manifest";
             return Err(storage.damaged(Damage::at(footer_offset, problem)));
         }
+        let frames = footer.framing.map(|framing| {
+            Box::new(Frames { framing, number, cache: Arc::clone(cache), table: OnceLock::new() })
+        });
         let (dictionary, block_index, kind_map) = Default::default();
-        Ok(Self { storage, footer, salt, dictionary, block_index, kind_map })
+        let segment = Self { storage, footer, salt, frames, dictionary, block_index, kind_map };
+        Error::require_support(segment.compression(), folder.path()).map(|()| segment)
+    }
+
+    pub fn compression(&self) -> Compression {
+        if self.frames.is_some() { Compression::Zstd } else { Compression::None }
+    }
+
+    /// About what `item_bytes` of its items take in the file.
+    pub fn stored_share(&self, item_bytes: u64) -> u64 {
+        let stored = u128::from(item_bytes) * u128::from(self.footer.stored_items_end());
+        item_bytes.min(stored.div_ceil(self.footer.items_end().max(1).into()) as u64)
     }
 
     #[cold]
     pub fn damaged(&self, offset: u64, problem: &'static str) -> Error {
         self.storage.damaged(Damage::at(offset, problem))
+    }
+
+    /// An error about the item at `offset`, with its place in the file or that of its frame.
+    #[cold]
+    pub fn damaged_item(&self, offset: u64, problem: &'static str) -> Error {
+        let stored =
+            self.frames.as_ref().map_or(offset, |frames| self.frame_offset(frames, offset));
+        self.damaged(stored, problem)
+    }
+
+    /// The `len` bytes of items at `offset`, which lie in one block.
+    #[inline(always)]
+    pub(super) fn read_items<'a>(
+        &'a self,
+        window: &'a mut Window,
+        offset: u64,
+        len: usize,
+    ) -> Result<&'a [u8]> {
+        let Some(frames) = &self.frames else { return self.storage.read(window, offset, len) };
+        if window.unpacked_items(offset, len).is_none() {
+            self.enter_frame(frames, window, offset)?;
+        }
+        window
+            .unpacked_items(offset, len)
+            .ok_or_else(|| self.damaged_item(offset, "an entry runs outside its frame"))
+    }
+
+    /// Bytes within those that [`read_items`](Self::read_items) last gave for `window`.
+    #[inline]
+    pub(super) fn items_at_hand<'a>(
+        &'a self,
+        window: &'a Window,
+        offset: u64,
+        len: usize,
+    ) -> Option<&'a [u8]> {
+        match self.frames {
+            None => self.storage.at_hand(window, offset, len),
+            Some(_) => window.unpacked_items(offset, len),
+        }
+    }
+
+    /// A section that is read in place, and so is checked once and kept in `kept`.
+    #[inline]
+    pub(super) fn kept_section<'a>(
+        &'a self,
+        section: Section,
+        kept: &'a OnceLock<Window>,
+    ) -> Result<&'a [u8]> {
+        let window = match kept.get() {
+            Some(window) => window,
+            None => {
+                let window = self.read_section(section)?;
+                kept.get_or_init(|| window)
+            }
+        };
+        Ok(self.storage.at_hand(window, section.offset, section.len as usize).unwrap_or_default())
     }
 
     fn read_section(&self, section: Section) -> Result<Window> {
@@ -109,16 +183,7 @@ impl Segment {
         question: impl FnOnce(BlockIndex<'a>) -> Option<T>,
     ) -> Result<T> {
         let section = self.footer.block_index;
-        let window = match self.block_index.get() {
-            Some(window) => window,
-            None => {
-                let window = self.read_section(section)?;
-                self.block_index.get_or_init(|| window)
-            }
-        };
-        self.storage
-            .at_hand(window, section.offset, section.len as usize)
-            .and_then(BlockIndex::decode)
+        BlockIndex::decode(self.kept_section(section, &self.block_index)?)
             .and_then(question)
             .ok_or_else(|| self.damaged(section.offset, "the block index is malformed"))
     }
@@ -170,14 +235,14 @@ impl Segment {
         window: &'a mut Window,
         offset: u64,
     ) -> Result<(Option<Resolved<'a>>, u64)> {
-        let damaged = |damage| self.storage.damaged(damage);
-        let prefix = self.storage.read(window, offset, ENTRY_PREFIX_BYTES)?;
+        let damaged = |damage: Damage| self.damaged_item(damage.offset, damage.problem);
+        let prefix = self.read_items(window, offset, ENTRY_PREFIX_BYTES)?;
         let len = segment::item_len(prefix, offset).map_err(damaged)?;
         let end = offset + len as u64;
-        if offset < HEADER_BYTES as u64 || end > self.footer.entries_end() {
-            return Err(self.damaged(offset, "an entry runs outside its section"));
+        if offset < HEADER_BYTES as u64 || end > self.footer.items_end() {
+            return Err(self.damaged_item(offset, "an entry runs outside its section"));
         }
-        let bytes = self.storage.read(window, offset, len)?;
+        let bytes = self.read_items(window, offset, len)?;
         let Item::Entry(entry) = Item::decode(bytes, self.salt, offset).map_err(damaged)? else {
             return Ok((None, end));
         };
@@ -249,12 +314,8 @@ impl Segment {
     pub fn read_ahead(&self, offset: u64) {
         const GROUP_BYTES: usize = 1536;
         let window = Window::default();
-        let lines = self
-            .storage
-            .at_hand(&window, offset, GROUP_BYTES)
-            .unwrap_or_default()
-            .iter()
-            .step_by(64);
+        let lines =
+            self.items_at_hand(&window, offset, GROUP_BYTES).unwrap_or_default().iter().step_by(64);
         std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
     }
 

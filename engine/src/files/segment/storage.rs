@@ -1,6 +1,7 @@
 //! One way to get at a segment's bytes, whether or not the file is mapped.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use kindred_format::Damage;
 
@@ -20,12 +21,21 @@ enum Access {
     Unmapped(OpenFile),
 }
 
-/// The bytes last read from a file that is not mapped. It stays empty for one that is.
+/// What a reader has at hand. It stays empty for a plain segment that is mapped.
 #[derive(Default)]
 pub(super) struct Window {
-    start: u64,
+    /// The bytes last read from a file that is not mapped, and where they start.
     bytes: Vec<u8>,
+    start: u64,
     read_ahead: u64,
+    /// The frame last entered in a compressed segment.
+    pub unpacked: Option<Arc<Unpacked>>,
+}
+
+/// The items of one frame.
+pub(super) struct Unpacked {
+    pub start: u64,
+    pub bytes: Vec<u8>,
 }
 
 impl Window {
@@ -35,6 +45,12 @@ impl Window {
     #[inline]
     fn get(&self, offset: u64, len: usize) -> Option<&[u8]> {
         part_of(&self.bytes, offset.checked_sub(self.start)?, len)
+    }
+
+    #[inline]
+    pub fn unpacked_items(&self, offset: u64, len: usize) -> Option<&[u8]> {
+        let frame = self.unpacked.as_deref()?;
+        part_of(&frame.bytes, offset.checked_sub(frame.start)?, len)
     }
 }
 

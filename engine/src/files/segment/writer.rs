@@ -1,5 +1,6 @@
 //! A segment that is being written.
 
+use kindred_format::catalog::Compression;
 use kindred_format::header::Header;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{Built, SegmentBuilder};
@@ -20,10 +21,20 @@ pub(crate) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn create(folder: &Folder, store: StoreId, number: FileNumber) -> Result<Self> {
+    pub fn create(
+        folder: &Folder,
+        store: StoreId,
+        number: FileNumber,
+        compression: Compression,
+    ) -> Result<Self> {
         let header = super::header(store, number, folder.new_salt()?);
         let file = folder.create_file(FileName::Segment(number))?;
-        Ok(Self { header, builder: SegmentBuilder::new(header), file, written_bytes: 0 })
+        Ok(Self {
+            header,
+            builder: SegmentBuilder::new(header, compression),
+            file,
+            written_bytes: 0,
+        })
     }
 
     #[inline]

@@ -1,14 +1,61 @@
 //! Finds a segment's items, those beyond damage included.
 //!
-//! An item's checksum is bound to its offset, so trying each byte finds the next real item, and
-//! never a copy of one inside a value or a parity page.
+//! The checksum of an item or a frame is bound to its offset, so trying each byte finds the next real
+//! one, and never a copy of one inside a value or a parity page.
+
+use std::ops::Range;
 
 use kindred_format::checksum::Salt;
 use kindred_format::header::HEADER_BYTES;
-use kindred_format::segment::{self, Dictionary, Item};
+use kindred_format::segment::{self, Dictionary, Frame, Item};
 
 /// A candidate of up to this size is always tried.
 const SMALL_ITEM_BYTES: usize = 1024;
+
+/// Where an item is.
+#[derive(Clone)]
+pub(crate) struct Place {
+    /// Its bytes in the file, or those of its frame.
+    pub stored: Range<u64>,
+    /// Its offsets, as the block index and the directory count them.
+    pub offsets: Range<u64>,
+}
+
+/// What a walk through a segment comes to.
+pub(super) enum Step<'a> {
+    Item(Item<'a>, Place),
+    /// A frame, before its items.
+    Frame(Place),
+    /// Bytes of the file that cannot be read.
+    Gap(Range<u64>),
+}
+
+/// What lies in the file itself. No item starts as a frame does.
+pub(super) enum Piece<'a> {
+    Item(Item<'a>),
+    Frame(Frame<'a>),
+}
+
+impl<'a> Piece<'a> {
+    /// How much of a piece [`claimed_len`](Self::claimed_len) needs to see.
+    pub const PREFIX_BYTES: usize = 8;
+
+    #[inline]
+    pub fn claimed_len(prefix: &[u8]) -> Option<usize> {
+        Frame::claimed_len(prefix).or_else(|| segment::item_len(prefix, 0).ok())
+    }
+
+    /// The piece at the start of `bytes` and its length, if a whole one with this `offset` lies there.
+    #[inline]
+    pub fn decode(bytes: &'a [u8], salt: Salt, offset: u64) -> Option<(Self, usize)> {
+        let bytes = bytes.get(..Self::claimed_len(bytes)?)?;
+        let piece = match Frame::claimed_len(bytes) {
+            Some(_) => Frame::decode(bytes, salt, offset).map(Self::Frame),
+            None => Item::decode(bytes, salt, offset).map(Self::Item),
+        };
+        Some((piece.ok()?, bytes.len()))
+    }
+}
 
 pub(super) struct Items<'a> {
     pub bytes: &'a [u8],
@@ -23,51 +70,69 @@ impl<'a> Items<'a> {
         Self { bytes, salt, effort: bytes.len().saturating_mul(1024) }
     }
 
+    /// The piece at `offset` and the offset after it, if a whole one lies there.
     #[inline]
-    fn claimed(&self, offset: usize) -> Option<&'a [u8]> {
-        let rest = self.bytes.get(offset..)?;
-        rest.get(..segment::item_len(rest, offset as u64).ok()?)
+    pub fn at(&self, offset: usize) -> Option<(Piece<'a>, usize)> {
+        let (piece, len) = Piece::decode(self.bytes.get(offset..)?, self.salt, offset as u64)?;
+        Some((piece, offset + len))
     }
 
-    /// The item at `offset` and the offset after it, if a whole one lies there.
-    #[inline]
-    pub fn at(&self, offset: usize) -> Option<(Item<'a>, usize)> {
-        let bytes = self.claimed(offset)?;
-        Some((Item::decode(bytes, self.salt, offset as u64).ok()?, offset + bytes.len()))
-    }
-
-    /// The offset of the first whole item from `start` on.
+    /// The offset of the first whole piece from `start` on.
     pub fn search(&mut self, start: usize) -> Option<usize> {
+        let is_plausible =
+            |bytes: &&[u8]| Frame::claimed_len(bytes).is_some() || Item::unchecked(bytes).is_some();
         (start..self.bytes.len()).find(|&offset| {
-            let Some(bytes) = self.claimed(offset).filter(|bytes| Item::unchecked(bytes).is_some())
-            else {
-                return false;
-            };
+            let rest = &self.bytes[offset..];
+            let claimed = Piece::claimed_len(rest).and_then(|len| rest.get(..len));
+            let Some(bytes) = claimed.filter(is_plausible) else { return false };
             let is_affordable = bytes.len() <= self.effort.max(SMALL_ITEM_BYTES);
             self.effort -= if is_affordable { bytes.len().min(self.effort) } else { 0 };
             is_affordable && self.at(offset).is_some()
         })
     }
 
-    /// The next whole item from `offset` on: where it starts, the item, and where it ends.
+    /// Visits all that can be read, and gives the place in the file after the last of it.
     #[inline]
-    pub fn next_from(&mut self, offset: usize) -> Option<(usize, Item<'a>, usize)> {
-        if let Some((item, end)) = self.at(offset) {
-            return Some((offset, item, end));
+    pub fn walk(mut self, mut visit: impl FnMut(Step<'_>)) -> u64 {
+        let mut offset = HEADER_BYTES;
+        loop {
+            while let Some((piece, end)) = self.at(offset) {
+                let stored = std::mem::replace(&mut offset, end) as u64..end as u64;
+                match piece {
+                    Piece::Item(item) => {
+                        visit(Step::Item(item, Place { offsets: stored.clone(), stored }))
+                    }
+                    Piece::Frame(frame) => self.walk_frame(&frame, &mut visit),
+                }
+            }
+            let Some(next) = self.search(offset + 1) else { return offset as u64 };
+            visit(Step::Gap(std::mem::replace(&mut offset, next) as u64..next as u64));
         }
-        let start = self.search(offset + 1)?;
-        self.at(start).map(|(item, end)| (start, item, end))
+    }
+
+    fn walk_frame(&self, frame: &Frame<'_>, visit: &mut impl FnMut(Step<'_>)) {
+        let place = |offsets| Place { stored: frame.stored.clone(), offsets };
+        visit(Step::Frame(place(frame.items.clone())));
+        let (bytes, mut offset) = (frame.unpack().unwrap_or_default(), frame.items.start);
+        while let Some((Piece::Item(item), len)) =
+            Piece::decode(&bytes[(offset - frame.items.start) as usize..], self.salt, offset)
+        {
+            visit(Step::Item(item, place(offset..offset + len as u64)));
+            offset += len as u64;
+        }
+        if offset != frame.items.end {
+            visit(Step::Gap(frame.stored.clone()));
+        }
     }
 
     /// Pieces a dictionary together from the spare copies of its fragments.
-    pub fn definitions(mut self) -> Dictionary {
-        let (mut dictionary, mut offset) = (Dictionary::default(), HEADER_BYTES);
-        while let Some((_, item, end)) = self.next_from(offset) {
-            if let Item::Definition { id, fragment } = item {
+    pub fn definitions(self) -> Dictionary {
+        let mut dictionary = Dictionary::default();
+        self.walk(|step| {
+            if let Step::Item(Item::Definition { id, fragment }, _) = step {
                 dictionary.define(id, fragment);
             }
-            offset = end;
-        }
+        });
         dictionary
     }
 }

@@ -97,7 +97,7 @@ impl Image {
     fn items(&self) -> items::Items<'_> {
         let end = self
             .footer
-            .map(|footer| footer.entries_end())
+            .map(|footer| footer.stored_items_end())
             .or(self.geometry.map(Geometry::footer_offset));
         let len = end.map_or(self.bytes.len(), |end| end.min(self.bytes.len() as u64) as usize);
         items::Items::new(&self.bytes[..len], self.salt)

@@ -8,11 +8,9 @@ use std::ops::Range;
 
 use kindred_format::checksum::Salt;
 use kindred_format::header::HEADER_BYTES;
-use kindred_format::segment::{
-    self, CHECKSUMS_PER_PAGE, ChecksumPage, ENTRY_PREFIX_BYTES, Geometry, Item, PAGE_BYTES,
-};
+use kindred_format::segment::{CHECKSUMS_PER_PAGE, ChecksumPage, Geometry, PAGE_BYTES};
 
-use super::items::Items;
+use super::items::{Items, Piece};
 
 type Page = [u8; PAGE_BYTES];
 
@@ -137,7 +135,7 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// The item at `offset` with the syndromes of its bad pages taken out, if it is then whole.
+    /// The item or frame at `offset` with the syndromes of its bad pages taken out, if it is then whole.
     fn corrected_item(&self, offset: usize, end: usize, effort: &mut usize) -> Option<Vec<u8>> {
         let first_page = offset / PAGE_BYTES;
         let is_unchecked = |page: usize| {
@@ -163,9 +161,10 @@ impl<'a> Pages<'a> {
                 }
                 Some(bytes)
             };
-            let len = segment::item_len(&corrected(ENTRY_PREFIX_BYTES)?, offset as u64).ok()?;
+            let len =
+                Piece::claimed_len(&corrected(Piece::PREFIX_BYTES.min(end.checked_sub(offset)?))?)?;
             *effort = effort.checked_sub(len.min(end))?;
-            corrected(len).filter(|bytes| Item::decode(bytes, self.salt, offset as u64).is_ok())
+            corrected(len).filter(|bytes| Piece::decode(bytes, self.salt, offset as u64).is_some())
         })
     }
 

@@ -1,4 +1,4 @@
-//! Checks that a segment's footer, kinds, block index and directory tell the truth about its entries.
+//! Checks that a segment's footer and its other sections tell the truth about its entries.
 //!
 //! In a file whose checksums all hold, only a fault in the writer, or in its memory, can break this.
 
@@ -7,10 +7,12 @@ use std::hint::black_box;
 use kindred_db::Key;
 use kindred_format::key::stored;
 use kindred_format::segment::{
-    BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, Kinds, Summary,
+    BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, FrameTable, Framing, Kinds,
+    Summary,
 };
 use kindred_format::{Damage, StoreId, space};
 
+use super::items::Place;
 use super::{Found, Image};
 
 /// Lookups are made this many at a time, so that their cache misses overlap.
@@ -27,14 +29,17 @@ struct Sections<'a> {
     kinds: Kinds,
     index: BlockIndex<'a>,
     directory: Option<(Directory, Vec<Bucket<'a>>)>,
+    frames: Option<FrameTable<'a>>,
+    frames_entered: usize,
+    frames_end: u64,
     blocks_entered: usize,
     /// The block that the walk is in, with its counts less those of the entries so far.
     block: Option<Block<'a>>,
     block_end: u64,
     last_kind: (String, u64),
     slots: usize,
-    /// The hashes and offsets of the entries that have yet to be looked up in the directory.
-    to_look_up: Vec<(u64, u64)>,
+    /// The hash, offset and place in the file of each entry that has yet to be looked up in the directory.
+    to_look_up: Vec<(u64, u64, u64)>,
 }
 
 impl<'a> Sections<'a> {
@@ -70,6 +75,14 @@ impl<'a> Sections<'a> {
                 .and_then(BlockIndex::decode)
                 .ok_or(malformed(footer.block_index.offset))?,
             directory: footer.directory.map(read_buckets).transpose()?,
+            frames: footer
+                .framing
+                .map(|Framing { table, .. }| {
+                    image.section(table).and_then(FrameTable::decode).ok_or(malformed(table.offset))
+                })
+                .transpose()?,
+            frames_entered: 0,
+            frames_end: 0,
             blocks_entered: 0,
             block: None,
             block_end: kindred_format::header::HEADER_BYTES as u64,
@@ -101,9 +114,9 @@ impl<'a> Sections<'a> {
         if block.entries == 0 {
             (block.tombstones == 0
                 && block.last_key == found.key
-                && block.bytes.end == found.bytes.end)
+                && block.bytes.end == found.offsets.end)
                 .then_some(())?;
-            (self.block, self.block_end) = (None, found.bytes.end);
+            (self.block, self.block_end) = (None, found.offsets.end);
         }
         Some(())
     }
@@ -117,18 +130,18 @@ impl<'a> Sections<'a> {
                 .map(|offset| buckets[(offset - directory.offset) as usize / BUCKET_BYTES])
         };
         // No branch depends on these loads, so they all go out at once.
-        let homes = batch.as_slice().iter().filter_map(|&(hash, _)| probe(hash).next());
+        let homes = batch.as_slice().iter().filter_map(|&(hash, ..)| probe(hash).next());
         black_box(homes.filter(|bucket| bucket.is_full()).count());
 
         self.slots += batch.len();
-        for (hash, entry_offset) in batch {
+        for (hash, entry_offset, place) in batch {
             let has_it =
                 |bucket: &Bucket<'_>| bucket.candidates(hash).any(|offset| offset == entry_offset);
             let found = probe(hash).find_map(|bucket| {
                 if has_it(&bucket) { Some(true) } else { (!bucket.is_full()).then_some(false) }
             });
             if found != Some(true) {
-                return Err(Damage::at(entry_offset, "the directory does not lead to an entry"));
+                return Err(Damage::at(place, "the directory does not lead to an entry"));
             }
         }
         Ok(())
@@ -148,14 +161,17 @@ impl<'a> Sections<'a> {
         if starts_group == ((key.is_some() || is_index_entry) && previous_key.starts_with(root)) {
             return Err(Damage::at(offset, "an entry is wrong about the start of its group"));
         }
+        if self.frames.is_some() && found.offsets.end > self.frames_end {
+            return Err(Damage::at(offset, "an entry lies outside the frames"));
+        }
         self.is_in_block_index(found, key)
             .ok_or_else(|| Damage::at(offset, "the block index disagrees with an entry"))?;
         if is_index_entry {
             return Ok(());
         }
-        self.to_look_up.push((self.store.hash(found.key), offset));
+        self.to_look_up.push((self.store.hash(found.key), found.offsets.start, offset));
         if starts_group && root != found.key {
-            self.to_look_up.push((self.store.hash(root), offset));
+            self.to_look_up.push((self.store.hash(root), found.offsets.start, offset));
         }
         if self.to_look_up.len() >= LOOKUP_BATCH { self.look_up_batch() } else { Ok(()) }
     }
@@ -182,6 +198,18 @@ impl<'a> SectionCheck<'a> {
         }
     }
 
+    /// Takes in the next frame, which must start where a block does.
+    pub fn add_frame(&mut self, Place { stored, offsets }: &Place) {
+        let Ok(sections) = &mut self.sections else { return };
+        let listed = sections.frames.and_then(|table| table.frame(sections.frames_entered));
+        (sections.frames_entered, sections.frames_end) = (sections.frames_entered + 1, offsets.end);
+        if listed != Some((offsets.clone(), stored.clone())) || offsets.start != sections.block_end
+        {
+            self.sections =
+                Err(Damage::at(stored.start, "a frame disagrees with the table of frames"));
+        }
+    }
+
     pub fn finish(self, summary: &Summary) -> Option<Damage> {
         let (sections, footer) = match self
             .sections
@@ -192,7 +220,8 @@ impl<'a> SectionCheck<'a> {
         };
         if sections.block.is_some()
             || sections.blocks_entered != sections.index.block_count()
-            || sections.block_end != footer.entries_end()
+            || sections.block_end != footer.items_end()
+            || sections.frames_entered != sections.frames.map_or(0, FrameTable::frame_count)
         {
             return Some(Damage::at(
                 footer.block_index.offset,

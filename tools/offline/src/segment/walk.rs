@@ -4,11 +4,11 @@ use std::ops::{Bound, Range};
 
 use kindred_db::{CommitNumber, Key};
 use kindred_format::entity::Body;
-use kindred_format::header::HEADER_BYTES;
 use kindred_format::segment::{Entry, Item, Summary};
 use kindred_format::{Damage, space};
 
 use super::Image;
+use super::items::{Place, Step};
 use super::sections::SectionCheck;
 use crate::report::Span;
 
@@ -17,7 +17,10 @@ pub(crate) const MAX_COMMIT: CommitNumber = CommitNumber::new(1 << 59);
 
 /// An entry that passes its checksum and the format's rules.
 pub(crate) struct Found<'a> {
+    /// Its bytes in the file, or those of its frame.
     pub bytes: Range<u64>,
+    /// Its offsets, as the block index and the directory count them.
+    pub offsets: Range<u64>,
     pub key: &'a [u8],
     pub commit: CommitNumber,
     /// `None` for a tombstone.
@@ -67,25 +70,27 @@ impl Walk {
 impl Image {
     /// Entries from commits after `newest` cannot be this segment's, and are left out.
     pub fn walk(&self, newest: Option<CommitNumber>, mut visit: impl FnMut(&Found<'_>)) -> Walk {
-        let (mut walk, mut items, mut key) = (Walk::default(), self.items(), Vec::new());
+        let (mut walk, items, mut key) = (Walk::default(), self.items(), Vec::new());
         let mut check = self.is_exact.then(|| SectionCheck::new(self));
-        let (mut offset, mut gap) = (HEADER_BYTES, None::<Range<u64>>);
+        let (mut gap, searched_bytes) = (None::<Range<u64>>, items.bytes.len() as u64);
         let newest = newest.unwrap_or(MAX_COMMIT);
-        while let Some((start, item, end)) = items.next_from(offset) {
-            let skipped = std::mem::replace(&mut offset, end) as u64..start as u64;
+        let end = items.walk(|step| {
             let mut widen_gap =
                 |bytes: Range<u64>| gap.get_or_insert(bytes.clone()).end = bytes.end;
-            if !skipped.is_empty() {
-                widen_gap(skipped);
-            }
-            let (Item::Entry(entry), bytes) = (item, start as u64..end as u64) else { continue };
+            let (entry, Place { stored, offsets }) = match step {
+                Step::Item(Item::Entry(entry), place) => (entry, place),
+                Step::Item(Item::Definition { .. }, _) => return,
+                Step::Frame(place) => {
+                    return check.iter_mut().for_each(|check| check.add_frame(&place));
+                }
+                Step::Gap(bytes) => return widen_gap(bytes),
+            };
             let is_in_order = |key: &[u8]| key > &walk.last_key[..] && entry.commit <= newest;
             let Some((body, parsed)) = self.resolve(&entry, &mut key).filter(|_| is_in_order(&key))
             else {
-                widen_gap(bytes);
-                continue;
+                return widen_gap(stored);
             };
-            let found = Found { bytes, key: &key, commit: entry.commit, body };
+            let found = Found { bytes: stored, offsets, key: &key, commit: entry.commit, body };
             if let Some(gap) = gap.take() {
                 walk.note_gap(gap, Bound::Excluded(key.clone()));
             }
@@ -94,13 +99,13 @@ impl Image {
             });
             walk.count(&found);
             visit(&found);
-        }
+        });
 
-        let entries_end = self.footer.map(|footer| footer.entries_end());
-        if gap.is_some() || entries_end != Some(offset as u64) {
-            let start = gap.map_or(offset as u64, |gap| gap.start);
+        let expected_end = self.footer.map(|footer| footer.stored_items_end());
+        if gap.is_some() || expected_end != Some(end) {
+            let start = gap.map_or(end, |gap| gap.start);
             walk.note_gap(
-                start..entries_end.unwrap_or(items.bytes.len() as u64).max(start),
+                start..expected_end.unwrap_or(searched_bytes).max(start),
                 Bound::Unbounded,
             );
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Db, Index, Key, Properties, Rules};
+use kindred_db::{Compression, Db, Index, Key, Properties, Rules};
 use kindred_harness::{SimDisk, contents};
 use kindred_offline::{Offline, Outcome, RepairOptions, Report, Risk};
 
@@ -49,8 +49,12 @@ pub fn names(disk: &SimDisk, suffix: &str) -> Vec<String> {
 
 /// A closed store of one run, with `count` entities of about 100 bytes in one segment.
 pub fn one_segment(count: usize) -> (SimDisk, String, State) {
+    one_segment_with(Compression::None, count)
+}
+
+pub fn one_segment_with(compression: Compression, count: usize) -> (SimDisk, String, State) {
     let (disk, mut rng) = (SimDisk::new(1), Rng::with_seed(1));
-    let db = disk.options().open(STORE).unwrap();
+    let db = disk.options().compression(compression).open(STORE).unwrap();
     db.flush().unwrap();
     db.put_many((0..count).map(|n| (key(n / 10, n % 10), entity(&mut rng, 70)))).unwrap();
     let state = contents(db.scan(..)).unwrap();
@@ -76,6 +80,7 @@ impl Veteran {
         let db = disk
             .options()
             .rules(Rules::Modern)
+            .compression(if seed % 4 < 2 { Compression::None } else { Compression::Zstd })
             .write_buffer(60_000)
             .segment_bytes(25_000)
             .open(STORE)

@@ -1,7 +1,7 @@
 //! Damage that is healed exactly, and stores that are left alone.
 
 use fastrand::Rng;
-use kindred_db::Error;
+use kindred_db::{Compression, Error};
 use kindred_format::checksum::Salt;
 use kindred_format::manifest::Manifest;
 use kindred_harness::{Op, Script, SimDisk, World};
@@ -34,6 +34,16 @@ fn every_single_byte_change_to_any_file_is_found_and_healed_exactly() {
         let damaged = edited(&disk, name, |bytes| bytes[position] ^= rng.u8(1..));
         assert_eq!(offline(&damaged).verify().unwrap().outcome, Outcome::Healed);
         assert_healed_exactly(&disk, &damaged, name, position);
+    }
+}
+
+#[test]
+fn a_change_anywhere_in_a_compressed_segment_is_found_and_healed_exactly() {
+    let ((disk, name, _), mut rng) = (one_segment_with(Compression::Zstd, 300), Rng::with_seed(1));
+    assert_eq!(offline(&disk).verify().unwrap().outcome, Outcome::Clean);
+    for position in (0..disk.files(STORE)[&name].len()).step_by(23) {
+        let damaged = edited(&disk, &name, |bytes| bytes[position] ^= rng.u8(1..));
+        assert_healed_exactly(&disk, &damaged, &name, position);
     }
 }
 

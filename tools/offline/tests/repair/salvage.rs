@@ -1,7 +1,7 @@
 //! Damage beyond parity: what is saved, and how exactly the loss is told.
 
 use fastrand::Rng;
-use kindred_db::{Key, Rules};
+use kindred_db::{Compression, Key, Rules};
 use kindred_format::manifest::Manifest;
 use kindred_format::segment::{Footer, PageGuard};
 use kindred_harness::{SimDisk, contents};
@@ -329,4 +329,23 @@ fn a_file_that_is_partly_overwritten_by_a_lost_one_gives_up_both() {
         report.outcome == Outcome::Healed && contents(db.scan(..)).unwrap() == state,
         "{report:#?}"
     );
+}
+
+#[test]
+fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
+    let (disk, name, state) = one_segment_with(Compression::Zstd, 3000);
+    // The second has lost its header, its footer and its parity too.
+    for (hole, len, least_kept) in [(50_000..70_000, usize::MAX, 2500), (0..100, 150_000, 1900)] {
+        let damaged = edited(&disk, &name, |bytes| {
+            bytes[hole].fill(0);
+            bytes.truncate(len);
+        });
+        let (report, db) = repair_and_check(&damaged, RepairOptions::default());
+        let found = contents(db.scan(..)).unwrap();
+        assert!((least_kept..3000).contains(&found.len()), "{}", found.len());
+        for (key, properties) in &state {
+            let is_reported = report.affected.iter().any(|range| range.contains(key));
+            assert_eq!(found.get(key), (!is_reported).then_some(properties), "{key}");
+        }
+    }
 }
