@@ -48,6 +48,7 @@ mod fs;
 #[doc(hidden)]
 pub mod internals;
 mod options;
+mod prefetch;
 mod query;
 mod record;
 mod store;

@@ -236,3 +236,24 @@ fn a_fresh_id_never_replaces_an_entity() {
         assert!(found >= 4 && found == *stored.lock().unwrap());
     });
 }
+
+#[test]
+fn a_put_among_tombstones_is_seen_by_the_next_scan_whatever_other_scans_have_learnt() {
+    explore(|seed| {
+        let db = options(&SimDisk::new(seed)).write_buffer(1 << 14).open(STORE).unwrap();
+        let key = |id| Key::id("A", id).unwrap();
+        db.delete_many((1..=24).map(key)).unwrap();
+        let first = || db.scan(..).unwrap().next().map(|entity| entity.unwrap().key);
+        concurrently(
+            seed,
+            |_| (0..2).for_each(|_| drop(first())),
+            || {
+                for id in [22, 18, 12] {
+                    db.put(&key(id), &Properties::new()).unwrap();
+                    assert_eq!(first(), Some(key(id)));
+                }
+            },
+        );
+        assert_eq!(first(), Some(key(12)));
+    });
+}

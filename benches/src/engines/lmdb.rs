@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use heed::types::Bytes;
-use heed::{CommitOrAbort, CompactionOption, Database, Env, EnvFlags, EnvOpenOptions};
+use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, PutFlags};
 
 use super::key_value::{Batch, Key, KeyValue, incremented};
 use super::{Engine, Setup};
@@ -16,17 +16,22 @@ struct Lmdb {
     table: Database<'static, Bytes, Bytes>,
 }
 
-#[allow(unsafe_code)]
 pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
     let flags =
         if setup.synced { EnvFlags::empty() } else { EnvFlags::NO_SYNC | EnvFlags::WRITE_MAP };
-    // SAFETY: nothing else has the folder open, and no one relies on it after a power cut.
-    let env = unsafe { EnvOpenOptions::new().map_size(16 << 30).flags(flags).open(folder) }?;
-    let created = env.create_databases_and_commit(env.write_txn()?, |opener, tx| {
-        opener.create_database(tx, None).map(CommitOrAbort::<_, ()>::Commit)
-    });
-    let table = created?.unwrap_commit();
-    Ok(Lmdb { env, table }.holding(setup.shape))
+    Ok(Lmdb::open(folder, flags)?.holding(setup.shape))
+}
+
+impl Lmdb {
+    #[allow(unsafe_code)]
+    fn open(folder: &Path, flags: EnvFlags) -> Result<Self> {
+        // SAFETY: nothing else has the folder open, and no one relies on it after a power cut.
+        let env = unsafe { EnvOpenOptions::new().map_size(16 << 30).flags(flags).open(folder) }?;
+        let created = env.create_databases_and_commit(env.write_txn()?, |opener, tx| {
+            opener.create_database(tx, None).map(CommitOrAbort::<_, ()>::Commit)
+        });
+        Ok(Self { table: created?.unwrap_commit(), env })
+    }
 }
 
 impl KeyValue for Lmdb {
@@ -70,10 +75,16 @@ impl KeyValue for Lmdb {
         Ok(end.break_value().unwrap_or(Ok(()))?)
     }
 
+    /// A compacting copy would keep pages half empty. Appending in order, as `mdb_load` can, fills them.
     fn pack(self) -> Result<()> {
-        let (copy, data) = (self.env.path().join("copy"), self.env.path().join("data.mdb"));
-        self.env.copy_to_path(&copy, CompactionOption::Enabled)?.sync_all()?;
-        drop(self);
-        Ok(fs::rename(copy, data)?)
+        let folder = tempfile::tempdir_in(self.env.path())?;
+        let copy = Self::open(folder.path(), EnvFlags::empty())?;
+        let (reader, mut writer) = (self.env.read_txn()?, copy.env.write_txn()?);
+        for found in self.table.iter(&reader)? {
+            let (key, value) = found?;
+            copy.table.put_with_flags(&mut writer, PutFlags::APPEND, key, value)?;
+        }
+        writer.commit()?;
+        Ok(fs::rename(folder.path().join("data.mdb"), self.env.path().join("data.mdb"))?)
     }
 }

@@ -6,6 +6,7 @@ use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::Arc;
 
+use arc_swap::{ArcSwap, Guard};
 use kindred_format::CommitNumber;
 use kindred_format::catalog::Settings;
 use kindred_format::key::Key;
@@ -42,13 +43,14 @@ pub struct Db {
 
 /// Closes the store with the last `Db`. Transactions and threads hold only the store itself.
 struct Owner {
-    store: Arc<Store>,
+    /// It is never swapped. It lends the store to transactions with no count for them to fight over.
+    store: ArcSwap<Store>,
     background: Mutex<Background>,
 }
 
 impl Owner {
     fn close(&self) -> Result<()> {
-        self.store.close(&mut self.background.lock())
+        self.store.load().close(&mut self.background.lock())
     }
 }
 
@@ -64,14 +66,21 @@ impl Options {
     /// Opens the store in the folder `path`, and recovers it if it was not closed.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Db> {
         let store = Arc::new(Store::open(path.as_ref(), self.clone())?);
-        let owner =
-            Owner { store: Arc::clone(&store), background: Mutex::new(Background::default()) };
+        let owner = Owner {
+            store: Arc::clone(&store).into(),
+            background: Mutex::new(Background::default()),
+        };
         owner.background.lock().start(&store)?;
         Ok(Db { store, owner: Arc::new(owner) })
     }
 }
 
 impl Db {
+    #[inline]
+    pub(super) fn lend_store(&self) -> Guard<Arc<Store>> {
+        self.owner.store.load()
+    }
+
     /// Opens the store in the folder `path` with the default [`Options`], creating it if the folder
     /// is missing or empty. Only one `Db` and its clones can have a store open for writing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
@@ -104,7 +113,9 @@ impl Db {
     ///
     /// A key's descendants come after it, so they are not in a range that ends with that key.
     pub fn scan(&self, range: impl RangeBounds<Key>) -> Result<Scan> {
-        self.snapshot()?.scan(range)
+        let moment = self.store.acknowledged()?;
+        let range = scan::between(&moment.view, range.start_bound(), range.end_bound())?;
+        Ok(Scan::new(moment.into(), range))
     }
 
     /// The entity under `ancestor`, if there is one, and then all its descendants.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::Guard;
 use kindred_format::key::Key;
 use smallvec::SmallVec;
 
@@ -68,7 +69,7 @@ impl Db {
         mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
         if self.store.options.transactions {
-            run(&self.store, work)
+            run(&self.store, || self.lend_store(), work)
         } else {
             work(&mut self.begin()?)
         }
@@ -76,11 +77,12 @@ impl Db {
 }
 
 pub(super) fn delete_tree(store: &Arc<Store>, ancestor: &Key) -> Result<u64> {
-    run(store, |tx| tx.delete_tree(ancestor))
+    run(store, || Arc::clone(store).into(), |tx| tx.delete_tree(ancestor))
 }
 
 fn run<T, E: From<Error>>(
-    store: &Arc<Store>,
+    store: &Store,
+    lend_store: impl Fn() -> Guard<Arc<Store>>,
     mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
 ) -> Result<T, E> {
     let mut contested = SmallVec::<[GroupHash; 4]>::new();
@@ -91,7 +93,7 @@ fn run<T, E: From<Error>>(
             .then(|| store.groups.take_turns(&contested, turn_length));
         let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
         let start = (conflicts > 0 && turns.is_none()).then(Instant::now);
-        let mut tx = Transaction::begin_real(store, false)?;
+        let mut tx = Transaction::begin_real(lend_store(), false)?;
         let value = match work(&mut tx) {
             Ok(value) => value,
             Err(error) => {

@@ -65,8 +65,5 @@ fn check_names(rules: Rules, key: &Key) -> Result<()> {
 
 #[inline]
 pub(super) fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
-    properties
-        .body()
-        .check()
-        .map_err(|cause| Error::InvalidEntity { key: key.clone().into(), cause })
+    properties.check().map_err(|cause| Error::InvalidEntity { key: key.clone().into(), cause })
 }

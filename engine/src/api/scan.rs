@@ -49,41 +49,39 @@ impl Scan {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
-        if self.finished {
+        // It stays set unless an entity is found.
+        if std::mem::replace(&mut self.finished, true) {
             return None;
         }
-        let found = self.try_step(direction).transpose();
-        self.finished = !matches!(found, Some(Ok(_)));
-        found
-    }
-
-    #[inline]
-    fn try_step(&mut self, direction: Direction) -> Result<Option<Entity>> {
         let (near, far) = match direction {
             Direction::Forward => (&mut self.front, &self.back),
             Direction::Backward => (&mut self.back, &self.front),
         };
         let merge =
             near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
-        while merge.advance()? {
+        loop {
+            match merge.advance() {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(error) => return Some(Err(error)),
+            }
             let record = merge.record();
             // The far end stands on the last entity that it gave.
             if far.as_ref().is_some_and(|far| far.key() == record.key) {
-                break;
+                return None;
             }
-            if let Some(body) = record.body {
-                let key = Key::from_encoded(record.key).filter(Key::is_complete);
-                let key = key.ok_or_else(|| merge.damaged("an entry's key is malformed"))?;
-                return Ok(Some(Entity {
-                    key,
-                    version: record.commit,
-                    properties: Properties::from_body(body),
-                }));
-            }
+            let Some(body) = record.body else { continue };
+            let properties = Properties::from_body(body);
+            return Some(match Key::from_encoded(record.key) {
+                Some(key) if key.is_complete() => {
+                    self.finished = false;
+                    Ok(Entity { key, version: record.commit, properties })
+                }
+                _ => Err(merge.damaged("an entry's key is malformed")),
+            });
         }
-        Ok(None)
     }
 }
 

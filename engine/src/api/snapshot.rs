@@ -35,7 +35,7 @@ impl Snapshot {
     #[inline]
     pub(super) fn of(store: &Store) -> Result<Self> {
         Ok(Self {
-            moment: store.acknowledged()?,
+            moment: store.acknowledged()?.clone(),
             sort_budget_bytes: store.options.sort_budget_bytes,
         })
     }

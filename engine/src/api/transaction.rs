@@ -7,6 +7,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
+use arc_swap::Guard;
 use kindred_format::CommitNumber;
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
@@ -42,7 +43,7 @@ use crate::{Error, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Transaction {
-    store: Arc<Store>,
+    store: Guard<Arc<Store>>,
     read_only: bool,
     state: State,
 }
@@ -59,31 +60,31 @@ enum State {
 impl Db {
     /// Begins a transaction, which is tried once. [`transact`](Self::transact) retries.
     pub fn begin(&self) -> Result<Transaction> {
-        Transaction::begin(&self.store, false)
+        Transaction::begin(self.lend_store(), false)
     }
 
     /// Begins a transaction that cannot write, and so never conflicts. The store's rules still say
     /// which groups it may read: a [`snapshot`](Self::snapshot) may read any.
     pub fn begin_read_only(&self) -> Result<Transaction> {
-        Transaction::begin(&self.store, true)
+        Transaction::begin(self.lend_store(), true)
     }
 }
 
 impl Transaction {
-    fn begin(store: &Arc<Store>, read_only: bool) -> Result<Self> {
+    fn begin(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
         if store.options.transactions {
             return Self::begin_real(store, read_only);
         }
         store.view()?;
-        Ok(Self { store: Arc::clone(store), read_only, state: State::Direct { is_active: true } })
+        Ok(Self { store, read_only, state: State::Direct { is_active: true } })
     }
 
     /// Begins a transaction even if they are switched off.
     #[inline]
-    pub(super) fn begin_real(store: &Arc<Store>, read_only: bool) -> Result<Self> {
+    pub(super) fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
         let basis = if read_only { store.acknowledged()? } else { store.applied()? };
         let read_only = read_only || store.options.read_only;
-        Ok(Self { store: Arc::clone(store), read_only, state: State::Open(Work::new(basis)) })
+        Ok(Self { store, read_only, state: State::Open(Work::new(basis)) })
     }
 
     /// Ends the transaction without waiting for anything, and gives its work unless it had ended.

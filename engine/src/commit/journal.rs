@@ -15,8 +15,8 @@ use kindred_format::log::{Commit, Payload, RecordHeader, RecordKind};
 use kindred_format::manifest::LogRef;
 
 use crate::files::log::LogFile;
-use crate::sync::{AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin, Watermark};
-use crate::tree::Memtable;
+use crate::sync::{self, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin, Watermark};
+use crate::tree::{DeadRanges, Memtable};
 use crate::{Durability, Error, Result};
 
 /// A buffer that has grown past this is freed rather than used again.
@@ -34,6 +34,7 @@ pub(crate) struct Journal {
     failed: AtomicBool,
     /// Held across a barrier, so that a second one does not return while the first still syncs.
     barrier: Mutex<()>,
+    dead_ranges: Arc<DeadRanges>,
 }
 
 #[derive(Default)]
@@ -86,7 +87,7 @@ impl Tail {
 
 impl Journal {
     /// A journal that goes on after the durable commit `last`, once it is given a log.
-    pub fn new(last: CommitNumber, durability: Durability) -> Self {
+    pub fn new(last: CommitNumber, durability: Durability, dead_ranges: Arc<DeadRanges>) -> Self {
         Self {
             durability,
             tail: Mutex::new(Tail { durable: last, vouched: last, ..Tail::default() }).into(),
@@ -96,6 +97,7 @@ impl Journal {
             writing: AtomicBool::new(false).into(),
             failed: AtomicBool::new(false),
             barrier: Mutex::new(()),
+            dead_ranges,
         }
     }
 
@@ -173,7 +175,7 @@ impl Journal {
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
         let payload = Payload::new(commit.bytes());
-        let mut tail = self.tail.lock();
+        let mut tail = sync::lock_soon(&self.tail);
         if let Some(refusal) = &tail.refusal {
             return Err(refusal.clone());
         } else if !admit() {
@@ -181,6 +183,7 @@ impl Journal {
         }
         let number = self.applied.get().next();
         tail.queue(RecordKind::Commit(number), payload, unix_micros).apply(number, commit);
+        self.dead_ranges.note(number, commit);
         self.applied.set(number);
         Ok(Some(number))
     }
@@ -188,26 +191,23 @@ impl Journal {
     /// Waits until the applied commit `number` is acknowledged.
     #[inline]
     pub fn wait(&self, number: CommitNumber) -> Result<()> {
-        if self.durability == Durability::Buffered {
-            let mut spin = Spin::new();
-            while self.writing.load(Ordering::Relaxed)
-                && self.acknowledged() < number
-                && !spin.is_over()
-            {
-                spin.pause();
-            }
-        }
-        if self.acknowledged() >= number {
-            return Ok(());
-        }
-        let mut tail = self.tail.lock();
+        // A write that is not synced takes less time than falling asleep and being woken.
+        let mut spin = (self.durability == Durability::Buffered).then(Spin::new);
         while self.acknowledged() < number {
-            if let Some(fault) = &tail.fault {
+            spin.take_if(|spin| spin.is_over());
+            if let Some(spin) = spin.as_mut().filter(|_| self.writing.load(Ordering::Relaxed)) {
+                spin.pause();
+                continue;
+            }
+            let mut tail = sync::lock_soon(&self.tail);
+            if self.acknowledged() >= number {
+                break;
+            } else if let Some(fault) = &tail.fault {
                 return Err(Error::OutcomeUnknown { cause: fault.clone().into() });
-            } else if tail.writing {
+            } else if !tail.writing {
+                drop(self.write_pending(tail));
+            } else if spin.is_none() {
                 self.written.wait(&mut tail);
-            } else {
-                tail = self.write_pending(tail);
             }
         }
         Ok(())
@@ -226,8 +226,7 @@ impl Journal {
                 Durability::Buffered => log.write(records, *offset),
             });
 
-        let mut tail = self.tail.lock();
-        self.set_writing(&mut tail, false);
+        let mut tail = sync::lock_soon(&self.tail);
         for Batch { log, mut records, .. } in batches.drain(..) {
             let is_known = tail.unsynced.iter().any(|unsynced| Arc::ptr_eq(unsynced, &log));
             if self.durability == Durability::Buffered && !is_known {
@@ -252,6 +251,7 @@ impl Journal {
                 }
             }
         }
+        self.set_writing(&mut tail, false);
         self.written.notify_all();
         tail
     }

@@ -10,7 +10,7 @@ mod os;
 
 use std::ffi::OsString;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::path::Path;
 
 pub use self::os::OsFileSystem;
@@ -64,6 +64,20 @@ pub enum Mapping {
     Os(memmap2::Mmap),
     #[cfg(feature = "testing")]
     Simulated(std::sync::Arc<Vec<u8>>),
+}
+
+impl Mapping {
+    /// Tells the system how some of the bytes will be read. It is free to take no notice.
+    pub(crate) fn advise(&self, advice: memmap2::Advice, bytes: Range<u64>) {
+        let end = bytes.end.min(self.len() as u64);
+        match self {
+            Self::Os(map) if bytes.start < end => {
+                let _ =
+                    map.advise_range(advice, bytes.start as usize, (end - bytes.start) as usize);
+            }
+            _ => {}
+        }
+    }
 }
 
 impl Deref for Mapping {

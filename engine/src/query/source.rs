@@ -34,7 +34,8 @@ impl Source {
         }
     }
 
-    /// Walks `range`. Given an escaped `kind`, what it gives of other kinds must be ignored.
+    /// Walks `range`, and may leave out tombstones. Given an escaped `kind`, what it gives of other
+    /// kinds must be ignored.
     #[inline]
     pub fn merge(&self, range: KeyRange, direction: Direction, kind: Option<&[u8]>) -> Merge {
         let own = self.own_writes.get(self.own_from(&range.start)..self.own_from(&range.end));
@@ -51,6 +52,6 @@ impl Source {
             }
             merge.add_buffered(buffer);
         }
-        self.moment.add_to(merge)
+        self.moment.add_live_to(merge)
     }
 }

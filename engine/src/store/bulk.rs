@@ -47,6 +47,7 @@ impl Store {
         let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
         self.publish(|layout| drop(layout.runs.splice(..0, run)))
             .map_err(|fault| self.stop(fault))?;
+        before.view.dead_ranges.forget();
         self.tallies.segment_bytes_written.add(bytes);
         Ok(())
     }

@@ -110,7 +110,7 @@ impl Store {
         let is_free = |run: &&Arc<Run>| !begun.iter().any(|compaction| compaction.owns(run));
         let sizes: Vec<u64> = runs.iter().take_while(is_free).map(|run| run.file_bytes()).collect();
         let chosen = policy::choose(&sizes, crowded).filter(|_| begun.is_empty() || crowded)?;
-        Some(&runs[chosen])
+        Some(&runs[chosen]).filter(|tier| crowded || !policy::mostly_overwrites(tier))
     }
 
     /// Does and publishes one step, and says whether more remain.
@@ -120,8 +120,12 @@ impl Store {
         let is_input = |run: &&Arc<Run>| compaction.inputs.contains(&run.id);
         let inputs: Vec<Arc<Run>> = runs.iter().filter(is_input).cloned().collect();
         let older = runs.rsplit(|run| compaction.owns(run)).next().unwrap_or_default();
-        let Step { parts, written_bytes, resume_at } =
-            self.merge_lowest(&inputs, older, is_cancelled)?;
+        let Step { parts, written_bytes, resume_at } = self.merge_lowest(
+            &inputs,
+            older,
+            policy::step_bytes(&runs, self.factory.segment_bytes),
+            is_cancelled,
+        )?;
 
         let mut replacements: Vec<Arc<Run>> =
             inputs.iter().filter_map(|run| clip(run, &resume_at)).collect();
@@ -129,8 +133,7 @@ impl Store {
         let earlier =
             runs.iter().filter(|run| run.id == compaction.output).flat_map(|run| &run.parts);
         let parts: Vec<Part> = earlier.cloned().chain(parts).collect();
-        replacements
-            .extend((!parts.is_empty()).then(|| Arc::new(Run { id: compaction.output, parts })));
+        replacements.extend(Run::of(compaction.output, parts));
         self.publish(|layout| {
             let position = layout.runs.iter().position(|run| compaction.owns(run));
             let position = position.expect("only a merge's own steps change its runs");
@@ -157,6 +160,7 @@ impl Store {
         &self,
         inputs: &[Arc<Run>],
         older: &[Arc<Run>],
+        step_bytes: u64,
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Step> {
         let survey = policy::survey(inputs, older.is_empty(), &self.factory);
@@ -174,6 +178,7 @@ impl Store {
         inputs.iter().for_each(|run| merge.add_run(run));
         let expected_bytes = rewritten.iter().map(|(part, _)| part.file_bytes()).sum();
         let mut output = Output::new(&self.factory, older, expected_bytes);
+        output.full_bytes = step_bytes;
         while merge.advance()? {
             if is_cancelled() {
                 return Err(Error::Closed);
@@ -206,5 +211,5 @@ fn clip(run: &Run, start: &[u8]) -> Option<Arc<Run>> {
         // It has dead entries now, so a merge into the oldest run must not leave it as it is.
         first.reclaimable_bytes = first.reclaimable_bytes.max(1);
     }
-    Some(Arc::new(Run { id: run.id, parts }))
+    Run::of(run.id, parts)
 }

@@ -92,7 +92,7 @@ impl Store {
     /// which is acknowledged too.
     #[inline]
     fn moment(&self, at: CommitNumber) -> Result<Moment> {
-        let view = Guard::into_inner(self.view()?);
+        let view = self.view()?;
         Ok(Moment { at: at.max(view.flushed), view })
     }
 

@@ -55,7 +55,8 @@ impl Store {
         factory.compression.store(settings.compression);
         let catalog = settings::read_record(&now, INDEXES_KEY, IndexCatalog::decode)?;
         let indexes = Arc::new(Indexes::new(catalog.unwrap_or_default()));
-        let mut view = View { settings, indexes, ..Arc::unwrap_or_clone(now.view) };
+        let mut view = View { settings, indexes, ..View::clone(&now.view) };
+        drop(now);
 
         let mut layout =
             Layout { flushed: view.flushed, logs: manifest.logs, runs: view.runs.clone() };
@@ -80,7 +81,7 @@ impl Store {
         }
 
         let store = Self {
-            journal: Journal::new(last, options.durability),
+            journal: Journal::new(last, options.durability, Arc::clone(&view.dead_ranges)),
             groups: GroupTable::new(last, options.internals.groups_per_shard),
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
@@ -187,7 +188,8 @@ fn read_back(factory: &SegmentFactory, manifest: &Manifest, options: &Options) -
         flushed,
         settings: Arc::default(),
         indexes: Arc::default(),
+        dead_ranges: Arc::default(),
         closed: false,
     };
-    Ok(Moment { view: Arc::new(view), at })
+    Ok(Moment { view: Arc::new(view).into(), at })
 }

@@ -5,7 +5,6 @@ pub(crate) use std::thread;
 use std::time::Instant;
 
 pub(crate) use arc_swap::ArcSwap;
-use crossbeam::utils::Backoff;
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 /// The time by which turns expire.
@@ -15,22 +14,45 @@ pub(crate) fn now() -> Instant {
 }
 
 /// Busy waiting, for a wait that is likely to be shorter than going to sleep and being woken.
-pub(crate) struct Spin(Backoff);
+pub(crate) struct Spin(u32);
 
 impl Spin {
+    /// These take some tens of microseconds, in which several commits are written.
+    const PAUSES: u32 = 200;
+    /// After that the other thread has probably lost its core, and is offered this one.
+    const YIELDS: u32 = 20;
+
     #[inline]
     pub fn new() -> Self {
-        Self(Backoff::new())
+        Self(0)
     }
 
     /// Whether it is time to sleep instead.
     #[inline]
     pub fn is_over(&self) -> bool {
-        self.0.is_completed()
+        self.0 >= Self::PAUSES + Self::YIELDS
     }
 
     #[inline]
     pub fn pause(&mut self) {
-        self.0.snooze();
+        self.0 += 1;
+        if self.0 <= Self::PAUSES {
+            (0..4).for_each(|_| std::hint::spin_loop())
+        } else {
+            thread::yield_now()
+        }
     }
+}
+
+/// Takes a lock that is held only briefly, and so spins for longer than the lock itself would.
+#[inline]
+pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    let mut spin = Spin::new();
+    while !spin.is_over() {
+        if let Some(guard) = mutex.try_lock() {
+            return guard;
+        }
+        spin.pause();
+    }
+    mutex.lock()
 }

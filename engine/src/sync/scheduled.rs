@@ -65,6 +65,10 @@ impl<T> Mutex<T> {
     }
 }
 
+pub(crate) fn lock_soon<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock()
+}
+
 impl<T> Deref for MutexGuard<'_, T> {
     type Target = T;
 

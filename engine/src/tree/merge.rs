@@ -8,9 +8,12 @@ use smallvec::SmallVec;
 
 use super::memtable::TableCursor;
 use super::run::RunCursor;
-use super::{Memtable, RecordBuffer, Run};
+use super::{DeadRanges, Memtable, RecordBuffer, Run};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::{Error, Result};
+
+/// With this many tombstones at its start, a walk tells later ones where they end.
+const MANY_TOMBSTONES: usize = 8;
 
 enum Source {
     /// Records that are already in range and in order, such as a transaction's own writes.
@@ -54,13 +57,21 @@ pub(crate) struct Merge {
     /// The sources that stand on a record, by key and then by age. The first has the current one.
     order: SmallVec<[usize; 8]>,
     started: bool,
+    lesson: Option<Lesson>,
+}
+
+/// Whom to tell if the keys from `start` on are dead after the commit `at`.
+struct Lesson {
+    dead_ranges: Arc<DeadRanges>,
+    start: KeyBuffer,
+    at: CommitNumber,
 }
 
 impl Merge {
     pub fn new(store: StoreId, range: KeyRange, direction: Direction) -> Self {
         let group = range.group().map(|root| (root.len(), store.hash(root)));
         let scope = Scope { range, direction, kind: None, group };
-        Self { scope, sources: Vec::new(), order: SmallVec::new(), started: false }
+        Self { scope, sources: Vec::new(), order: SmallVec::new(), started: false, lesson: None }
     }
 
     /// Looks only for the escaped `kind`. It still gives some keys of other kinds, and perhaps in
@@ -73,6 +84,26 @@ impl Merge {
 
     pub fn add_buffered(&mut self, buffer: RecordBuffer) {
         self.sources.push(Source::Buffered(buffer));
+    }
+
+    /// Leaves out tombstones at the start of the store as it was after the commit `at`, whose tables
+    /// and runs are added next.
+    pub(super) fn skip_dead_start(&mut self, dead_ranges: &Arc<DeadRanges>, at: CommitNumber) {
+        let Scope { range, direction: Direction::Forward, kind, .. } = &mut self.scope else {
+            return;
+        };
+        if range.is_empty() {
+            return;
+        }
+        // A transaction's own deletes say nothing of the store.
+        self.lesson = self.sources.is_empty().then(|| Lesson {
+            dead_ranges: Arc::clone(dead_ranges),
+            start: KeyBuffer::from_slice(&range.start),
+            at,
+        });
+        if let Some(end) = dead_ranges.end(&range.start, kind.as_deref(), at) {
+            range.start = if end < range.end { end } else { range.end.clone() };
+        }
     }
 
     /// Adds what `table` held after the commit `at`.
@@ -89,13 +120,14 @@ impl Merge {
     pub fn advance(&mut self) -> Result<bool> {
         if let ([Source::Run(only)], [_]) = (&mut self.sources[..], &self.order[..]) {
             if only.advance(&self.scope)?
-                && !self.scope.range.is_passed(only.key(), self.scope.direction)
+                && !(only.outlasts_range
+                    && self.scope.range.is_passed(only.key(), self.scope.direction))
             {
                 return Ok(true);
             }
             self.order.clear();
         } else if !self.started {
-            self.start()?;
+            return self.start();
         } else if let Some(&current) = self.order.first() {
             while let Some(&older) = self.order.get(1)
                 && self.sources[older].key() == self.sources[current].key()
@@ -104,21 +136,40 @@ impl Merge {
             }
             self.step(0)?;
         }
-        if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
-            self.order.clear();
-        }
-        Ok(!self.order.is_empty())
+        Ok(self.stop_at_end())
     }
 
-    fn start(&mut self) -> Result<()> {
+    fn start(&mut self) -> Result<bool> {
         self.started = true;
-        if !self.scope.range.is_empty() {
-            for source in 0..self.sources.len() {
+        for source in 0..self.sources.len() {
+            if !self.scope.range.is_empty() || matches!(self.sources[source], Source::Buffered(_)) {
                 self.order.insert(0, source);
                 self.step(0)?;
             }
         }
-        Ok(())
+        let mut has_record = self.stop_at_end();
+        let Some(Lesson { dead_ranges, start, at }) = self.lesson.take() else {
+            return Ok(has_record);
+        };
+        let mut tombstones = 0;
+        while has_record && self.record().body.is_none() {
+            (has_record, tombstones) = (self.advance()?, tombstones + 1);
+        }
+        if tombstones >= MANY_TOMBSTONES {
+            let range = KeyRange { start, end: self.scope.range.end.clone() };
+            let end = if has_record { self.key() } else { &range.end };
+            dead_ranges.learn(&range, self.scope.kind.as_deref(), at, end);
+        }
+        Ok(has_record)
+    }
+
+    /// Ends the walk if it has left the range, and says whether it stands on a record.
+    #[inline]
+    fn stop_at_end(&mut self) -> bool {
+        if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
+            self.order.clear();
+        }
+        !self.order.is_empty()
     }
 
     /// Advances the source at `rank` in the order, and moves it back to its new rank.

@@ -4,6 +4,7 @@
 //! newer version than a later one. So a read takes the first version that it finds.
 
 mod buffer;
+mod dead;
 mod indexes;
 mod memtable;
 mod merge;
@@ -13,6 +14,7 @@ mod run;
 mod view;
 
 pub(crate) use self::buffer::RecordBuffer;
+pub(crate) use self::dead::DeadRanges;
 pub(crate) use self::indexes::Indexes;
 pub(crate) use self::memtable::Memtable;
 pub(crate) use self::merge::Merge;

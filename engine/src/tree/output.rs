@@ -66,7 +66,7 @@ impl SegmentFactory {
 
     /// The run of `parts`, unless there are none.
     pub fn run(&self, parts: Vec<Part>) -> Option<Arc<Run>> {
-        (!parts.is_empty()).then(|| Arc::new(Run { id: self.new_run_id(), parts }))
+        Run::of(self.new_run_id(), parts)
     }
 
     pub fn open(&self, described: SegmentRef) -> Result<Part> {
@@ -99,6 +99,8 @@ pub(crate) struct Output<'a> {
     /// Whether each key space gets segments of its own. A catalog record in a large segment would
     /// stretch its range over all lower keys, and it could never be left out of a merge.
     splits_spaces: bool,
+    /// The size at which a segment ends.
+    pub full_bytes: u64,
     open: Option<OpenSegment>,
     parts: Vec<Part>,
     created: Vec<FileNumber>,
@@ -115,15 +117,22 @@ impl<'a> Output<'a> {
     /// Starts on about `expected_bytes` of records that are newer than those in `older`.
     pub fn new(factory: &'a SegmentFactory, older: &'a [Arc<Run>], expected_bytes: u64) -> Self {
         let splits_spaces = expected_bytes >= policy::large_segment_bytes(factory.segment_bytes);
-        Self { factory, older, splits_spaces, open: None, parts: Vec::new(), created: Vec::new() }
+        Self {
+            factory,
+            older,
+            splits_spaces,
+            full_bytes: factory.segment_bytes,
+            open: None,
+            parts: Vec::new(),
+            created: Vec::new(),
+        }
     }
 
     /// Whether the next record would start another segment, because this one is large enough.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.open.as_ref().map(|open| open.writer.contents()).is_some_and(|contents| {
-            contents.size_bytes() >= self.factory.segment_bytes
-                || contents.entries() >= MAX_SEGMENT_ENTRIES
+            contents.size_bytes() >= self.full_bytes || contents.entries() >= MAX_SEGMENT_ENTRIES
         })
     }
 

@@ -66,10 +66,23 @@ pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, factory: &Segment
     rewritten.map(|(part, _)| part.file_bytes()).sum()
 }
 
-/// Whether merging all of a store's `runs` would free two fifths of what it reads.
+/// Whether merging all of a store's `runs` would free half of what it reads.
 pub(crate) fn has_much_garbage(runs: &[Arc<Run>], factory: &SegmentFactory) -> bool {
     let garbage = runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add);
-    garbage > 0 && garbage / 2 >= merge_cost(runs, true, factory) / 5
+    garbage > 0 && garbage >= merge_cost(runs, true, factory) / 2
+}
+
+/// Whether the runs of `tier` mostly replace older entries. Everything is then merged before long,
+/// and merging these first would only write them twice.
+pub(crate) fn mostly_overwrites(tier: &[Arc<Run>]) -> bool {
+    tier.iter().all(|run| run.reclaimable_bytes() > run.file_bytes() / 2)
+}
+
+/// The size at which a merge ends a step. Until then both its input and its output take space, so
+/// a small store takes small steps.
+pub(crate) fn step_bytes(runs: &[Arc<Run>], segment_bytes: u64) -> u64 {
+    let stored_bytes: u64 = runs.iter().map(|run| run.file_bytes()).sum();
+    (stored_bytes / 16).clamp(segment_bytes.div_ceil(4), segment_bytes)
 }
 
 /// Which adjacent runs to merge, given their sizes, newest first. `crowded` asks for some merge

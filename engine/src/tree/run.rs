@@ -7,8 +7,10 @@ use kindred_format::manifest::SegmentRef;
 
 use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
-use crate::record::{Direction, HashedKey, KeyRange, Record, Version, successor};
+use crate::record::{Direction, KeyRange, Record, successor};
 use crate::{Error, Result};
+
+const USUAL_GROUP_BYTES: usize = 1792;
 
 /// Tells runs apart while merges change their parts. It is not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +43,16 @@ pub(crate) struct Run {
     pub id: RunId,
     /// In key order. There is at least one.
     pub parts: Vec<Part>,
+    pub has_tombstones: bool,
 }
 
 impl Run {
+    /// The run of `parts`, unless there are none.
+    pub fn of(id: RunId, parts: Vec<Part>) -> Option<Arc<Self>> {
+        let has_tombstones = parts.iter().any(|part| part.described.summary.tombstones > 0);
+        (!parts.is_empty()).then(|| Arc::new(Self { id, parts, has_tombstones }))
+    }
+
     pub fn file_bytes(&self) -> u64 {
         self.parts.iter().map(Part::file_bytes).sum()
     }
@@ -66,11 +75,6 @@ impl Run {
         let first = self.parts.partition_point(|part| part.last_key() < &range.start[..]);
         first..first.max(self.parts.partition_point(|part| part.first_key() < &range.end[..]))
     }
-
-    #[inline]
-    pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
-        self.part_covering(key.bytes).map_or(Ok(None), |part| part.segment.get(key))
-    }
 }
 
 pub(super) struct RunCursor {
@@ -80,7 +84,7 @@ pub(super) struct RunCursor {
     /// The part that `cursor` is in.
     part: Option<usize>,
     /// Whether the range ends before that part does, so that the caller stops within it.
-    outlasts_range: bool,
+    pub outlasts_range: bool,
     cursor: SegmentCursor,
 }
 
@@ -140,7 +144,7 @@ impl RunCursor {
                 (Direction::Forward, GroupLocation::At(offset))
                     if group.is_some_and(|root| root.bytes == start) =>
                 {
-                    segment.read_ahead(offset);
+                    segment.prefetch_items(offset, USUAL_GROUP_BYTES);
                     self.cursor.seek_from(segment, offset, start)?
                 }
                 (Direction::Forward, _) => self.cursor.seek_forward(segment, start, kind)?,

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use arc_swap::Guard;
 use kindred_format::catalog::Settings;
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
 use kindred_format::{CommitNumber, Damage, StoreId, space};
+use smallvec::SmallVec;
 
-use super::{Indexes, Memtable, Merge, Part, Run};
+use super::{DeadRanges, Indexes, Memtable, Merge, Part, Run};
+use crate::files::segment::Segment;
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version};
 use crate::{Error, Result};
 
@@ -24,6 +27,7 @@ pub(crate) struct View {
     pub flushed: CommitNumber,
     pub settings: Arc<Settings>,
     pub indexes: Arc<Indexes>,
+    pub dead_ranges: Arc<DeadRanges>,
     /// Set on the empty view that a closed store is left with, which must not be read.
     pub closed: bool,
 }
@@ -39,17 +43,23 @@ impl View {
         at: CommitNumber,
     ) -> Result<Option<(CommitNumber, Properties)>> {
         let live = |Version { commit, properties }| Some((commit, properties?));
+        let hashed = HashedKey::new(self.store, key);
+        // Every run's bucket is asked for first, so that the waits for memory overlap.
+        let mut segments = SmallVec::<[&Segment; 16]>::new();
+        for Part { segment, .. } in self.runs.iter().filter_map(|run| run.part_covering(key)) {
+            segment.prefetch_bucket(hashed);
+            segments.push(segment);
+        }
         if !self.tables.is_empty() {
             let (root, suffix) = key.split_at(root_len);
-            let root = HashedKey::new(self.store, root);
+            let root = if suffix.is_empty() { hashed } else { HashedKey::new(self.store, root) };
             if let Some(version) = self.tables.iter().find_map(|table| table.get(root, suffix, at))
             {
                 return Ok(live(version));
             }
         }
-        let key = HashedKey::new(self.store, key);
-        for run in &self.runs {
-            if let Some(version) = run.get(key)? {
+        for segment in &segments {
+            if let Some(version) = segment.get(hashed)? {
                 return Ok(live(version));
             }
         }
@@ -98,10 +108,17 @@ impl View {
 }
 
 /// The whole store as it was after one commit.
-#[derive(Clone)]
 pub(crate) struct Moment {
-    pub view: Arc<View>,
+    /// A guard leaves the view's count alone, which threads would otherwise fight over.
+    pub view: Guard<Arc<View>>,
     pub at: CommitNumber,
+}
+
+/// A clone is counted. A thread has only a few quick guards, so what is kept for long should be one.
+impl Clone for Moment {
+    fn clone(&self) -> Self {
+        Self { view: Guard::from_inner(Arc::clone(&self.view)), at: self.at }
+    }
 }
 
 impl Moment {
@@ -121,6 +138,18 @@ impl Moment {
         self.view.tables.iter().for_each(|table| merge.add_table(table, self.at));
         self.view.runs.iter().for_each(|run| merge.add_run(run));
         merge
+    }
+
+    /// Like [`add_to`](Self::add_to), for a caller with no use for tombstones. Many of them at the
+    /// start of the range are passed over at once, if an earlier walk has met them.
+    #[inline]
+    pub fn add_live_to(&self, mut merge: Merge) -> Merge {
+        let has_tombstones = self.view.tables.iter().any(|table| table.has_tombstones())
+            || self.view.runs.iter().any(|run| run.has_tombstones);
+        if has_tombstones {
+            merge.skip_dead_start(&self.view.dead_ranges, self.at);
+        }
+        self.add_to(merge)
     }
 
     /// An error about `key`, which passed its checksum and cannot be right all the same.

@@ -11,6 +11,7 @@ mod ids;
 mod indexes;
 mod lifecycle;
 mod queries;
+mod queues;
 mod typed;
 mod upkeep;
 mod writes;

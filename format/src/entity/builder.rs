@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::encoding::{put_value, read_descriptor};
+use super::encoding::{put_content, put_descriptor, read_descriptor};
 use super::{Properties, Value};
 use crate::bytes::{Reader, Writer};
 
@@ -78,11 +78,9 @@ impl InOrder {
     /// Adds a property.
     #[inline]
     pub fn push(&mut self, name: &str, value: &Value<'_>) {
-        let start = self.values.len();
-        put_value(&mut self.values, value, false, None);
         self.shape.put_sized(name.as_bytes());
-        // With no meaning, the descriptor is one byte.
-        self.shape.push(self.values.remove(start));
+        put_descriptor(&mut self.shape, value, false, None);
+        put_content(&mut self.values, value, false);
     }
 
     /// Gives the set, and starts the next.

@@ -1,5 +1,6 @@
 //! The rules that every stored entity obeys. A body that passes decodes completely.
 
+use super::Value;
 use super::encoding::{
     self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING,
 };
@@ -94,6 +95,14 @@ impl Body<'_> {
             fits(value) && std::iter::from_fn(|| encoding::read_element(&mut elements)).all(fits)
         })
     }
+}
+
+/// Whether a property obeys every rule once it is encoded, so that its bytes need no check.
+#[inline]
+pub(super) fn is_surely_legal(name: &str, value: &Value<'_>) -> bool {
+    !matches!(value, Value::Key(_) | Value::Entity(_) | Value::Array(_))
+        && (1..=MAX_TEXT_BYTES).contains(&name.len())
+        && !is_reserved(name.as_bytes())
 }
 
 #[inline]

@@ -160,7 +160,7 @@ pub(crate) fn read_embedded(content: &[u8]) -> Option<(Option<Key>, Body<'_>)> {
 }
 
 impl<'a> RawValue<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn value(&self) -> Option<Value<'a>> {
         let mut content = Reader::new(self.content);
         Some(match self.type_code {
@@ -175,7 +175,8 @@ impl<'a> RawValue<'a> {
         })
     }
 
-    fn compound_value(&self) -> Option<Value<'a>> {
+    #[inline(never)]
+    fn compound_value(self) -> Option<Value<'a>> {
         let mut content = Reader::new(self.content);
         Some(match self.type_code {
             KEY => Key::from_encoded(self.content).filter(Key::is_complete)?.into(),
@@ -198,7 +199,7 @@ impl<'a> RawValue<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn property(&self) -> Option<Property<'a>> {
         Some(Property { value: self.value()?, unindexed: self.unindexed, meaning: self.meaning })
     }
@@ -206,77 +207,76 @@ impl<'a> RawValue<'a> {
 
 /// Appends a descriptor and then the value.
 #[inline]
-pub(crate) fn put_property(out: &mut Vec<u8>, property: &Property<'_>) {
-    put_value(out, &property.value, property.unindexed, property.meaning);
-}
-
-#[inline]
 pub(crate) fn put_value(
     out: &mut Vec<u8>,
     value: &Value<'_>,
     unindexed: bool,
     meaning: Option<NonZeroU32>,
 ) {
-    let describe = |out: &mut Vec<u8>, type_code: u8| {
-        let marks = if unindexed && type_code != ARRAY { UNINDEXED } else { 0 };
-        match meaning {
-            None => out.push(type_code | marks),
-            Some(meaning) => {
-                out.push(type_code | marks | HAS_MEANING);
-                out.put_varint(meaning.get().into());
-            }
-        }
+    put_descriptor(out, value, unindexed, meaning);
+    put_content(out, value, unindexed);
+}
+
+#[inline(always)]
+pub(crate) fn put_descriptor(
+    out: &mut Vec<u8>,
+    value: &Value<'_>,
+    unindexed: bool,
+    meaning: Option<NonZeroU32>,
+) {
+    let type_code = match value {
+        Value::Null => NULL,
+        Value::Boolean(_) => BOOLEAN,
+        Value::Integer(_) => INTEGER,
+        Value::Double(_) => DOUBLE,
+        Value::Timestamp(_) => TIMESTAMP,
+        Value::Key(_) => KEY,
+        Value::String(_) => STRING,
+        Value::Blob(_) => BLOB,
+        Value::GeoPoint(_) => GEO_POINT,
+        Value::Entity(_) => ENTITY,
+        Value::Array(_) => ARRAY,
     };
+    let marks = if unindexed && type_code != ARRAY { UNINDEXED } else { 0 };
+    out.push(type_code | marks | if meaning.is_some() { HAS_MEANING } else { 0 });
+    if let Some(meaning) = meaning {
+        out.put_varint(meaning.get().into());
+    }
+}
+
+/// Appends the value alone. An array passes `unindexed` on to its elements.
+#[inline(always)]
+pub(crate) fn put_content(out: &mut Vec<u8>, value: &Value<'_>, unindexed: bool) {
     match value {
-        Value::Null => describe(out, NULL),
-        Value::Boolean(value) => {
-            describe(out, BOOLEAN);
-            out.push(u8::from(*value));
-        }
-        Value::Integer(value) => {
-            describe(out, INTEGER);
-            out.put_varint((value << 1 ^ value >> 63) as u64);
-        }
-        Value::Double(value) => {
-            describe(out, DOUBLE);
-            out.put_u64(value.to_bits());
-        }
-        Value::Timestamp(value) => {
-            describe(out, TIMESTAMP);
-            out.put_u64(value.unix_micros() as u64);
-        }
-        Value::Key(key) => {
-            describe(out, KEY);
-            out.put_sized(key.encoded());
-        }
-        Value::String(text) => {
-            describe(out, STRING);
-            out.put_sized(text.as_bytes());
-        }
-        Value::Blob(bytes) => {
-            describe(out, BLOB);
-            out.put_sized(bytes);
-        }
+        Value::Null => {}
+        Value::Boolean(value) => out.push(u8::from(*value)),
+        Value::Integer(value) => out.put_varint((value << 1 ^ value >> 63) as u64),
+        Value::Double(value) => out.put_u64(value.to_bits()),
+        Value::Timestamp(value) => out.put_u64(value.unix_micros() as u64),
+        Value::Key(key) => out.put_sized(key.encoded()),
+        Value::String(text) => out.put_sized(text.as_bytes()),
+        Value::Blob(bytes) => out.put_sized(bytes),
         Value::GeoPoint(point) => {
-            describe(out, GEO_POINT);
             out.put_u64(point.latitude().to_bits());
             out.put_u64(point.longitude().to_bits());
         }
-        Value::Entity(embedded) => {
-            describe(out, ENTITY);
-            let key = embedded.key.as_ref().map_or(&[][..], Key::encoded);
-            let body = embedded.properties.body();
-            out.put_varint((sized_len(key.len()) + body.inline_len()) as u64);
-            out.put_sized(key);
-            body.put_inline(out);
-        }
-        Value::Array(elements) => {
-            describe(out, ARRAY);
-            let start = out.len();
-            for element in elements {
-                put_value(out, &element.value, element.unindexed || unindexed, element.meaning);
-            }
-            out.size_from(start);
-        }
+        Value::Entity(embedded) => put_embedded(out, embedded),
+        Value::Array(elements) => put_array(out, elements, unindexed),
     }
+}
+
+fn put_embedded(out: &mut Vec<u8>, embedded: &Embedded) {
+    let key = embedded.key.as_ref().map_or(&[][..], Key::encoded);
+    let body = embedded.properties.body();
+    out.put_varint((sized_len(key.len()) + body.inline_len()) as u64);
+    out.put_sized(key);
+    body.put_inline(out);
+}
+
+fn put_array(out: &mut Vec<u8>, elements: &[Property<'_>], unindexed: bool) {
+    let start = out.len();
+    for element in elements {
+        put_value(out, &element.value, element.unindexed || unindexed, element.meaning);
+    }
+    out.size_from(start);
 }

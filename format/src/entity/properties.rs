@@ -1,13 +1,19 @@
 //! A set of named values, read and changed in its encoded form.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use super::builder::Builder;
+use smallvec::SmallVec;
+
+use super::check::is_surely_legal;
 use super::encoding::{self, Body, RawValue};
-use super::{Property, Value};
-use crate::bytes::{Reader, Writer};
-use crate::limits::MAX_NESTING;
+use super::{EntityError, Property, Value};
+use crate::bytes::{Writer, sized_len};
+use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING};
+
+/// Lets a number be changed without a new allocation.
+const SPARE_BYTES: usize = 12;
 
 /// An entity's properties, in order of name.
 ///
@@ -23,11 +29,13 @@ use crate::limits::MAX_NESTING;
 /// assert_eq!(order.get_str("status"), Some("paid"));
 /// assert_eq!(order.get("discount"), None);
 /// ```
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default)]
 pub struct Properties {
     /// The shape, then the values.
     bytes: Vec<u8>,
     shape_len: usize,
+    /// Unset while each property has been seen to be legal as it was added.
+    needs_check: bool,
 }
 
 impl Properties {
@@ -37,7 +45,45 @@ impl Properties {
     }
 
     pub(super) fn from_parts(bytes: Vec<u8>, shape_len: usize) -> Self {
-        Self { bytes, shape_len }
+        Self { bytes, shape_len, needs_check: true }
+    }
+
+    /// Of several properties with one name, the last stays.
+    #[inline]
+    fn from_slice(properties: &[(impl AsRef<str>, Property<'_>)]) -> Self {
+        let mut sorted: SmallVec<[(&str, &Property<'_>); 16]> =
+            properties.iter().rev().map(|(name, property)| (name.as_ref(), property)).collect();
+        // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
+        sorted.sort_by(|left, right| left.0.bytes().cmp(right.0.bytes()));
+        sorted.dedup_by(|later, earlier| later.0.bytes().eq(earlier.0.bytes()));
+        let likely_len = |(name, property): &(&str, &Property<'_>)| match &property.value {
+            Value::String(text) => name.len() + 5 + text.len(),
+            Value::Blob(bytes) => name.len() + 5 + bytes.len(),
+            _ => name.len() + 12,
+        };
+        let (mut bytes, mut needs_check) =
+            (Vec::with_capacity(sorted.iter().map(likely_len).sum()), false);
+        for &(name, Property { value, unindexed, meaning }) in &sorted {
+            bytes.put_sized(name.as_bytes());
+            encoding::put_descriptor(&mut bytes, value, *unindexed, *meaning);
+            needs_check |= !is_surely_legal(name, value);
+        }
+        let shape_len = bytes.len();
+        for (_, property) in &sorted {
+            encoding::put_content(&mut bytes, &property.value, property.unindexed);
+        }
+        Self { bytes, shape_len, needs_check }
+    }
+
+    /// Checks every name and value against the format and its limits.
+    #[doc(hidden)]
+    #[inline]
+    pub fn check(&self) -> Result<(), EntityError> {
+        if self.needs_check || self.bytes.len() > MAX_ENTITY_BYTES {
+            self.body().check()
+        } else {
+            Ok(())
+        }
     }
 
     /// Copies a body that a checksum vouches for. It is not decoded here: should it be malformed
@@ -45,10 +91,10 @@ impl Properties {
     #[doc(hidden)]
     #[inline]
     pub fn from_body(body: Body<'_>) -> Self {
-        let mut bytes = Vec::with_capacity(body.size());
+        let mut bytes = Vec::with_capacity(body.size() + SPARE_BYTES);
         bytes.extend_from_slice(body.shape);
         bytes.extend_from_slice(body.values);
-        Self { bytes, shape_len: body.shape.len() }
+        Self::from_parts(bytes, body.shape.len())
     }
 
     /// The encoded form.
@@ -98,8 +144,8 @@ impl Properties {
     /// Every property, in order of name.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&str, Property<'_>)> {
-        let fields = self.body().fields();
-        fields.map_while(|(name, raw)| Some((str::from_utf8(name).ok()?, raw.property()?)))
+        let body = self.body();
+        Iter { fields: body.fields(), shape: str::from_utf8(body.shape).unwrap_or_default() }
     }
 
     /// The number of properties.
@@ -121,19 +167,27 @@ impl Properties {
 
     /// Adds or replaces a property.
     pub fn set<'a>(&mut self, name: &str, value: impl Into<Property<'a>>) {
+        let Property { value, unindexed, meaning } = value.into();
         let (old_shape, old_value) = self.locate(name);
-        self.cut(old_shape.clone(), old_value.clone());
+        self.needs_check |= !is_surely_legal(name, &value);
 
-        // Append the name, descriptor and value, and then rotate each part into its place.
         let end = self.bytes.len();
-        self.bytes.put_sized(name.as_bytes());
-        let descriptor_start = self.bytes.len();
-        encoding::put_property(&mut self.bytes, &value.into());
-        let mut appended = Reader::new(self.bytes.get(descriptor_start..).unwrap_or_default());
-        encoding::read_descriptor(&mut appended);
-        let value_len = appended.rest().len();
-        let shape_len = self.bytes.len() - end - value_len;
+        encoding::put_descriptor(&mut self.bytes, &value, unindexed, meaning);
+        let value_start = self.bytes.len();
+        encoding::put_content(&mut self.bytes, &value, unindexed);
+        let (descriptor_len, value_len) = (value_start - end, self.bytes.len() - value_start);
+        let shape_len = sized_len(name.len()) + descriptor_len;
+        if (shape_len, value_len) == (old_shape.len(), old_value.len()) {
+            self.bytes.copy_within(end..value_start, old_shape.end - descriptor_len);
+            self.bytes.copy_within(value_start.., old_value.start);
+            return self.bytes.truncate(end);
+        }
 
+        // With the name before them and the old property gone, each part is rotated into its place.
+        self.bytes.put_sized(name.as_bytes());
+        self.rotate(end..self.bytes.len(), shape_len - descriptor_len);
+        self.cut(old_shape.clone(), old_value.clone());
+        let end = end - old_shape.len() - old_value.len();
         self.rotate(old_shape.start..end + shape_len, shape_len);
         self.rotate(old_value.start - old_shape.len() + shape_len..self.bytes.len(), value_len);
         self.shape_len += shape_len;
@@ -158,7 +212,7 @@ impl Properties {
         loop {
             let start = position(&fields);
             let end = match fields.next() {
-                Some((found, _)) if found < name.as_bytes() => continue,
+                Some((found, _)) if found.iter().lt(name.as_bytes()) => continue,
                 Some((found, _)) if found == name.as_bytes() => position(&fields),
                 _ => start,
             };
@@ -182,19 +236,49 @@ impl Properties {
 /// Of several properties with one name, the last stays.
 impl<'a, N: AsRef<str>, V: Into<Property<'a>>> FromIterator<(N, V)> for Properties {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(properties: I) -> Self {
-        let mut builder = Builder::new();
-        for (name, value) in properties {
-            builder.add(name.as_ref(), |out| encoding::put_property(out, &value.into()));
-        }
-        builder.finish()
+        let properties = properties.into_iter().map(|(name, value)| (name, value.into()));
+        Self::from_slice(&properties.collect::<SmallVec<[_; 8]>>())
     }
 }
 
 impl<'a, N: AsRef<str>, V: Into<Property<'a>>, const LEN: usize> From<[(N, V); LEN]>
     for Properties
 {
+    #[inline]
     fn from(properties: [(N, V); LEN]) -> Self {
-        properties.into_iter().collect()
+        Self::from_slice(&properties.map(|(name, value)| (name, value.into())))
+    }
+}
+
+struct Iter<'a> {
+    fields: encoding::Fields<'a>,
+    /// The shape, if it is text as a whole, which it mostly is. Its names then need no other check.
+    shape: &'a str,
+}
+
+impl<'a> Iterator for Iter<'a> {
+    type Item = (&'a str, Property<'a>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (name, raw) = self.fields.next()?;
+        let start = name.as_ptr().addr().wrapping_sub(self.shape.as_ptr().addr());
+        let known = self.shape.get(start..start.wrapping_add(name.len()));
+        Some((known.or_else(|| str::from_utf8(name).ok())?, raw.property()?))
+    }
+}
+
+impl PartialEq for Properties {
+    fn eq(&self, other: &Self) -> bool {
+        self.body() == other.body()
+    }
+}
+
+impl Eq for Properties {}
+
+impl Hash for Properties {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.bytes, self.shape_len).hash(state);
     }
 }
 

@@ -9,18 +9,19 @@ use crate::bytes::{Reader, find_zero};
 use crate::space;
 
 /// Holds the usual key without an allocation.
-pub(crate) type KeyBytes = SmallVec<[u8; 56]>;
+pub(crate) type KeyBytes = SmallVec<[u8; INLINE_BYTES]>;
+pub(super) const INLINE_BYTES: usize = 56;
 
-const DEFAULT_PARTITION: u8 = 0x01;
+pub(super) const DEFAULT_PARTITION: u8 = 0x01;
 const NAMESPACE_PARTITION: u8 = 0x02;
 pub(crate) const FULL_PARTITION: u8 = 0x03;
 
 const INCOMPLETE: u8 = 0x00;
 /// An id of `n` bytes has the tag `ID_BASE + n`, or `ID_BASE - n` if it is negative.
 const ID_BASE: u8 = 0x18;
-const NAME: u8 = 0x30;
+pub(super) const NAME: u8 = 0x30;
 
-const END_OF_TEXT: u8 = 0x00;
+pub(super) const END_OF_TEXT: u8 = 0x00;
 /// Precedes `0x01` for a zero byte, and `0x02` for itself.
 pub(super) const ESCAPE: u8 = 0x01;
 
@@ -45,10 +46,19 @@ pub(super) fn put_partition(out: &mut KeyBytes, [project, database, namespace]: 
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn needs_escapes(text: &[u8]) -> bool {
-    // A minimum, unlike a search that stops early, compiles to vector instructions.
-    text.iter().fold(u8::MAX, |least, &byte| least.min(byte)) <= ESCAPE
+    const ONES: u64 = u64::MAX / 0xff;
+    let Some(last_word) = text.last_chunk() else { return text.iter().any(|&byte| byte <= ESCAPE) };
+    let bytes_below_two = |word: &[u8; 8]| {
+        let word = u64::from_le_bytes(*word);
+        word.wrapping_sub(2 * ONES) & !word & ONES << 7
+    };
+    text.as_chunks()
+        .0
+        .iter()
+        .fold(bytes_below_two(last_word), |found, word| found | bytes_below_two(word))
+        != 0
 }
 
 /// Whether `raw` is ASCII without escapes.
@@ -95,12 +105,21 @@ pub(super) fn put_incomplete(out: &mut KeyBytes) {
 
 #[inline]
 pub(super) fn put_id(out: &mut KeyBytes, id: i64) {
+    let (tag, digits, width) = spell_id(id);
+    out.push(tag);
+    out.extend(digits.into_iter().take(width));
+}
+
+/// An id's tag, and its bytes, which are the first so many of eight.
+#[inline(always)]
+pub(super) fn spell_id(id: i64) -> (u8, [u8; 8], usize) {
     let width = id_width(id);
-    out.push(if id < 0 { ID_BASE - width } else { ID_BASE + width });
-    out.extend(id.to_be_bytes().into_iter().skip(8 - usize::from(width)));
+    let tag = if id < 0 { ID_BASE - width } else { ID_BASE + width };
+    (tag, (id << (64 - 8 * width)).to_be_bytes(), width.into())
 }
 
 /// The bytes left after dropping those that only repeat the sign.
+#[inline]
 fn id_width(id: i64) -> u8 {
     let magnitude = if id < 0 { !id } else { id };
     (magnitude | 1).ilog2() as u8 / 8 + 1

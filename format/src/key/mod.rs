@@ -5,6 +5,7 @@
 pub(crate) mod encoding;
 mod error;
 mod partition;
+mod short;
 pub mod stored;
 mod text;
 mod urlsafe;
@@ -15,6 +16,7 @@ use std::hash::{Hash, Hasher};
 use self::encoding::{KeyBytes, RawId};
 pub use self::error::KeyError;
 pub use self::partition::Partition;
+use self::short::ShortKey;
 use crate::bytes::Reader;
 use crate::limits::{MAX_KEY_BYTES, MAX_PATH_ELEMENTS, MAX_TEXT_BYTES};
 
@@ -65,17 +67,20 @@ pub enum Id<'a> {
 }
 
 /// Whether `text` has the form `__*__`, which is kept for Kindred's and Datastore's own use.
+#[inline]
 pub fn is_reserved(text: &[u8]) -> bool {
     text.len() >= 4 && text.starts_with(b"__") && text.ends_with(b"__")
 }
 
 impl Key {
     /// A root key with a name.
+    #[inline]
     pub fn name(kind: &str, name: &str) -> Result<Self, KeyError> {
         Self::from_path(Partition::DEFAULT, [Element { kind, id: Id::Name(name) }])
     }
 
     /// A root key with a numeric id.
+    #[inline]
     pub fn id(kind: &str, id: i64) -> Result<Self, KeyError> {
         Self::from_path(Partition::DEFAULT, [Element { kind, id: Id::Number(id) }])
     }
@@ -107,18 +112,38 @@ impl Key {
     }
 
     /// A key from its partition and its whole path, root first.
+    #[inline]
     pub fn from_path<'a>(
         partition: Partition<'_>,
         path: impl IntoIterator<Item = Element<'a>>,
     ) -> Result<Self, KeyError> {
-        let mut key = Self::without_path(KeyBytes::new());
-        encoding::put_partition(&mut key.bytes, partition.texts());
-        for element in path {
-            key.push(element)?;
+        let (mut path, mut short) = (path.into_iter(), ShortKey::new());
+        if partition.texts().iter().any(|text| !text.is_empty()) {
+            return Self::in_empty(partition).extended(path);
         }
-        if key.depth == 0 { Err(KeyError::Empty { part: "path" }) } else { Ok(key) }
+        match path.find(|&element| short.push(element).is_none()) {
+            Some(unusual) => short.into_key().extended([unusual].into_iter().chain(path)),
+            None if short.has_path() => Ok(short.into_key()),
+            None => Err(KeyError::Empty { part: "path" }),
+        }
     }
 
+    fn in_empty(partition: Partition<'_>) -> Self {
+        let mut key = Self::without_path(KeyBytes::new());
+        encoding::put_partition(&mut key.bytes, partition.texts());
+        key
+    }
+
+    #[inline(never)]
+    fn extended<'a>(
+        mut self,
+        path: impl IntoIterator<Item = Element<'a>>,
+    ) -> Result<Self, KeyError> {
+        path.into_iter().try_for_each(|element| self.push(element))?;
+        if self.depth == 0 { Err(KeyError::Empty { part: "path" }) } else { Ok(self) }
+    }
+
+    #[inline]
     fn without_path(bytes: KeyBytes) -> Self {
         Self {
             bytes,
@@ -420,6 +445,32 @@ impl Hash for Key {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_quick_way_to_build_a_key_agrees_with_the_full_one() {
+        let parts = |key: Key| {
+            (key.bytes.to_vec(), key.root_len, key.last_element_start, key.depth, key.to_string())
+        };
+        let long: Vec<String> = (0..60)
+            .flat_map(|len| ["", "\0", "\u{1}", "é"].map(|end| "n".repeat(len) + end))
+            .collect();
+        let names =
+            long.iter().map(String::as_str).chain(["__a__", "\u{1}bcdefghijklmnopq"]).map(Id::Name);
+        let numbers = (0..63)
+            .flat_map(|bit| [1 << bit, (1 << bit) - 1, -1 << bit, !(1 << bit)])
+            .map(Id::Number);
+        for id in names.chain(numbers).chain([Id::Incomplete, Id::Number(i64::MIN)]) {
+            for kind in ["A", "", "A\0", "AKindThatAlmostFillsAKey"] {
+                for depth in 0..4 {
+                    let path = vec![Element { kind, id }; depth];
+                    assert_eq!(
+                        Key::from_path(Partition::DEFAULT, path.clone()).map(parts),
+                        Key::in_empty(Partition::DEFAULT).extended(path).map(parts)
+                    );
+                }
+            }
+        }
+    }
 
     #[test]
     fn the_quick_check_of_a_key_agrees_with_the_full_one() {

@@ -42,6 +42,7 @@ impl<'a> Partition<'a> {
         self.namespace
     }
 
+    #[inline]
     pub(super) fn texts(&self) -> [&'a str; 3] {
         [self.project, self.database, self.namespace]
     }

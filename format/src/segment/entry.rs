@@ -73,7 +73,7 @@ pub fn item_len(prefix: &[u8], offset: u64) -> Result<usize, Damage> {
 
 impl<'a> Item<'a> {
     /// Checks and reads the item that is exactly `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &'a [u8], salt: Salt, offset: u64) -> Result<Self, Damage> {
         let sized = salt
             .unseal(offset, bytes)
@@ -87,7 +87,7 @@ impl<'a> Item<'a> {
         Self::parse(bytes.get(..bytes.len().checked_sub(CHECKSUM_BYTES)?)?)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse(sized: &'a [u8]) -> Option<Self> {
         let mut reader = Reader::new(Reader::new(sized).sized()?);
         let flags = reader.u8()?;
@@ -127,7 +127,7 @@ impl<'a> Item<'a> {
 
 impl<'a> Entry<'a> {
     /// The first part of the key and the body, with fragments looked up. The entry is at `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(
         &self,
         dictionary: &'a Dictionary,

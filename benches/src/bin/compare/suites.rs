@@ -83,7 +83,8 @@ impl Bench<'_> {
 
         store.engine.pack()?;
         let megabytes = system::stored_bytes(folder.path()) as f64 / 1e6;
-        self.note("size after compaction", MEGABYTES, Best(0.8), megabytes);
+        let beside_trees = BestOf(&["LMDB", "redb", "SQLite"], 0.8);
+        self.note("size after compaction", MEGABYTES, beside_trees, megabytes);
         let (store, millis) = self.reopen(&folder, setup, self.groups)?;
         self.note("open after a clean close", MILLIS, BestOf(&["fjall"], 1.0), millis);
         self.warm(&store)?;

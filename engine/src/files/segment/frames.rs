@@ -76,6 +76,7 @@ impl Segment {
             window.unpacked = Some(cached);
             return Ok(());
         }
+        self.storage.read_ahead(window, stored.start);
         let len = usize::try_from(stored.end - stored.start).unwrap_or(usize::MAX);
         let bytes =
             Frame::decode(self.storage.read(window, stored.start, len)?, self.salt, stored.start)

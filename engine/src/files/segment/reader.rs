@@ -23,6 +23,9 @@ use crate::files::{FileName, Folder};
 use crate::record::{HashedKey, KeyRange, Version};
 use crate::{Error, ReadMode, Result};
 
+/// With the slack of an unaligned start.
+const USUAL_ENTRY_BYTES: usize = 256;
+
 pub(crate) struct Segment {
     pub(super) storage: Storage,
     pub(super) footer: Footer,
@@ -75,6 +78,7 @@ impl Segment {
             let problem = "the footer disagrees with the manifest";
             return Err(storage.damaged(Damage::at(footer_offset, problem)));
         }
+        storage.expect_lookups(footer.stored_items_end());
         let frames = footer.framing.map(|framing| {
             Box::new(Frames { framing, number, cache: Arc::clone(cache), table: OnceLock::new() })
         });
@@ -264,6 +268,7 @@ impl Segment {
             let bucket = Bucket::decode(bytes, self.salt, offset)
                 .map_err(|damage| self.storage.damaged(damage))?;
             for offset in bucket.candidates(hash) {
+                self.prefetch_items(offset, USUAL_ENTRY_BYTES);
                 let (resolved, _) = self.read_item(&mut entries, offset)?;
                 if let Some(accepted) = resolved.and_then(|resolved| accept(&resolved, offset)) {
                     return Ok(Some(accepted));
@@ -309,14 +314,29 @@ impl Segment {
         })
     }
 
-    /// Asks memory for a usual group's bytes all at once, rather than one entry after another.
+    /// Prepares for a walk that has come to the item at `offset`. Frames see to that themselves.
+    #[inline(always)]
+    pub(super) fn read_ahead(&self, window: &mut Window, offset: u64) {
+        if self.frames.is_none() {
+            self.storage.read_ahead(window, offset);
+        }
+    }
+
+    /// Asks memory for the `len` bytes of items at `offset`, if they are mapped.
+    #[inline(always)]
+    pub fn prefetch_items(&self, offset: u64, len: usize) {
+        if self.frames.is_none() {
+            self.storage.prefetch(offset, len);
+        }
+    }
+
+    /// Asks memory for the first bucket that a search for `key` reads.
     #[inline]
-    pub fn read_ahead(&self, offset: u64) {
-        const GROUP_BYTES: usize = 1536;
-        let window = Window::default();
-        let lines =
-            self.items_at_hand(&window, offset, GROUP_BYTES).unwrap_or_default().iter().step_by(64);
-        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
+    pub fn prefetch_bucket(&self, key: HashedKey<'_>) {
+        if let Some(offset) = self.directory_for(key).and_then(|found| found.probe(key.hash).next())
+        {
+            self.storage.prefetch(offset, BUCKET_BYTES);
+        }
     }
 
     /// Where the group of `root` starts.

@@ -34,8 +34,8 @@ const SHARDS: usize = 32;
 /// About what a group costs beside its keys: its slot in a half-empty table, and in `roots`.
 const GROUP_OVERHEAD_BYTES: usize = 2 * size_of::<Group>() + 64;
 
-/// What a key costs beside its versions: its address in a half-empty list.
-const KEY_OVERHEAD_BYTES: usize = 2 * size_of::<Address>();
+/// What a key costs beside its versions: its hint and address in a list that is partly empty.
+const KEY_OVERHEAD_BYTES: usize = 3 * size_of::<Address>();
 
 /// An estimate counts the keys of this many groups. More are taken for the whole table.
 const MAX_COUNTED_GROUPS: usize = 16;
@@ -97,7 +97,7 @@ impl Group {
     #[inline]
     fn places(&self, root: &[u8], range: &KeyRange, arena: &Arena) -> (Place, Place) {
         let locate = |suffix| self.keys.locate(suffix, arena);
-        let start = locate(range.start.strip_prefix(root).unwrap_or_default());
+        let start = range.start.strip_prefix(root).map_or_else(|| self.keys.start(), locate);
         (start, range.end.strip_prefix(root).map_or_else(|| self.keys.end(), locate))
     }
 }
@@ -264,7 +264,7 @@ impl Memtable {
             if body.is_none() {
                 self.tallies.tombstones.add(1);
             }
-            group.keys.set(place, arena.push(suffix, number, body, place.found));
+            group.keys.set(place, arena.push(suffix, number, body, place.found), arena);
         }
         arena.used_bytes() - arena_bytes + overhead_bytes
     }
