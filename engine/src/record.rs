@@ -134,9 +134,7 @@ pub(crate) fn successor(key: &[u8]) -> KeyBuffer {
 
 #[inline]
 pub(crate) fn followed_by(key: &[u8], byte: u8) -> KeyBuffer {
-    let mut bound = KeyBuffer::from_slice(key);
-    bound.push(byte);
-    bound
+    joined(key, &[byte])
 }
 
 #[inline]

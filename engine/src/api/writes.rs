@@ -153,7 +153,7 @@ pub(super) fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
     entities: impl IntoIterator<Item = (K, P)>,
     then: impl FnOnce(&[Write<'_>]) -> T,
 ) -> T {
-    let entities: Vec<(K, P)> = entities.into_iter().collect();
+    let entities: SmallVec<[(K, P); 16]> = entities.into_iter().collect();
     let writes =
         entities.iter().map(|(key, properties)| Write::put(key.borrow(), properties.borrow()));
     then(&writes.collect::<SmallVec<[_; 16]>>())

@@ -119,6 +119,26 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
+impl<'a> Fields<'a> {
+    /// The next value, decoded. It branches on the type once, and not once to find the
+    /// value and again to decode it.
+    #[inline(always)]
+    pub fn next_property(&mut self) -> Option<Property<'a>> {
+        let Self { mut shape, mut values } = *self;
+        let descriptor = shape.sized().and_then(|_| read_descriptor(&mut shape))?;
+        let of_type = |type_code| RawValue { type_code, ..descriptor };
+        let property = match descriptor.type_code {
+            STRING => read_content(of_type(STRING), &mut values)?.property(),
+            INTEGER => read_content(of_type(INTEGER), &mut values)?.property(),
+            DOUBLE => read_content(of_type(DOUBLE), &mut values)?.property(),
+            TIMESTAMP => read_content(of_type(TIMESTAMP), &mut values)?.property(),
+            _ => read_content(descriptor, &mut values)?.property(),
+        }?;
+        *self = Self { shape, values };
+        Some(property)
+    }
+}
+
 #[inline(always)]
 pub(crate) fn read_descriptor(reader: &mut Reader<'_>) -> Option<RawValue<'static>> {
     let byte = reader.u8().filter(|byte| byte & !(TYPE_BITS | UNINDEXED | HAS_MEANING) == 0)?;

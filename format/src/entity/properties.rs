@@ -261,10 +261,10 @@ impl<'a> Iterator for Iter<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let (name, raw) = self.fields.next()?;
+        let name = { self.fields.shape }.sized()?;
         let start = name.as_ptr().addr().wrapping_sub(self.shape.as_ptr().addr());
         let known = self.shape.get(start..start.wrapping_add(name.len()));
-        Some((known.or_else(|| str::from_utf8(name).ok())?, raw.property()?))
+        Some((known.or_else(|| str::from_utf8(name).ok())?, self.fields.next_property()?))
     }
 }
 

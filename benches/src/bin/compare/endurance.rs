@@ -131,7 +131,7 @@ impl Bench<'_> {
         store.engine.settle()?;
         let (backlog, all_steps) = (store.groups * GROUP_LEN, self.groups * GROUP_LEN);
         let (start, mut find_times) = (Instant::now(), Vec::new());
-        for step in (0..all_steps).take_while(|_| start.elapsed() < 15 * self.time) {
+        for step in (0..all_steps).take_while(|_| start.elapsed() < 30 * self.time) {
             store.engine.commit(&[store.shape.order(Address::after(backlog + step))])?;
             let (first, find_start) = (Address::after(step), Instant::now());
             ensure!(store.engine.first_total()? == Some(first.total()), "the wrong order is first");

@@ -31,7 +31,7 @@ struct Args {
     /// How many entities to load
     #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1000..))]
     entities: u64,
-    /// How often to repeat each suite but the overwrites
+    /// How often to repeat each suite but the overwrites and the queue
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// How long a read workload runs; a write workload gets twice that, and the overwrites 180 times
@@ -113,7 +113,9 @@ fn main() -> Result<()> {
         let described = suite.to_possible_value().expect("no suite is hidden");
         let mut table =
             Table::new(described.get_help().map(ToString::to_string).unwrap_or_default());
-        for round in 1..=if suite == Suite::Overwrites { 1 } else { args.rounds } {
+        for round in
+            1..=if matches!(suite, Suite::Overwrites | Suite::Queue) { 1 } else { args.rounds }
+        {
             for &engine in
                 engines.iter().filter(|engine| engine.is_log_structured || !suite.is_endurance())
             {

@@ -49,10 +49,6 @@ const USUAL_BLOCK_ITEMS: usize = 64;
 /// Most groups end within this, and are read without a look at the block index.
 const BYTES_BEFORE_SKIPPING: u64 = 8 << 10;
 
-/// A walk asks memory for about an entry's worth at each step, some ten entries ahead.
-const PREFETCH_BYTES: usize = 192;
-const PREFETCH_DISTANCE: u64 = 1536;
-
 impl SegmentCursor {
     /// Stands on the item at `offset`, and says whether it is an entry.
     #[inline]
@@ -115,7 +111,6 @@ impl SegmentCursor {
             (self.end, self.skip_at) = (block.bytes.start.max(self.end), block.bytes.end);
         }
         while self.end != segment.footer.items_end() {
-            segment.prefetch_items(self.end.saturating_add(PREFETCH_DISTANCE), PREFETCH_BYTES);
             if self.load(segment, self.end)? {
                 return Ok(true);
             }

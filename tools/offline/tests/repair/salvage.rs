@@ -343,9 +343,11 @@ fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
         let (report, db) = repair_and_check(&damaged, RepairOptions::default());
         let found = contents(db.scan(..)).unwrap();
         assert!((least_kept..3000).contains(&found.len()), "{}", found.len());
-        for (key, properties) in &state {
-            let is_reported = report.affected.iter().any(|range| range.contains(key));
-            assert_eq!(found.get(key), (!is_reported).then_some(properties), "{key}");
-        }
+        assert!(found.iter().all(|(key, properties)| state.get(key) == Some(properties)));
+        let (reported, spared): (Vec<&Key>, Vec<&Key>) =
+            state.keys().partition(|key| report.affected.iter().any(|range| range.contains(key)));
+        assert!(spared.iter().all(|key| found.contains_key(key)));
+        // Bounds are inclusive, so each range has the intact neighbour at either end.
+        assert!(reported.len() <= 3000 - found.len() + 2 * report.affected.len());
     }
 }
