@@ -5,3 +5,4 @@ pub mod digest;
 pub mod engines;
 pub mod figures;
 pub mod memory;
+pub mod timing;

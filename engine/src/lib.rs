@@ -71,4 +71,5 @@ pub use self::api::{IndexState, IndexStatus, Models, Results};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
+pub use self::query::{FilterParts, QueryParts};
 pub use self::store::{SettingsChange, Stats};

@@ -7,12 +7,14 @@ mod allocation;
 mod decoders;
 mod imports;
 mod queries;
+mod server;
 mod stores;
 mod text;
 
 pub use self::decoders::{entity, key, log, manifest, segment};
 pub use self::imports::{managed_export, text_file};
 pub use self::queries::{cursor, gql};
+pub use self::server::request;
 pub use self::stores::{damaged_store, operations, repair};
 pub use self::text::json;
 
@@ -31,6 +33,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("text_file", text_file),
     ("gql", gql),
     ("cursor", cursor),
+    ("request", request),
     ("damaged_store", damaged_store),
     ("repair", repair),
     ("operations", operations),

@@ -94,6 +94,9 @@ fn text_of(value: &Json) -> Cow<'_, str> {
 pub struct Output {
     out: BufWriter<StdoutLock<'static>>,
     is_for_people: bool,
+    /// For the one result that is a line of shell, in a pipe too.
+    #[cfg(feature = "serve")]
+    pub was_json_asked_for: bool,
     rows: Vec<Json>,
 }
 
@@ -102,6 +105,8 @@ impl Output {
         let stdout = io::stdout();
         Self {
             is_for_people: !json && stdout.is_terminal(),
+            #[cfg(feature = "serve")]
+            was_json_asked_for: json,
             out: BufWriter::new(stdout.lock()),
             rows: Vec::new(),
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use kindred_format::CommitNumber;
 use kindred_format::catalog::Settings;
-use kindred_format::key::Key;
+use kindred_format::key::{Key, Partition};
 
 use super::{Entity, Scan, Snapshot, scan, snapshot};
 use crate::store::{Background, Store};
@@ -143,6 +143,13 @@ impl Db {
     /// The choices that are stored with the store.
     pub fn settings(&self) -> Result<Settings> {
         Ok(Settings::clone(&self.store.view()?.settings))
+    }
+
+    /// Whether some entity's key names `project` as another than the store's own. The store then
+    /// cannot be given that [project id](SettingsChange::project).
+    pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {
+        Partition::new(project, "", "")?;
+        self.store.acknowledged()?.has_keys_of_project(project)
     }
 
     /// Changes stored settings, durably, and gives them all. Transactions that have already begun

@@ -24,12 +24,31 @@ pub enum Aggregate {
     Average(String),
 }
 
+/// `xsum` rounds negative sums wrongly, so the negated terms are summed too, and the positive sum counts.
+#[derive(Default)]
+struct ExactSum {
+    terms: XsumSmall,
+    negated_terms: XsumSmall,
+}
+
+impl ExactSum {
+    fn add(&mut self, term: f64) {
+        self.terms.add(term);
+        self.negated_terms.add(-term);
+    }
+
+    fn sum(&mut self) -> f64 {
+        let sum = self.terms.sum();
+        if sum < 0.0 { -self.negated_terms.sum() } else { sum }
+    }
+}
+
 #[derive(Default)]
 struct Total {
     count: u64,
     integers: i128,
     /// The finite doubles, if there has been any double.
-    doubles: Option<Box<XsumSmall>>,
+    doubles: Option<Box<ExactSum>>,
     /// The sum of the infinities and NaNs.
     others: f64,
 }
@@ -107,4 +126,24 @@ pub(crate) fn aggregate(
         }
     };
     Ok((aggregates.iter().zip(totals).map(value).collect(), execution.explain()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sum_of_either_sign_is_the_double_nearest_to_the_true_one() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let (mut total, mut exact) = (Total::default(), 0i128);
+            for _ in 0..rng.usize(1..5) {
+                let integer = rng.i64(..) >> rng.u32(..64);
+                let is_double = rng.bool();
+                total.add(&if is_double { (integer as f64).into() } else { integer.into() });
+                exact += if is_double { integer as f64 as i128 } else { integer.into() };
+            }
+            assert_eq!(total.as_double(), exact as f64, "{exact}");
+        }
+    }
 }

@@ -122,9 +122,7 @@ impl Store {
             (None, Some(new)) if Partition::new(new, "", "")?.project().is_empty() => {
                 return refuse("a project id cannot be empty".into());
             }
-            (None, Some(new))
-                if now.subtree(&Partition::encoded_project(new)).advance_to_live()? =>
-            {
+            (None, Some(new)) if now.has_keys_of_project(new)? => {
                 return refuse(format!(
                     "the store has entities whose keys name the project {new:?}, and they would be \
                      out of reach; move them to keys without a project first"

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arc_swap::Guard;
 use kindred_format::catalog::Settings;
 use kindred_format::entity::Properties;
-use kindred_format::key::Key;
+use kindred_format::key::{Key, Partition};
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 use smallvec::SmallVec;
 
@@ -150,6 +150,11 @@ impl Moment {
             merge.skip_dead_start(&self.view.dead_ranges, self.at);
         }
         self.add_to(merge)
+    }
+
+    pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {
+        let keys = Partition::encoded_project(project);
+        Ok(!project.is_empty() && self.subtree(&keys).advance_to_live()?)
     }
 
     /// An error about `key`, which passed its checksum and cannot be right all the same.

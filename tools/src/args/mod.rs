@@ -1,5 +1,7 @@
 //! The command line.
 
+#[cfg(feature = "serve")]
+mod serve;
 mod transfer;
 
 use std::path::PathBuf;
@@ -9,6 +11,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 use kindred_db::{Collation, Compression, Cursor, Options, Rules, SettingsChange};
 
+#[cfg(feature = "serve")]
+pub use self::serve::Serve;
 pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Repeated};
 
 const AFTER_HELP: &str = "\
@@ -83,6 +87,13 @@ pub enum Command {
     Compact(Writable),
     /// Copy a store into a new folder, checking every byte
     Backup(Backup),
+    /// Serve a store through the Cloud Datastore v1 API, for Google's client libraries
+    ///
+    /// It prints the line that points those at it, and runs until Ctrl-C or SIGTERM.
+    ///
+    /// For example: kindred serve shop.db --listen 127.0.0.1:8081
+    #[cfg(feature = "serve")]
+    Serve(Serve),
 }
 
 #[derive(clap::Args)]

@@ -15,8 +15,7 @@ use crate::{index_file, input};
 pub fn run(command: IndexCommand, output: &mut Output) -> Result<()> {
     match command {
         IndexCommand::Apply { target, path, prune } => {
-            let wanted = read(&path).with_context(|| path.display().to_string())?;
-            create(&target, &wanted, prune, output)
+            create(&target, &read(&path)?, prune, output)
         }
         IndexCommand::Add(args) => create(&args.target, &[named(&args)?], false, output),
         IndexCommand::List { store, yaml } => list(&open_read_only(&store)?, yaml, output),
@@ -33,12 +32,13 @@ pub fn run(command: IndexCommand, output: &mut Output) -> Result<()> {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<Index>> {
+/// The indexes of an `index.yaml` file.
+pub(super) fn read(path: &Path) -> Result<Vec<Index>> {
     let text = match path.to_str() {
-        Some("-") => input::read_all(std::io::stdin())?,
-        _ => input::read_all(File::open(path).context("cannot open")?)?,
+        Some("-") => input::read_all(std::io::stdin()),
+        _ => File::open(path).context("cannot open").and_then(input::read_all),
     };
-    index_file::read(&text)
+    text.and_then(|text| index_file::read(&text)).with_context(|| path.display().to_string())
 }
 
 fn named(args: &OneIndex) -> Result<Index> {

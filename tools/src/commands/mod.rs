@@ -8,18 +8,20 @@ mod index;
 mod inspect;
 mod query;
 mod repair;
+#[cfg(feature = "serve")]
+mod serve;
 mod store;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kindred_db::{Db, Error, Options, Scan};
+use kindred_db::{Collation, Db, Error, Options, Rules, Scan};
 use kindred_offline::Offline;
 
 use crate::args::{Command, Selection, Writable};
 use crate::keys;
-use crate::output::{Output, progress_bar};
+use crate::output::{Output, message, progress_bar};
 
 pub fn run(command: Command, output: &mut Output) -> Result<()> {
     match command {
@@ -41,6 +43,8 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Repair(args) => repair::repair(&args, output),
         Command::Compact(args) => store::compact(&args, output),
         Command::Backup(args) => store::backup(&args, output),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::run(&args, output),
     }
 }
 
@@ -59,6 +63,14 @@ fn open_if_present(options: Options, store: &Path) -> Result<Option<Db>> {
         Err(Error::NotAStore { .. }) => Ok(None),
         Err(other) => Err(other.into()),
     }
+}
+
+/// Creates a store for data that comes from elsewhere, and says so.
+fn create_modern(options: Options, collation: Collation, store: &Path) -> Result<Db> {
+    let rules = Rules::Modern;
+    let db = options.rules(rules).collation(collation).open(store)?;
+    message(format_args!("Created {store:?} with {rules} rules and {collation} collation."));
+    Ok(db)
 }
 
 /// The store's files, with a bar that shows how checking them goes.

@@ -5,6 +5,8 @@ mod managed;
 mod offline;
 mod queries;
 mod refusals;
+#[cfg(feature = "serve")]
+mod serve;
 mod shell;
 mod system_faults;
 mod tables;

@@ -6,7 +6,6 @@ emulator, where it is installed, imports the export and must then serve the same
 
 import argparse
 import base64
-import fcntl
 import json
 import socket
 import struct
@@ -18,6 +17,8 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import isolation
 
 # This import says so and skips if Google's package is not installed.
 from compare_queries import every_sort_of_value, key_json, make_key, spellings
@@ -116,15 +117,8 @@ def call(method: str, request: Json) -> Any:
         return json.load(reply)
 
 
-def bring_up_loopback() -> None:
-    set_interface_flags, is_up = 0x8914, 1
-    with socket.socket() as any_socket:
-        fcntl.ioctl(any_socket, set_interface_flags, struct.pack("16sH22x", b"lo", is_up))
-
-
 def check_with_emulator(binary: str, folder: Path, exports: list[Path]) -> None:
     """Runs in a network of its own, where the emulator can reach nothing."""
-    bring_up_loopback()
     main_class = "com.google.cloud.datastore.emulator.CloudDatastore"
     start = ["start", "--host=127.0.0.1", "--port=8081", "--testing"]
     with subprocess.Popen(
@@ -181,14 +175,12 @@ def main() -> None:
         kindred(binary, "export", store, "--format=datastore", f"--output={name}/with-project")
         check_with_package(Path(name, "with-project"), {key: value for key, (_, value) in keyed})
 
-        isolated = ["unshare", "--net", "--map-root-user"]
         if not EMULATOR.exists():
             print("skipped: Google's emulator is not installed")
-        elif subprocess.run([*isolated, "true"], check=False).returncode != 0:
+        elif not isolation.can_isolate():
             print("skipped: the emulator cannot be given a network of its own")
         else:
-            again = [sys.executable, __file__, binary, "--isolated-in", name]
-            subprocess.run([*isolated, *again], check=True)
+            sys.exit(isolation.run(sys.executable, __file__, binary, "--isolated-in", name))
 
 
 if __name__ == "__main__":

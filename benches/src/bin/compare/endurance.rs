@@ -8,13 +8,13 @@ use anyhow::{Result, ensure};
 use kindred_benches::data::{Address, GROUP_LEN, Shape};
 use kindred_benches::engines::Setup;
 use kindred_benches::engines::key_value::stored_bytes;
+use kindred_benches::timing::repeat;
 
 use crate::child;
 use crate::report::Target::{self, BestOf, Figure};
 use crate::report::Unit;
 use crate::suites::{Bench, MICROS, MILLIS};
 use crate::system::{self, MemoryLimit};
-use crate::workloads::repeat;
 
 const TIMES: Unit = Unit::Cost("×");
 const ROCKSDB: Target = BestOf(&["RocksDB"], 1.0);

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use kindred_benches::data::{Address, Shape};
 use kindred_benches::engines::{Contender, Setup};
+use kindred_benches::timing::repeat;
 use tempfile::TempDir;
 
 use crate::report::Target::{self, Best, BestOf};
 use crate::report::{Table, Unit};
-use crate::workloads::{Store, repeat};
+use crate::workloads::Store;
 use crate::{child, system};
 
 pub const MILLIS: Unit = Unit::Cost(" ms");

@@ -1,7 +1,6 @@
 //! The workloads. Each gives operations per second, and checks all that it reads or writes.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -9,51 +8,13 @@ use fastrand::Rng;
 use kindred_benches::data::{Address, GROUP_LEN, Order, Shape};
 use kindred_benches::digest::Digest;
 use kindred_benches::engines::Engine;
+use kindred_benches::timing::repeat;
 
 /// An open store, and the orders that it has or is to have.
 pub struct Store {
     pub engine: Box<dyn Engine>,
     pub shape: Shape,
     pub groups: u64,
-}
-
-/// How often a step was taken, and how fast.
-pub struct Done {
-    pub steps: u64,
-    pub rate: f64,
-}
-
-/// Has each of `workers` take `step` again and again on a thread of its own, until `time` is up.
-pub fn repeat<W: Send>(
-    workers: &mut [W],
-    time: Duration,
-    step: impl Fn(&mut W, &mut Rng) -> Result<()> + Sync,
-) -> Result<Done> {
-    // No workload repeats the choices of the one before, which would find them cached.
-    thread_local!(static SEEDS: std::cell::RefCell<Rng> = Rng::with_seed(1).into());
-    let (start, is_over, steps) = (Instant::now(), AtomicBool::new(false), AtomicU64::new(0));
-    let work = |worker: &mut W, mut rng: Rng| {
-        for taken in 1.. {
-            step(worker, &mut rng)?;
-            if is_over.load(Ordering::Relaxed) {
-                steps.fetch_add(taken, Ordering::Relaxed);
-                break;
-            }
-        }
-        anyhow::Ok(())
-    };
-    thread::scope(|scope| {
-        let spawn = |worker| {
-            let (work, rng) = (&work, SEEDS.with_borrow_mut(Rng::fork));
-            scope.spawn(move || work(worker, rng))
-        };
-        let threads: Vec<_> = workers.iter_mut().map(spawn).collect();
-        thread::sleep(time);
-        is_over.store(true, Ordering::Relaxed);
-        threads.into_iter().try_for_each(|thread| thread.join().expect("no worker panics"))
-    })?;
-    let steps = steps.into_inner();
-    Ok(Done { steps, rate: steps as f64 / start.elapsed().as_secs_f64() })
 }
 
 /// What one thread of the mixed workload does, and how long its puts took.
@@ -195,7 +156,10 @@ impl Store {
 
     /// Commits single orders, each to a new group.
     pub fn commit_singly(&self, threads: u64, time: Duration) -> Result<f64> {
-        let first_group = |thread| self.groups + (threads << 40 | thread << 32);
+        // Each call has groups of its own, since SQLite does not sync a write that changes nothing.
+        static CALLS: AtomicU64 = AtomicU64::new(1);
+        let call = CALLS.fetch_add(1, Ordering::Relaxed);
+        let first_group = |thread| self.groups + (call << 40 | thread << 32);
         let mut written: Vec<_> =
             (0..threads).map(|thread| first_group(thread)..first_group(thread)).collect();
         let done = repeat(&mut written, time, |groups, _| {

@@ -335,7 +335,10 @@ fn a_file_that_is_partly_overwritten_by_a_lost_one_gives_up_both() {
 fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
     let (disk, name, state) = one_segment_with(Compression::Zstd, 3000);
     // The second has lost its header, its footer and its parity too.
-    for (hole, len, least_kept) in [(50_000..70_000, usize::MAX, 2500), (0..100, 150_000, 1900)] {
+    for (hole, len) in [(50_000..70_000, usize::MAX), (0..100, 150_000)] {
+        // A frame at the edge of the damage is lost as a whole.
+        let file_len = disk.files(STORE)[&name].len();
+        let least_kept = 3000 * (len.min(file_len) - hole.len()) / file_len - 3000 / 20;
         let damaged = edited(&disk, &name, |bytes| {
             bytes[hole].fill(0);
             bytes.truncate(len);

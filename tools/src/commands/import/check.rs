@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Db, Element, Id, Key, Partition, Properties, Rules, check_put};
+use kindred_db::{Db, Key, Properties, Rules, check_put};
 use kindred_format::entity::Body;
 
 use super::marks::Marks;
@@ -72,7 +72,7 @@ fn stage(
     read_ahead(source, &project, |place, key, properties| {
         if may_adopt && !key.partition().project().is_empty() {
             may_adopt = false;
-            if !store.map_or(Ok(false), |db| has_keys_of(db, key.partition().project()))? {
+            if !store.map_or(Ok(false), |db| db.has_keys_of_project(key.partition().project()))? {
                 bail!(Adopts(key));
             }
         }
@@ -123,16 +123,6 @@ fn read_ahead(
         Some(place) => outcome.with_context(|| source.describe(place)),
         None => outcome,
     }
-}
-
-/// Whether a program has stored keys that name `project`. They then go on naming it.
-fn has_keys_of(db: &Db, project: &str) -> Result<bool> {
-    let lowest = Key::from_path(
-        Partition::new(project, "", "")?,
-        [Element { kind: "\0", id: Id::Number(i64::MIN) }],
-    )?;
-    let first = db.scan(lowest..)?.next().transpose()?;
-    Ok(first.is_some_and(|entity| entity.key.partition().project() == project))
 }
 
 /// Gives the number of records that repeat a key. Unless `choice` says which to keep, they must be

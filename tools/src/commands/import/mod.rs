@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kindred_db::internals::bulk_load;
-use kindred_db::{Collation, Db, Durability, Properties, Rules};
+use kindred_db::{Collation, Db, Durability, Properties};
 use serde_json::json;
 
 use self::check::Checked;
-use super::open_if_present;
+use super::{create_modern, open_if_present};
 use crate::args::Import;
 use crate::keys;
 use crate::output::{Output, counted, entity_bar, message};
@@ -40,14 +40,9 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     let mut db = match existing {
         Some(db) => db,
         None => {
-            let rules = Rules::Modern;
             let collation =
                 if source.is_from_datastore() { Collation::Datastore } else { Collation::Natural };
-            let db = options.rules(rules).collation(collation).open(store)?;
-            message(format_args!(
-                "Created {store:?} with {rules} rules and {collation} collation."
-            ));
-            db
+            create_modern(options, collation, store)?
         }
     };
     if let Some(key) = &checked.adopted {

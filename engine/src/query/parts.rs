@@ -1,0 +1,84 @@
+//! A query taken apart again, for a program that passes it on in another form.
+
+use kindred_format::entity::Property;
+
+use super::filter::Node;
+use super::{Cursor, Filter, Op, Query};
+use crate::record::Direction;
+
+/// What a [`Query`] asks for within its namespace, from [`Query::parts`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct QueryParts<'a> {
+    /// `None` for all kinds.
+    pub kind: Option<&'a str>,
+    /// All of these must match.
+    pub filters: &'a [Filter],
+    /// Each sort order's property, and whether it descends.
+    pub order: Vec<(&'a str, bool)>,
+    /// `None` for whole entities, and empty for keys only.
+    pub selection: Option<&'a [String]>,
+    /// See [`Query::distinct_on`].
+    pub distinct_on: &'a [String],
+    /// See [`Query::offset`].
+    pub offset: u64,
+    /// See [`Query::limit`].
+    pub limit: Option<u64>,
+    /// See [`Query::start_at`].
+    pub start: Option<&'a Cursor>,
+    /// See [`Query::end_at`].
+    pub end: Option<&'a Cursor>,
+}
+
+/// The top level of a [`Filter`], from [`Filter::parts`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum FilterParts<'a> {
+    /// See [`Filter::new`].
+    Comparison(&'a str, Op, &'a Property<'static>),
+    /// See [`Filter::all`].
+    All(&'a [Filter]),
+    /// See [`Filter::any`].
+    Any(&'a [Filter]),
+    /// A filter that was nested too deeply to be kept. No query with one can be run.
+    TooDeep,
+}
+
+impl Query {
+    /// What has been stated, as it was stated.
+    ///
+    /// ```
+    /// # use kindred_db::{FilterParts, Op, Query};
+    /// let query: Query = "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC".parse()?;
+    /// let parts = query.parts();
+    /// assert_eq!((parts.kind, &parts.order[..]), (Some("Order"), &[("total", true)][..]));
+    /// assert_eq!(parts.filters[0].parts(), FilterParts::Comparison("total", Op::Gt, &10.into()));
+    /// # Ok::<(), kindred_db::Error>(())
+    /// ```
+    pub fn parts(&self) -> QueryParts<'_> {
+        let order = self.order.iter().map(|(name, way)| (&name[..], *way == Direction::Backward));
+        QueryParts {
+            kind: self.kind.as_deref(),
+            filters: &self.filters,
+            order: order.collect(),
+            selection: self.selection.as_deref(),
+            distinct_on: &self.distinct_on,
+            offset: self.offset,
+            limit: self.limit,
+            start: self.start.as_ref(),
+            end: self.end.as_ref(),
+        }
+    }
+}
+
+impl Filter {
+    /// The comparison, or the filters that this one joins.
+    pub fn parts(&self) -> FilterParts<'_> {
+        match &self.node {
+            Node::Comparison(own) => FilterParts::Comparison(&own.property, own.op, &own.value),
+            Node::All(parts) => FilterParts::All(parts),
+            Node::Any(parts) => FilterParts::Any(parts),
+            Node::TooDeep => FilterParts::TooDeep,
+        }
+    }
+}

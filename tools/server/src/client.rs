@@ -1,0 +1,143 @@
+//! A small blocking client on one connection, for tests and benchmarks.
+
+use std::error::Error;
+use std::net::SocketAddr;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::{http1, http2};
+use hyper::header::{CONTENT_TYPE, HOST, TE};
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use prost::Message;
+use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Runtime};
+use tonic::{Status, Streaming};
+
+use crate::http::{Bytewise, SERVICE_PATH};
+use crate::wire::{self, Encoding, Json};
+use crate::{Code, Fault, Method, Result};
+
+/// How calls travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// gRPC over HTTP/2.
+    Grpc,
+    /// HTTP/1.1.
+    Http(Encoding),
+}
+
+enum Sender {
+    Http1(http1::SendRequest<Full<Bytes>>),
+    Http2(http2::SendRequest<Full<Bytes>>),
+}
+
+/// A connection to a Datastore server.
+pub struct Client {
+    sender: Sender,
+    address: SocketAddr,
+    project: String,
+    encoding: Encoding,
+    runtime: Runtime,
+}
+
+fn unreachable_server(error: impl Error) -> Fault {
+    Fault::new(Code::Unavailable, error)
+}
+
+impl Client {
+    /// Connects. Over gRPC each request must name `project` itself.
+    pub fn connect(address: SocketAddr, transport: Transport, project: &str) -> Result<Self> {
+        let runtime =
+            Builder::new_current_thread().enable_io().build().map_err(unreachable_server)?;
+        let (sender, encoding) = runtime.block_on(async {
+            let stream = TcpStream::connect(address).await.map_err(unreachable_server)?;
+            stream.set_nodelay(true).map_err(unreachable_server)?;
+            let stream = TokioIo::new(stream);
+            if let Transport::Http(encoding) = transport {
+                let (sender, connection) =
+                    http1::handshake(stream).await.map_err(unreachable_server)?;
+                tokio::spawn(connection);
+                return Ok((Sender::Http1(sender), encoding));
+            }
+            let (sender, connection) =
+                http2::handshake(TokioExecutor::new(), stream).await.map_err(unreachable_server)?;
+            tokio::spawn(connection);
+            Ok::<_, Fault>((Sender::Http2(sender), Encoding::Protobuf))
+        })?;
+        Ok(Self { sender, address, project: project.to_owned(), encoding, runtime })
+    }
+
+    /// Calls `method`, and waits for its response.
+    pub fn call<R: Message + Json + Default>(
+        &mut self,
+        method: Method,
+        request: &(impl Message + Json),
+    ) -> Result<R> {
+        let response = self.send(method, &self.encoding.encode(request))?;
+        self.encoding.decode(&response)
+    }
+
+    /// The same with any bytes for a message.
+    pub fn send(&mut self, method: Method, message: &[u8]) -> Result<Bytes> {
+        let Self { sender, address, project, encoding, runtime } = self;
+        let (initial, rest) = method.name().split_at(1);
+        runtime.block_on(async {
+            match sender {
+                Sender::Http1(sender) => {
+                    let request = Request::post(format!(
+                        "/v1/projects/{project}:{}{rest}",
+                        initial.to_lowercase()
+                    ))
+                    .header(HOST, address.to_string())
+                    .header(CONTENT_TYPE, encoding.content_type())
+                    .body(Bytes::copy_from_slice(message).into());
+                    sender.ready().await.map_err(unreachable_server)?;
+                    let response = sender.send_request(request.map_err(unreachable_server)?).await;
+                    read_http(response.map_err(unreachable_server)?, *encoding).await
+                }
+                Sender::Http2(sender) => {
+                    let framed =
+                        [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat();
+                    let request =
+                        Request::post(format!("http://{address}{SERVICE_PATH}{}", method.name()))
+                            .header(CONTENT_TYPE, "application/grpc")
+                            .header(TE, "trailers")
+                            .body(framed.into());
+                    let response = sender.send_request(request.map_err(unreachable_server)?).await;
+                    let read = read_grpc(response.map_err(unreachable_server)?).await;
+                    read.map_err(|status| Fault::new(status.code(), status.message()))
+                }
+            }
+        })
+    }
+}
+
+async fn read_http(response: Response<Incoming>, encoding: Encoding) -> Result<Bytes> {
+    let is_success = response.status().is_success();
+    let body = response.collect().await.map_err(unreachable_server)?.to_bytes();
+    if is_success {
+        return Ok(body);
+    } else if encoding == Encoding::Protobuf {
+        let wire::Status { code, message } = encoding.decode(&body)?;
+        return Err(Fault::new(code.into(), message));
+    }
+    let error =
+        &serde_json::from_slice::<serde_json::Value>(&body).map_err(unreachable_server)?["error"];
+    let mut faults = (1..=16)
+        .map(|code: i32| Fault::new(code.into(), error["message"].as_str().unwrap_or_default()));
+    Err(faults
+        .find(|fault| error["status"] == fault.over_http().1)
+        .unwrap_or_else(|| Fault::new(Code::Unknown, error)))
+}
+
+async fn read_grpc(response: Response<Incoming>) -> Result<Bytes, Status> {
+    if let Some(status) = Status::from_header_map(response.headers()) {
+        return Err(status);
+    }
+    let status = response.status();
+    let mut messages = Streaming::new_response(Bytewise, response.into_body(), status, None, None);
+    let message =
+        messages.message().await?.ok_or_else(|| Status::internal("the response has no message"))?;
+    messages.trailers().await.map(|_| message)
+}

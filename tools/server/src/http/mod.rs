@@ -1,0 +1,142 @@
+//! One port for gRPC and HTTP, until a signal comes.
+
+mod grpc;
+mod guard;
+mod routes;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+#[cfg(feature = "client")]
+pub(crate) use self::grpc::{Bytewise, SERVICE_PATH};
+use self::routes::Routes;
+use crate::Datastore;
+
+/// Further ones wait to be accepted, which leaves the store some of the usual 1,024 descriptors.
+const MAX_CONNECTIONS: usize = 512;
+const MAX_STREAMS: u32 = 128;
+const STREAM_WINDOW_BYTES: u32 = 128 << 10;
+
+/// Large requests that wait for their turn must not use up the window of those that have it.
+const CONNECTION_WINDOW_BYTES: u32 = 2 * MAX_STREAMS * STREAM_WINDOW_BYTES;
+
+/// The threads for calls that may take long. Commits that wait on these share their syncs.
+const MAX_CALL_THREADS: usize = 64;
+
+/// How long requests that are under way get to finish.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What a server allows, and what it knows of its store.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// Whether `POST /reset` and `POST /shutdown` work.
+    pub allows_reset: bool,
+    /// The names, beside `localhost` and addresses, by which requests may call the server.
+    pub hosts: Vec<String>,
+    /// Whether commits return without waiting for the disk.
+    pub is_buffered: bool,
+}
+
+/// A server that takes connections, and has yet to answer them.
+pub struct Server {
+    listener: TcpListener,
+    signals: [Signal; 2],
+    routes: Arc<Routes>,
+    runtime: Runtime,
+}
+
+impl Server {
+    /// From here on, `SIGTERM` and `SIGINT` end [`run`](Self::run) and not the process.
+    pub fn new(
+        listener: std::net::TcpListener,
+        datastore: Datastore,
+        config: Config,
+    ) -> io::Result<Self> {
+        let workers = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(workers)
+            .max_blocking_threads(MAX_CALL_THREADS)
+            .enable_all()
+            .build()?;
+        let entered = runtime.enter();
+        listener.set_nonblocking(true)?;
+        let listener = TcpListener::from_std(listener)?;
+        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+        drop(entered);
+        Ok(Self { listener, signals, routes: Arc::new(Routes::new(datastore, config)), runtime })
+    }
+
+    /// Answers requests until it is told to stop. The caller then closes the store.
+    pub fn run(self) {
+        let Self { listener, signals: [mut terminate, mut interrupt], routes, runtime } = self;
+        runtime.spawn(sweep(Arc::clone(&routes)));
+        runtime.block_on(async {
+            let (graceful, slots) =
+                (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+            let mut builder = auto::Builder::new(TokioExecutor::new());
+            builder
+                .http2()
+                .max_concurrent_streams(MAX_STREAMS)
+                .initial_stream_window_size(STREAM_WINDOW_BYTES)
+                .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+            loop {
+                let (stream, slot) = tokio::select! {
+                    accepted = accept(&listener, &slots) => accepted,
+                    _ = terminate.recv() => break,
+                    _ = interrupt.recv() => break,
+                    () = routes.shutdown.notified() => break,
+                };
+                let routes = Arc::clone(&routes);
+                let service = service_fn(move |request| {
+                    let routes = Arc::clone(&routes);
+                    async move { Ok::<_, Infallible>(routes.answer(request).await) }
+                });
+                let connection = graceful
+                    .watch(builder.serve_connection(TokioIo::new(stream), service).into_owned());
+                // A broken connection concerns only its client.
+                tokio::spawn(async move { drop((connection.await, slot)) });
+            }
+            drop(listener);
+            let _ = tokio::time::timeout(GRACE, graceful.shutdown()).await;
+        });
+        runtime.shutdown_timeout(GRACE);
+    }
+}
+
+async fn accept(
+    listener: &TcpListener,
+    slots: &Arc<Semaphore>,
+) -> (TcpStream, OwnedSemaphorePermit) {
+    let slot = Arc::clone(slots).acquire_owned().await.expect("the semaphore is never closed");
+    loop {
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
+        {
+            Ok(stream) => return (stream, slot),
+            // Descriptors have run out for now, or the client has already left.
+            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
+        }
+    }
+}
+
+async fn sweep(routes: Arc<Routes>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let routes = Arc::clone(&routes);
+        // It fails only if the store does, and then every request reports that.
+        let _ = tokio::task::spawn_blocking(move || routes.datastore.sweep(Instant::now())).await;
+    }
+}

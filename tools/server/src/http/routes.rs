@@ -1,0 +1,215 @@
+//! From an HTTP request to a call, and from its outcome to a response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tonic::body::Body;
+
+use super::{Config, grpc, guard};
+use crate::fault::{invalid, require};
+use crate::wire::Encoding;
+use crate::{Code, Datastore, Fault, Method, Result};
+
+const MAX_REQUEST_BYTES: usize = 10 << 20;
+
+/// A client that is still sending would miss its refusal, so this much is read and thrown away.
+const MAX_DISCARDED_BYTES: usize = 64 << 20;
+
+/// Only a few requests above this size are read at once, which bounds the memory for them.
+const LARGE_REQUEST_BYTES: usize = 256 << 10;
+const MAX_LARGE_REQUESTS: usize = 4;
+const MAX_SENDING_TIME: Duration = Duration::from_secs(60);
+
+struct Received {
+    bytes: Bytes,
+    /// It goes with the bytes, since a call outlasts a client that has left.
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+pub(super) struct Routes {
+    pub datastore: Datastore,
+    pub shutdown: Notify,
+    config: Config,
+    large_requests: Arc<Semaphore>,
+}
+
+/// How a request asks to be answered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Grpc,
+    Http(Encoding),
+    Plain,
+}
+
+impl Protocol {
+    fn of(request: &Parts) -> Self {
+        let given = request
+            .headers
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok())
+            .unwrap_or_default();
+        match &given.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()[..] {
+            "application/grpc" | "application/grpc+proto" => Self::Grpc,
+            "application/x-protobuf" | "application/protobuf" => Self::Http(Encoding::Protobuf),
+            "application/json" => Self::Http(Encoding::Json),
+            _ => Self::Plain,
+        }
+    }
+
+    fn response(self, outcome: Result<Vec<u8>>) -> Response<Body> {
+        let encoding = match self {
+            Self::Grpc => return grpc::response(outcome),
+            Self::Http(encoding) => encoding,
+            Self::Plain => Encoding::Json,
+        };
+        let (status, content_type, body) = match outcome {
+            Ok(body) if self == Self::Plain => (200, "text/plain", body),
+            Ok(body) => (200, encoding.content_type(), body),
+            Err(fault) => {
+                (fault.over_http().0, encoding.content_type(), encoding.encode_fault(&fault))
+            }
+        };
+        let mut response = Response::new(Body::new(Full::new(Bytes::from(body))));
+        *response.status_mut() = StatusCode::from_u16(status).expect("these are statuses");
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+    }
+}
+
+fn method_named(name: &str) -> Result<Method> {
+    let found = Method::ALL.into_iter().find(|method| method.name().eq_ignore_ascii_case(name));
+    found.ok_or_else(|| {
+        Fault::new(
+            Code::Unimplemented,
+            format_args!("{name} is no method of google.datastore.v1.Datastore"),
+        )
+    })
+}
+
+impl Routes {
+    pub fn new(datastore: Datastore, config: Config) -> Self {
+        Self {
+            datastore,
+            config,
+            shutdown: Notify::new(),
+            large_requests: Semaphore::new(MAX_LARGE_REQUESTS).into(),
+        }
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let (request, body) = request.into_parts();
+        let mut protocol = Protocol::of(&request);
+        let outcome = self.route(&request, body, &mut protocol).await;
+        protocol.response(outcome)
+    }
+
+    async fn route(
+        self: &Arc<Self>,
+        request: &Parts,
+        body: Incoming,
+        protocol: &mut Protocol,
+    ) -> Result<Vec<u8>> {
+        guard::check(request, &self.config.hosts)?;
+        let received = tokio::time::timeout(MAX_SENDING_TIME, self.receive(body)).await;
+        let mut body = received.map_err(|_| {
+            Fault::new(Code::DeadlineExceeded, "the request took too long to arrive")
+        })??;
+        let path = percent_decode_str(request.uri.path()).decode_utf8_lossy();
+        let call = path.strip_prefix("/v1/projects/").and_then(|rest| rest.rsplit_once(':'));
+        match (request.method.as_str(), &path[..], *protocol, call) {
+            ("POST", _, Protocol::Grpc, _) => {
+                let method = method_named(path.strip_prefix(grpc::SERVICE_PATH).unwrap_or(&path))?;
+                body.bytes = grpc::unframe(body.bytes).await?;
+                self.call(method, Encoding::Protobuf, None, body).await
+            }
+            ("POST", _, Protocol::Http(encoding), Some((project, method))) => {
+                self.call(method_named(method)?, encoding, Some(project.to_owned()), body).await
+            }
+            ("POST", _, Protocol::Plain, Some(_)) => {
+                Err(invalid("the Content-Type must be application/json or application/x-protobuf"))
+            }
+            ("POST", "/reset" | "/shutdown", ..) | ("GET" | "HEAD", "/", ..) => {
+                self.control(&path).await?;
+                *protocol = Protocol::Plain;
+                Ok(b"Ok\n".to_vec())
+            }
+            (verb, ..) => Err(Fault::new(
+                Code::NotFound,
+                format_args!(
+                    "there is no {verb} {path}; calls are POST /v1/projects/PROJECT:METHOD"
+                ),
+            )),
+        }
+    }
+
+    async fn control(self: &Arc<Self>, path: &str) -> Result<()> {
+        match path {
+            "/" => Ok(()),
+            _ if !self.config.allows_reset => Err(Fault::new(
+                Code::PermissionDenied,
+                format_args!(
+                    "{path} needs a server that was started with --allow-reset or --temporary"
+                ),
+            )),
+            "/reset" => self.off_the_runtime(Datastore::reset).await,
+            _ => {
+                self.shutdown.notify_one();
+                Ok(())
+            }
+        }
+    }
+
+    async fn receive(&self, mut body: Incoming) -> Result<Received> {
+        let (mut bytes, mut len, mut permit) = (Vec::new(), 0, None);
+        while len <= MAX_DISCARDED_BYTES
+            && let Some(frame) = body.frame().await
+        {
+            let Ok(data) = frame.map_err(invalid)?.into_data() else { continue };
+            len += data.len();
+            if len > LARGE_REQUEST_BYTES && permit.is_none() {
+                permit = Arc::clone(&self.large_requests).acquire_owned().await.ok();
+            }
+            if len <= MAX_REQUEST_BYTES {
+                bytes.extend_from_slice(&data);
+            }
+        }
+        require!(
+            len <= MAX_REQUEST_BYTES,
+            "a request can take at most {MAX_REQUEST_BYTES} bytes; split it up"
+        );
+        Ok(Received { bytes: bytes.into(), permit })
+    }
+
+    async fn call(
+        self: &Arc<Self>,
+        method: Method,
+        encoding: Encoding,
+        project: Option<String>,
+        body: Received,
+    ) -> Result<Vec<u8>> {
+        let waits_for_disk = method == Method::Commit && !self.config.is_buffered;
+        let is_quick = !waits_for_disk && self.datastore.is_quick(method, encoding, &body.bytes);
+        let call = move |datastore: &Datastore| {
+            let outcome = datastore.call(method, encoding, project.as_deref(), &body.bytes);
+            drop(body.permit);
+            outcome
+        };
+        if is_quick { call(&self.datastore) } else { self.off_the_runtime(call).await }
+    }
+
+    async fn off_the_runtime<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Datastore) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let routes = Arc::clone(self);
+        let done = tokio::task::spawn_blocking(move || work(&routes.datastore)).await;
+        done.map_err(|error| Fault::new(Code::Internal, error))?
+    }
+}

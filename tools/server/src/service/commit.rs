@@ -1,0 +1,118 @@
+//! `Commit`. A transaction takes its place in history at its commit: one engine transaction checks
+//! that all its reads would still give the same, and writes.
+
+use kindred_db::{CommitNumber, Rules, Timestamp};
+
+use super::mutations::{self, Effect, Mutation};
+use super::reads::Read;
+use super::scope::Scope;
+use super::transactions::Transaction;
+use super::{Datastore, one_of};
+use crate::fault::require;
+use crate::wire::{CommitRequest, CommitResponse, Mode};
+use crate::{Code, Fault, Result};
+
+/// A commit that has lost this often to others in its entity groups has the store to itself.
+const CONFLICTS_BEFORE_GOING_ALONE: u32 = 3;
+
+impl Datastore {
+    pub(super) fn commit(
+        &self,
+        scope: Scope<'_>,
+        request: &CommitRequest,
+    ) -> Result<CommitResponse> {
+        let (id, single_use) =
+            (request.transaction.as_ref(), request.single_use_transaction.as_ref());
+        if Mode::of(request.mode)? == Mode::NonTransactional {
+            require!(
+                id.is_none() && single_use.is_none(),
+                "a commit in the mode NON_TRANSACTIONAL cannot have a transaction"
+            );
+            return self.commit_in(scope, request, None);
+        }
+        one_of([id.map(drop), single_use.map(drop)], "transaction and single_use_transaction")
+            .map_err(|fault| fault.within("unless the mode is NON_TRANSACTIONAL"))?;
+        match (id, single_use) {
+            (Some(id), _) => {
+                let transaction = self.transactions.take(scope, id)?;
+                self.commit_in(scope, request, Some(&transaction))
+                    .inspect_err(|_| self.transactions.note_failure(id))
+            }
+            (None, options) => {
+                let transaction =
+                    options.map(|options| self.new_transaction(scope, options)).transpose()?;
+                self.commit_in(scope, request, transaction.as_ref())
+            }
+        }
+    }
+
+    fn commit_in(
+        &self,
+        scope: Scope<'_>,
+        request: &CommitRequest,
+        transaction: Option<&Transaction>,
+    ) -> Result<CommitResponse> {
+        let mutations = mutations::parse(scope, &request.mutations, transaction.is_some())?;
+        // With nothing to write, a transaction takes its place at its snapshot.
+        if mutations.is_empty() {
+            return Ok(CommitResponse {
+                mutation_results: Vec::new(),
+                commit_time: Some(self.timeline.now()?.time.into()),
+            });
+        }
+        require!(
+            transaction.is_none_or(|own| !own.is_read_only),
+            "a read-only transaction cannot write"
+        );
+        let reads = transaction.map_or(&[][..], |transaction| &transaction.reads);
+        if !reads.is_empty()
+            && transaction.is_some_and(|own| own.is_of_own_project != scope.is_own())
+        {
+            return Err(Fault::new(
+                Code::Aborted,
+                "another project has adopted the store; retry the transaction",
+            ));
+        }
+        let request_time =
+            Timestamp::from_unix_micros(Timestamp::now().unix_micros() / 1000 * 1000)?;
+
+        // Classic rules keep an engine transaction in one group, and the protocol allows for that.
+        let is_piecemeal = transaction.is_none() && self.rules == Rules::Classic;
+        let (mut mutation_results, mut last) = (Vec::new(), CommitNumber::ZERO);
+        for part in mutations.chunks(if is_piecemeal { 1 } else { mutations.len() }) {
+            let effects;
+            (effects, last) = self.apply(reads, part, request_time)?;
+            mutation_results
+                .extend(effects.into_iter().map(|effect| effect.into_result(scope, last)));
+        }
+        Ok(CommitResponse {
+            mutation_results,
+            commit_time: Some(self.timeline.time_of(last)?.into()),
+        })
+    }
+
+    fn apply(
+        &self,
+        reads: &[Read],
+        mutations: &[Mutation<'_>],
+        request_time: Timestamp,
+    ) -> Result<(Vec<Effect>, CommitNumber)> {
+        // No group's version tells whether a query beyond one group has changed.
+        let must_be_alone = reads.iter().any(|read| !read.is_within_a_group(self.rules));
+        let mut conflicts = 0;
+        loop {
+            let is_alone = must_be_alone || conflicts >= CONFLICTS_BEFORE_GOING_ALONE;
+            let _gate =
+                (is_alone.then(|| self.gate.write()), (!is_alone).then(|| self.gate.read()));
+            let mut tx = self.db.begin()?;
+            reads
+                .iter()
+                .try_for_each(|read| read.confirm(&mut tx, must_be_alone.then_some(&self.db)))?;
+            let effects = mutations::stage(&mut tx, mutations, request_time)?;
+            match tx.commit() {
+                Err(error) if error.is_conflict() && !is_alone => conflicts += 1,
+                outcome => return Ok((effects, outcome?)),
+            }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! `RunQuery`: one batch of results, and exactly what follows it.
+
+use std::time::Instant;
+
+use kindred_db::{Entity, Results, Snapshot};
+use prost::Message;
+
+use super::translate::Translated;
+use super::{explain, gql};
+use crate::Result;
+use crate::fault::require;
+use crate::service::limits::{INDEX_VALUE, RESPONSE_BYTES};
+use crate::service::paths::Mask;
+use crate::service::reads::{Digest, Reader};
+use crate::service::scope::Scope;
+use crate::service::version::Version;
+use crate::service::{Datastore, one_of};
+use crate::wire::{self, Content, EntityResult, MoreResults, QueryResultBatch, ResultType};
+
+const BATCH_RESULTS: u64 = 500;
+
+/// Without an index, each batch reads and sorts everything anew, so there are fewer of them.
+const SORTED_BATCH_RESULTS: u64 = 20_000;
+
+impl Datastore {
+    pub(in crate::service) fn run_query(
+        &self,
+        scope: Scope<'_>,
+        request: &wire::RunQueryRequest,
+    ) -> Result<wire::RunQueryResponse> {
+        let (start, partition) = (Instant::now(), scope.partition(Some(&request.partition_id))?);
+        let parsed = request
+            .gql_query
+            .as_ref()
+            .map(|text| gql::parse(scope, partition, text))
+            .transpose()?;
+        let (parsed, aggregations) = parsed.unzip();
+        require!(
+            aggregations.is_none_or(|own| own.is_empty()),
+            "COUNT, SUM and AVG need the method RunAggregationQuery"
+        );
+        let given = one_of([request.query.as_ref(), parsed.as_ref()], "query and gql_query")?;
+        let translated = Translated::new(scope, partition, given)?;
+        let mask = Mask::parse(request.property_mask.as_ref())?;
+        require!(
+            mask.is_none() || given.projection.is_empty(),
+            "a query cannot have both a projection and a mask"
+        );
+
+        let run = Run { scope, translated: &translated, mask: mask.as_ref() };
+        let ((batch, explain_metrics), transaction) =
+            self.read(scope, &request.read_options, |reader| {
+                if request.explain_options.as_ref().is_some_and(|options| !options.analyze) {
+                    let plan =
+                        explain::plan(&reader.moment.snapshot.query(&translated.query)?.explain());
+                    return Ok((run.empty_batch(reader), Some(plan)));
+                }
+                let (batch, results) = run.batch(reader)?;
+                let analysis =
+                    |_| explain::analysis(&results.explain(), batch.entity_results.len(), start);
+                let metrics = request.explain_options.as_ref().map(analysis);
+                Ok((batch, metrics))
+            })?;
+        Ok(wire::RunQueryResponse { batch, query: parsed, transaction, explain_metrics })
+    }
+}
+
+struct Run<'a> {
+    scope: Scope<'a>,
+    translated: &'a Translated,
+    mask: Option<&'a Mask>,
+}
+
+impl Run<'_> {
+    fn empty_batch(&self, Reader { moment, .. }: &Reader) -> QueryResultBatch {
+        QueryResultBatch {
+            entity_result_type: self.translated.result_type as i32,
+            more_results: MoreResults::NoMore as i32,
+            snapshot_version: Version::of_absence(moment.snapshot.last_commit()).number(),
+            read_time: Some(moment.time.into()),
+            ..Default::default()
+        }
+    }
+
+    fn batch(&self, reader: &mut Reader) -> Result<(QueryResultBatch, Results)> {
+        let (query, snapshot) = (&self.translated.query, &reader.moment.snapshot);
+        // Python's client forgets the end cursor after one batch.
+        let (limit, has_end) = (query.parts().limit, query.parts().end.is_some());
+        let most = limit.unwrap_or(u64::MAX).min(SORTED_BATCH_RESULTS);
+        // One more is asked for, to see whether there is one.
+        let mut results = snapshot.query(query.clone().limit(most + 1))?;
+        let skipped = results.skip_offset()?;
+        let mut batch = QueryResultBatch {
+            skipped_results: skipped as i32,
+            skipped_cursor: if skipped > 0 { results.cursor().to_bytes() } else { Vec::new() },
+            end_cursor: results.cursor().to_bytes(),
+            ..self.empty_batch(reader)
+        };
+        let (mut digest, mut size_bytes, mut count) = (Digest::of_skipped(skipped), 0, 0);
+        let unread = loop {
+            let Some(entity) = results.next().transpose()? else { break None };
+            if Some(count) == limit {
+                break Some(MoreResults::AfterLimit);
+            }
+            let result =
+                EntityResult { cursor: results.cursor().to_bytes(), ..self.result(&entity)? };
+            size_bytes += result.encoded_len();
+            let is_full = count == most
+                || count == BATCH_RESULTS && !has_end && results.explain().sort_bytes == 0
+                || count > 0 && size_bytes > RESPONSE_BYTES;
+            if is_full {
+                break Some(MoreResults::NotFinished);
+            }
+            if reader.reads.is_some() {
+                digest.add(&entity);
+            }
+            batch.end_cursor.clone_from(&result.cursor);
+            batch.entity_results.push(result);
+            count += 1;
+        };
+        batch.more_results = unread.map_or_else(|| self.beyond_the_end(snapshot), Ok)? as i32;
+        // A client that has been told that nothing follows depends on that too.
+        let depends_on = query.clone().limit(count + u64::from(unread.is_none()));
+        reader.note(|| self.translated.read(depends_on, Vec::new(), digest));
+        Ok((batch, results))
+    }
+
+    fn beyond_the_end(&self, snapshot: &Snapshot) -> Result<MoreResults> {
+        let Some(end) = self.translated.query.parts().end else { return Ok(MoreResults::NoMore) };
+        let next = snapshot
+            .query(self.translated.unbounded.clone().start_at(end.clone()).limit(1))?
+            .next();
+        Ok(if next.transpose()?.is_some() { MoreResults::AfterCursor } else { MoreResults::NoMore })
+    }
+
+    fn result(&self, entity: &Entity) -> Result<EntityResult> {
+        let mut result = self.scope.wire_result(entity, self.mask)?;
+        if self.translated.result_type == ResultType::Projection {
+            // Datastore reads these from an index, which holds a time as its microseconds.
+            for wire::Member { value, .. } in &mut result.entity.properties {
+                if let Some(Content::Timestamp(time)) = value.content {
+                    value.content = Some(Content::Integer(time.to_timestamp()?.unix_micros()));
+                }
+                value.meaning = INDEX_VALUE;
+            }
+        }
+        Ok(result)
+    }
+}

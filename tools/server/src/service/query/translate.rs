@@ -1,0 +1,121 @@
+//! From the protocol's query to the engine's.
+
+use kindred_db::{Cursor, Filter, Op, Partition, Query};
+use prost::Message;
+
+use super::rules;
+use crate::fault::require;
+use crate::service::limits::is_reserved;
+use crate::service::one_of;
+use crate::service::paths::KEY;
+use crate::service::reads::{Digest, QueryRead, Read};
+use crate::service::scope::Scope;
+use crate::wire::{self, Direction, Junction, Operator, ResultType};
+use crate::{Code, Fault, Result};
+
+pub(super) const OPERATORS: [(Operator, Op); 9] = [
+    (Operator::LessThan, Op::Lt),
+    (Operator::LessThanOrEqual, Op::Le),
+    (Operator::GreaterThan, Op::Gt),
+    (Operator::GreaterThanOrEqual, Op::Ge),
+    (Operator::Equal, Op::Eq),
+    (Operator::In, Op::In),
+    (Operator::NotEqual, Op::Ne),
+    (Operator::HasAncestor, Op::HasAncestor),
+    (Operator::NotIn, Op::NotIn),
+];
+
+pub(super) struct Translated {
+    pub query: Query,
+    /// The same with no cursors, offset or limit.
+    pub unbounded: Query,
+    pub result_type: ResultType,
+    has_ancestor: bool,
+    size_bytes: usize,
+}
+
+impl Translated {
+    pub fn new(scope: Scope<'_>, partition: Partition<'_>, given: &wire::Query) -> Result<Self> {
+        if given.find_nearest.is_some() {
+            return Err(Fault::new(
+                Code::Unimplemented,
+                "Kindred has no search for nearest vectors",
+            ));
+        }
+        require!(given.kind.len() <= 1, "a query can have at most one kind");
+        require!(
+            given.offset >= 0 && given.limit.is_none_or(|limit| limit >= 0),
+            "an offset or a limit cannot be negative"
+        );
+        let kind = given.kind.first().map(|kind| &kind.name[..]);
+        let mut query = kind.map_or_else(Query::kindless, Query::kind).partition(partition);
+        if let Some(given) =
+            given.filter.as_ref().filter(|&given| *given != wire::Filter::default())
+        {
+            query = query.matching(filter(scope, given)?);
+        }
+        for wire::PropertyOrder { property, direction } in &given.order {
+            query = match Direction::of(*direction)? {
+                Direction::Descending => query.order_by_desc(&property.name),
+                Direction::Ascending | Direction::Unspecified => query.order_by(&property.name),
+            };
+        }
+        query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
+        let projected = given.projection.iter().map(|projected| &projected.property.name);
+        let (unbounded, result_type) = match projected.clone().any(|name| name != KEY) {
+            true => (query.select(projected), ResultType::Projection),
+            false if given.projection.is_empty() => (query, ResultType::Full),
+            false => (query.keys_only(), ResultType::KeyOnly),
+        };
+
+        let mut query = unbounded.clone().offset(given.offset.cast_unsigned().into());
+        if let Some(limit) = given.limit {
+            query = query.limit(limit.cast_unsigned().into());
+        }
+        if !given.start_cursor.is_empty() {
+            query = query.start_at(Cursor::from_bytes(&given.start_cursor)?);
+        }
+        if !given.end_cursor.is_empty() {
+            query = query.end_at(Cursor::from_bytes(&given.end_cursor)?);
+        }
+        // The kinds that list what the store has are made from all of it, whatever their ancestor.
+        let has_ancestor = rules::check(given)? && !kind.is_some_and(is_reserved);
+        Ok(Self { query, unbounded, result_type, has_ancestor, size_bytes: given.encoded_len() })
+    }
+
+    /// What a transaction remembers of having run `query`, which is this one or its start.
+    pub fn read(
+        &self,
+        query: Query,
+        aggregates: Vec<kindred_db::Aggregate>,
+        digest: Digest,
+    ) -> Read {
+        let Self { has_ancestor, size_bytes, .. } = *self;
+        Read::Query(Box::new(QueryRead { query, aggregates, has_ancestor, size_bytes, digest }))
+    }
+}
+
+fn filter(scope: Scope<'_>, given: &wire::Filter) -> Result<Filter> {
+    let compare = |wire::PropertyFilter { property, op, value }: &wire::PropertyFilter| {
+        let place = |fault: Fault| fault.within(format_args!("the filter on {:?}", property.name));
+        let operator = Operator::of(*op).map_err(place)?;
+        let (_, op) = OPERATORS
+            .into_iter()
+            .find(|(own, _)| *own == operator)
+            .expect("every operator is listed");
+        Ok(Filter::new(&property.name, op, scope.property(value).map_err(place)?))
+    };
+    let join = |wire::CompositeFilter { op, filters }: &wire::CompositeFilter| {
+        require!(!filters.is_empty(), "a composite filter needs at least one filter");
+        let parts: Vec<Filter> =
+            filters.iter().map(|part| filter(scope, part)).collect::<Result<_>>()?;
+        Ok(if Junction::of(*op)? == Junction::And {
+            Filter::all(parts)
+        } else {
+            Filter::any(parts)
+        })
+    };
+    let filters =
+        [given.property_filter.as_deref().map(compare), given.composite_filter.as_ref().map(join)];
+    one_of(filters, "property_filter and composite_filter")?
+}

@@ -1,0 +1,168 @@
+//! What a request reads from, and what a transaction remembers of its reads.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use kindred_db::{
+    Aggregate, CommitNumber, Db, Entity, Key, Properties, Query, Rules, Transaction, Value,
+};
+
+use super::Datastore;
+use super::scope::Scope;
+use super::timeline::Moment;
+use crate::fault::require;
+use crate::wire::{ReadConsistency, ReadOptions};
+use crate::{Code, Fault, Result};
+
+/// A read, with enough of its answer to tell whether that has changed.
+pub(super) enum Read {
+    Entity { key: Key, written_by: Option<CommitNumber> },
+    Query(Box<QueryRead>),
+}
+
+pub(super) struct QueryRead {
+    pub query: Query,
+    /// Empty if the results themselves were read.
+    pub aggregates: Vec<Aggregate>,
+    pub has_ancestor: bool,
+    /// Its size on the wire.
+    pub size_bytes: usize,
+    pub digest: Digest,
+}
+
+/// Sums up the answer to a query.
+#[derive(Default)]
+pub(super) struct Digest(DefaultHasher);
+
+impl Digest {
+    pub fn of_skipped(skipped: u64) -> Self {
+        let mut digest = Self::default();
+        skipped.hash(&mut digest.0);
+        digest
+    }
+
+    pub fn of_figures(figures: &[Value<'_>]) -> Self {
+        let mut digest = Self::default();
+        Properties::from([("figures", Value::array(figures.iter().cloned()))]).hash(&mut digest.0);
+        digest
+    }
+
+    pub fn add(&mut self, entity: &Entity) {
+        (&entity.key, entity.version, &entity.properties).hash(&mut self.0);
+    }
+}
+
+impl Read {
+    pub fn size_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Entity { key, .. } => super::limits::key_bytes(key),
+                Self::Query(read) => size_of::<QueryRead>() + read.size_bytes,
+            }
+    }
+
+    /// Whether an engine transaction can repeat it, and so notice a change until it has committed.
+    pub fn is_within_a_group(&self, rules: Rules) -> bool {
+        match self {
+            Self::Entity { .. } => true,
+            Self::Query(read) => read.has_ancestor && rules == Rules::Modern,
+        }
+    }
+
+    /// Reads again. Queries go to `unchanging`, if the caller keeps all other commits from that.
+    pub fn confirm(&self, tx: &mut Transaction, unchanging: Option<&Db>) -> Result<()> {
+        let changed = match self {
+            Self::Entity { key, written_by } => {
+                (tx.get(key)?.map(|entity| entity.version) != *written_by).then(|| key.to_string())
+            }
+            Self::Query(read) => (read.repeat(tx, unchanging)?.0.finish()
+                != read.digest.0.finish())
+            .then(|| "the results of a query".to_owned()),
+        };
+        changed.map_or(Ok(()), |what| {
+            let message = format!("another commit changed {what}, which the transaction had read; retry the transaction");
+            Err(Fault::new(Code::Aborted, message))
+        })
+    }
+}
+
+impl QueryRead {
+    fn repeat(&self, tx: &mut Transaction, unchanging: Option<&Db>) -> Result<Digest> {
+        let Self { query, aggregates, .. } = self;
+        if !aggregates.is_empty() {
+            let figures = unchanging.map_or_else(
+                || tx.aggregate(query, aggregates),
+                |db| db.aggregate(query, aggregates),
+            );
+            return Ok(Digest::of_figures(&figures?));
+        }
+        let mut results = unchanging.map_or_else(|| tx.query(query), |db| db.query(query))?;
+        let mut digest = Digest::of_skipped(results.skip_offset()?);
+        for entity in results {
+            digest.add(&entity?);
+        }
+        Ok(digest)
+    }
+}
+
+/// The state of the store that one request reads.
+pub(super) struct Reader {
+    pub moment: Moment,
+    /// What has been read, if a commit is to check that.
+    pub reads: Option<Vec<Read>>,
+}
+
+impl Reader {
+    pub fn note(&mut self, read: impl FnOnce() -> Read) {
+        if let Some(reads) = &mut self.reads {
+            reads.push(read());
+        }
+    }
+}
+
+impl Datastore {
+    /// Runs `work` as `options` ask. Also gives the id of the transaction that they begin, if they do.
+    pub(super) fn read<T>(
+        &self,
+        scope: Scope<'_>,
+        options: &ReadOptions,
+        work: impl FnOnce(&mut Reader) -> Result<T>,
+    ) -> Result<(T, Vec<u8>)> {
+        let ReadOptions { read_consistency, transaction, new_transaction, read_time } = options;
+        // Node's client goes on asking for a new transaction in the later batches of its first read.
+        let new_transaction = new_transaction.as_ref().filter(|_| transaction.is_none());
+        let has_consistency =
+            ReadConsistency::of(*read_consistency)? != ReadConsistency::Unspecified;
+        let chosen = [
+            has_consistency,
+            transaction.is_some(),
+            new_transaction.is_some(),
+            read_time.is_some(),
+        ];
+        require!(
+            chosen.into_iter().filter(|&is_set| is_set).count() <= 1,
+            "at most one of read_consistency, transaction, new_transaction and read_time can be set"
+        );
+        if let Some(options) = new_transaction {
+            let id = self.transactions.add(self.new_transaction(scope, options)?)?;
+            let outcome = self.read_in(scope, &id, work);
+            // The client never learns the id, and so cannot roll it back.
+            return Ok((outcome.inspect_err(|_| drop(self.transactions.take(scope, &id)))?, id));
+        }
+        let found = match transaction {
+            Some(id) => self.read_in(scope, id, work),
+            None => work(&mut Reader { moment: self.timeline.at(*read_time)?, reads: None }),
+        };
+        Ok((found?, Vec::new()))
+    }
+
+    fn read_in<T>(
+        &self,
+        scope: Scope<'_>,
+        id: &[u8],
+        work: impl FnOnce(&mut Reader) -> Result<T>,
+    ) -> Result<T> {
+        let mut reader = self.transactions.reader(scope, id, || self.timeline.now())?;
+        let found = work(&mut reader)?;
+        self.transactions.note_reads(scope, id, reader.reads.unwrap_or_default()).map(|()| found)
+    }
+}

@@ -1,0 +1,130 @@
+//! The store's recent states, by time.
+//!
+//! A commit's time is when the timeline first saw it. That is before its client is answered, and
+//! after every time at which anything has been read, so a read at one time always gives the same.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use kindred_db::{CommitNumber, Db, Snapshot, Timestamp};
+use parking_lot::Mutex;
+
+use crate::fault::require;
+use crate::wire::Time;
+use crate::{Code, Fault, Result};
+
+const MAX_AGE: Duration = Duration::from_secs(3600);
+const MAX_STATES: usize = 100_000;
+
+/// Past states keep old memory tables and files from being freed.
+const MAX_PINNED_BYTES: u64 = 256 << 20;
+
+/// The store as it was at one time.
+#[derive(Clone)]
+pub(super) struct Moment {
+    pub time: Timestamp,
+    pub snapshot: Snapshot,
+}
+
+pub(super) struct Timeline {
+    db: Db,
+    past: Mutex<Past>,
+}
+
+struct Past {
+    /// Each state from when it began, oldest first. The last is the current one.
+    states: VecDeque<(Moment, Instant)>,
+    /// The latest time that has been given out, which stands in for a clock that goes back.
+    latest: Timestamp,
+}
+
+impl Past {
+    /// Takes in the commits that have been made since the last look.
+    fn catch_up(&mut self, db: &Db) -> Result<Moment> {
+        let snapshot = db.snapshot()?;
+        let is_new = self
+            .states
+            .back()
+            .is_none_or(|(last, _)| last.snapshot.last_commit() < snapshot.last_commit());
+        let earliest = Timestamp::from_unix_micros(self.latest.unix_micros() + i64::from(is_new))?;
+        self.latest = Timestamp::now().max(earliest);
+        let moment = Moment { time: self.latest, snapshot };
+        if is_new {
+            if self.states.len() == MAX_STATES {
+                self.states.pop_front();
+            }
+            self.states.push_back((moment.clone(), Instant::now()));
+        }
+        Ok(moment)
+    }
+}
+
+impl Timeline {
+    pub fn new(db: Db) -> Result<Self> {
+        let mut past = Past { states: VecDeque::new(), latest: Timestamp::default() };
+        past.catch_up(&db)?;
+        Ok(Self { db, past: Mutex::new(past) })
+    }
+
+    pub fn now(&self) -> Result<Moment> {
+        self.past.lock().catch_up(&self.db)
+    }
+
+    /// The store at `read_time`, or else now.
+    pub fn at(&self, read_time: Option<Time>) -> Result<Moment> {
+        let mut past = self.past.lock();
+        let now = past.catch_up(&self.db)?;
+        let Some(time) = read_time.map(Time::to_timestamp).transpose()? else { return Ok(now) };
+        require!(time <= now.time, "the read time {time} is in the future; it is now {}", now.time);
+        let Some(position) =
+            past.states.partition_point(|(state, _)| state.time <= time).checked_sub(1)
+        else {
+            let earliest = past.states[0].0.time;
+            let message = format!(
+                "the read time {time} is too old; the earliest that can be read is {earliest}"
+            );
+            return Err(Fault::new(Code::FailedPrecondition, message));
+        };
+        Ok(Moment { time, snapshot: past.states[position].0.snapshot.clone() })
+    }
+
+    /// The first time at which a read sees the acknowledged `commit`.
+    pub fn time_of(&self, commit: CommitNumber) -> Result<Timestamp> {
+        let mut past = self.past.lock();
+        past.catch_up(&self.db)?;
+        let with_it = past
+            .states
+            .iter()
+            .rev()
+            .take_while(|(state, _)| state.snapshot.last_commit() >= commit);
+        Ok(with_it.last().map_or(past.latest, |(state, _)| state.time))
+    }
+
+    pub fn sweep(&self, now: Instant) -> Result<()> {
+        self.forget(|states| {
+            states.partition_point(|(_, began)| now - *began > MAX_AGE).saturating_sub(1)
+        })?;
+        while self.db.stats()?.pinned_bytes > MAX_PINNED_BYTES
+            && self.forget(|states| states.len().div_ceil(4))?
+        {}
+        Ok(())
+    }
+
+    pub fn forget_the_past(&self) -> Result<()> {
+        self.forget(VecDeque::len).map(drop)
+    }
+
+    /// Lets go of so many of the oldest states, but never of the current one. Says whether any went.
+    fn forget(&self, count: impl FnOnce(&VecDeque<(Moment, Instant)>) -> usize) -> Result<bool> {
+        let mut past = self.past.lock();
+        let (now, states) = (past.catch_up(&self.db)?, &mut past.states);
+        let last = states.len() - 1;
+        // A fresh snapshot of the current state holds no file that has been merged away.
+        let stale = std::mem::replace(&mut states[last].0.snapshot, now.snapshot);
+        let count = count(states).min(last);
+        let forgotten: Vec<_> = states.drain(..count).collect();
+        drop(past);
+        drop((stale, forgotten));
+        Ok(count > 0)
+    }
+}

@@ -1,0 +1,7 @@
+//! The eight methods, called with JSON and no network.
+
+mod commits;
+mod fixtures;
+mod queries;
+mod refusals;
+mod transactions;

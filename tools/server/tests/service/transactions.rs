@@ -1,0 +1,191 @@
+//! Isolation, the end of transactions, and reads of the past.
+
+use std::time::{Duration, Instant};
+
+use kindred_server::{Code, Method};
+use serde_json::{Value as Json, json};
+
+use crate::fixtures::*;
+
+fn some_write() -> Json {
+    json!([{"upsert": entity("Log:1", json!({}))}])
+}
+
+#[test]
+fn a_transaction_is_aborted_by_exactly_the_commits_that_change_what_it_has_read() {
+    let within = "SELECT * FROM B WHERE __key__ HAS ANCESTOR KEY(A, 1)";
+    for (read, written, is_aborted) in [
+        ("A:1/B:1", "A:1/B:1", true),
+        ("A:1/B:9", "A:1/B:9", true),
+        ("A:1/B:1", "A:1/B:2", false),
+        (within, "A:1/B:9", true),
+        (within, "A:1/C:1", false),
+        ("SELECT * FROM B", "A:2/B:1", true),
+        ("SELECT * FROM B LIMIT 1", "A:1/B:2", false),
+        ("SELECT * FROM B LIMIT 2", "A:1/B:2", true),
+        ("SELECT __key__ FROM B OFFSET 5", "A:2/B:1", true),
+        ("SELECT * FROM B WHERE n = 1", "A:2/B:1", false),
+        ("SELECT COUNT(*) FROM B", "A:2/B:1", true),
+        ("SELECT COUNT(*) FROM B", "A:1/B:1", false),
+        ("SELECT * FROM __kind__", "C:1", true),
+    ] {
+        let served = Served::new();
+        ["A:1/B:1", "A:1/B:2"].iter().for_each(|path| drop(served.put(path, json!({"n": 1}))));
+        let transaction = served.begin();
+        let look = || {
+            let options = json!({"transaction": transaction});
+            if read.starts_with("SELECT") {
+                served.gql(read, options)
+            } else {
+                served.lookup(read, options)
+            }
+            .unwrap()
+        };
+        let before = look();
+        served.put(written, json!({"n": 2}));
+        assert_eq!(look(), before);
+        let outcome =
+            served.commit(&transaction, some_write()).map(drop).map_err(|fault| fault.code);
+        assert_eq!(
+            outcome,
+            if is_aborted { Err(Code::Aborted) } else { Ok(()) },
+            "{read}, then {written}"
+        );
+        assert_eq!(served.lookup("Log:1", json!({})).unwrap()["found"].is_null(), is_aborted);
+    }
+}
+
+#[test]
+fn racing_transactions_and_transforms_lose_nothing_and_keep_a_rule_that_spans_groups() {
+    let served = Served::new();
+    served.put("Counter:1", json!({"n": 0}));
+    let increment = || {
+        let response = served.lookup("Counter:1", json!({"newTransaction": {}})).unwrap();
+        let count = &response["found"][0]["entity"]["properties"]["n"]["integerValue"];
+        let count: i64 = count.as_str().unwrap().parse().unwrap();
+        served.commit(
+            &response["transaction"],
+            json!([{"update": entity("Counter:1", json!({"n": count + 1}))}]),
+        )
+    };
+    let take_a_seat = || {
+        let response =
+            served.gql("SELECT COUNT(*) AS n FROM Seat", json!({"newTransaction": {}})).unwrap();
+        let is_full = response["batch"]["aggregationResults"][0]["aggregateProperties"]
+            == typed(json!({"n": 100}));
+        served.commit(
+            &response["transaction"],
+            if is_full { json!([]) } else { json!([{"insert": entity("Seat", json!({}))}]) },
+        )
+    };
+    let transforms = json!([{"property": "n", "increment": value(json!(1))}]);
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..50 {
+                    for attempt in [&increment as &dyn Fn() -> _, &take_a_seat] {
+                        while let Err(fault) = attempt() {
+                            assert_eq!(fault.code, Code::Aborted);
+                        }
+                    }
+                    let mutation = json!({"update": {"key": key("Counter:1")}, "propertyMask": {}, "propertyTransforms": transforms});
+                    served.write(json!([mutation])).unwrap();
+                }
+            });
+        }
+    });
+    assert_eq!(served.get("Counter:1"), typed(json!({"n": 400})));
+    assert_eq!(served.db.count(kindred_db::Query::kind("Seat")).unwrap(), 100);
+}
+
+#[test]
+fn a_transaction_that_has_ended_is_refused_but_a_failed_one_can_be_rolled_back() {
+    let served = Served::new();
+    let rollback =
+        |transaction: &Json| served.call(Method::Rollback, json!({"transaction": transaction}));
+    let [committed, rolled_back, failed, foreign] = [(); 4].map(|()| served.begin());
+    served.commit(&committed, some_write()).unwrap();
+    rollback(&rolled_back).unwrap();
+    assert_fails(
+        served.commit(&failed, json!([{"update": entity("A:1", json!({}))}])),
+        Code::NotFound,
+        "A:1",
+    );
+    rollback(&failed).unwrap();
+    assert_fails(rollback(&committed), Code::InvalidArgument, "has ended");
+    for ended in [committed, rolled_back, failed] {
+        assert_fails(served.commit(&ended, json!([])), Code::InvalidArgument, "has ended");
+        assert_fails(
+            served.lookup("A:1", json!({"transaction": ended})),
+            Code::InvalidArgument,
+            "has ended",
+        );
+    }
+    let elsewhere = served.call(Method::Commit, json!({"projectId": "q", "transaction": foreign}));
+    assert_fails(elsewhere, Code::InvalidArgument, "another project");
+    served.commit(&foreign, json!([])).unwrap();
+}
+
+#[test]
+fn open_transactions_are_bounded_and_expire_when_idle() {
+    let served = Served::new();
+    let first = served.begin();
+    (1..10_000).for_each(|_| drop(served.begin()));
+    assert_fails(
+        served.call(Method::BeginTransaction, json!({})),
+        Code::ResourceExhausted,
+        "10000 transactions",
+    );
+    served.datastore.sweep(Instant::now() + Duration::from_secs(5)).unwrap();
+    served.lookup("A:1", json!({"transaction": first})).unwrap();
+    served.datastore.sweep(Instant::now() + Duration::from_secs(61)).unwrap();
+    assert_fails(served.commit(&first, some_write()), Code::InvalidArgument, "has expired");
+    served.commit(&served.begin(), some_write()).unwrap();
+}
+
+#[test]
+fn a_read_time_gives_the_store_as_it_was_then_until_the_window_has_passed() {
+    let served = Served::new();
+    let times = [0, 1, 2].map(|n| served.put("A:1", json!({"n": n}))["commitTime"].clone());
+    served.db.compact().unwrap();
+    for (n, time) in times.iter().enumerate() {
+        assert_eq!(
+            properties_found(served.lookup("A:1", json!({"readTime": time}))),
+            typed(json!({"n": n}))
+        );
+        let begun =
+            served.lookup("A:1", json!({"newTransaction": {"readOnly": {"readTime": time}}}));
+        let transaction = begun.as_ref().unwrap()["transaction"].clone();
+        assert_eq!(properties_found(begun), typed(json!({"n": n})));
+        assert_fails(served.commit(&transaction, some_write()), Code::InvalidArgument, "read-only");
+    }
+    assert_fails(
+        served.lookup("A:1", json!({"readTime": "9000-01-01T00:00:00Z"})),
+        Code::InvalidArgument,
+        "future",
+    );
+
+    assert!(served.db.stats().unwrap().pinned_bytes > 0);
+    served.datastore.sweep(Instant::now() + Duration::from_secs(3601)).unwrap();
+    assert_eq!(served.db.stats().unwrap().pinned_bytes, 0);
+    assert_fails(
+        served.lookup("A:1", json!({"readTime": times[1]})),
+        Code::FailedPrecondition,
+        "too old",
+    );
+    assert_eq!(
+        properties_found(served.lookup("A:1", json!({"readTime": times[2]}))),
+        typed(json!({"n": 2}))
+    );
+}
+
+#[test]
+fn a_transaction_whose_keys_have_passed_to_another_project_is_aborted() {
+    let served = Served::new();
+    let transaction =
+        served.lookup("Log:1", json!({"newTransaction": {}})).unwrap()["transaction"].clone();
+    let adopting = json!({"projectId": "q", "mode": "NON_TRANSACTIONAL", "mutations": [{"upsert": entity("A:1", json!({}))}]});
+    served.call(Method::Commit, adopting).unwrap();
+    served.put("Log:1", json!({"n": 1}));
+    assert_fails(served.commit(&transaction, some_write()), Code::Aborted, "adopted");
+}
