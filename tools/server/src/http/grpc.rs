@@ -1,8 +1,8 @@
 //! gRPC's framing, around messages that stay bytes here.
 
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::Response;
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Frame};
 use hyper::header::CONTENT_TYPE;
 use prost::bytes::{Buf, BufMut};
 use tonic::body::Body;
@@ -14,6 +14,11 @@ use crate::Result;
 use crate::fault::invalid;
 
 pub(crate) const SERVICE_PATH: &str = "/google.datastore.v1.Datastore/";
+
+/// `h2` writes a longer piece at once, and the status then needs a second write, which wakes the
+/// client a second time. So a small response goes in such pieces.
+const PIECE_BYTES: usize = 255;
+const SMALL_RESPONSE_BYTES: usize = 4 << 10;
 
 pub(crate) struct Bytewise;
 
@@ -46,20 +51,28 @@ pub(super) async fn unframe(body: Bytes) -> Result<Bytes> {
     }
 }
 
-pub(super) fn response(outcome: Result<Vec<u8>>) -> Response<Body> {
-    match outcome {
-        Ok(message) => {
-            let body = EncodeBody::new_server(
-                Bytewise,
-                tokio_stream::once(Ok(message)),
-                None,
-                Default::default(),
-                None,
-            );
-            let mut response = Response::new(Body::new(body));
-            response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
-            response
-        }
-        Err(fault) => Status::new(fault.code, fault.message).into_http(),
+pub(super) async fn response(outcome: Result<Vec<u8>>) -> Response<Body> {
+    let body = match outcome {
+        Ok(message) => frame(message).await,
+        Err(fault) => Err(Status::new(fault.code, fault.message)),
+    };
+    body.map_or_else(Status::into_http, |body| {
+        let mut response = Response::new(body);
+        response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+        response
+    })
+}
+
+async fn frame(message: Vec<u8>) -> Result<Body, Status> {
+    let is_small = message.len() <= SMALL_RESPONSE_BYTES;
+    let messages = tokio_stream::once(Ok(message));
+    let body = EncodeBody::new_server(Bytewise, messages, None, Default::default(), None);
+    if !is_small {
+        return Ok(Body::new(body));
     }
+    let body = body.collect().await?;
+    let (trailers, bytes) = (body.trailers().cloned().map(Frame::trailers), body.to_bytes());
+    let pieces = bytes.chunks(PIECE_BYTES).map(|piece| Frame::data(bytes.slice_ref(piece)));
+    let frames = Vec::from_iter(pieces.chain(trailers).map(Ok::<_, Status>));
+    Ok(Body::new(StreamBody::new(tokio_stream::iter(frames))))
 }

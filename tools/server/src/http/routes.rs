@@ -63,9 +63,9 @@ impl Protocol {
         }
     }
 
-    fn response(self, outcome: Result<Vec<u8>>) -> Response<Body> {
+    async fn response(self, outcome: Result<Vec<u8>>) -> Response<Body> {
         let encoding = match self {
-            Self::Grpc => return grpc::response(outcome),
+            Self::Grpc => return grpc::response(outcome).await,
             Self::Http(encoding) => encoding,
             Self::Plain => Encoding::Json,
         };
@@ -107,7 +107,7 @@ impl Routes {
         let (request, body) = request.into_parts();
         let mut protocol = Protocol::of(&request);
         let outcome = self.route(&request, body, &mut protocol).await;
-        protocol.response(outcome)
+        protocol.response(outcome).await
     }
 
     async fn route(
