@@ -5,18 +5,21 @@ use std::net::SocketAddr;
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
-use hyper::client::conn::{http1, http2};
+use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST, TE};
 use hyper::{Request, Response};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
-use crate::http::{Bytewise, SERVICE_PATH};
+use crate::http::SERVICE_PATH;
 use crate::wire::{self, Encoding, Json};
 use crate::{Code, Fault, Method, Result};
+
+/// A flag for compression, and the length of the message.
+const FRAME_HEADER_BYTES: usize = 5;
 
 /// How calls travel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +32,7 @@ pub enum Transport {
 
 enum Sender {
     Http1(http1::SendRequest<Full<Bytes>>),
-    Http2(http2::SendRequest<Full<Bytes>>),
+    Http2(h2::client::SendRequest<Bytes>),
 }
 
 /// A connection to a Datastore server.
@@ -53,15 +56,14 @@ impl Client {
         let (sender, encoding) = runtime.block_on(async {
             let stream = TcpStream::connect(address).await.map_err(unreachable_server)?;
             stream.set_nodelay(true).map_err(unreachable_server)?;
-            let stream = TokioIo::new(stream);
             if let Transport::Http(encoding) = transport {
                 let (sender, connection) =
-                    http1::handshake(stream).await.map_err(unreachable_server)?;
+                    http1::handshake(TokioIo::new(stream)).await.map_err(unreachable_server)?;
                 tokio::spawn(connection);
                 return Ok((Sender::Http1(sender), encoding));
             }
             let (sender, connection) =
-                http2::handshake(TokioExecutor::new(), stream).await.map_err(unreachable_server)?;
+                h2::client::handshake(stream).await.map_err(unreachable_server)?;
             tokio::spawn(connection);
             Ok::<_, Fault>((Sender::Http2(sender), Encoding::Protobuf))
         })?;
@@ -103,10 +105,24 @@ impl Client {
                         Request::post(format!("http://{address}{SERVICE_PATH}{}", method.name()))
                             .header(CONTENT_TYPE, "application/grpc")
                             .header(TE, "trailers")
-                            .body(framed.into());
-                    let response = sender.send_request(request.map_err(unreachable_server)?).await;
-                    let read = read_grpc(response.map_err(unreachable_server)?).await;
-                    read.map_err(|status| Fault::new(status.code(), status.message()))
+                            .body(());
+                    let exchange = call_grpc(
+                        sender.clone(),
+                        request.map_err(unreachable_server)?,
+                        framed.into(),
+                    );
+                    match exchange.await.map_err(unreachable_server)? {
+                        (Some(status), _) if status.code() != Code::Ok => {
+                            Err(Fault::new(status.code(), status.message()))
+                        }
+                        (Some(_), body) if body.len() >= FRAME_HEADER_BYTES => {
+                            Ok(body.slice(FRAME_HEADER_BYTES..))
+                        }
+                        _ => Err(Fault::new(
+                            Code::Internal,
+                            "the response lacks its status or its message",
+                        )),
+                    }
                 }
             }
         })
@@ -131,13 +147,20 @@ async fn read_http(response: Response<Incoming>, encoding: Encoding) -> Result<B
         .unwrap_or_else(|| Fault::new(Code::Unknown, error)))
 }
 
-async fn read_grpc(response: Response<Incoming>) -> Result<Bytes, Status> {
-    if let Some(status) = Status::from_header_map(response.headers()) {
-        return Err(status);
+/// The status and the body of the response. Each layer above `h2` would take time from the server
+/// that is being measured.
+async fn call_grpc(
+    sender: h2::client::SendRequest<Bytes>,
+    request: Request<()>,
+    framed: Bytes,
+) -> Result<(Option<Status>, Bytes), h2::Error> {
+    let (response, mut sending) = sender.ready().await?.send_request(request, false)?;
+    sending.send_data(framed, true)?;
+    let ((head, mut receiving), mut body) = (response.await?.into_parts(), Vec::new());
+    while let Some(data) = receiving.data().await.transpose()? {
+        receiving.flow_control().release_capacity(data.len())?;
+        body.extend_from_slice(&data);
     }
-    let status = response.status();
-    let mut messages = Streaming::new_response(Bytewise, response.into_body(), status, None, None);
-    let message =
-        messages.message().await?.ok_or_else(|| Status::internal("the response has no message"))?;
-    messages.trailers().await.map(|_| message)
+    let trailers = receiving.trailers().await?.unwrap_or(head.headers);
+    Ok((Status::from_header_map(&trailers), body.into()))
 }

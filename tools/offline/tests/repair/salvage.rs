@@ -336,9 +336,10 @@ fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
     let (disk, name, state) = one_segment_with(Compression::Zstd, 3000);
     // The second has lost its header, its footer and its parity too.
     for (hole, len) in [(50_000..70_000, usize::MAX), (0..100, 150_000)] {
-        // A frame at the edge of the damage is lost as a whole.
-        let file_len = disk.files(STORE)[&name].len();
-        let least_kept = 3000 * (len.min(file_len) - hole.len()) / file_len - 3000 / 20;
+        let frames_len =
+            disk.files(STORE)[&name].windows(4).rposition(|tag| tag == b"KZST").unwrap();
+        // A frame at either edge is lost as a whole. It has about 8 KiB of entries, of over 90 bytes each.
+        let least_kept = 3000 * (len.min(frames_len) - hole.len()) / frames_len - 2 * 8192 / 90;
         let damaged = edited(&disk, &name, |bytes| {
             bytes[hole].fill(0);
             bytes.truncate(len);

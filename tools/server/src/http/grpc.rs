@@ -6,7 +6,7 @@ use hyper::body::{Bytes, Frame};
 use hyper::header::CONTENT_TYPE;
 use prost::bytes::{Buf, BufMut};
 use tonic::body::Body;
-use tonic::codec::{DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder};
+use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, Encoder};
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::{Status, Streaming};
 
@@ -20,7 +20,12 @@ pub(crate) const SERVICE_PATH: &str = "/google.datastore.v1.Datastore/";
 const PIECE_BYTES: usize = 255;
 const SMALL_RESPONSE_BYTES: usize = 4 << 10;
 
-pub(crate) struct Bytewise;
+/// Most messages are small, and a buffer grows for the others.
+fn small_buffer() -> BufferSettings {
+    BufferSettings::new(512, 32 << 10)
+}
+
+struct Bytewise;
 
 impl Decoder for Bytewise {
     type Item = Bytes;
@@ -28,6 +33,10 @@ impl Decoder for Bytewise {
 
     fn decode(&mut self, source: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
         Ok(Some(source.copy_to_bytes(source.remaining())))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffer()
     }
 }
 
@@ -38,6 +47,10 @@ impl Encoder for Bytewise {
     fn encode(&mut self, message: Vec<u8>, target: &mut EncodeBuf<'_>) -> Result<(), Status> {
         target.put_slice(&message);
         Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffer()
     }
 }
 

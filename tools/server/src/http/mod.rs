@@ -19,7 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 #[cfg(feature = "client")]
-pub(crate) use self::grpc::{Bytewise, SERVICE_PATH};
+pub(crate) use self::grpc::SERVICE_PATH;
 use self::routes::Routes;
 use crate::Datastore;
 

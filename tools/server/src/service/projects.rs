@@ -40,7 +40,7 @@ impl Projects {
         }
         let before = db.snapshot()?.last_commit();
         let outcome = work(Scope { project, database, own: Some(project) });
-        if may_write && db.snapshot()?.last_commit() > before {
+        if may_write && outcome.is_ok() && db.snapshot()?.last_commit() > before {
             db.configure(&SettingsChange::new().project(project))?;
             self.own.get_or_init(|| project.to_owned());
         }
