@@ -334,19 +334,23 @@ fn a_file_that_is_partly_overwritten_by_a_lost_one_gives_up_both() {
 #[test]
 fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
     let (disk, name, state) = one_segment_with(Compression::Zstd, 3000);
+    let file = &disk.files(STORE)[&name];
+    let mut bounds = Vec::from_iter((0..file.len()).filter(|&at| file[at..].starts_with(b"KZST")));
+    let frames = bounds.len();
+    bounds.push(file.len());
     // The second has lost its header, its footer and its parity too.
     for (hole, len) in [(50_000..70_000, usize::MAX), (0..100, 150_000)] {
-        let frames_len =
-            disk.files(STORE)[&name].windows(4).rposition(|tag| tag == b"KZST").unwrap();
-        // A frame at either edge is lost as a whole. It has about 8 KiB of entries, of over 90 bytes each.
-        let least_kept = 3000 * (len.min(frames_len) - hole.len()) / frames_len - 2 * 8192 / 90;
+        let is_harmed =
+            |frame: &&[usize]| frame[0] < hole.end && hole.start < frame[1] || frame[1] > len;
+        let intact_frames = frames - bounds.windows(2).filter(is_harmed).count();
         let damaged = edited(&disk, &name, |bytes| {
             bytes[hole].fill(0);
             bytes.truncate(len);
         });
         let (report, db) = repair_and_check(&damaged, RepairOptions::default());
         let found = contents(db.scan(..)).unwrap();
-        assert!((least_kept..3000).contains(&found.len()), "{}", found.len());
+        // Frames hold about equal shares of the entities.
+        assert_eq!((found.len() * frames + 1500) / 3000, intact_frames);
         assert!(found.iter().all(|(key, properties)| state.get(key) == Some(properties)));
         let (reported, spared): (Vec<&Key>, Vec<&Key>) =
             state.keys().partition(|key| report.affected.iter().any(|range| range.contains(key)));
