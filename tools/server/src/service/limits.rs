@@ -17,7 +17,7 @@ const MAX_UNINDEXED_BYTES: usize = 1_048_487;
 const MAX_INDEXED_VALUES: usize = 20_000;
 
 pub(super) fn is_reserved(name: &str) -> bool {
-    name.len() >= 4 && name.starts_with("__") && name.ends_with("__")
+    kindred_format::key::is_reserved(name.as_bytes())
 }
 
 pub(super) fn check_writable(key: &Key) -> Result<()> {

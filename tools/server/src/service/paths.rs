@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use kindred_db::limits::MAX_NESTING;
 use kindred_db::{Embedded, Properties, Property, Value};
+pub(super) use kindred_format::index::KEY_PROPERTY as KEY;
 
 use super::limits::is_reserved;
 use crate::fault::{invalid, require};
 use crate::{Result, wire};
-
-pub(super) const KEY: &str = "__key__";
 
 const MAX_MASK_PATHS: usize = 20_000;
 

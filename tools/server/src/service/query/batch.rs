@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use kindred_db::{Entity, Results, Snapshot};
+use kindred_db::{Cursor, Entity, QueryParts, Results, Snapshot};
 use prost::Message;
 
 use super::translate::Translated;
@@ -84,8 +84,7 @@ impl Run<'_> {
 
     fn batch(&self, reader: &mut Reader) -> Result<(QueryResultBatch, Results)> {
         let (query, snapshot) = (&self.translated.query, &reader.moment.snapshot);
-        // Python's client forgets the end cursor after one batch.
-        let (limit, has_end) = (query.parts().limit, query.parts().end.is_some());
+        let QueryParts { limit, end, .. } = query.parts();
         let most = limit.unwrap_or(u64::MAX).min(SORTED_BATCH_RESULTS);
         // One more is asked for, to see whether there is one.
         let mut results = snapshot.query(query.clone().limit(most + 1))?;
@@ -105,8 +104,9 @@ impl Run<'_> {
             let result =
                 EntityResult { cursor: results.cursor().to_bytes(), ..self.result(&entity)? };
             size_bytes += result.encoded_len();
+            // Python's client forgets an end cursor after one batch, so that batch goes on.
             let is_full = count == most
-                || count == BATCH_RESULTS && !has_end && results.explain().sort_bytes == 0
+                || count == BATCH_RESULTS && end.is_none() && results.explain().sort_bytes == 0
                 || count > 0 && size_bytes > RESPONSE_BYTES;
             if is_full {
                 break Some(MoreResults::NotFinished);
@@ -118,15 +118,15 @@ impl Run<'_> {
             batch.entity_results.push(result);
             count += 1;
         };
-        batch.more_results = unread.map_or_else(|| self.beyond_the_end(snapshot), Ok)? as i32;
+        batch.more_results = unread.map_or_else(|| self.beyond(end, snapshot), Ok)? as i32;
         // A client that has been told that nothing follows depends on that too.
-        let depends_on = query.clone().limit(count + u64::from(unread.is_none()));
-        reader.note(|| self.translated.read(depends_on, Vec::new(), digest));
+        let depended_on = count + u64::from(unread.is_none());
+        reader.note(|| self.translated.read(query.clone().limit(depended_on), Vec::new(), digest));
         Ok((batch, results))
     }
 
-    fn beyond_the_end(&self, snapshot: &Snapshot) -> Result<MoreResults> {
-        let Some(end) = self.translated.query.parts().end else { return Ok(MoreResults::NoMore) };
+    fn beyond(&self, end: Option<&Cursor>, snapshot: &Snapshot) -> Result<MoreResults> {
+        let Some(end) = end else { return Ok(MoreResults::NoMore) };
         let next = snapshot
             .query(self.translated.unbounded.clone().start_at(end.clone()).limit(1))?
             .next();
