@@ -1,0 +1,150 @@
+"""Segments: SPEC.md section 8. Reading every entry needs no kinds, block index, directory or parity."""
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from conventions import HEADER_SIZE, Cursor, DamagedError, StoreError, crc, require, unseal
+from entities import Body
+from keys import check_tag
+
+PAGE_SIZE = 4096
+PAGES_PER_CHECKSUM_PAGE = 1019
+FOOTER_SIZE = 128
+MAX_FRAME = 25_165_824
+PUT, TOMBSTONE, DEFINITION, STARTS_GROUP = 0x01, 0x02, 0x03, 0x10
+
+
+@dataclass(frozen=True)
+class Summary:
+    entries: int
+    tombstones: int
+    lowest_commit: int
+    highest_commit: int
+
+
+@dataclass(frozen=True)
+class Section:
+    offset: int
+    length: int
+    checksum: int
+
+
+def file_pages(data_pages: int, stripes: int) -> int:
+    return data_pages + -(-data_pages // PAGES_PER_CHECKSUM_PAGE) + stripes
+
+
+def data_pages_from_length(length: int) -> int:
+    """Finds D without a manifest, from the writer's choice of S under "Parity pages"."""
+    pages = length // PAGE_SIZE
+    for data_pages in range(pages, 0, -1):
+        stripes = max((2**power for power in range(1, 9) if 2**power * 48 <= data_pages), default=2)
+        if file_pages(data_pages, stripes) * PAGE_SIZE == length:
+            return data_pages
+    raise DamagedError("no segment has this length")
+
+
+class Segment:
+    def __init__(self, path: Path, salt: int, data_pages: int) -> None:
+        self.path = path
+        self.salt = salt
+        offset = data_pages * PAGE_SIZE - FOOTER_SIZE
+        footer = unseal(salt, offset, self.read(offset, FOOTER_SIZE), "the footer")
+        self.dictionary = Section(*struct.unpack_from("<QII", footer, 0))
+        self.summary = Summary(*struct.unpack_from("<4Q", footer, 64))
+        self.frame_table = Section(*struct.unpack_from("<QII", footer, 96))
+        self.end_of_items = int.from_bytes(footer[112:120], "little")
+
+    def read(self, offset: int, length: int) -> bytes:
+        with self.path.open("rb") as file:
+            require(length >= 0 and offset + length <= file.seek(0, os.SEEK_END), "a structure lies outside the file")
+            file.seek(offset)
+            return file.read(length)
+
+    def read_section(self, section: Section, what: str) -> bytes:
+        data = self.read(section.offset, section.length)
+        require(crc(self.salt, section.offset, data) == section.checksum, f"{what} fails its checksum")
+        return data
+
+    def entries(self) -> Iterator[tuple[bytes, Body | None]]:
+        """Yields every stored key in order, with its body or None for a tombstone."""
+        fragments = [b""]
+        dictionary = Cursor(self.read_section(self.dictionary, "the dictionary"))
+        while not dictionary.at_end():
+            fragments.append(dictionary.sized())
+
+        count, previous_key = 0, b""
+        for content in self.items():
+            if content.startswith(bytes([DEFINITION])):
+                continue
+            key, body = read_entry(Cursor(content), fragments)
+            require(key > previous_key, "entries are out of order")
+            count, previous_key = count + 1, key
+            yield key, body
+        require(count == self.summary.entries, "the number of entries is not the summary's")
+
+    def items(self) -> Iterator[bytes]:
+        if self.frame_table.length == 0:
+            yield from self.split_items(HEADER_SIZE, self.read(HEADER_SIZE, self.dictionary.offset - HEADER_SIZE))
+        for first_item, _tag, items in self.frames():
+            yield from self.split_items(first_item, items)
+
+    def split_items(self, offset: int, items: bytes) -> Iterator[bytes]:
+        cursor = Cursor(items)
+        while not cursor.at_end():
+            start = cursor.position
+            content = cursor.sized()
+            cursor.u32()
+            unseal(self.salt, offset + start, items[start : cursor.position], "the item")
+            yield content
+
+    def frames(self) -> Iterator[tuple[int, bytes, bytes]]:
+        """Yields the offset of each frame's first item, its tag and its items."""
+        if self.frame_table.length == 0:
+            return
+        require(self.frame_table.length % 16 == 0, "the table of frames has part of a pair")
+        table = list(struct.iter_unpack("<QQ", self.read_section(self.frame_table, "the table of frames")))
+        ends = (HEADER_SIZE, HEADER_SIZE), (self.end_of_items, self.dictionary.offset)
+        require((table[0], table[-1]) == ends, "the frames do not reach from the header to the dictionary")
+        for (first_item, place), (next_item, next_place) in pairwise(table):
+            frame = Cursor(unseal(self.salt, place, self.read(place, next_place - place), "the frame"))
+            tag, content_length, items_length = frame.take(4), frame.u32(), frame.u32()
+            require(frame.u64() == first_item and items_length == next_item - first_item, "a frame is misplaced")
+            require(tag in (b"KZST", b"KRAW") and 1 <= items_length <= MAX_FRAME, "a frame is not valid")
+            content = frame.rest()
+            items = decompress(content, items_length) if tag == b"KZST" else content
+            require((len(content), len(items)) == (content_length, items_length), "a frame has the wrong length")
+            yield first_item, tag, items
+
+
+def read_entry(item: Cursor, fragments: list[bytes]) -> tuple[bytes, Body | None]:
+    def fragment(number: int) -> bytes:
+        require(number < len(fragments), "an entry names a fragment that is not in the dictionary")
+        return fragments[number]
+
+    item_type = item.u8() & ~STARTS_GROUP
+    item.varint()  # The commit. The order of the runs, not this, says which entry is current.
+    key = fragment(item.varint()) + item.sized()
+    check_tag(key)
+    if item_type == TOMBSTONE:
+        require(item.at_end(), "bytes follow a tombstone's key")
+        return key, None
+    require(item_type == PUT, "an item has an unknown type")
+    shape_number = item.varint()
+    shape = fragment(shape_number) if shape_number else item.sized()
+    return key, Body(shape, values=item.rest())
+
+
+def decompress(content: bytes, items_length: int) -> bytes:
+    try:
+        import zstandard  # Imported late, so that other stores need only the standard library.
+    except ImportError:
+        raise StoreError("a compressed segment needs the Python package zstandard") from None
+    try:
+        # One byte more than is due shows an excess without unpacking all of it.
+        return zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read(items_length + 1)
+    except zstandard.ZstdError as error:
+        raise DamagedError(f"a frame does not decompress: {error}") from None
