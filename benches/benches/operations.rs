@@ -9,6 +9,8 @@ use kindred_benches::data::{Address, Order};
 use kindred_benches::engines::kindred::{commit, key, properties};
 use kindred_db::{Durability, Key, Options};
 use kindred_format::checksum::Salt;
+use kindred_format::entity::EncodedProperties;
+use kindred_format::key::EncodedKey;
 
 const GROUPS: u64 = 10_000;
 

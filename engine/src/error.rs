@@ -101,7 +101,7 @@ pub enum Error {
         /// The same place, as a number of bytes from the start of the text.
         offset: usize,
     },
-    /// A query would have to hold more than its [budget](crate::Options::sort_budget) to sort.
+    /// A query would have to hold more than its [budget](crate::Options::sort_budget_bytes) to sort.
     #[error(
         "sorting the results takes more than the budget of {budget_bytes} bytes; {}set a limit and \
          page with a cursor, or raise the sort budget",
@@ -180,7 +180,7 @@ pub enum Error {
     /// Every id that can be allocated has been allocated or reserved.
     #[error("no ids are left to allocate; give the entity a name or an id of your own")]
     IdsExhausted,
-    /// The write would take the store past its [quota](crate::Options::quota).
+    /// The write would take the store past its [quota](crate::Options::quota_bytes).
     #[error(
         "the store uses {used_bytes} bytes, and this write would pass its quota of {quota_bytes}; \
          delete entities and compact, or raise the quota"
@@ -232,7 +232,7 @@ pub enum Error {
     /// A file's bytes are not what was written.
     #[error(
         "{file:?} is damaged at offset {offset}: {problem}; \
-         run `kindred verify` and then `kindred repair` on the store, as docs/repair.md explains"
+         run `kindred verify` and then `kindred repair` on the store"
     )]
     #[non_exhaustive]
     Damaged {
@@ -271,7 +271,7 @@ pub enum Error {
 }
 
 /// A restriction of [`Rules::Classic`](crate::Rules::Classic).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClassicRule {
     /// A name may not begin with a digit.
@@ -289,7 +289,7 @@ pub enum ClassicRule {
 }
 
 /// What to do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Remedy {
     /// Others got in the way, and the same call may succeed later.

@@ -1,12 +1,17 @@
-//! A store's files, for Kindred's own tools. This carries no promise of stability.
+//! What Kindred's own tools need beyond the API. It carries no promise of stability.
 
+use kindred_format::entity::EncodedProperties;
+use kindred_format::index::Entries;
+use kindred_format::key::EncodedKey;
+
+use crate::api::rules;
 pub use crate::files::manifest::store as store_manifest;
 pub use crate::files::{FileName, Folder, Listing, OpenFile};
 pub use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping, OsFileSystem};
 pub use crate::store::bulk::BulkPut;
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
-use crate::{Db, Error, Index, Options, ReadMode, Result};
+use crate::{Db, Error, Index, Key, Options, Properties, ReadMode, Result, Rules};
 
 /// Opens a store for reading, for a caller that holds its lock already.
 pub fn open_locked(folder: &Folder) -> Result<Db> {
@@ -25,10 +30,32 @@ pub fn index_sizes(db: &Db) -> Result<Vec<(Index, u64, u64)>> {
     check::index_sizes(&db.snapshot()?.moment)
 }
 
+/// Checks a put as a store with `rules` would, for a tool that must not create or change a store
+/// until it knows that all its input is good.
+pub fn check_put(rules: Rules, key: &Key, properties: &Properties) -> Result<()> {
+    rules::check_names(rules, key).and_then(|()| rules::check_entity(key, properties))
+}
+
+/// The bytes of the index entries that a put would make, or the error that it would meet for
+/// having too many.
+pub fn check_index_entries(db: &Db, key: &Key, properties: &Properties) -> Result<usize> {
+    let view = db.store.view()?;
+    let mut entries = Entries::default();
+    // Whichever id an incomplete key gets, it is no longer than this one.
+    let completed = (!key.is_complete()).then(|| key.with_id(i64::MAX)).transpose()?;
+    let stored_key = completed.as_ref().unwrap_or(key).encoded();
+    for index in view.indexes.kept_for(stored_key) {
+        entries
+            .add(index, &view.indexes.catalog.collator, stored_key, properties.body())
+            .map_err(|_| Error::too_many_entries(key.clone(), &index.definition))?;
+    }
+    Ok(entries.iter().map(|entry| entry.key.len()).sum())
+}
+
 /// Stores all the entities that `fill` puts, or none, without writing them to the log.
 ///
 /// No lock guards them, so nothing else may use the store meanwhile. They must have passed
-/// [`check_put`](crate::check_put), and their keys must not name the store's own project. Keys that get
+/// [`check_put`], and their keys must not name the store's own project. Keys that get
 /// ids must be in order with those ids, and cannot share a load with others of their kind and parent.
 pub fn bulk_load<E: From<Error>>(
     db: &mut Db,

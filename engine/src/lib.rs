@@ -47,6 +47,7 @@ mod fs;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+pub mod limits;
 mod options;
 mod prefetch;
 mod query;
@@ -58,18 +59,19 @@ mod sync;
 pub mod testing;
 mod tree;
 
-pub use kindred_format::catalog::{Collation, Compression, Rules, Settings};
-pub use kindred_format::entity::{Embedded, GeoPoint, Properties, Property, Timestamp, Value};
+pub use kindred_format::CommitNumber;
+pub use kindred_format::catalog::{Collation, Compression, ParseSettingError, Rules, Settings};
+pub use kindred_format::entity::{Embedded, GeoPoint, Property, Timestamp, Value};
 pub use kindred_format::entity::{EntityError, EntityProblem, RangeError};
+pub use kindred_format::entity::{Properties, PropertiesIter};
 pub use kindred_format::index::Index;
 pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
 pub use kindred_format::typed::MismatchError;
-pub use kindred_format::{CommitNumber, limits};
 
-pub use self::api::{Db, Entity, KeyFields, Model, Scan, Snapshot, Transaction, check_put};
+pub use self::api::{Db, Entity, KeyFields, Model, Scan, Snapshot, Transaction};
 pub use self::api::{IndexState, IndexStatus, Models, Results};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
-pub use self::query::{FilterParts, QueryParts};
+pub use self::query::{FilterParts, QueryParts, SortOrder};
 pub use self::store::{SettingsChange, Stats};

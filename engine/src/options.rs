@@ -9,7 +9,7 @@ use crate::SettingsChange;
 use crate::fs::{FileSystem, OsFileSystem};
 
 /// What an acknowledged commit survives. After any crash a store holds a prefix of whole commits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Durability {
     /// A commit returns once it is synced, and survives a power cut. Concurrent commits share syncs.
@@ -21,7 +21,7 @@ pub enum Durability {
 }
 
 /// How segment files are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReadMode {
     /// Through memory mappings. If the disk fails to deliver a page, the process gets `SIGBUS`.
@@ -136,27 +136,27 @@ impl Options {
 
     /// The size in bytes at which the memory table is flushed to a segment. Up to three tables are
     /// in memory at once. The default is 32 MiB.
-    pub fn write_buffer(self, bytes: u64) -> Self {
+    pub fn write_buffer_bytes(self, bytes: u64) -> Self {
         Self { write_buffer_bytes: bytes, ..self }
     }
 
     /// The most memory in bytes that keeps recently read parts of compressed segments. Each reader
     /// also holds the part that it is in. Other segments need no cache. The default is 64 MiB.
-    pub fn cache(self, bytes: u64) -> Self {
+    pub fn cache_bytes(self, bytes: u64) -> Self {
         Self { cache_bytes: bytes, ..self }
     }
 
     /// Refuses puts that would take the store's segments and log records past `bytes`. A store at
     /// its quota still reads, deletes and compacts, and needs some room beyond the quota for that.
     /// Commits that are under way together are each checked without the others.
-    pub fn quota(self, bytes: u64) -> Self {
+    pub fn quota_bytes(self, bytes: u64) -> Self {
         Self { quota_bytes: Some(bytes), ..self }
     }
 
     /// The most memory in bytes that one query takes to sort results that no index gives in order.
     /// Past it the query fails with [`Error::SortTooLarge`](crate::Error::SortTooLarge). The default
     /// is 256 MiB, which holds about two million results.
-    pub fn sort_budget(self, bytes: u64) -> Self {
+    pub fn sort_budget_bytes(self, bytes: u64) -> Self {
         Self { sort_budget_bytes: bytes, ..self }
     }
 

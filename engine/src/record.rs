@@ -1,6 +1,6 @@
 //! What every layer of storage deals in: stored keys, ranges of them, and their versions.
 
-use kindred_format::entity::{Body, Properties};
+use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::{CommitNumber, StoreId, space};
 use smallvec::SmallVec;
 

@@ -28,7 +28,7 @@ fn explore(scenario: fn(u64)) {
 }
 
 fn options(disk: &SimDisk) -> Options {
-    disk.options().rules(Rules::Modern).write_buffer(500).groups_per_shard(0)
+    disk.options().rules(Rules::Modern).write_buffer_bytes(500).groups_per_shard(0)
 }
 
 /// Runs `client` on three threads, each with its own random numbers, and `other` on a fourth.
@@ -56,7 +56,7 @@ fn upkeep(db: &Db) -> Result<()> {
 #[test]
 fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entities() {
     explore(|seed| {
-        let db = options(&SimDisk::new(seed)).write_buffer(1500).open(STORE).unwrap();
+        let db = options(&SimDisk::new(seed)).write_buffer_bytes(1500).open(STORE).unwrap();
         let (key, index) = (|id| Key::id("A", id).unwrap(), Index::new("A", ["n"]));
         db.put_many((1..=3).map(|id| (key(id), Properties::new().with("n", id)))).unwrap();
         let client = |rng: &mut fastrand::Rng| {
@@ -240,7 +240,7 @@ fn a_fresh_id_never_replaces_an_entity() {
 #[test]
 fn a_put_among_tombstones_is_seen_by_the_next_scan_whatever_other_scans_have_learnt() {
     explore(|seed| {
-        let db = options(&SimDisk::new(seed)).write_buffer(1 << 14).open(STORE).unwrap();
+        let db = options(&SimDisk::new(seed)).write_buffer_bytes(1 << 14).open(STORE).unwrap();
         let key = |id| Key::id("A", id).unwrap();
         db.delete_many((1..=24).map(key)).unwrap();
         let first = || db.scan(..).unwrap().next().map(|entity| entity.unwrap().key);

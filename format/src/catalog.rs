@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use crate::entity::{Properties, Value};
 
@@ -10,6 +11,13 @@ pub const SETTINGS_KEY: &[u8] = b"\x01settings\0";
 
 /// The stored key of the [`IdLedger`].
 pub const IDS_KEY: &[u8] = b"\x01ids\0";
+
+/// A word that is none of the choices for a setting.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("expected one of: {}", choices.join(", "))]
+pub struct ParseSettingError {
+    choices: &'static [&'static str],
+}
 
 macro_rules! named_choice {
     ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
@@ -24,16 +32,20 @@ macro_rules! named_choice {
             /// Every choice.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
-            /// The word for this choice, in the catalog and on the command line.
+            /// The word for this choice, which `Display` writes and `FromStr` reads.
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*
                 }
             }
+        }
 
-            /// The choice that `word` stands for.
-            pub fn from_word(word: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|choice| choice.as_str() == word)
+        impl FromStr for $name {
+            type Err = ParseSettingError;
+
+            fn from_str(word: &str) -> Result<Self, ParseSettingError> {
+                let choice = Self::ALL.iter().copied().find(|choice| choice.as_str() == word);
+                choice.ok_or(ParseSettingError { choices: &[$($text),*] })
             }
         }
 
@@ -93,28 +105,24 @@ pub struct Settings {
     pub project: Option<String>,
 }
 
-impl Settings {
-    /// The record to store.
-    #[doc(hidden)]
-    pub fn encode(&self) -> Properties {
-        Properties::from([
-            ("collation", Some(self.collation.as_str())),
-            ("compression", Some(self.compression.as_str())),
-            ("project", self.project.as_deref()),
-            ("rules", Some(self.rules.as_str())),
-        ])
-    }
+/// The record that stores `settings`.
+pub fn encode_settings(settings: &Settings) -> Properties {
+    Properties::from([
+        ("collation", Some(settings.collation.as_str())),
+        ("compression", Some(settings.compression.as_str())),
+        ("project", settings.project.as_deref()),
+        ("rules", Some(settings.rules.as_str())),
+    ])
+}
 
-    /// Reads a stored record.
-    #[doc(hidden)]
-    pub fn decode(record: &Properties) -> Option<Self> {
-        Some(Self {
-            rules: Rules::from_word(record.get_str("rules")?)?,
-            collation: Collation::from_word(record.get_str("collation")?)?,
-            compression: Compression::from_word(record.get_str("compression")?)?,
-            project: record.get_str("project").map(str::to_owned),
-        })
-    }
+/// Reads what [`encode_settings`] gave.
+pub fn decode_settings(record: &Properties) -> Option<Settings> {
+    Some(Settings {
+        rules: record.get_str("rules")?.parse().ok()?,
+        collation: record.get_str("collation")?.parse().ok()?,
+        compression: record.get_str("compression")?.parse().ok()?,
+        project: record.get_str("project").map(str::to_owned),
+    })
 }
 
 /// The ids that may still be handed out: those from `next` on, less the withheld ranges.

@@ -5,7 +5,20 @@ use std::fmt;
 /// A commit's place in the history of its store. Commits count from 1, without gaps.
 ///
 /// An entity's *version* is the number of the commit that last wrote it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+#[serde(transparent)]
 pub struct CommitNumber(u64);
 
 impl CommitNumber {

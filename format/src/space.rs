@@ -10,7 +10,7 @@ use crate::limits::MAX_STORED_KEY_BYTES;
 pub const CATALOG: u8 = 0x01;
 
 /// The tag of entities.
-pub const ENTITIES: u8 = 0x02;
+pub const ENTITIES: u8 = encoding::TAG;
 
 /// The tag of index entries.
 pub const INDEXES: u8 = 0x03;

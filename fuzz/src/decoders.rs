@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use kindred_format::checksum::Salt;
-use kindred_format::entity::{Body, Properties};
+use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::header::{HEADER_BYTES, Header};
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::log::{Commit, CommitBuilder, Scan};
 use kindred_format::manifest::Manifest;
 use kindred_format::segment::{

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use kindred_db::{Key, Properties, Rules, check_put};
+use kindred_db::internals::check_put;
+use kindred_db::{Key, Properties, Rules};
 use kindred_tools::formats::json::Objects;
 use kindred_tools::formats::managed::encode::Encoder;
 use kindred_tools::formats::managed::{decode, framing, shard_list};

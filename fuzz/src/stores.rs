@@ -121,7 +121,8 @@ pub fn damaged_store(data: &[u8]) {
         let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
         let mode = [ReadMode::Mapped, ReadMode::Unmapped][usize::from(data[0] >> 1 & 1)];
         allocation::bounded(victim.most_bytes, || {
-            let options = disk.options().read_mode(mode).write_buffer(100_000).segment_bytes(3000);
+            let options =
+                disk.options().read_mode(mode).write_buffer_bytes(100_000).segment_bytes(3000);
             let Some(db) = judged(options.open(STORE)) else { return };
             // Cutting off the end of a log, its marker included, cannot be told from a crash.
             let lost_commits =

@@ -1,6 +1,7 @@
 //! The command's readers of text.
 
-use kindred_db::{Rules, check_put};
+use kindred_db::Rules;
+use kindred_db::internals::check_put;
 use kindred_tools::formats::json::{Node, Record, datastore, plain};
 
 use crate::allocation::in_proportion_to;

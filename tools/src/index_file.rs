@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use kindred_db::Index;
+use kindred_format::index::fault_of;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -40,7 +41,7 @@ impl Entry {
             }
         }
         let index = Index::new(&self.kind, columns.map(|column| &column.name));
-        index.fault().map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
+        fault_of(&index).map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
         Ok(if self.ancestor == Some(true) { index.by_ancestor() } else { index })
     }
 }

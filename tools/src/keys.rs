@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use kindred_db::{Db, Error, Key, KeyError, SettingsChange};
+use kindred_format::key::EncodedKey;
 
 use crate::exit::{WrongUsage, bad_key_argument};
 

@@ -21,7 +21,7 @@ pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
         options = options.durability(Durability::Buffered);
     }
     if setup.compressed {
-        options = options.compression(Compression::Zstd).cache(setup.cache_bytes as u64);
+        options = options.compression(Compression::Zstd).cache_bytes(setup.cache_bytes as u64);
     }
     // A transaction on two roots is on two groups.
     if matches!(setup.shape, Shape::Roots | Shape::RisingIds) {

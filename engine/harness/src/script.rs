@@ -187,8 +187,8 @@ impl Script {
             options.rules(Rules::Modern).durability(self.durability).read_mode(self.read_mode);
         options
             .compression(self.compression)
-            .cache(100_000)
-            .write_buffer(self.write_buffer_bytes)
+            .cache_bytes(100_000)
+            .write_buffer_bytes(self.write_buffer_bytes)
             .segment_bytes(self.segment_bytes)
             .groups_per_shard(0)
     }

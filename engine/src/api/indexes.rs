@@ -1,7 +1,6 @@
 //! The calls that declare, list and drop indexes.
 
-use kindred_format::entity::Properties;
-use kindred_format::index::{Collator, Entries, Index, Stage};
+use kindred_format::index::{Collator, Index, Stage};
 use kindred_format::key::Key;
 
 use super::Db;
@@ -93,23 +92,6 @@ impl Db {
             IndexStatus { index: stored.definition.clone(), state }
         });
         Ok(statuses.collect())
-    }
-
-    /// The bytes of the index entries that a put would make, or the error that it would meet for
-    /// having too many. It is for a tool that checks all its input before it writes any.
-    #[doc(hidden)]
-    pub fn check_index_entries(&self, key: &Key, properties: &Properties) -> Result<usize> {
-        let view = self.store.view()?;
-        let mut entries = Entries::default();
-        // Whichever id an incomplete key gets, it is no longer than this one.
-        let completed = (!key.is_complete()).then(|| key.with_id(i64::MAX)).transpose()?;
-        let stored_key = completed.as_ref().unwrap_or(key).encoded();
-        for index in view.indexes.kept_for(stored_key) {
-            entries
-                .add(index, &view.indexes.catalog.collator, stored_key, properties.body())
-                .map_err(|_| Error::too_many_entries(key.clone(), &index.definition))?;
-        }
-        Ok(entries.iter().map(|entry| entry.key.len()).sum())
     }
 
     fn build_indexes(&self, is_wanted: impl Fn(&Index) -> bool) -> Result<()> {

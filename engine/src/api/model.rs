@@ -2,7 +2,7 @@
 
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
-use kindred_format::typed::MismatchError;
+use kindred_format::typed::{self, MismatchError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -146,17 +146,21 @@ fn mismatch<M: Model>(key: &Key, cause: MismatchError) -> Error {
     Error::Mismatch { key: key.clone().into(), model: M::KIND, cause }
 }
 
+#[cold]
+fn wrong_kind<M: Model>(key: &Key) -> Error {
+    let problem =
+        format!("expected a key of the kind {:?}, found the kind {:?}", M::KIND, key.kind());
+    mismatch::<M>(key, serde::de::Error::custom(problem))
+}
+
 #[inline]
 pub(super) fn check_kind<M: Model>(key: &Key) -> Result<()> {
-    match key.kind() {
-        kind if kind == M::KIND => Ok(()),
-        kind => Err(mismatch::<M>(key, MismatchError::wrong_kind(M::KIND, kind))),
-    }
+    if key.kind() == M::KIND { Ok(()) } else { Err(wrong_kind::<M>(key)) }
 }
 
 pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
     check_kind::<M>(key)?;
-    Properties::from_serde_unindexed(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
+    typed::to_properties(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
 }
 
 pub(super) fn decode<M: Model>(key: &Key, properties: &Properties) -> Result<M> {

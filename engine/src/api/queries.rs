@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use kindred_format::entity::Value;
-use kindred_format::key::Partition;
+use kindred_format::key::{Partition, stored};
 
 use super::{Db, Results, Snapshot, Transaction};
 use crate::Result;
@@ -106,7 +106,7 @@ impl Snapshot {
 
     /// See [`Db::kinds`].
     pub fn kinds(&self, namespace: &str) -> Result<Vec<String>> {
-        query::kinds(&self.moment, &Partition::new("", "", namespace)?.encoded())
+        query::kinds(&self.moment, &stored::partition_prefix(Partition::new("", "", namespace)?))
     }
 
     /// See [`Db::namespaces`].

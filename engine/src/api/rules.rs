@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use kindred_format::catalog::{Rules, Settings};
 use kindred_format::entity::Properties;
-use kindred_format::key::{Id, Key, is_reserved};
+use kindred_format::key::{EncodedKey, Id, Key, is_reserved};
 
 use crate::{ClassicRule, Error, Result};
 
@@ -33,14 +33,7 @@ pub(super) fn writable_key<'a>(settings: &Settings, key: &'a Key) -> Result<Cow<
     Ok(localize(settings, key))
 }
 
-/// Checks a put as a store with `rules` would, for a tool that must not create or change a store
-/// until it knows that all its input is good.
-#[doc(hidden)]
-pub fn check_put(rules: Rules, key: &Key, properties: &Properties) -> Result<()> {
-    check_names(rules, key).and_then(|()| check_entity(key, properties))
-}
-
-fn check_names(rules: Rules, key: &Key) -> Result<()> {
+pub(crate) fn check_names(rules: Rules, key: &Key) -> Result<()> {
     if is_reserved(key.namespace().as_bytes()) {
         return Err(Error::unusable(
             key,
@@ -64,6 +57,6 @@ fn check_names(rules: Rules, key: &Key) -> Result<()> {
 }
 
 #[inline]
-pub(super) fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
+pub(crate) fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
     properties.check().map_err(|cause| Error::InvalidEntity { key: key.clone().into(), cause })
 }

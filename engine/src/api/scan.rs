@@ -4,8 +4,8 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::ops::Bound;
 
-use kindred_format::entity::Properties;
-use kindred_format::key::{Key, Partition};
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::key::{EncodedKey, Key, Partition, stored};
 use kindred_format::space;
 
 use super::{Entity, Model, rules};
@@ -133,5 +133,5 @@ pub(super) fn of_tree(view: &View, ancestor: &Key) -> Result<KeyRange> {
 }
 
 pub(super) fn of_namespace(namespace: &str) -> Result<KeyRange> {
-    Ok(KeyRange::prefixed(&Partition::new("", "", namespace)?.encoded()))
+    Ok(KeyRange::prefixed(&stored::partition_prefix(Partition::new("", "", namespace)?)))
 }

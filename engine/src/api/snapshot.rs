@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::RangeBounds;
 
 use kindred_format::CommitNumber;
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 
 use super::{Entity, Scan, rules, scan};
 use crate::Result;

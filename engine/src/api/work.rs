@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::Rules;
-use kindred_format::entity::Properties;
-use kindred_format::key::Key;
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
@@ -145,7 +145,7 @@ impl Work {
     fn record(&mut self, key: Key, properties: Option<&Properties>) -> Result<Option<Pending>> {
         let size = |properties: Option<&Properties>| {
             key.encoded().len() - key.encoded_root().len()
-                + properties.map_or(0, |p| p.body().size())
+                + properties.map_or(0, |p| p.size_bytes())
         };
         let earlier = self.writes.get(&key);
         let size_bytes =

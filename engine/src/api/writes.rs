@@ -4,8 +4,8 @@ use std::borrow::{Borrow, Cow};
 use std::ops::RangeInclusive;
 
 use kindred_format::CommitNumber;
-use kindred_format::entity::Properties;
-use kindred_format::key::Key;
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::key::{EncodedKey, Key};
 use smallvec::SmallVec;
 
 use super::{Db, Entity, rules};
@@ -56,7 +56,7 @@ impl<'a> Write<'a> {
 
     #[inline]
     pub fn size_bytes(&self) -> usize {
-        let body_bytes = self.properties.map_or(0, |properties| properties.body().size());
+        let body_bytes = self.properties.map_or(0, |properties| properties.size_bytes());
         self.key.encoded().len() + body_bytes + Proposal::WRITE_OVERHEAD_BYTES
     }
 }

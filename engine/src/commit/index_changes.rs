@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::index::{Entries, Entry, Stage, TooManyEntries};
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::Commit;
 

@@ -5,7 +5,7 @@
 //! missing commit, that commit was once whole, and its absence cannot be the trace of a crash.
 
 use kindred_format::header::HEADER_BYTES;
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::log::{Commit, Found, RecordKind, Scan};
 use kindred_format::manifest::LogRef;
 use kindred_format::{CommitNumber, Damage, StoreId, space};

@@ -1,6 +1,6 @@
 //! Counts, sums and averages. Sums are exact until their last rounding, so no plan changes them.
 
-use kindred_format::entity::Value;
+use kindred_format::entity::{EncodedProperties, Value};
 use kindred_format::index::visit_values;
 use xsum::{Xsum, XsumSmall};
 

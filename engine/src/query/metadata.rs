@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kindred_format::entity::{Body, Properties, Value};
-use kindred_format::key::{Element, Id, Key, stored};
+use kindred_format::entity::{Body, EncodedProperties, Properties, Value};
+use kindred_format::key::{Element, EncodedKey, Id, Key, stored};
 use kindred_format::limits::MAX_NESTING;
 use kindred_format::space;
 
@@ -26,7 +26,7 @@ fn partitions(moment: &Moment) -> Result<Vec<Key>> {
             return Ok(keys);
         }
         let key = current_key(&merge)?;
-        let next = KeyRange::prefixed(&key.partition().encoded()).end;
+        let next = KeyRange::prefixed(&stored::partition_prefix(key.partition())).end;
         if next <= rest.start {
             return Err(merge.damaged("an entry is out of order"));
         }

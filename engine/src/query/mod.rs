@@ -28,7 +28,7 @@ pub use self::explain::Explanation;
 pub use self::filter::{Filter, Op};
 pub use self::gql::{Gql, Statement};
 pub(crate) use self::metadata::{kinds, namespaces};
-pub use self::parts::{FilterParts, QueryParts};
+pub use self::parts::{FilterParts, QueryParts, SortOrder};
 pub(crate) use self::plan::Choice;
 pub(crate) use self::run::{Execution, Purpose};
 pub(crate) use self::source::Source;

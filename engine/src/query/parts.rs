@@ -2,7 +2,7 @@
 
 use kindred_format::entity::Property;
 
-use super::filter::Node;
+use super::filter::{Comparison, Node};
 use super::{Cursor, Filter, Op, Query};
 use crate::record::Direction;
 
@@ -14,8 +14,8 @@ pub struct QueryParts<'a> {
     pub kind: Option<&'a str>,
     /// All of these must match.
     pub filters: &'a [Filter],
-    /// Each sort order's property, and whether it descends.
-    pub order: Vec<(&'a str, bool)>,
+    /// The sort orders, of which the first counts most.
+    pub order: Vec<SortOrder<'a>>,
     /// `None` for whole entities, and empty for keys only.
     pub selection: Option<&'a [String]>,
     /// See [`Query::distinct_on`].
@@ -30,12 +30,30 @@ pub struct QueryParts<'a> {
     pub end: Option<&'a Cursor>,
 }
 
+/// One of a query's sort orders.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SortOrder<'a> {
+    /// A property's name or dotted path, or `__key__`.
+    pub property: &'a str,
+    /// Whether the greatest value comes first.
+    pub is_descending: bool,
+}
+
 /// The top level of a [`Filter`], from [`Filter::parts`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum FilterParts<'a> {
     /// See [`Filter::new`].
-    Comparison(&'a str, Op, &'a Property<'static>),
+    #[non_exhaustive]
+    Comparison {
+        /// A property's name or dotted path, or `__key__`.
+        property: &'a str,
+        /// How it is compared.
+        op: Op,
+        /// What it is compared with.
+        value: &'a Property<'static>,
+    },
     /// See [`Filter::all`].
     All(&'a [Filter]),
     /// See [`Filter::any`].
@@ -51,12 +69,17 @@ impl Query {
     /// # use kindred_db::{FilterParts, Op, Query};
     /// let query: Query = "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC".parse()?;
     /// let parts = query.parts();
-    /// assert_eq!((parts.kind, &parts.order[..]), (Some("Order"), &[("total", true)][..]));
-    /// assert_eq!(parts.filters[0].parts(), FilterParts::Comparison("total", Op::Gt, &10.into()));
+    /// assert_eq!(parts.kind, Some("Order"));
+    /// assert_eq!((parts.order[0].property, parts.order[0].is_descending), ("total", true));
+    /// let filter = parts.filters[0].parts();
+    /// assert!(matches!(filter, FilterParts::Comparison { property: "total", op: Op::Gt, .. }));
     /// # Ok::<(), kindred_db::Error>(())
     /// ```
     pub fn parts(&self) -> QueryParts<'_> {
-        let order = self.order.iter().map(|(name, way)| (&name[..], *way == Direction::Backward));
+        let order = self.order.iter().map(|(property, way)| SortOrder {
+            property,
+            is_descending: *way == Direction::Backward,
+        });
         QueryParts {
             kind: self.kind.as_deref(),
             filters: &self.filters,
@@ -75,7 +98,9 @@ impl Filter {
     /// The comparison, or the filters that this one joins.
     pub fn parts(&self) -> FilterParts<'_> {
         match &self.node {
-            Node::Comparison(own) => FilterParts::Comparison(&own.property, own.op, &own.value),
+            Node::Comparison(Comparison { property, op, value }) => {
+                FilterParts::Comparison { property, op: *op, value }
+            }
             Node::All(parts) => FilterParts::All(parts),
             Node::Any(parts) => FilterParts::Any(parts),
             Node::TooDeep => FilterParts::TooDeep,

@@ -1,8 +1,8 @@
 //! What a scan or a query reads: one moment of the store, under any writes of the reader's own.
 
 use kindred_format::CommitNumber;
-use kindred_format::entity::Properties;
-use kindred_format::key::Key;
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::key::{EncodedKey, Key};
 
 use crate::Result;
 use crate::record::{Direction, KeyRange};

@@ -4,7 +4,7 @@
 //! their run is published. Until then its files are strays, like those of an unfinished merge.
 
 use kindred_format::entity::Body;
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 
 use super::Store;
 use crate::record::{KeyBuffer, Record};

@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use kindred_format::CommitNumber;
-use kindred_format::catalog::{Collation, Compression, Rules, SETTINGS_KEY, Settings};
+use kindred_format::catalog::{
+    Collation, Compression, Rules, SETTINGS_KEY, Settings, decode_settings, encode_settings,
+};
 use kindred_format::entity::Properties;
 use kindred_format::key::Partition;
 
@@ -14,7 +16,7 @@ use crate::tree::{Moment, SegmentFactory};
 use crate::{Error, Options, Result};
 
 /// The settings to change with [`Db::configure`](crate::Db::configure). The others stay.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct SettingsChange {
     pub(crate) rules: Option<Rules>,
@@ -83,7 +85,7 @@ pub(super) fn resolve(
     }
     let missing =
         || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
-    let stored = read_record(moment, SETTINGS_KEY, Settings::decode)?.ok_or_else(missing)?;
+    let stored = read_record(moment, SETTINGS_KEY, decode_settings)?.ok_or_else(missing)?;
     let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
         let reason = format!(
             "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \
@@ -138,7 +140,7 @@ impl Store {
     }
 
     pub(super) fn store_settings(&self, settings: &Settings) -> Result<()> {
-        self.commit_record(SETTINGS_KEY, &settings.encode())?;
+        self.commit_record(SETTINGS_KEY, &encode_settings(settings))?;
         self.factory.compression.store(settings.compression);
         let settings = Arc::new(settings.clone());
         self.edit_view(|view| view.settings = Arc::clone(&settings));

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use kindred_format::entity::Properties;
-use kindred_format::key::{Key, Partition};
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::{CommitNumber, space};
 
@@ -242,7 +242,7 @@ impl Store {
             return Ok(None);
         }
         let unchanging = self.configuring.read();
-        let own = self.view()?.settings.project.as_deref().map(Partition::encoded_project);
+        let own = self.view()?.settings.project.as_deref().map(stored::project_prefix);
         match roots.find(|root| own.as_ref().is_some_and(|own| root.starts_with(own))) {
             Some(root) => Err(conflict(root)),
             None => Ok(Some(unchanging)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arc_swap::Guard;
 use kindred_format::catalog::Settings;
 use kindred_format::entity::Properties;
-use kindred_format::key::{Key, Partition};
+use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 use smallvec::SmallVec;
 
@@ -153,7 +153,7 @@ impl Moment {
     }
 
     pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {
-        let keys = Partition::encoded_project(project);
+        let keys = stored::project_prefix(project);
         Ok(!project.is_empty() && self.subtree(&keys).advance_to_live()?)
     }
 

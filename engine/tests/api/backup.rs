@@ -8,7 +8,7 @@ use crate::fixtures::*;
 #[test]
 fn a_backup_is_a_store_of_its_own_with_the_same_entities_settings_and_spent_ids() {
     let disk = SimDisk::new(1);
-    let db = disk.options().rules(Rules::Modern).write_buffer(2000).open(STORE).unwrap();
+    let db = disk.options().rules(Rules::Modern).write_buffer_bytes(2000).open(STORE).unwrap();
     let stored: Vec<_> = (0..100).map(|n| db.put(&key("A"), &numbered(n)).unwrap()).collect();
     db.delete_many(stored.iter().step_by(3)).unwrap();
     db.backup("/backups/today").unwrap();

@@ -37,7 +37,7 @@ fn compacting_gives_every_segment_the_compression_of_the_store() {
 #[test]
 fn the_cache_is_used_and_stays_within_its_size() {
     for (capacity, least_used) in [(0, 0), (1 << 20, 500_000)] {
-        let db = open(|options| options.compression(Compression::Zstd).cache(capacity));
+        let db = open(|options| options.compression(Compression::Zstd).cache_bytes(capacity));
         db.put_many((1..=10_000).map(note)).unwrap();
         db.flush().unwrap();
         for (key, properties) in (1..=10_000).map(|n| note(n * 7919 % 10_000 + 1)) {

@@ -61,7 +61,7 @@ fn transfers_keep_their_total(rules: Rules, account: fn(u32) -> Key) {
     let options = Options::new()
         .rules(rules)
         .durability(Durability::Buffered)
-        .write_buffer(20_000)
+        .write_buffer_bytes(20_000)
         .groups_per_shard(0);
     let (db, done) = (options.open(folder.path().join("bank")).unwrap(), AtomicBool::new(false));
     db.put_many((0..20).map(|number| (account(number), numbered(100)))).unwrap();
@@ -134,7 +134,7 @@ fn write_skew_across_groups_is_refused() {
 
 #[test]
 fn a_conflict_is_exact_however_much_has_been_forgotten_and_flushed_since_the_snapshot() {
-    let db = open(|options| options.groups_per_shard(2).write_buffer(30_000));
+    let db = open(|options| options.groups_per_shard(2).write_buffer_bytes(30_000));
     let own = ["Same:1", "Updated:1", "Deleted:1", "Created:1"].map(key);
     db.put_many(own[..3].iter().map(|root| (root.child_id("B", 1).unwrap(), numbered(1)))).unwrap();
     let transactions = own.each_ref().map(|root| {
@@ -157,7 +157,7 @@ fn transactions_on_different_groups_never_conflict_and_the_group_table_stays_bou
     let folder = tempfile::tempdir().unwrap();
     let db = Options::new()
         .durability(Durability::Buffered)
-        .write_buffer(1 << 20)
+        .write_buffer_bytes(1 << 20)
         .open(folder.path())
         .unwrap();
     thread::scope(|scope| {
@@ -234,8 +234,11 @@ fn closing_under_load_ends_every_writer_and_keeps_exactly_what_was_acknowledged(
     for round in 0..10 {
         let folder = tempfile::tempdir().unwrap();
         let durability = [Durability::Synced, Durability::Buffered][round % 2];
-        let db =
-            Options::new().durability(durability).write_buffer(3000).open(folder.path()).unwrap();
+        let db = Options::new()
+            .durability(durability)
+            .write_buffer_bytes(3000)
+            .open(folder.path())
+            .unwrap();
         let write_until_closed = |db: Db| {
             let mut stored = Vec::new();
             match (0..)

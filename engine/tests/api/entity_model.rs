@@ -43,7 +43,7 @@ fn rule_02_keys_that_differ_in_any_part_are_different_entities() {
 
 #[test]
 fn rule_03_a_name_is_any_text_that_is_not_reserved() {
-    assert!(matches!(Key::name("A", "__x__"), Err(KeyError::ReservedName(_))));
+    assert!(matches!(Key::name("A", "__x__"), Err(KeyError::ReservedName { .. })));
     under_both_rules(|db| {
         for name in ["__x", "Ключ/😀", "\0\u{1}", "a__b", "٣"] {
             let stored = db.put(&Key::name("A", name).unwrap(), &numbered(1)).unwrap();
@@ -314,7 +314,8 @@ fn rule_15_a_transaction_applies_all_of_its_writes_or_none() {
 #[test]
 fn rule_16_a_store_at_its_quota_refuses_puts_and_still_reads_deletes_and_compacts() {
     for rules in [Rules::Classic, Rules::Modern] {
-        let db = open(|options| options.rules(rules).quota(300_000).write_buffer(50_000));
+        let db =
+            open(|options| options.rules(rules).quota_bytes(300_000).write_buffer_bytes(50_000));
         let put = |id| db.put(&Key::id("A", id).unwrap(), &sized(1000));
         let (refused, error) = (1..).find_map(|id| Some((id, put(id).err()?))).unwrap();
         assert!(

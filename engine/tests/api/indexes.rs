@@ -57,7 +57,7 @@ fn indexes_are_built_and_dropped_in_the_background_while_threads_write() {
     let folder = tempfile::tempdir().unwrap();
     let db = Options::new()
         .durability(Durability::Buffered)
-        .write_buffer(200_000)
+        .write_buffer_bytes(200_000)
         .open(folder.path())
         .unwrap();
     fill(&db, 3000);
@@ -162,7 +162,7 @@ fn long_strings_are_indexed_and_told_apart_with_no_mark() {
 
 #[test]
 fn index_entries_count_against_the_quota() {
-    let db = open(|options| options.quota(200_000));
+    let db = open(|options| options.quota_bytes(200_000));
     db.put(&key("A:1"), &grid(100, 100)).unwrap();
     assert_says(db.create_index(Index::new("A", ["x", "y"])), "quota");
     assert_eq!(states(&db), [IndexState::Building]);

@@ -126,7 +126,7 @@ fn a_clean_close_leaves_no_log_and_a_failed_one_says_why_and_loses_nothing() {
 #[test]
 fn opening_and_closing_without_a_write_changes_no_file_and_reads_little() {
     let disk = SimDisk::new(1);
-    let db = disk.options().write_buffer(200_000).open(STORE).unwrap();
+    let db = disk.options().write_buffer_bytes(200_000).open(STORE).unwrap();
     (0..3000).for_each(|n| drop(db.put(&key(&format!("A:n{}", n % 500)), &sized(1000)).unwrap()));
     db.close().unwrap();
     let (before, read_before) = (disk.files(STORE), disk.bytes_read());
@@ -140,7 +140,7 @@ fn a_crashed_store_reopens_with_smaller_settings() {
     let db = disk.options().open(STORE).unwrap();
     (0..300).for_each(|_| drop(db.put(&key("A"), &sized(5000)).unwrap()));
     disk.kill(db);
-    let db = disk.options().write_buffer(0).open(STORE).unwrap();
+    let db = disk.options().write_buffer_bytes(0).open(STORE).unwrap();
     (0..3).for_each(|_| drop(db.put(&key("A"), &sized(5000)).unwrap()));
     assert_eq!(keys(db.scan(..)).len(), 303);
 }

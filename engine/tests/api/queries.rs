@@ -120,7 +120,7 @@ fn a_distinct_query_leaps_over_the_entries_of_a_value() {
 
 #[test]
 fn a_sort_holds_only_its_limit_and_without_one_stops_at_the_budget_naming_the_index() {
-    let db = holding(open(|options| options.sort_budget(20_000)), (0..5000).rev());
+    let db = holding(open(|options| options.sort_budget_bytes(20_000)), (0..5000).rev());
     let query = Query::kind("A").order_by("n");
     let top = db.explain(query.clone().limit(10)).unwrap();
     assert!(top.results == 10 && top.entities_read >= 5000 && top.sort_bytes < 4000, "{top:?}");

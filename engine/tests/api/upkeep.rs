@@ -61,7 +61,7 @@ fn deleted_data_gives_its_space_back_without_being_asked() {
     let db = disk
         .options()
         .durability(Durability::Buffered)
-        .write_buffer(500_000)
+        .write_buffer_bytes(500_000)
         .segment_bytes(1 << 20)
         .open(STORE)
         .unwrap();
@@ -83,7 +83,7 @@ fn a_queue_and_overwrites_stay_near_the_size_of_their_live_data() {
     let db = disk
         .options()
         .durability(Durability::Buffered)
-        .write_buffer(100_000)
+        .write_buffer_bytes(100_000)
         .segment_bytes(200_000)
         .open(STORE)
         .unwrap();
@@ -101,7 +101,7 @@ fn a_queue_and_overwrites_stay_near_the_size_of_their_live_data() {
 #[test]
 fn a_load_in_key_order_is_not_rewritten() {
     let db = open(|options| {
-        options.durability(Durability::Buffered).write_buffer(1 << 20).segment_bytes(2 << 20)
+        options.durability(Durability::Buffered).write_buffer_bytes(1 << 20).segment_bytes(2 << 20)
     });
     for id in ids(1..30_000) {
         db.put(&id, &sized(1000)).unwrap();
@@ -139,7 +139,7 @@ fn a_failed_background_job_stops_writers_with_its_cause_while_reads_go_on() {
     for fault in [Fault::DiskFull, Fault::Error] {
         for steps in (0..150).step_by(7) {
             let disk = SimDisk::new(steps);
-            let options = disk.options().background_threads(true).write_buffer(3000);
+            let options = disk.options().background_threads(true).write_buffer_bytes(3000);
             let db = options.open(STORE).unwrap();
             disk.plan(steps, fault);
             let mut writes = ids(1..2000).map(|id| db.put(&id, &sized(500))).enumerate();
@@ -191,7 +191,7 @@ fn flushes_compactions_and_stalls_are_traced_and_counted() {
     )
     .unwrap();
     let work = || {
-        let db = open(|options| options.write_buffer(1000));
+        let db = open(|options| options.write_buffer_bytes(1000));
         ids(1..100).for_each(|id| drop(db.put(&id, &sized(1000)).unwrap()));
         db.stats().unwrap()
     };
@@ -234,7 +234,7 @@ fn a_few_deletes_give_space_back_in_time_whatever_the_shape_of_the_data() {
 
 #[test]
 fn dead_data_does_not_keep_a_store_at_its_quota() {
-    let db = open(|options| options.quota(300_000));
+    let db = open(|options| options.quota_bytes(300_000));
     (0..3000).for_each(|_| drop(db.put(&key("A:1"), &sized(1000)).unwrap()));
     for id in ids(2..20) {
         db.put(&id, &sized(200_000)).unwrap();

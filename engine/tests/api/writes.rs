@@ -85,8 +85,10 @@ fn one_bad_entity_keeps_all_of_a_batch_out() {
 #[test]
 fn an_entity_at_the_limit_is_stored_and_one_past_it_or_an_oversized_commit_is_refused() {
     let folder = tempfile::tempdir().unwrap();
-    let options =
-        Options::new().rules(Rules::Modern).durability(Durability::Buffered).write_buffer(1000);
+    let options = Options::new()
+        .rules(Rules::Modern)
+        .durability(Durability::Buffered)
+        .write_buffer_bytes(1000);
     let (db, largest) = (options.open(folder.path()).unwrap(), sized(MAX_ENTITY_BYTES - 12));
     assert_says(db.put(&key("A:1"), &sized(MAX_ENTITY_BYTES - 11)), "takes 16777217 bytes");
     db.put(&key("A:1"), &largest).unwrap();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kindred_db::internals::bulk_load;
 use kindred_db::testing::TestOptions;
 use kindred_db::{Db, Error, Index, Key, Properties, Result};
+use kindred_format::entity::EncodedProperties;
 use kindred_harness::{Fault, SimDisk};
 
 fn open(disk: &SimDisk) -> Result<Db> {

@@ -17,7 +17,7 @@ fn concurrent_histories_are_strictly_serializable() {
             .durability(durability)
             .background_threads(true);
         let db = options
-            .write_buffer(20_000)
+            .write_buffer_bytes(20_000)
             .groups_per_shard(seed as usize / 6)
             .open("/store")
             .unwrap();

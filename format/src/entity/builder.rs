@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::encoding::{put_content, put_descriptor, read_descriptor};
-use super::{Properties, Value};
+use super::{EncodedProperties, Properties, Value};
 use crate::bytes::{Reader, Writer};
 
 /// Where one property lies in the scratch buffer: its sized name, then descriptor and value.

@@ -5,18 +5,15 @@ use super::encoding::{
     self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING,
 };
 use crate::bytes::Reader;
-use crate::key::{Key, is_reserved};
+use crate::key::{EncodedKey, Key, is_reserved};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING, MAX_TEXT_BYTES};
 
 /// Properties that cannot be stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}{problem}", place(.property))]
-#[non_exhaustive]
 pub struct EntityError {
-    /// The dotted path of the property at fault, or `None` if the entity as a whole is.
-    pub property: Option<String>,
-    /// The rule that is broken.
-    pub problem: EntityProblem,
+    property: Option<String>,
+    problem: EntityProblem,
 }
 
 fn place(property: &Option<String>) -> String {
@@ -27,9 +24,13 @@ fn place(property: &Option<String>) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EntityProblem {
-    /// The entity is larger than the limit. The number is its size in bytes.
-    #[error("the entity takes {0} bytes, and the limit is {MAX_ENTITY_BYTES}; split it up")]
-    TooLarge(usize),
+    /// The entity is larger than the limit.
+    #[error("the entity takes {bytes} bytes, and the limit is {MAX_ENTITY_BYTES}; split it up")]
+    #[non_exhaustive]
+    TooLarge {
+        /// Its size.
+        bytes: usize,
+    },
     /// A property name is empty or too long.
     #[error("a property name must have 1 to {MAX_TEXT_BYTES} bytes")]
     NameLength,
@@ -61,6 +62,16 @@ impl From<EntityProblem> for EntityError {
 }
 
 impl EntityError {
+    /// The dotted path of the property at fault, unless the whole entity is.
+    pub fn property(&self) -> Option<&str> {
+        self.property.as_deref()
+    }
+
+    /// The rule that is broken.
+    pub fn problem(&self) -> &EntityProblem {
+        &self.problem
+    }
+
     #[cold]
     fn within(mut self, name: &[u8]) -> Self {
         let name: String = String::from_utf8_lossy(name).chars().take(100).collect();
@@ -76,7 +87,7 @@ impl Body<'_> {
     /// Checks every name and value against the format and its limits.
     pub fn check(&self) -> Result<(), EntityError> {
         if self.size() > MAX_ENTITY_BYTES {
-            return Err(EntityProblem::TooLarge(self.size()).into());
+            return Err(EntityProblem::TooLarge { bytes: self.size() }.into());
         }
         check_body(self, 0)
     }

@@ -5,9 +5,9 @@
 
 use std::num::NonZeroU32;
 
-use super::{Embedded, GeoPoint, Properties, Property, Timestamp, Value};
+use super::{Embedded, EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
 use crate::bytes::{Reader, Writer, sized_len};
-use crate::key::Key;
+use crate::key::{EncodedKey, Key};
 
 pub(crate) const NULL: u8 = 1;
 pub(crate) const BOOLEAN: u8 = 2;

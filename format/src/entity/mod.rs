@@ -13,6 +13,6 @@ mod value;
 pub use self::builder::InOrder;
 pub use self::check::{EntityError, EntityProblem};
 pub use self::encoding::Body;
-pub use self::properties::Properties;
+pub use self::properties::{EncodedProperties, Properties, PropertiesIter};
 pub use self::scalars::{GeoPoint, RangeError, Timestamp};
 pub use self::value::{Embedded, Property, Value};

@@ -75,34 +75,20 @@ impl Properties {
         Self { bytes, shape_len, needs_check }
     }
 
-    /// Checks every name and value against the format and its limits.
-    #[doc(hidden)]
+    /// Checks every name and value against the rules and the limits, as a put does.
     #[inline]
     pub fn check(&self) -> Result<(), EntityError> {
-        if self.needs_check || self.bytes.len() > MAX_ENTITY_BYTES {
+        if self.needs_check || self.size_bytes() > MAX_ENTITY_BYTES {
             self.body().check()
         } else {
             Ok(())
         }
     }
 
-    /// Copies a body that a checksum vouches for. It is not decoded here: should it be malformed
-    /// after all, reads stop at the fault, and [`Body::check`] reports it.
-    #[doc(hidden)]
+    /// The size that counts towards the limit on an entity: that of its names, types and values.
     #[inline]
-    pub fn from_body(body: Body<'_>) -> Self {
-        let mut bytes = Vec::with_capacity(body.size() + SPARE_BYTES);
-        bytes.extend_from_slice(body.shape);
-        bytes.extend_from_slice(body.values);
-        Self::from_parts(bytes, body.shape.len())
-    }
-
-    /// The encoded form.
-    #[doc(hidden)]
-    #[inline]
-    pub fn body(&self) -> Body<'_> {
-        let (shape, values) = self.bytes.split_at_checked(self.shape_len).unwrap_or_default();
-        Body { shape, values }
+    pub fn size_bytes(&self) -> usize {
+        self.bytes.len()
     }
 
     #[inline]
@@ -143,9 +129,12 @@ impl Properties {
 
     /// Every property, in order of name.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (&str, Property<'_>)> {
+    pub fn iter(&self) -> PropertiesIter<'_> {
         let body = self.body();
-        Iter { fields: body.fields(), shape: str::from_utf8(body.shape).unwrap_or_default() }
+        PropertiesIter {
+            fields: body.fields(),
+            shape: str::from_utf8(body.shape).unwrap_or_default(),
+        }
     }
 
     /// The number of properties.
@@ -233,6 +222,41 @@ impl Properties {
     }
 }
 
+/// The methods of [`Properties`] that only Kindred's own crates call. `kindred-db` does not export
+/// this trait, which keeps them out of its API.
+pub trait EncodedProperties {
+    /// Copies a body that a checksum vouches for. It is not decoded here: should it be malformed
+    /// after all, reads stop at the fault, and [`Body::check`] reports it.
+    fn from_body(body: Body<'_>) -> Self;
+
+    /// The encoded form.
+    fn body(&self) -> Body<'_>;
+}
+
+#[doc(hidden)]
+impl EncodedProperties for Properties {
+    #[inline]
+    fn from_body(body: Body<'_>) -> Self {
+        let mut bytes = Vec::with_capacity(body.size() + SPARE_BYTES);
+        bytes.extend_from_slice(body.shape);
+        bytes.extend_from_slice(body.values);
+        Self::from_parts(bytes, body.shape.len())
+    }
+
+    #[inline]
+    fn body(&self) -> Body<'_> {
+        let (shape, values) = self.bytes.split_at_checked(self.shape_len).unwrap_or_default();
+        Body { shape, values }
+    }
+}
+
+/// Adds or replaces each property, as [`set`](Properties::set) does.
+impl<'a, N: AsRef<str>, V: Into<Property<'a>>> Extend<(N, V)> for Properties {
+    fn extend<I: IntoIterator<Item = (N, V)>>(&mut self, properties: I) {
+        properties.into_iter().for_each(|(name, value)| self.set(name.as_ref(), value));
+    }
+}
+
 /// Of several properties with one name, the last stays.
 impl<'a, N: AsRef<str>, V: Into<Property<'a>>> FromIterator<(N, V)> for Properties {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(properties: I) -> Self {
@@ -250,13 +274,26 @@ impl<'a, N: AsRef<str>, V: Into<Property<'a>>, const LEN: usize> From<[(N, V); L
     }
 }
 
-struct Iter<'a> {
+impl<'a> IntoIterator for &'a Properties {
+    type Item = (&'a str, Property<'a>);
+    type IntoIter = PropertiesIter<'a>;
+
+    #[inline]
+    fn into_iter(self) -> PropertiesIter<'a> {
+        self.iter()
+    }
+}
+
+/// Names and their values in order of name, from [`Properties::iter`].
+#[derive(Clone)]
+#[must_use]
+pub struct PropertiesIter<'a> {
     fields: encoding::Fields<'a>,
     /// The shape, if it is text as a whole, which it mostly is. Its names then need no other check.
     shape: &'a str,
 }
 
-impl<'a> Iterator for Iter<'a> {
+impl<'a> Iterator for PropertiesIter<'a> {
     type Item = (&'a str, Property<'a>);
 
     #[inline(always)]
@@ -265,6 +302,12 @@ impl<'a> Iterator for Iter<'a> {
         let start = name.as_ptr().addr().wrapping_sub(self.shape.as_ptr().addr());
         let known = self.shape.get(start..start.wrapping_add(name.len()));
         Some((known.or_else(|| str::from_utf8(name).ok())?, self.fields.next_property()?))
+    }
+}
+
+impl fmt::Debug for PropertiesIter<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PropertiesIter").finish_non_exhaustive()
     }
 }
 

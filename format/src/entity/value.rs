@@ -7,7 +7,8 @@ use super::{GeoPoint, Properties, Timestamp};
 use crate::key::Key;
 
 /// A property's value. Text and bytes are borrowed from the entity that they were read from.
-/// These are Datastore's eleven types, and there will be no others.
+///
+/// These are Datastore's eleven types, and there will be no others, so a `match` needs no `_` arm.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
     /// No value, which differs from having no such property.
@@ -34,7 +35,7 @@ pub enum Value<'a> {
     Array(Vec<Property<'a>>),
 }
 
-/// An entity inside another.
+/// An entity inside another. It has these two parts, as in Datastore, and will get no others.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Embedded {
     /// A key that is only data: it may be absent or incomplete, and nothing is stored under it.

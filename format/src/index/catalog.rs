@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use super::{Collator, Index};
-use crate::catalog::Collation;
+use super::{Collator, Index, fault_of};
 use crate::entity::{Properties, Value};
 use crate::key::Key;
 use crate::{CommitNumber, space};
@@ -103,7 +102,7 @@ impl StoredIndex {
             _ => return None,
         };
         let id = IndexId::decode(record.get("id")?)?;
-        definition.fault().is_none().then_some(Self { id, definition, stage })
+        fault_of(&definition).is_none().then_some(Self { id, definition, stage })
     }
 }
 
@@ -165,7 +164,7 @@ impl IndexCatalog {
                 .map(|index| StoredIndex::decode(&index.value.as_entity()?.properties))
                 .collect::<Option<_>>()?,
             collator: Collator {
-                collation: Collation::from_word(record.get_str("collation")?)?,
+                collation: record.get_str("collation")?.parse().ok()?,
                 project: record.get_str("project").map(str::to_owned),
             },
             last_id: IndexId::decode(record.get("last")?)?,

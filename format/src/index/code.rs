@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::catalog::{Collation, Settings};
 use crate::entity::{Embedded, Property, Value};
-use crate::key::Key;
+use crate::key::{EncodedKey, Key};
 use crate::limits::{MAX_INDEXED_CODE_BYTES, MAX_NESTING};
 
 /// Stands in an index entry for a property that the entity has no value for.

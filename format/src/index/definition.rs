@@ -67,19 +67,18 @@ impl Index {
             .for_each(|name| yaml += &format!("  - name: {}\n", Name::in_yaml(name)));
         yaml
     }
+}
 
-    /// Why no store can have this index, if none can.
-    #[doc(hidden)]
-    pub fn fault(&self) -> Option<&'static str> {
-        let mut names = std::iter::once(&self.kind).chain(&self.properties);
-        if self.properties.len() > MAX_INDEX_PROPERTIES {
-            Some("an index can have at most 100 properties")
-        } else if names.clone().any(|name| !(1..=MAX_TEXT_BYTES).contains(&name.len())) {
-            Some("a kind or a property name must have 1 to 1500 bytes")
-        } else {
-            let reserved = "names that start and end with two underscores are reserved";
-            names.any(|name| is_reserved(name.as_bytes())).then_some(reserved)
-        }
+/// Why no store can have `index`, if none can.
+pub fn fault_of(index: &Index) -> Option<&'static str> {
+    let mut names = std::iter::once(&index.kind).chain(&index.properties);
+    if index.properties.len() > MAX_INDEX_PROPERTIES {
+        Some("an index can have at most 100 properties")
+    } else if names.clone().any(|name| !(1..=MAX_TEXT_BYTES).contains(&name.len())) {
+        Some("a kind or a property name must have 1 to 1500 bytes")
+    } else {
+        let reserved = "names that start and end with two underscores are reserved";
+        names.any(|name| is_reserved(name.as_bytes())).then_some(reserved)
     }
 }
 

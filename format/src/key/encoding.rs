@@ -6,11 +6,13 @@
 use smallvec::SmallVec;
 
 use crate::bytes::{Reader, find_zero};
-use crate::space;
 
 /// Holds the usual key without an allocation.
 pub(crate) type KeyBytes = SmallVec<[u8; INLINE_BYTES]>;
 pub(super) const INLINE_BYTES: usize = 56;
+
+/// The first byte of an entity's stored key.
+pub(crate) const TAG: u8 = 0x02;
 
 pub(super) const DEFAULT_PARTITION: u8 = 0x01;
 const NAMESPACE_PARTITION: u8 = 0x02;
@@ -34,7 +36,7 @@ pub(super) enum RawId<'a> {
 }
 
 pub(super) fn put_partition(out: &mut KeyBytes, [project, database, namespace]: [&str; 3]) {
-    out.push(space::ENTITIES);
+    out.push(TAG);
     if !project.is_empty() || !database.is_empty() {
         out.push(FULL_PARTITION);
         [project, database, namespace].into_iter().for_each(|text| put_text(out, text));
@@ -148,7 +150,7 @@ fn text<'a>(reader: &mut Reader<'a>) -> Option<&'a [u8]> {
 /// Reads the space tag and the partition: project, database and namespace.
 #[inline]
 pub(super) fn partition<'a>(reader: &mut Reader<'a>) -> Option<[&'a [u8]; 3]> {
-    reader.u8().filter(|&tag| tag == space::ENTITIES)?;
+    reader.u8().filter(|&tag| tag == TAG)?;
     untagged_partition(reader)
 }
 
@@ -204,9 +206,8 @@ pub(super) fn plain_path(key: &[u8]) -> Option<PlainPath> {
             rest.get(len) == Some(&END_OF_TEXT) && len > 0 && rest.first() != Some(&b'_');
         is_whole.then(|| *reader = Reader::new(rest.get(len + 1..).unwrap_or_default()))
     };
-    let mut reader = Reader::new(
-        key.strip_prefix(&[space::ENTITIES, DEFAULT_PARTITION]).filter(|path| path.len() < 256)?,
-    );
+    let mut reader =
+        Reader::new(key.strip_prefix(&[TAG, DEFAULT_PARTITION]).filter(|path| path.len() < 256)?);
     let mut path = PlainPath { root_len: 0, last_element_start: 0, depth: 0 };
     loop {
         path.last_element_start = (key.len() - reader.rest().len()) as u16;
@@ -275,8 +276,8 @@ pub(crate) fn outline(key: &[u8]) -> Option<Outline<'_>> {
 
 /// The length of the start that many entries of an index share: its root and the partition.
 #[inline]
-pub(crate) fn index_common_len(entry: &[u8]) -> Option<usize> {
-    let mut reader = Reader::new(entry.get(space::INDEX_ROOT_BYTES..)?);
+pub(crate) fn index_common_len(entry: &[u8], root_len: usize) -> Option<usize> {
+    let mut reader = Reader::new(entry.get(root_len..)?);
     untagged_partition(&mut reader)?;
     Some(entry.len() - reader.rest().len())
 }

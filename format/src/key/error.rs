@@ -24,10 +24,14 @@ pub enum KeyError {
     },
     /// A name has the form `__*__`.
     #[error(
-        "the name {0:?} is reserved, like all that start and end with two underscores; \
+        "the name {name:?} is reserved, like all that start and end with two underscores; \
          Key::escape_name makes any text a legal name"
     )]
-    ReservedName(String),
+    #[non_exhaustive]
+    ReservedName {
+        /// The name.
+        name: String,
+    },
     /// An id is zero.
     #[error("an id cannot be 0")]
     ZeroId,
@@ -46,7 +50,7 @@ pub enum KeyError {
          digits and . - _"
     )]
     #[non_exhaustive]
-    Partition {
+    InvalidPartition {
         /// `"namespace"`, `"database id"` or `"project id"`.
         part: &'static str,
         /// The start of the refused text.

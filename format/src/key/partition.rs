@@ -1,7 +1,6 @@
 //! Partitions, which keep tenants' keys apart.
 
-use super::encoding::{self, KeyBytes};
-use super::{Key, KeyError};
+use super::{Key, KeyError, encoding};
 use crate::bytes::Reader;
 use crate::limits::MAX_PARTITION_TEXT_BYTES;
 
@@ -42,23 +41,13 @@ impl<'a> Partition<'a> {
         self.namespace
     }
 
+    pub(super) fn without_project(self) -> Self {
+        Self { project: "", ..self }
+    }
+
     #[inline]
     pub(super) fn texts(&self) -> [&'a str; 3] {
         [self.project, self.database, self.namespace]
-    }
-
-    /// The bytes that start every key of this partition, and no other.
-    #[doc(hidden)]
-    pub fn encoded(&self) -> Vec<u8> {
-        let mut bytes = KeyBytes::new();
-        encoding::put_partition(&mut bytes, self.texts());
-        bytes.to_vec()
-    }
-
-    /// The bytes that start every key that names `project`, and no other.
-    #[doc(hidden)]
-    pub fn encoded_project(project: &str) -> Vec<u8> {
-        [&[crate::space::ENTITIES, encoding::FULL_PARTITION], project.as_bytes(), &[0]].concat()
     }
 }
 
@@ -68,7 +57,7 @@ fn check(part: &'static str, text: &str, punctuation: &[u8]) -> Result<(), KeyEr
         return Ok(());
     }
     let text = text.chars().take(MAX_PARTITION_TEXT_BYTES + 1).collect();
-    Err(KeyError::Partition { part, text })
+    Err(KeyError::InvalidPartition { part, text })
 }
 
 impl Key {
@@ -97,13 +86,5 @@ impl Key {
     pub fn in_partition(&self, partition: Partition<'_>) -> Self {
         // The limits on a path do not depend on its partition, so this cannot fail.
         Self::from_path(partition, self.path()).unwrap_or_else(|_| self.clone())
-    }
-
-    /// This key as a store of `own_project` holds it, if that differs: without the project id.
-    #[doc(hidden)]
-    pub fn relative_to(&self, own_project: &str) -> Option<Self> {
-        let partition = self.partition();
-        (!own_project.is_empty() && partition.project == own_project)
-            .then(|| self.in_partition(Partition { project: "", ..partition }))
     }
 }

@@ -4,7 +4,6 @@
 
 use super::encoding::{self, END_OF_TEXT, INLINE_BYTES, KeyBytes, NAME};
 use super::{Element, Id, Key, is_reserved};
-use crate::space;
 
 /// The last id is written as eight bytes, of which only some are kept.
 const SPARE_BYTES: usize = 8;
@@ -22,7 +21,7 @@ impl ShortKey {
     #[inline(always)]
     pub fn new() -> Self {
         let mut bytes = [0; _];
-        [bytes[0], bytes[1]] = [space::ENTITIES, encoding::DEFAULT_PARTITION];
+        [bytes[0], bytes[1]] = [encoding::TAG, encoding::DEFAULT_PARTITION];
         Self { bytes, len: 2, root_len: 0, last_element_start: 0, depth: 0 }
     }
 

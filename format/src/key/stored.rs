@@ -3,11 +3,24 @@
 //! A *path* is what follows the partition. No kind starts with a zero byte, so a path that is
 //! followed by one delimits itself, and still sorts before its descendants.
 
+use super::Partition;
 use super::encoding::{self, KeyBytes};
 use crate::bytes::Reader;
 
 /// Follows a path that something else comes after.
 pub const END_OF_PATH: u8 = 0x00;
+
+/// The bytes that start every key of `partition`, and no other.
+pub fn partition_prefix(partition: Partition<'_>) -> Vec<u8> {
+    let mut bytes = KeyBytes::new();
+    encoding::put_partition(&mut bytes, partition.texts());
+    bytes.to_vec()
+}
+
+/// The bytes that start every key that names `project`, and no other.
+pub fn project_prefix(project: &str) -> Vec<u8> {
+    [&[encoding::TAG, encoding::FULL_PARTITION], project.as_bytes(), &[0]].concat()
+}
 
 /// Splits a stored key into its tag and partition, and its path.
 #[inline]

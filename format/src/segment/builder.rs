@@ -123,9 +123,10 @@ impl SegmentBuilder {
         let is_index_entry = space::is_index_entry(key);
         let (common_len, root_len) = match &outline {
             Some(outline) => (outline.common_len, outline.root_len),
-            None if is_index_entry => {
-                (encoding::index_common_len(key).unwrap_or(0), space::root(key).len())
-            }
+            None if is_index_entry => (
+                encoding::index_common_len(key, space::INDEX_ROOT_BYTES).unwrap_or(0),
+                space::root(key).len(),
+            ),
             None => (0, key.len()),
         };
         let root = key.get(..root_len).unwrap_or(key);

@@ -36,14 +36,6 @@ impl MismatchError {
         Self::new(Problem::Other(message.to_string()))
     }
 
-    /// A key of the kind `found` was used with a type whose kind is `expected`.
-    #[doc(hidden)]
-    pub fn wrong_kind(expected: &str, found: &str) -> Self {
-        Self::other(format_args!(
-            "expected a key of the kind {expected:?}, found the kind {found:?}"
-        ))
-    }
-
     /// The path of the property at fault, such as `address.lines[1]`, unless the whole entity is.
     pub fn property(&self) -> Option<&str> {
         self.0.property.as_deref()

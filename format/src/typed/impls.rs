@@ -10,7 +10,9 @@ use serde::de::{
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY};
-use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
+use crate::entity::{
+    Embedded, EncodedProperties, EntityProblem, GeoPoint, Properties, Timestamp, Value,
+};
 use crate::key::Key;
 use crate::limits::MAX_NESTING;
 

@@ -13,7 +13,8 @@ mod ser;
 use serde::{Deserialize, Serialize};
 
 pub use self::error::MismatchError;
-use crate::entity::Properties;
+pub use self::ser::to_properties;
+use crate::entity::{EncodedProperties, Properties};
 
 const KEY: &str = "__key__";
 const TIMESTAMP: &str = "__timestamp__";
@@ -26,16 +27,7 @@ pub const INNER_ARRAY: &str = "[]";
 impl Properties {
     /// The fields of a struct, or the entries of a map.
     pub fn from_serde<T: Serialize + ?Sized>(value: &T) -> Result<Self, MismatchError> {
-        Self::from_serde_unindexed(value, &[])
-    }
-
-    /// Like [`from_serde`](Self::from_serde), and marks the properties in `unindexed`.
-    #[doc(hidden)]
-    pub fn from_serde_unindexed<T: Serialize + ?Sized>(
-        value: &T,
-        unindexed: &[&str],
-    ) -> Result<Self, MismatchError> {
-        ser::to_properties(value, unindexed)
+        to_properties(value, &[])
     }
 
     /// Reads the properties into a struct or a map, which may borrow text and bytes from them.

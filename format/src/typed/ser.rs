@@ -8,14 +8,12 @@ use crate::bytes::{Reader, Writer};
 use crate::entity::builder::Builder;
 use crate::entity::encoding::{self, ARRAY};
 use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
-use crate::key::Key;
+use crate::key::{EncodedKey, Key};
 
 type Result<T = ()> = std::result::Result<T, MismatchError>;
 
-pub(super) fn to_properties<T: Serialize + ?Sized>(
-    value: &T,
-    unindexed: &[&str],
-) -> Result<Properties> {
+/// The fields of a struct or the entries of a map, with those in `unindexed` so marked.
+pub fn to_properties<T: Serialize + ?Sized>(value: &T, unindexed: &[&str]) -> Result<Properties> {
     let (mut properties, mut stray) = (None, Vec::new());
     let place = Place::Entity { properties: &mut properties, unindexed };
     value.serialize(ValueSerializer { out: &mut stray, unindexed: false, place })?;

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use kindred_format::entity::{Body, EntityProblem, Properties, Property, Value};
+use kindred_format::entity::{Body, EncodedProperties, EntityProblem, Properties, Property, Value};
 use kindred_format::key::Key;
 use kindred_format::limits::MAX_ENTITY_BYTES;
 use proptest::collection::vec;
@@ -99,7 +99,7 @@ fn a_broken_rule_names_its_property() {
         (nested(21), &deep, EntityProblem::TooDeep),
     ] {
         let error = properties.body().check().unwrap_err();
-        assert_eq!((error.property.as_deref(), error.problem), (Some(path), problem));
+        assert_eq!((error.property(), error.problem()), (Some(path), &problem));
     }
     nested(20).body().check().unwrap();
 }
@@ -109,8 +109,10 @@ fn the_size_limit_holds_exactly() {
     // Three bytes of shape, and four of length.
     let sized = |bytes: usize| Properties::new().with("b", vec![0u8; bytes - 7]).body().check();
     sized(MAX_ENTITY_BYTES).unwrap();
-    let problem = sized(MAX_ENTITY_BYTES + 1).unwrap_err().problem;
-    assert_eq!(problem, EntityProblem::TooLarge(MAX_ENTITY_BYTES + 1));
+    let error = sized(MAX_ENTITY_BYTES + 1).unwrap_err();
+    assert!(
+        matches!(error.problem(), EntityProblem::TooLarge { bytes, .. } if *bytes == MAX_ENTITY_BYTES + 1)
+    );
 }
 
 #[test]

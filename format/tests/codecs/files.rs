@@ -1,5 +1,7 @@
 use kindred_format::checksum::Salt;
+use kindred_format::entity::EncodedProperties;
 use kindred_format::header::{FileKind, Header};
+use kindred_format::key::EncodedKey;
 use kindred_format::log::{Commit, CommitBuilder, Payload, RecordHeader, RecordKind, Scan, Write};
 use kindred_format::manifest::{LogRef, Manifest, SegmentRef};
 use kindred_format::segment::{Geometry, Summary};

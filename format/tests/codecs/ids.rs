@@ -23,7 +23,7 @@ proptest! {
 fn many_scattered_ranges_keep_the_record_small_and_stay_withheld() {
     let mut ledger = IdLedger::default();
     (1..=5000).for_each(|n| ledger.withhold(n * 3..=n * 3));
-    assert!(ledger.encode().body().size() < 4096);
+    assert!(ledger.encode().size_bytes() < 4096);
     assert!((0..2000).map(|_| ledger.take().unwrap()).all(|id| id > 15_000 || id % 3 != 0));
 }
 

@@ -1,4 +1,4 @@
-use kindred_format::key::{Key, KeyError, Partition};
+use kindred_format::key::{EncodedKey, Key, KeyError, Partition};
 use kindred_format::space;
 use proptest::collection::vec;
 use proptest::prelude::*;

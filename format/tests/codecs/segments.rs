@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 
 use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
-use kindred_format::entity::Properties;
+use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::header::{FileKind, Header};
-use kindred_format::key::Key;
 use kindred_format::key::stored;
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, FOOTER_BYTES};
 use kindred_format::segment::{Footer, Geometry, Item, Kinds, PAGE_BYTES, Section, SegmentBuilder};
 use kindred_format::segment::{Frame, FrameTable};

@@ -2,6 +2,8 @@
 
 use kindred_db::internals::FileName;
 use kindred_db::{CommitNumber, Key, Properties};
+use kindred_format::entity::EncodedProperties;
+use kindred_format::key::EncodedKey;
 use serde::Serialize;
 
 use crate::log::{self, LogImage};

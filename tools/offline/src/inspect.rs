@@ -5,6 +5,7 @@ use kindred_db::internals::{FileName, Folder};
 use kindred_format::FileNumber;
 use kindred_format::header::{FORMAT_VERSION, FileKind, HEADER_BYTES, Header};
 use kindred_format::index::IndexId;
+use kindred_format::key::EncodedKey;
 use kindred_format::log::RecordKind;
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{

@@ -10,7 +10,9 @@ use std::ops::Range;
 use kindred_db::internals::FileName;
 use kindred_db::{CommitNumber, Key, Properties};
 use kindred_format::checksum::Salt;
+use kindred_format::entity::EncodedProperties;
 use kindred_format::header::{HEADER_BYTES, Header};
+use kindred_format::key::EncodedKey;
 use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, RecordKind, Scan};
 use kindred_format::space;
 

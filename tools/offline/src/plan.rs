@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kindred_db::internals::{FileName, Folder};
 use kindred_db::{CommitNumber, Rules, Settings};
-use kindred_format::catalog::{IDS_KEY, IdLedger, SETTINGS_KEY};
+use kindred_format::catalog::{IDS_KEY, IdLedger, SETTINGS_KEY, decode_settings, encode_settings};
+use kindred_format::key::EncodedKey;
 
 use crate::Result;
 use crate::log::Writes;
@@ -170,7 +171,7 @@ impl Plan {
     }
 
     fn restore_settings(&mut self) {
-        if let Some(settings) = self.record(SETTINGS_KEY, Settings::decode).flatten() {
+        if let Some(settings) = self.record(SETTINGS_KEY, decode_settings).flatten() {
             self.settings = settings;
             if self.may_have_lost(SETTINGS_KEY) {
                 self.report.warnings.push(
@@ -181,7 +182,7 @@ impl Plan {
         }
         // These rules allow whatever the store holds.
         self.settings.rules = Rules::Modern;
-        self.rewrite(SETTINGS_KEY, self.settings.encode());
+        self.rewrite(SETTINGS_KEY, encode_settings(&self.settings));
         self.report.warnings.push(
             "The store's settings are lost. It gets modern rules, natural collation and no project id; \
              change those with `kindred configure`.".into(),

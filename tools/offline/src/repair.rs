@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
 use kindred_db::{CommitNumber, Compression, Settings};
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{Built, SegmentBuilder};

@@ -4,6 +4,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use kindred_db::Key;
 use kindred_db::internals::FileName;
+use kindred_format::key::EncodedKey;
 use kindred_format::space;
 use serde::{Deserialize, Serialize};
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use kindred_db::{Index, Key, internals};
+use kindred_format::key::EncodedKey;
 use serde::Serialize;
 
 use crate::report::Report;
@@ -69,7 +70,7 @@ impl Offline {
             .catalog
             .iter()
             .map(|(key, (_, record))| {
-                key.len() + record.as_ref().map_or(0, |record| record.body().size())
+                key.len() + record.as_ref().map_or(0, |record| record.size_bytes())
             })
             .sum();
         let mut stats = Stats { last_commit: survey.last_commit().get(), ..Stats::default() };
@@ -99,7 +100,7 @@ impl Offline {
         };
         for entity in salvaged.db.scan(..)? {
             let entity = entity?;
-            let bytes = (entity.key.encoded().len() + entity.body().size()) as u64;
+            let bytes = (entity.key.encoded().len() + entity.size_bytes()) as u64;
             stats.live.add(bytes);
             let kind = Some(entity.key.kind().to_owned());
             let is_listed = stats.kinds.len() < MAX_KINDS || stats.kinds.contains_key(&kind);

@@ -108,7 +108,7 @@ pub struct Writable {
 impl Writable {
     pub fn options(&self) -> Options {
         self.write_buffer
-            .map_or_else(Options::new, |size| Options::new().write_buffer(size.as_u64()))
+            .map_or_else(Options::new, |size| Options::new().write_buffer_bytes(size.as_u64()))
     }
 }
 
@@ -123,7 +123,7 @@ pub struct Namespace {
 macro_rules! choice {
     ($type:ty) => {
         PossibleValuesParser::new(<$type>::ALL.iter().map(|choice| choice.as_str()))
-            .try_map(|word| <$type>::from_word(&word).ok_or("not a known choice"))
+            .try_map(|word| word.parse::<$type>())
     };
 }
 

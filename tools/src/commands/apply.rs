@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use kindred_db::{CommitNumber, Db, Key, Properties, Transaction};
+use kindred_format::key::EncodedKey;
 
 use crate::args::Apply;
 use crate::exit::Unfinished;

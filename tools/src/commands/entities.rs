@@ -1,7 +1,8 @@
 //! Commands on single entities and subtrees.
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Rules, check_put};
+use kindred_db::Rules;
+use kindred_db::internals::check_put;
 use serde_json::json;
 
 use super::{open_existing, open_if_present, open_read_only, select};

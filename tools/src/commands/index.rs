@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kindred_db::{Db, Index, IndexState, IndexStatus};
+use kindred_format::index::fault_of;
 use serde_json::{Value as Json, json};
 
 use super::{open_existing, open_read_only};
@@ -43,7 +44,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Index>> {
 
 fn named(args: &OneIndex) -> Result<Index> {
     let index = Index::new(&args.kind, &args.properties);
-    if let Some(fault) = index.fault() {
+    if let Some(fault) = fault_of(&index) {
         bail!("there can be no index {index}: {fault}");
     } else if args.kind.contains('(') && args.properties.is_empty() {
         bail!(

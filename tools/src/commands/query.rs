@@ -21,7 +21,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
     }
     let options = args
         .sort_budget
-        .map_or_else(Options::new, |size| Options::new().sort_budget(size.as_u64()));
+        .map_or_else(Options::new, |size| Options::new().sort_budget_bytes(size.as_u64()));
     let db = options.read_only(true).open(&args.store)?;
 
     if !aggregates.is_empty() {

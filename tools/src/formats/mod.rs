@@ -7,6 +7,7 @@ pub mod table;
 
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties};
+use kindred_format::entity::EncodedProperties;
 
 pub use self::key_rule::KeyRule;
 

@@ -60,7 +60,7 @@ fn one_flipped_bit_is_found_with_its_key_and_healed_exactly() {
         bytes[at] ^= 1;
     });
     let damaged = sh.files("s");
-    sh.run("get s Customer:78/Order:777").fails(3, "docs/repair.md");
+    sh.run("get s Customer:78/Order:777").fails(3, "`kindred verify` and then `kindred repair`");
     let found = &lines(&sh.run("verify s").fails(3, "will heal it with no loss"))[0]["findings"][0];
     assert_eq!(
         (&found["keys"][0], &found["verdict"]),

@@ -300,7 +300,7 @@ impl Segment {
     /// The bytes of key, shape and values that the entry of `key` has to itself, or 0 for a tombstone.
     pub fn put_bytes(&self, key: HashedKey<'_>) -> Result<Option<usize>> {
         let Some(directory) = self.directory_for(key) else {
-            let size = |properties: Properties| key.bytes.len() + properties.body().size();
+            let size = |properties: Properties| key.bytes.len() + properties.size_bytes();
             return Ok(self.get_in_order(key.bytes)?.map(|found| found.properties.map_or(0, size)));
         };
         self.search(directory, key.hash, |found, _| {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use kindred_format::entity::{Property, Value};
 use kindred_format::index::code::{self, ANY_TAG};
 use kindred_format::index::{Collator, KEY_PROPERTY};
-use kindred_format::key::{Key, stored};
+use kindred_format::key::{EncodedKey, Key, stored};
 
 use super::{Slot, Slots};
 use crate::query::filter::{Comparison, MAX_FILTER_DEPTH, Node};

@@ -4,7 +4,7 @@ mod branches;
 
 use kindred_format::entity::Value;
 use kindred_format::index::{Collator, KEY_PROPERTY};
-use kindred_format::key::{Key, Partition, is_reserved, stored};
+use kindred_format::key::{EncodedKey, Key, Partition, is_reserved, stored};
 use kindred_format::limits::MAX_TEXT_BYTES;
 
 use self::branches::Expansion;
@@ -157,7 +157,7 @@ fn partition_of(query: &Query, collator: &Collator) -> Result<KeyBuffer> {
         true => Partition::new("", partition.database(), partition.namespace())?,
         false => partition,
     };
-    Ok(KeyBuffer::from_slice(&local.encoded()))
+    Ok(KeyBuffer::from_slice(&stored::partition_prefix(local)))
 }
 
 /// How many values of `slot` every result has in common, if equality filters fix them all.

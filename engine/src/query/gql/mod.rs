@@ -67,7 +67,7 @@ impl<'a> Gql<'a> {
     pub fn bind<'v>(mut self, name: &str, value: impl Into<Property<'v>>) -> Self {
         let value = value.into().into_owned();
         let elements = value.value.as_array().map_or(0, size_of_val);
-        let size_bytes = elements + Properties::new().with("v", value.clone()).body().size();
+        let size_bytes = elements + Properties::new().with("v", value.clone()).size_bytes();
         self.bindings.insert(name.to_owned(), Binding::Value { value, size_bytes });
         self
     }

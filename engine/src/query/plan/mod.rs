@@ -5,7 +5,7 @@
 
 mod access;
 
-use kindred_format::index::{Index, Stage, StoredIndex};
+use kindred_format::index::{Index, Stage, StoredIndex, fault_of};
 
 pub(super) use self::access::{Access, Span};
 use super::compile::{Branch, Compiled};
@@ -170,5 +170,5 @@ pub(super) fn ideal_index(query: &Compiled, branch: &Branch, needs_order: bool) 
     let names = fixed.chain(free).map(|slot| query.slots.name(slot));
     let index = Index::new(query.kind.as_deref()?, names);
     let index = if branch.ancestor.is_some() { index.by_ancestor() } else { index };
-    (!index.properties().is_empty() && index.fault().is_none()).then_some(index)
+    (!index.properties().is_empty() && fault_of(&index).is_none()).then_some(index)
 }

@@ -10,9 +10,9 @@ mod walk;
 use std::collections::HashSet;
 
 use kindred_format::CommitNumber;
-use kindred_format::entity::Properties;
+use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::index::code::ABSENT;
-use kindred_format::key::Key;
+use kindred_format::key::{EncodedKey, Key};
 
 use self::leads::Leads;
 use self::sorter::{Content, Held, Sorter};

@@ -5,8 +5,9 @@
 
 use std::ops::Range;
 
+use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{BACKFILL_KEY, Backfill, Entries, IndexId, Stage, StoredIndex};
-use kindred_format::key::{Key, stored};
+use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, space};
 
 use super::{Indexing, MAX_STEP_KEYS};

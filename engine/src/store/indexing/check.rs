@@ -6,10 +6,11 @@
 
 use std::collections::BTreeMap;
 
+use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{
     BACKFILL_KEY, Backfill, Entries, Entry, Index, IndexId, Stage, StoredIndex, code,
 };
-use kindred_format::key::{Key, stored};
+use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::space;
 
 use crate::Result;

@@ -11,7 +11,10 @@ mod sweep;
 
 use std::sync::Arc;
 
-use kindred_format::index::{BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage};
+use kindred_format::entity::EncodedProperties;
+use kindred_format::index::{
+    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage, fault_of,
+};
 use kindred_format::limits::MAX_INDEXES;
 
 use super::Store;
@@ -44,7 +47,7 @@ impl Store {
         let refuse =
             |index: &Index, reason| Error::InvalidIndex { index: index.clone().into(), reason };
         for index in wanted {
-            if let Some(reason) = index.fault() {
+            if let Some(reason) = fault_of(index) {
                 return Err(refuse(index, reason));
             }
             catalog.indexes.retain(|stored| stored.definition != *index || stored.is_kept());
@@ -57,7 +60,7 @@ impl Store {
         }
         match catalog.indexes.last() {
             _ if catalog == current => Ok(()),
-            Some(last) if catalog.encode().body().size() > MAX_DECLARED_BYTES => Err(refuse(
+            Some(last) if catalog.encode().size_bytes() > MAX_DECLARED_BYTES => Err(refuse(
                 &last.definition,
                 "the names in all indexes take more than 2 MiB; drop some",
             )),

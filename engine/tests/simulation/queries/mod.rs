@@ -50,7 +50,7 @@ impl Trial {
         let options = SimDisk::new(seed).options().collation(collation);
         let options = options
             .read_mode(if seed.is_multiple_of(4) { ReadMode::Unmapped } else { ReadMode::Mapped })
-            .write_buffer(generator.rng.u64(20_000..400_000))
+            .write_buffer_bytes(generator.rng.u64(20_000..400_000))
             .segment_bytes(generator.rng.u64(20_000..200_000));
         let db = options.open("/store").unwrap();
         Self {

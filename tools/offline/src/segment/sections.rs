@@ -5,7 +5,7 @@
 use std::hint::black_box;
 
 use kindred_db::Key;
-use kindred_format::key::stored;
+use kindred_format::key::{EncodedKey, stored};
 use kindred_format::segment::{
     BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, FrameTable, Framing, Kinds,
     Summary,

@@ -4,6 +4,7 @@ use std::ops::{Bound, Range};
 
 use kindred_db::{CommitNumber, Key};
 use kindred_format::entity::Body;
+use kindred_format::key::EncodedKey;
 use kindred_format::segment::{Entry, Item, Summary};
 use kindred_format::{Damage, space};
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use kindred_db::internals::{FileName, Folder};
 use kindred_db::{CommitNumber, Properties};
+use kindred_format::entity::EncodedProperties;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::space;
 

@@ -81,7 +81,7 @@ impl Veteran {
             .options()
             .rules(Rules::Modern)
             .compression(if seed % 4 < 2 { Compression::None } else { Compression::Zstd })
-            .write_buffer(60_000)
+            .write_buffer_bytes(60_000)
             .segment_bytes(25_000)
             .open(STORE)
             .unwrap();

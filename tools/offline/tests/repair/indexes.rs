@@ -3,8 +3,10 @@
 use fastrand::Rng;
 use kindred_db::testing::TestOptions;
 use kindred_db::{CommitNumber, Db, Index, Properties, Query};
+use kindred_format::entity::EncodedProperties;
 use kindred_format::header::Header;
 use kindred_format::index::{Collator, Entries, IndexId, Stage, StoredIndex};
+use kindred_format::key::EncodedKey;
 use kindred_format::log::{CommitBuilder, Payload, RecordHeader, RecordKind, Scan};
 use kindred_harness::SimDisk;
 use kindred_offline::{Outcome, RepairOptions};

@@ -176,7 +176,7 @@ impl<'a> Mutation<'a> {
             _ => {}
         }
         let mut charge = |properties: &Properties| {
-            *rewritten_bytes += properties.body().size();
+            *rewritten_bytes += properties.size_bytes();
             require!(
                 *rewritten_bytes <= MAX_REWRITTEN_BYTES,
                 "the masks and transforms would rewrite more than {MAX_REWRITTEN_BYTES} bytes; split the commit up"

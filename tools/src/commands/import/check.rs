@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Db, Key, Properties, Rules, check_put};
+use kindred_db::internals::{check_index_entries, check_put};
+use kindred_db::{Db, Key, Properties, Rules};
 use kindred_format::entity::Body;
+use kindred_format::key::EncodedKey;
 
 use super::marks::Marks;
 use super::staging::{Entry, Staged, Staging, Wave};
@@ -81,7 +83,7 @@ fn stage(
         check_put(rules, &key, properties)?;
         marks.apply(properties);
         if let Some(db) = store.filter(|_| indexed_kinds.contains(key.kind())) {
-            max_index_bytes = max_index_bytes.max(Some(db.check_index_entries(&key, properties)?));
+            max_index_bytes = max_index_bytes.max(Some(check_index_entries(db, &key, properties)?));
         }
         entities += 1;
         needing_ids += u64::from(!key.is_complete());
@@ -109,7 +111,7 @@ fn read_ahead(
     let outcome = pipeline::run::<(Place, Option<Key>, Properties)>(
         |feed| {
             source.read(own_project, &mut |place, key, properties| {
-                let size_bytes = key.encoded().len() + properties.body().size();
+                let size_bytes = key.encoded().len() + properties.size_bytes();
                 *feed.next_item() = (place, Some(key), properties);
                 feed.send(size_bytes)
             })

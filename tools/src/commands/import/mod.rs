@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kindred_db::internals::bulk_load;
 use kindred_db::{Collation, Db, Durability, Properties};
+use kindred_format::entity::EncodedProperties;
+use kindred_format::key::EncodedKey;
 use serde_json::json;
 
 use self::check::Checked;

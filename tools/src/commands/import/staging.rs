@@ -15,7 +15,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use kindred_db::limits::MAX_ENTITY_BYTES;
 use kindred_db::{Key, Properties};
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, EncodedProperties};
+use kindred_format::key::EncodedKey;
 
 use crate::formats::Place;
 

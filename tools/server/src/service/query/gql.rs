@@ -1,6 +1,8 @@
 //! From GQL to the protocol's query, which clients get back and use for later batches.
 
-use kindred_db::{Aggregate, Cursor, Filter, FilterParts, Gql, Partition, Query, Statement};
+use kindred_db::{
+    Aggregate, Cursor, Filter, FilterParts, Gql, Partition, Query, SortOrder, Statement,
+};
 
 use super::translate::OPERATORS;
 use crate::Result;
@@ -66,9 +68,10 @@ fn wire_query(scope: Scope<'_>, query: &Query) -> Result<wire::Query> {
     let count = |count: u64| {
         i32::try_from(count).map_err(|_| invalid("an offset or a limit must fit into 32 bits"))
     };
-    let order = |&(name, descends): &(&str, bool)| wire::PropertyOrder {
-        property: reference(name),
-        direction: if descends { Direction::Descending } else { Direction::Ascending } as i32,
+    let order = |order: &SortOrder<'_>| wire::PropertyOrder {
+        property: reference(order.property),
+        direction: if order.is_descending { Direction::Descending } else { Direction::Ascending }
+            as i32,
     };
     let projected = match parts.selection {
         Some([]) => vec![reference(KEY)],
@@ -92,7 +95,7 @@ fn wire_query(scope: Scope<'_>, query: &Query) -> Result<wire::Query> {
 
 fn wire_filter(scope: Scope<'_>, filter: &Filter) -> Result<wire::Filter> {
     let (junction, parts) = match filter.parts() {
-        FilterParts::Comparison(name, op, value) => {
+        FilterParts::Comparison { property: name, op, value, .. } => {
             let known = OPERATORS.into_iter().find(|(_, own)| *own == op);
             let (operator, _) =
                 known.ok_or_else(|| invalid(format_args!("Datastore has no {op}")))?;
