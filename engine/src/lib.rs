@@ -41,6 +41,7 @@ compile_error!("Kindred needs a Unix system: it relies on removing files that ar
 
 mod api;
 mod commit;
+mod entity;
 mod error;
 mod files;
 mod fs;
@@ -49,9 +50,9 @@ mod fs;
 pub mod internals;
 pub mod limits;
 mod options;
-mod prefetch;
 mod query;
 mod record;
+mod settings_change;
 mod store;
 mod sync;
 #[cfg(feature = "testing")]
@@ -68,10 +69,12 @@ pub use kindred_format::index::Index;
 pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
 pub use kindred_format::typed::MismatchError;
 
-pub use self::api::{Db, Entity, KeyFields, Model, Scan, Snapshot, Transaction};
+pub use self::api::{Db, KeyFields, Model, Scan, Snapshot, Transaction};
 pub use self::api::{IndexState, IndexStatus, Models, Results};
+pub use self::entity::Entity;
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
 pub use self::query::{FilterParts, QueryParts, SortOrder};
-pub use self::store::{SettingsChange, Stats};
+pub use self::settings_change::SettingsChange;
+pub use self::store::Stats;

@@ -4,12 +4,11 @@ use std::io::Write;
 
 use kindred_db::internals::check_put;
 use kindred_db::{Key, Properties, Rules};
-use kindred_tools::formats::json::Objects;
-use kindred_tools::formats::managed::encode::Encoder;
-use kindred_tools::formats::managed::{decode, framing, shard_list};
-use kindred_tools::formats::table::{TableOptions, TableSource};
-use kindred_tools::formats::{KeyRule, Source};
-use kindred_tools::input::Input;
+use kindred_tools::testing::json::Objects;
+use kindred_tools::testing::managed::encode::Encoder;
+use kindred_tools::testing::managed::{decode, framing, shard_list};
+use kindred_tools::testing::table::{TableOptions, TableSource};
+use kindred_tools::testing::{Input, KeyRule, Source};
 
 use crate::allocation::bounded;
 

@@ -9,7 +9,7 @@ use kindred_db::{
     CommitNumber, Compression, Db, Error, Index, Key, Properties, Query, ReadMode, Result, Value,
 };
 use kindred_harness::{Script, SimDisk, Trouble, World, contents};
-use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions, Report};
+use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions};
 
 use crate::{allocation, with_checksum_mode};
 
@@ -169,7 +169,9 @@ pub fn repair(data: &[u8]) {
 
             let report = offline.repair(&options, &|_, _| String::new()).unwrap();
             if has_checksums || report.rebuilt_indexes == planned.rebuilt_indexes {
-                assert_eq!(Report { kept_in: None, ..report.clone() }, planned);
+                let mut unplaced = report.clone();
+                unplaced.kept_in = None;
+                assert_eq!(unplaced, planned);
             } else {
                 // An index that is wrong under right checksums shows only once the files are healed.
                 assert_eq!(

@@ -2,7 +2,7 @@
 
 use kindred_db::Rules;
 use kindred_db::internals::check_put;
-use kindred_tools::formats::json::{Node, Record, datastore, plain};
+use kindred_tools::testing::json::{Node, Record, datastore, plain};
 
 use crate::allocation::in_proportion_to;
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use kindred_db::{Error, KeyError, Remedy};
 
-use crate::output::message;
+use crate::streams::output::message;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -67,7 +67,8 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
 
 /// A key on the command line that is not written as a key is wrong usage. An illegal one is refused.
 pub fn bad_key_argument(text: &str, error: KeyError) -> anyhow::Error {
-    let explanation = format!("{} is not a key: {error}", crate::output::quoted_start(text));
+    let explanation =
+        format!("{} is not a key: {error}", crate::streams::output::quoted_start(text));
     if matches!(error, KeyError::Syntax { .. }) {
         WrongUsage(explanation).into()
     } else {

@@ -50,7 +50,7 @@ pub fn adopt_project(db: &Db, key: &Key) -> Result<Option<String>> {
     }
     match db.configure(&SettingsChange::new().project(met)) {
         Ok(settings) => {
-            crate::output::message(format_args!("The store's project id is now {met:?}."));
+            crate::streams::output::message(format_args!("The store's project id is now {met:?}."));
             Ok(settings.project)
         }
         // A program has stored keys that name this project, so they go on naming it.
@@ -64,7 +64,7 @@ pub fn locate(db: &Db, key: Key) -> Result<Key> {
     let local = key.relative_to(key.partition().project());
     match local {
         Some(local) if db.settings()?.project.is_none() && db.scan_tree(&key)?.next().is_none() => {
-            crate::output::message(format_args!(
+            crate::streams::output::message(format_args!(
                 "The store has no project id, so {key} is taken as {local}."
             ));
             Ok(local)

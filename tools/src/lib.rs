@@ -1,15 +1,22 @@
-//! The `kindred` command. This library exists for its tests and fuzzers, and promises no stability.
+//! The `kindred` command.
+//!
+//! **The command line is the interface, and any release may change this library.** Programs embed
+//! a store with `kindred-db`.
 
 mod args;
 mod commands;
-mod draft;
 mod exit;
-pub mod formats;
-pub mod index_file;
-pub mod input;
+mod formats;
 mod keys;
-mod output;
-mod pipeline;
+mod streams;
+
+/// The readers that Kindred's own fuzzers call.
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing {
+    pub use crate::formats::{KeyRule, Source, json, managed, table};
+    pub use crate::streams::input::Input;
+}
 
 use std::process::ExitCode;
 
@@ -18,7 +25,7 @@ use clap::Parser;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let args = args::Args::parse();
-    let mut output = output::Output::new(args.json);
+    let mut output = streams::output::Output::new(args.json);
     let outcome = commands::run(args.command, &mut output);
     // What was read before a failure is still worth printing. The failure outranks a closed pipe.
     let flushed = output.flush();

@@ -11,10 +11,10 @@ use kindred_format::CommitNumber;
 use kindred_format::catalog::Settings;
 use kindred_format::key::{Key, Partition};
 
-use super::{Entity, Scan, Snapshot, scan, snapshot};
+use super::{Scan, Snapshot, scan, snapshot};
 use crate::store::{Background, Store};
 use crate::sync::Mutex;
-use crate::{Options, Result, SettingsChange, Stats};
+use crate::{Entity, Options, Result, SettingsChange, Stats};
 
 /// An open store. Clones are cheap, share the store, and can be used from any thread.
 ///

@@ -1,22 +1,18 @@
 //! What users hold and call. The rules of the entity model are enforced here.
 
 mod db;
-mod entity;
 mod indexes;
 mod model;
 mod queries;
 mod results;
-mod retry;
 pub(crate) mod rules;
 mod scan;
 mod snapshot;
 mod transaction;
 mod typed;
-mod work;
 mod writes;
 
 pub use self::db::Db;
-pub use self::entity::Entity;
 pub use self::indexes::{IndexState, IndexStatus};
 pub use self::model::{KeyFields, Model};
 pub use self::results::{Models, Results};

@@ -6,7 +6,7 @@ use kindred_format::typed::{self, MismatchError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Entity, Error, Result};
 
 /// A serde type whose values are stored as entities of one kind.
 ///
@@ -163,9 +163,13 @@ pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
     typed::to_properties(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
 }
 
-pub(super) fn decode<M: Model>(key: &Key, properties: &Properties) -> Result<M> {
-    check_kind::<M>(key)?;
-    let mut model: M = properties.to_serde().map_err(|cause| mismatch::<M>(key, cause))?;
-    model.key_fields().fill(key);
-    Ok(model)
+impl Entity {
+    /// The entity as the type `M`, which must be of its kind.
+    pub fn to_model<M: Model>(&self) -> Result<M> {
+        let Self { key, properties, .. } = self;
+        check_kind::<M>(key)?;
+        let mut model: M = properties.to_serde().map_err(|cause| mismatch::<M>(key, cause))?;
+        model.key_fields().fill(key);
+        Ok(model)
+    }
 }

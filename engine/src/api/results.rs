@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 
 use kindred_format::key::Key;
 
-use super::{Entity, Model};
+use super::Model;
 use crate::query::{Cursor, Execution, Explanation};
-use crate::{Error, Result};
+use crate::{Entity, Error, Result};
 
 /// An iterator over a query's results, all from one snapshot. After an error it gives nothing more.
 ///

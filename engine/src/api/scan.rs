@@ -8,11 +8,11 @@ use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, Partition, stored};
 use kindred_format::space;
 
-use super::{Entity, Model, rules};
-use crate::Result;
+use super::{Model, rules};
 use crate::query::Source;
 use crate::record::{Direction, KeyBuffer, KeyRange, successor};
 use crate::tree::{Merge, View};
+use crate::{Entity, Result};
 
 /// An iterator over entities in key order, all from one snapshot. [`rev`](Iterator::rev) gives them
 /// backward. After an error it gives nothing more.

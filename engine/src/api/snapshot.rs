@@ -7,11 +7,11 @@ use std::ops::RangeBounds;
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
-use super::{Entity, Scan, rules, scan};
-use crate::Result;
+use super::{Scan, rules, scan};
 use crate::record::KeyRange;
 use crate::store::Store;
 use crate::tree::{Moment, View};
+use crate::{Entity, Result};
 
 /// The whole store as it was after one commit, across all groups and under either rule set.
 ///

@@ -8,10 +8,10 @@ use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key};
 use smallvec::SmallVec;
 
-use super::{Db, Entity, rules};
+use super::{Db, rules};
 use crate::commit::Proposal;
 use crate::store::{Condition, Expectation, Store};
-use crate::{Error, Result};
+use crate::{Entity, Error, Result};
 
 /// The most ids that one call allocates, which bounds the memory of its answer.
 const MAX_ALLOCATED_IDS: usize = 1 << 20;
@@ -276,7 +276,7 @@ impl Db {
     /// Deletes the entity under `ancestor` and all its descendants, atomically, and says how many
     /// there were. Their keys must fit into one commit.
     pub fn delete_tree(&self, ancestor: &Key) -> Result<u64> {
-        super::retry::delete_tree(&self.store, ancestor)
+        super::transaction::retry::delete_tree(&self.store, ancestor)
     }
 
     /// Completes the key `incomplete` with `count` fresh ids, at most 2²⁰, and stores no entity.

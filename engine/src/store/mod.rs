@@ -32,7 +32,6 @@ use self::compaction::Compaction;
 use self::ids::Ids;
 use self::indexing::Indexing;
 use self::publish::Publisher;
-pub use self::settings::SettingsChange;
 pub use self::stats::Stats;
 use self::stats::Tallies;
 pub(crate) use self::write::{Condition, Expectation};

@@ -12,11 +12,12 @@ use hyper_util::rt::TokioIo;
 use prost::Message;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::http::SERVICE_PATH;
+use crate::service::Method;
 use crate::wire::{self, Encoding, Json};
-use crate::{Code, Fault, Method, Result};
+use crate::{Fault, Result};
 
 /// A flag for compression, and the length of the message.
 const FRAME_HEADER_BYTES: usize = 5;

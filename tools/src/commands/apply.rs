@@ -9,8 +9,9 @@ use kindred_format::key::EncodedKey;
 use crate::args::Apply;
 use crate::exit::Unfinished;
 use crate::formats::json::{Node, Record, plain};
-use crate::output::Output;
-use crate::{input, keys};
+use crate::keys;
+use crate::streams::input;
+use crate::streams::output::Output;
 
 pub fn run(args: &Apply, output: &mut Output) -> Result<()> {
     let db = args.target.options().open(&args.target.store)?;

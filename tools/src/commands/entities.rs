@@ -8,8 +8,9 @@ use serde_json::json;
 use super::{open_existing, open_if_present, open_read_only, select};
 use crate::args::{Delete, Get, Put, Scan};
 use crate::formats::json::{Node, Record, plain};
-use crate::output::{Output, message};
-use crate::{input, keys};
+use crate::keys;
+use crate::streams::input;
+use crate::streams::output::{Output, message};
 
 pub fn put(args: &Put, output: &mut Output) -> Result<()> {
     let namespace = args.namespace.name.as_deref();

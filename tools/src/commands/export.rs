@@ -10,12 +10,12 @@ use kindred_offline::Salvaged;
 
 use super::{offline, open_read_only, repair, select};
 use crate::args::{Export, ExportFormat};
-use crate::draft;
 use crate::exit::WrongUsage;
 use crate::formats::json::{datastore, plain};
 use crate::formats::managed::ManagedWriter;
 use crate::formats::table::{Header, TableWriter};
-use crate::output::{Output, counted, entity_bar, message, quoted_start, write_json_line};
+use crate::streams::draft;
+use crate::streams::output::{Output, counted, entity_bar, message, quoted_start, write_json_line};
 
 struct Exporter<'a> {
     args: &'a Export,

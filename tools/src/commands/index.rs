@@ -10,8 +10,9 @@ use serde_json::{Value as Json, json};
 
 use super::{open_existing, open_read_only};
 use crate::args::{IndexCommand, OneIndex, Writable};
-use crate::output::{Output, message};
-use crate::{index_file, input};
+use crate::formats::index_file;
+use crate::streams::input;
+use crate::streams::output::{Output, message};
 
 pub fn run(command: IndexCommand, output: &mut Output) -> Result<()> {
     match command {

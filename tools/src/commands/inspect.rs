@@ -12,7 +12,7 @@ use crate::args::{Get, Inspect, Store};
 use crate::exit::Trouble;
 use crate::formats::json::{KEY, plain};
 use crate::keys;
-use crate::output::{Output, counted, message};
+use crate::streams::output::{Output, counted, message};
 
 /// How many entries or records of a file people see, unless they ask for all.
 const FIRST_ROWS: u64 = 40;

@@ -21,7 +21,7 @@ use kindred_offline::Offline;
 
 use crate::args::{Command, Selection, Writable};
 use crate::keys;
-use crate::output::{Output, message, progress_bar};
+use crate::streams::output::{Output, message, progress_bar};
 
 pub fn run(command: Command, output: &mut Output) -> Result<()> {
     match command {

@@ -7,8 +7,8 @@ use serde_json::{Map, json};
 use crate::args::Query;
 use crate::exit::WrongUsage;
 use crate::formats::json::{Node, plain};
-use crate::input;
-use crate::output::{Output, harmless, message};
+use crate::streams::input;
+use crate::streams::output::{Output, harmless, message};
 
 /// How much of a line is shown on each side of a mistake.
 const CONTEXT_CHARS: usize = 60;
@@ -104,6 +104,6 @@ fn show(explanation: &Explanation, output: &mut Output) -> Result<()> {
         "sort_bytes": explanation.sort_bytes,
         "results": explanation.results,
         "indexes_to_add": names(wanted),
-        "index_yaml": (!wanted.is_empty()).then(|| crate::index_file::write(wanted)),
+        "index_yaml": (!wanted.is_empty()).then(|| crate::formats::index_file::write(wanted)),
     }))
 }

@@ -14,7 +14,7 @@ use super::offline;
 use crate::args::{Repair, Store};
 use crate::exit::{Trouble, is_closed_pipe};
 use crate::formats::json::datastore;
-use crate::output::{Output, counted, message};
+use crate::streams::output::{Output, counted, message};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
     let report = offline(&args.store)?.verify()?;
@@ -95,7 +95,7 @@ pub fn finding_row(finding: &Finding) -> Json {
 
 /// What cannot be saved, a sentence at a time.
 pub fn losses(report: &Report) -> Vec<String> {
-    let range = |Affected { first, last, risk }: &Affected| {
+    let range = |Affected { first, last, risk, .. }: &Affected| {
         let risk = if *risk == Risk::Lost {
             "Lost: entities"
         } else {
@@ -146,7 +146,7 @@ fn lines_for_apply(commit: &HeldCommit, settings: &Settings) -> String {
             .filter(|(_, properties)| properties.is_none())
             .map(|(key, _)| key.to_string());
         let line = json!({"commit": commit.number.get(), "put": Json::from_iter(writes.iter().filter_map(entity)), "delete": Json::from_iter(deletes)});
-        format!("{}\n", crate::output::harmless(&line.to_string()))
+        format!("{}\n", crate::streams::output::harmless(&line.to_string()))
     };
     let go_together = |(left, _): &(Key, _), (right, _): &(Key, _)| {
         settings.rules != Rules::Classic || left.root() == right.root()

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{create_modern, index, open_if_present};
 use crate::args::{Serve, Writable};
 use crate::exit::WrongUsage;
-use crate::output::{Output, message};
+use crate::streams::output::{Output, message};
 
 pub fn run(args: &Serve, output: &mut Output) -> Result<()> {
     // Whatever can be refused is, before a store is created.

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{open_existing, open_read_only};
 use crate::args::{self, Backup, Writable};
-use crate::output::Output;
+use crate::streams::output::Output;
 
 fn show(settings: &Settings, output: &mut Output) -> Result<()> {
     output.value(&json!({

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kindred_db::{Element, Id, Key, Partition, Properties, Value};
 
 use crate::keys;
-use crate::output::{listed, quoted_start};
+use crate::streams::output::{listed, quoted_start};
 
 /// The flags that say so.
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]

@@ -1,5 +1,6 @@
 //! The files that entities come in and go out in. Each format's reader and writer sit side by side.
 
+pub mod index_file;
 pub mod json;
 mod key_rule;
 pub mod managed;

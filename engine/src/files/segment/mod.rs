@@ -4,13 +4,16 @@ mod copy;
 mod cursor;
 mod frames;
 mod kinds;
+mod lookup;
+mod prefetch;
 mod reader;
 mod storage;
 mod writer;
 
 pub(crate) use self::cursor::SegmentCursor;
 pub(crate) use self::frames::FrameCache;
-pub(crate) use self::reader::{GroupLocation, Segment};
+pub(crate) use self::lookup::GroupLocation;
+pub(crate) use self::reader::Segment;
 pub(crate) use self::writer::SegmentWriter;
 
 use kindred_format::checksum::Salt;

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use kindred_format::Damage;
 use memmap2::Advice;
 
+use super::prefetch::prefetch;
 use super::writer::WRITE_BYTES;
 use crate::files::OpenFile;
 use crate::fs::Mapping;
-use crate::prefetch::prefetch;
 use crate::{Error, ReadMode, Result};
 
 /// A walk of a mapped file that goes further than this starts to read ahead.

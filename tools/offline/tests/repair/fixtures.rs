@@ -154,7 +154,9 @@ pub fn repair_and_check(disk: &SimDisk, options: RepairOptions) -> (Report, Db) 
     let planned = offline(disk).plan_repair(&options).unwrap();
     assert!(disk.files(STORE) == before, "planning changed a file");
     let report = try_repair(disk, options).unwrap();
-    assert_eq!(Report { kept_in: None, ..report.clone() }, planned);
+    let mut unplaced = report.clone();
+    unplaced.kept_in = None;
+    assert_eq!(unplaced, planned);
     disk.cut_power();
 
     let (after, kept) = (

@@ -132,12 +132,9 @@ fn deleted_entities_that_come_back_are_told_apart_from_lost_ones() {
     set(&disk, &names(&disk, ".seg").pop().unwrap(), None);
     let (report, db) = repair_and_check(&disk, RepairOptions::default());
     assert!(contents(db.scan(..)).unwrap() == state);
-    let stale = kindred_offline::Affected {
-        first: Some(key(20, 0)),
-        last: Some(key(29, 9)),
-        risk: Risk::Stale,
-    };
-    assert_eq!((report.outcome, report.affected), (Outcome::Lossy, vec![stale]));
+    let affected = report.affected.into_iter().map(|range| (range.first, range.last, range.risk));
+    let stale = (Some(key(20, 0)), Some(key(29, 9)), Risk::Stale);
+    assert_eq!((report.outcome, Vec::from_iter(affected)), (Outcome::Lossy, vec![stale]));
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use hyper::header::{HOST, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
+use tonic::Code;
 
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 pub(super) fn check(request: &Parts, allowed_hosts: &[String]) -> Result<()> {
     let refuse = |message: String| Err(Fault::new(Code::PermissionDenied, message));

@@ -18,7 +18,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-#[cfg(feature = "client")]
+#[cfg(feature = "testing")]
 pub(crate) use self::grpc::SERVICE_PATH;
 use self::routes::Routes;
 use crate::Datastore;

@@ -10,12 +10,14 @@ use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use percent_encoding::percent_decode_str;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tonic::Code;
 use tonic::body::Body;
 
 use super::{Config, grpc, guard};
 use crate::fault::{invalid, require};
+use crate::service::Method;
 use crate::wire::Encoding;
-use crate::{Code, Datastore, Fault, Method, Result};
+use crate::{Datastore, Fault, Result};
 
 const MAX_REQUEST_BYTES: usize = 10 << 20;
 

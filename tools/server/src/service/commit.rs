@@ -2,6 +2,7 @@
 //! that all its reads would still give the same, and writes.
 
 use kindred_db::{CommitNumber, Rules, Timestamp};
+use tonic::Code;
 
 use super::mutations::{self, Effect, Mutation};
 use super::reads::Read;
@@ -10,7 +11,7 @@ use super::transactions::Transaction;
 use super::{Datastore, one_of};
 use crate::fault::require;
 use crate::wire::{CommitRequest, CommitResponse, Mode};
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 /// A commit that has lost this often to others in its entity groups has the store to itself.
 const CONFLICTS_BEFORE_GOING_ALONE: u32 = 3;

@@ -22,13 +22,14 @@ use std::time::Instant;
 
 use kindred_db::{Db, Rules};
 use parking_lot::RwLock;
+use tonic::Code;
 
 use self::projects::Projects;
 use self::timeline::Timeline;
 use self::transactions::Transactions;
 use crate::fault::require;
 use crate::wire::{self, Encoding};
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 /// A store behind the Cloud Datastore v1 API. Its calls block, and may come from any thread.
 pub struct Datastore {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use kindred_db::{CommitNumber, Key, Properties, Property, Timestamp, Transaction};
+use tonic::Code;
 
 use super::paths::Mask;
 use super::scope::Scope;
@@ -12,7 +13,7 @@ use super::version::Version;
 use super::{limits, one_of};
 use crate::fault::{invalid, require};
 use crate::wire::{self, OnConflict};
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 const MAX_TRANSFORMS: usize = 500;
 

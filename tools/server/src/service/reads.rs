@@ -5,13 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use kindred_db::{
     Aggregate, CommitNumber, Db, Entity, Key, Properties, Query, Rules, Transaction, Value,
 };
+use tonic::Code;
 
 use super::Datastore;
 use super::scope::Scope;
 use super::timeline::Moment;
 use crate::fault::require;
 use crate::wire::{ReadConsistency, ReadOptions};
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 /// A read, with enough of its answer to tell whether that has changed.
 pub(super) enum Read {

@@ -176,7 +176,7 @@ impl<'a> Scope<'a> {
         // Only bytes that break the format nest deeply enough to exhaust the stack.
         entity.check().map_err(|cause| {
             crate::Fault::new(
-                crate::Code::DataLoss,
+                tonic::Code::DataLoss,
                 format_args!("{}: {cause}; run `kindred verify` on the store", entity.key),
             )
         })?;

@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use kindred_db::{CommitNumber, Db, Snapshot, Timestamp};
 use parking_lot::Mutex;
+use tonic::Code;
 
 use crate::fault::require;
 use crate::wire::Time;
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_STATES: usize = 100_000;

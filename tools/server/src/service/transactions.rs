@@ -5,13 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tonic::Code;
 
 use super::Datastore;
 use super::reads::{Read, Reader};
 use super::scope::Scope;
 use super::timeline::Moment;
 use crate::fault::{invalid, require};
-use crate::{Code, Fault, Result, wire};
+use crate::{Fault, Result, wire};
 
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const MAX_AGE: Duration = Duration::from_secs(270);

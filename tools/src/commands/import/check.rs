@@ -13,8 +13,9 @@ use super::marks::Marks;
 use super::staging::{Entry, Staged, Staging, Wave};
 use crate::args::{Import, Repeated};
 use crate::formats::{Place, Source};
-use crate::output::{counted, entity_bar, message};
-use crate::{keys, pipeline};
+use crate::keys;
+use crate::streams::output::{counted, entity_bar, message};
+use crate::streams::pipeline;
 
 /// How many repeated keys are named.
 const SHOWN_REPEATS: u64 = 3;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use kindred_db::{Properties, Property, Value};
 
 use crate::formats::managed::USER_MEANING;
-use crate::output::{listed, message};
+use crate::streams::output::{listed, message};
 
 /// Clears the marks that `--searchable` names, and notes which there are.
 pub struct Marks<'a> {

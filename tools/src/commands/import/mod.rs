@@ -19,7 +19,7 @@ use self::check::Checked;
 use super::{create_modern, open_if_present};
 use crate::args::Import;
 use crate::keys;
-use crate::output::{Output, counted, entity_bar, message};
+use crate::streams::output::{Output, counted, entity_bar, message};
 
 /// About how much one commit holds, with its index entries.
 const BATCH_BYTES: usize = 256 << 10;

@@ -13,8 +13,8 @@ use crate::formats::json::JsonSource;
 use crate::formats::managed::{self, ManagedSource, framing};
 use crate::formats::table::{Precedent, TableOptions, TableSource};
 use crate::formats::{KeyRule, Source};
-use crate::input::Input;
-use crate::output::message;
+use crate::streams::input::Input;
+use crate::streams::output::message;
 
 /// How many stored entities are asked what their keys and properties are like.
 const SAMPLED_ENTITIES: u64 = 100;

@@ -15,7 +15,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{Members, Node};
 use crate::formats::check_stored;
-use crate::output::quoted_start;
+use crate::streams::output::quoted_start;
 
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,

@@ -10,7 +10,7 @@ use kindred_db::limits::MAX_NESTING;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::output::quoted_start;
+use crate::streams::output::quoted_start;
 
 /// Datastore's form takes up to six levels of JSON for each of an entity's.
 const MAX_DEPTH: usize = 6 * (MAX_NESTING + 3);

@@ -13,7 +13,7 @@ use super::node::Shape;
 use super::{KEY, Members, Node};
 use crate::formats::check_stored;
 use crate::keys;
-use crate::output::quoted_start;
+use crate::streams::output::quoted_start;
 
 /// Reads a string that holds a key.
 pub fn read_key(node: Node<'_>) -> Result<Key> {

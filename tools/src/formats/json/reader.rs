@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 use super::node::{explain, offset_of};
 use super::{Node, Record};
 use crate::formats::{KeyRule, Place, Source, Take};
-use crate::input::{Input, NOT_UTF8};
-use crate::output::{message, quoted_start};
+use crate::streams::input::{Input, NOT_UTF8};
+use crate::streams::output::{message, quoted_start};
 
 /// Room for the largest entity with every byte of it escaped.
 const MAX_OBJECT_BYTES: usize = 8 * MAX_ENTITY_BYTES;

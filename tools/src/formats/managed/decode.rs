@@ -13,7 +13,7 @@ use prost::bytes::Bytes;
 
 use super::NO_PROJECT;
 use super::messages::{self, PathElement, PropertyValue, Reference, User, meaning};
-use crate::output::quoted_start;
+use crate::streams::output::quoted_start;
 
 /// Keys of the project `own_project` lose their project id.
 pub fn entity(record: Vec<u8>, own_project: &str) -> Result<(Key, Properties)> {

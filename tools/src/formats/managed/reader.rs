@@ -12,8 +12,8 @@ use walkdir::WalkDir;
 use super::messages::{KindFile, Overall};
 use super::{KIND_SUFFIX, OVERALL_SUFFIX, OVERALL_VERSION, SHARD_PREFIX, decode, framing};
 use crate::formats::{Place, Source, Take};
-use crate::input::Input;
-use crate::output::{listed, progress_bar};
+use crate::streams::input::Input;
+use crate::streams::output::{listed, progress_bar};
 
 /// A shard lies this deep under the folder that Firebase's emulator writes its export into.
 const MAX_FOLDER_DEPTH: usize = 4;

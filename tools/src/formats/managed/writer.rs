@@ -11,7 +11,7 @@ use prost::Message;
 use super::encode::{Encoder, MAX_INDEXED_BYTES};
 use super::messages::{Filter, KindFile, Operation, Overall, Part, Shards};
 use super::{KIND_SUFFIX, OVERALL_SUFFIX, OVERALL_VERSION, SHARD_PREFIX, framing};
-use crate::output::counted;
+use crate::streams::output::counted;
 
 const SHARDS_FOLDER: &str = "all_namespaces/all_kinds";
 const SHARD_BYTES: u64 = 64 << 20;

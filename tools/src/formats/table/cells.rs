@@ -11,7 +11,7 @@ use super::dates::{self, DateOrder};
 use super::numbers::{self, DecimalMark};
 use crate::formats::json::{Node, plain};
 use crate::keys;
-use crate::output::quoted_start;
+use crate::streams::output::quoted_start;
 
 /// A type, with the convention by which its cells are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use super::options::{TableOptions, Type};
 use crate::formats::KeyRule;
 use crate::formats::json::KEY;
 use crate::formats::key_rule::find_name;
-use crate::output::{listed, quoted_start};
+use crate::streams::output::{listed, quoted_start};
 
 /// What the store already has of the kind, which a table should not contradict unawares.
 #[derive(Default)]

@@ -10,9 +10,9 @@ use super::options::{OddRows, TableOptions};
 use super::rows::{Dialect, Row, Rows};
 use crate::formats::KeyRule;
 use crate::formats::json::KEY;
-use crate::input::Input;
-use crate::output::{counted, quoted_start};
-use crate::pipeline::{self, Feed};
+use crate::streams::input::Input;
+use crate::streams::output::{counted, quoted_start};
+use crate::streams::pipeline::{self, Feed};
 
 /// How much of a file's start is looked at.
 const HEAD_ROWS: usize = 200;

@@ -7,6 +7,7 @@ mod cells;
 mod columns;
 mod dates;
 mod delimiter;
+mod evidence;
 mod formulas;
 mod header;
 mod inference;

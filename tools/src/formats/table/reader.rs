@@ -8,16 +8,17 @@ use unicode_width::UnicodeWidthStr;
 
 use super::cells::Reading;
 use super::columns::{Columns, Precedent};
+use super::evidence::Evidence;
 use super::formulas;
-use super::inference::{Conventions, Evidence};
+use super::inference::Conventions;
 use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
 use crate::formats::json::KEY;
 use crate::formats::{KeyRule, Place, Source, Take};
-use crate::input::Input;
 use crate::keys;
-use crate::output::{counted, quoted_start};
+use crate::streams::input::Input;
+use crate::streams::output::{counted, quoted_start};
 
 /// A table whose columns have been given their types.
 pub struct TableSource {

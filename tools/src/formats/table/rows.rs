@@ -12,7 +12,7 @@ use csv_core::ReadFieldResult;
 use kindred_db::limits::MAX_ENTITY_BYTES;
 
 use super::MAX_COLUMNS;
-use crate::input::NOT_UTF8;
+use crate::streams::input::NOT_UTF8;
 
 const WRONG_QUOTES: &str = "a cell starts with a double quote, and does not end with its partner; \
      write a quote inside quotes twice, or give --no-quotes if quotes are ordinary text";

@@ -10,7 +10,7 @@ use kindred_db::{Key, Properties, Property, Value};
 use super::{MAX_COLUMNS, formulas};
 use crate::formats::check_stored;
 use crate::formats::json::{KEY, plain};
-use crate::output::harmless;
+use crate::streams::output::harmless;
 
 /// The names of the columns, which must all be known before the first row.
 #[derive(Default)]

@@ -2,6 +2,7 @@
 
 use kindred_db::{Cursor, Filter, Op, Partition, Query};
 use prost::Message;
+use tonic::Code;
 
 use super::rules;
 use crate::fault::require;
@@ -11,7 +12,7 @@ use crate::service::paths::KEY;
 use crate::service::reads::{Digest, QueryRead, Read};
 use crate::service::scope::Scope;
 use crate::wire::{self, Direction, Junction, Operator, ResultType};
-use crate::{Code, Fault, Result};
+use crate::{Fault, Result};
 
 pub(super) const OPERATORS: [(Operator, Op); 9] = [
     (Operator::LessThan, Op::Lt),

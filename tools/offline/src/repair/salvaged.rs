@@ -9,7 +9,7 @@ use kindred_db::internals::{FileName, Listing, LockGuard};
 use kindred_db::{Db, Options, ReadMode};
 use tempfile::TempDir;
 
-use crate::plan::Plan;
+use super::Plan;
 use crate::report::{Outcome, Report};
 use crate::{Error, Offline, RepairOptions, Result};
 

@@ -6,9 +6,6 @@ use kindred_format::CommitNumber;
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
 
-use super::Model;
-use crate::Result;
-
 /// A stored entity. It derefs to its [`Properties`], of which only those asked for are decoded.
 /// It holds no part of the store, so it can be kept for any time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,13 +21,8 @@ pub struct Entity {
 
 impl Entity {
     #[inline]
-    pub(super) fn found(key: &Key, (version, properties): (CommitNumber, Properties)) -> Self {
+    pub(crate) fn found(key: &Key, (version, properties): (CommitNumber, Properties)) -> Self {
         Self { key: key.clone(), version, properties }
-    }
-
-    /// The entity as the type `M`, which must be of its kind.
-    pub fn to_model<M: Model>(&self) -> Result<M> {
-        super::model::decode(&self.key, &self.properties)
     }
 }
 

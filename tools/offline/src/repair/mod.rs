@@ -5,20 +5,24 @@
 //! are numbered above it, the report is saved, and one new manifest switches to them. A later run
 //! that finds the mark either starts again or, if the switch was made, gives the saved report.
 
+mod indexes;
+mod plan;
+mod salvaged;
+mod segments;
+
 use std::collections::BTreeMap;
 
+use kindred_db::Settings;
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
-use kindred_db::{CommitNumber, Compression, Settings};
-use kindred_format::entity::{Body, EncodedProperties};
-use kindred_format::header::{FileKind, Header};
-use kindred_format::manifest::{Manifest, SegmentRef};
-use kindred_format::segment::{Built, SegmentBuilder};
-use kindred_format::{FileNumber, StoreId};
+use kindred_format::FileNumber;
+use kindred_format::manifest::Manifest;
 
-use crate::log::{HeldCommit, Writes};
-use crate::plan::Plan;
+pub(crate) use self::plan::Plan;
+pub use self::salvaged::Salvaged;
+use self::segments::{Writer, arrange};
+use crate::log::HeldCommit;
 use crate::report::{Outcome, Report, Verdict};
-use crate::survey::{Condition, SegmentState, Survey, named_files};
+use crate::survey::{Condition, Survey, named_files};
 use crate::{Offline, Result, files};
 
 const REPORT: FileName = FileName::Kept("report.json");
@@ -35,6 +39,11 @@ pub struct RepairOptions {
 }
 
 impl Offline {
+    /// Checks every byte of every file, and says what a repair would do and lose.
+    pub fn verify(&self) -> Result<Report> {
+        self.plan_repair(&RepairOptions::default())
+    }
+
     /// What [`repair`](Self::repair) would do and lose. It changes nothing.
     pub fn plan_repair(&self, options: &RepairOptions) -> Result<Report> {
         let (_lock, listing) = self.lock_for_reading()?;
@@ -249,99 +258,4 @@ fn save_account(kept: &Folder, plan: &Plan, describe: Describe<'_>) -> Result<()
     let report =
         serde_json::to_string_pretty(&plan.report).expect("a report has only JSON's types");
     files::replace(kept, REPORT, format!("{report}\n").as_bytes())
-}
-
-/// Writes new segments.
-struct Writer<'a> {
-    folder: &'a Folder,
-    store: StoreId,
-    compression: Compression,
-    next: FileNumber,
-}
-
-type Add<'a> = &'a mut dyn FnMut(&[u8], CommitNumber, Option<Body<'_>>);
-
-impl Writer<'_> {
-    /// The segment of the entries that `fill` adds, in order, unless it adds none.
-    fn write(&mut self, fill: impl FnOnce(Add<'_>) -> Result<()>) -> Result<Option<SegmentRef>> {
-        let (number, salt) = (self.next, self.folder.new_salt()?);
-        let mut builder = SegmentBuilder::new(
-            Header { kind: FileKind::Segment, store: self.store, number, salt },
-            self.compression,
-        );
-        fill(&mut |key, commit, body| builder.add(key, commit, body))?;
-        if builder.entries() == 0 {
-            return Ok(None);
-        }
-        let Built { tail, geometry, summary, first_key, last_key } = builder.finish();
-        files::create(self.folder, FileName::Segment(number), &tail)?;
-        self.next = number.next();
-        Ok(Some(SegmentRef {
-            number,
-            salt,
-            geometry,
-            summary,
-            reclaimable_bytes: summary.tombstones,
-            first_key,
-            last_key,
-        }))
-    }
-
-    /// The run of `writes`.
-    fn write_all(&mut self, writes: &Writes) -> Result<Vec<SegmentRef>> {
-        let segment = self.write(|add| {
-            writes.iter().for_each(|(key, (commit, record))| {
-                add(key, *commit, record.as_ref().map(|record| record.body()))
-            });
-            Ok(())
-        });
-        segment.map(Vec::from_iter)
-    }
-
-    /// What stands for `state` in the repaired store, if anything does.
-    fn save(&mut self, state: &SegmentState) -> Result<Option<SegmentRef>> {
-        if state.condition != Condition::Salvageable {
-            return Ok(Some(state.described.clone()));
-        }
-        let folder = self.folder;
-        let saved = self.write(|add| {
-            state.revisit(folder, |found| {
-                if state.is_live(found.key) {
-                    add(found.key, found.commit, found.body);
-                }
-            })
-        })?;
-        match saved {
-            // A read that fails now, and did not then, would lose entries that the report lacks.
-            _ if saved.as_ref().map_or(0, |saved| saved.summary.entries) != state.live_entries => {
-                Err(folder
-                    .damaged(state.name(), 0, "the file has changed during the repair")
-                    .into())
-            }
-            saved => Ok(saved.map(|saved| SegmentRef {
-                reclaimable_bytes: state.described.reclaimable_bytes,
-                ..saved
-            })),
-        }
-    }
-}
-
-/// Puts segments into runs so that each key's newest version comes first.
-///
-/// A segment has the last version that each of its keys had at some commit, and none later. So if
-/// another has a newer version of one, that other's highest commit is above all of this one's.
-fn arrange(mut segments: Vec<SegmentRef>) -> Vec<Vec<SegmentRef>> {
-    segments.sort_by_key(|segment| std::cmp::Reverse(segment.summary.newest_commit));
-    let mut runs: Vec<Vec<SegmentRef>> = Vec::new();
-    for segment in segments {
-        let overlaps = |other: &SegmentRef| {
-            other.first_key <= segment.last_key && segment.first_key <= other.last_key
-        };
-        let position =
-            runs.iter().rposition(|run| run.iter().any(overlaps)).map_or(0, |newer| newer + 1);
-        runs.resize_with(runs.len().max(position + 1), Vec::new);
-        let run = &mut runs[position];
-        run.insert(run.partition_point(|other| other.last_key < segment.first_key), segment);
-    }
-    runs
 }

@@ -10,14 +10,14 @@ use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
-use super::writes::{self, Write};
-use super::{Entity, Scan, rules, snapshot};
+use crate::api::writes::{self, Write};
+use crate::api::{Scan, rules, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
 use crate::query::{self, Query, Source};
 use crate::record::{KeyBuffer, KeyRange};
 use crate::store::{Condition, Store};
 use crate::tree::Moment;
-use crate::{ClassicRule, Error, Result};
+use crate::{ClassicRule, Entity, Error, Result};
 
 pub(super) struct Work {
     basis: Moment,

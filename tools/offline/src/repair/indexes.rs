@@ -4,8 +4,8 @@
 use kindred_db::internals::{self, FileName, Folder, IndexFault};
 use kindred_format::index::{BACKFILL_KEY, Backfill, Collator, INDEXES_KEY, IndexCatalog, IndexId};
 
+use super::Plan;
 use crate::Result;
-use crate::plan::Plan;
 use crate::report::{Finding, Verdict};
 
 impl Plan {

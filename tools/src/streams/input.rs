@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use kindred_db::limits::MAX_COMMIT_BYTES;
 
-use crate::output::progress_bar;
+use crate::streams::output::progress_bar;
 
 /// The longest line, which bounds the memory that reading takes.
 const MAX_LINE_BYTES: usize = MAX_COMMIT_BYTES;

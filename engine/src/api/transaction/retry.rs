@@ -10,7 +10,8 @@ use arc_swap::Guard;
 use kindred_format::key::Key;
 use smallvec::SmallVec;
 
-use super::{Db, Transaction};
+use super::Transaction;
+use crate::api::Db;
 use crate::commit::{GroupHash, Priority};
 use crate::store::Store;
 use crate::{Error, Result};
@@ -76,7 +77,7 @@ impl Db {
     }
 }
 
-pub(super) fn delete_tree(store: &Arc<Store>, ancestor: &Key) -> Result<u64> {
+pub fn delete_tree(store: &Arc<Store>, ancestor: &Key) -> Result<u64> {
     run(store, || Arc::clone(store).into(), |tx| tx.delete_tree(ancestor))
 }
 

@@ -17,6 +17,7 @@ const MAX_KINDS: usize = 10_000;
 
 /// The entities of one kind or group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
 pub struct Share {
     /// The bytes of their keys, property names and values.
     pub bytes: u64,
@@ -32,6 +33,7 @@ impl Share {
 
 /// A store's contents. Bytes are those of keys, names and values, before segments share any.
 #[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct Stats {
     /// All entities.
     pub live: Share,

@@ -30,6 +30,7 @@ pub enum Standing {
 
 /// One version of the key.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct KeyVersion {
     /// The commit that wrote it.
     pub commit: CommitNumber,
@@ -47,6 +48,7 @@ pub struct KeyVersion {
 
 /// Every version of a key that is still in any file.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct History {
     /// The key as the store holds it.
     pub key: Key,

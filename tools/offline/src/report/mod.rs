@@ -1,12 +1,14 @@
 //! What verification finds, and what a repair does and loses.
 
-use std::ops::{Bound, Range, RangeBounds};
+mod span;
+
+use std::ops::Range;
 
 use kindred_db::Key;
 use kindred_db::internals::FileName;
-use kindred_format::key::EncodedKey;
-use kindred_format::space;
 use serde::{Deserialize, Serialize};
+
+pub(crate) use self::span::Span;
 
 /// What a repair comes to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +37,7 @@ pub enum Verdict {
 
 /// Something that is not as a clean close leaves it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Finding {
     /// The file's name.
     pub file: String,
@@ -78,6 +81,7 @@ pub enum Risk {
 
 /// A range of keys, with both bounds inclusive, in which the store may differ from what it was.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Affected {
     /// The first key, or `None` for the start of the store.
     pub first: Option<Key>,
@@ -98,6 +102,7 @@ impl Affected {
 /// The whole account. Every difference from the undamaged store lies in an `affected` range, or was
 /// written by one of `lost_commits`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Report {
     /// What the repair comes to.
     pub outcome: Outcome,
@@ -154,81 +159,5 @@ impl Report {
                 .map(|kept| format!("An earlier repair was finished first: see {kept}.")),
         );
         self
-    }
-}
-
-/// A range of stored keys.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Span {
-    pub start: Bound<Vec<u8>>,
-    pub end: Bound<Vec<u8>>,
-}
-
-impl Span {
-    pub const ALL: Self = Self { start: Bound::Unbounded, end: Bound::Unbounded };
-
-    pub fn inclusive(first: &[u8], last: &[u8]) -> Self {
-        Self { start: Bound::Included(first.to_vec()), end: Bound::Included(last.to_vec()) }
-    }
-
-    pub fn contains(&self, key: &[u8]) -> bool {
-        (self.start.as_ref().map(Vec::as_slice), self.end.as_ref().map(Vec::as_slice)).contains(key)
-    }
-
-    /// Whether all of the span is below `key`.
-    pub fn ends_below(&self, key: &[u8]) -> bool {
-        !(Bound::Unbounded, self.end.as_ref().map(Vec::as_slice)).contains(key)
-    }
-
-    /// The part from `first` to `last`, if it is not empty.
-    pub fn within(&self, first: &[u8], last: &[u8]) -> Option<Self> {
-        let starts_above =
-            |key: &[u8]| !(self.start.as_ref().map(Vec::as_slice), Bound::Unbounded).contains(key);
-        (!self.ends_below(first) && !starts_above(last)).then(|| Self {
-            start: if starts_above(first) {
-                self.start.clone()
-            } else {
-                Bound::Included(first.to_vec())
-            },
-            end: if self.ends_below(last) {
-                self.end.clone()
-            } else {
-                Bound::Included(last.to_vec())
-            },
-        })
-    }
-
-    /// Makes `span` reach `key` too.
-    pub fn extend(span: &mut Option<Self>, key: &[u8]) {
-        let Self { start, end } = span.get_or_insert_with(|| Self::inclusive(key, key));
-        match (start, end) {
-            (Bound::Included(first), _) if key < &first[..] => key.clone_into(first),
-            (_, Bound::Included(last)) if key > &last[..] => key.clone_into(last),
-            _ => {}
-        }
-    }
-
-    /// Inclusive bounds on the span's entities, unless it holds only the store's own records or
-    /// only index entries.
-    pub fn entities(&self) -> Option<(Option<Key>, Option<Key>)> {
-        let key = |bound: &Bound<Vec<u8>>| match bound {
-            Bound::Included(key) | Bound::Excluded(key) => Key::from_encoded(key),
-            Bound::Unbounded => None,
-        };
-        (!self.ends_below(&[space::ENTITIES]) && !self.is_in_indexes())
-            .then(|| (key(&self.start), key(&self.end)))
-    }
-
-    pub fn is_in_indexes(&self) -> bool {
-        matches!(&self.start, Bound::Included(key) | Bound::Excluded(key) if space::is_index_entry(key))
-    }
-
-    /// What it means to lose these keys. Index entries can be made again from their entities.
-    pub fn verdict_of_loss(&self) -> Verdict {
-        if self.is_in_indexes() { Verdict::Healable } else { Verdict::Lossy }
-    }
-
-    pub fn affected(&self, risk: Risk) -> Option<Affected> {
-        self.entities().map(|(first, last)| Affected { first, last, risk })
     }
 }

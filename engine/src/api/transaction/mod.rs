@@ -3,6 +3,9 @@
 //! Its snapshot may hold commits that are applied and not yet synced, which is what lets a hot
 //! group share syncs. So every way out of a transaction first waits until they are acknowledged.
 
+pub(super) mod retry;
+mod work;
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
@@ -12,13 +15,13 @@ use kindred_format::CommitNumber;
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
 
-use super::work::Work;
-use super::writes::{self, Write};
-use super::{Db, Entity, Scan, retry, snapshot};
+use self::work::Work;
+use crate::api::writes::{self, Write};
+use crate::api::{Db, Scan, snapshot};
 use crate::commit::Priority;
 use crate::query::{Query, Source};
 use crate::store::{Expectation, Store};
-use crate::{Error, Result};
+use crate::{Entity, Error, Result};
 
 /// A transaction, from [`Db::begin`] or inside [`Db::transact`].
 ///
@@ -81,7 +84,7 @@ impl Transaction {
 
     /// Begins a transaction even if they are switched off.
     #[inline]
-    pub(super) fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
+    fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
         let basis = if read_only { store.acknowledged()? } else { store.applied()? };
         let read_only = read_only || store.options.read_only;
         Ok(Self { store, read_only, state: State::Open(Work::new(basis)) })
@@ -89,7 +92,7 @@ impl Transaction {
 
     /// Ends the transaction without waiting for anything, and gives its work unless it had ended.
     #[inline]
-    pub(super) fn take_work(&mut self) -> Option<Work> {
+    fn take_work(&mut self) -> Option<Work> {
         if !matches!(self.state, State::Open(_)) {
             return None;
         }
@@ -167,7 +170,7 @@ impl Transaction {
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
         match self.work()? {
             (_, Some(work)) => work.scan_tree(ancestor),
-            (store, None) => super::Snapshot::of(store)?.scan_tree(ancestor),
+            (store, None) => crate::api::Snapshot::of(store)?.scan_tree(ancestor),
         }
     }
 

@@ -1,0 +1,168 @@
+//! Decides what one lead comes to: a result, some results for the sorter, or nothing.
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::index::code::ABSENT;
+use kindred_format::key::{EncodedKey, Key};
+
+use super::sorter::Held;
+use super::{Execution, State};
+use crate::query::cursor::Gap;
+use crate::query::evaluate::TooManyResults;
+use crate::query::invalid;
+use crate::{Error, Result};
+
+/// After this many leads in a row to values that a distinct query has given, it seeks past them.
+const SKIPS_BEFORE_SEEK: u64 = 32;
+
+/// An entity with more values than this is not evaluated again for each of its entries.
+const MANY_VALUES: usize = 16;
+const MAX_SETTLED: usize = 1 << 16;
+
+impl Execution {
+    /// Deals with the current lead, and says whether the execution now stands on a result of it.
+    #[inline]
+    pub(super) fn meet_lead(&mut self) -> Result<bool> {
+        let lead = &self.leads.current().lead;
+        let is_past_end = |end: &Gap| end.is_below(&lead.rank);
+        let is_result = self.context.leads_are_results && lead.is_complete && !lead.has_absent;
+        let given = self.work.skipped + self.work.results;
+        // Ranks rise, so once a result has been given, a lead that is another lies above it.
+        let may_be_behind = self.context.needs_order && (!is_result || given == 0);
+        if !self.sorter.is_empty() && lead.rank != self.tie {
+            self.state = State::DrainingBeforeLead;
+        } else if self.end.as_ref().is_some_and(is_past_end) {
+            self.wanted = 0;
+        } else if may_be_behind && self.floor.is_above(&lead.rank) {
+            self.skips += 1;
+            if self.skips == SKIPS_BEFORE_SEEK * self.leads.walks.len() as u64
+                && given > self.given_at_seek
+            {
+                self.leads.seek(&self.context, &self.floor);
+                self.given_at_seek = given;
+            }
+        } else if is_result {
+            self.stand_on_lead();
+            return Ok(true);
+        } else if self.settled.is_empty() || !self.settled.contains(lead.path()) {
+            self.skips = 0;
+            return self.evaluate_lead();
+        }
+        Ok(false)
+    }
+
+    #[inline]
+    fn stand_on_lead(&mut self) {
+        let (query, walk) = (&self.context.query, self.leads.current());
+        self.floor.move_after(&walk.lead.rank);
+        self.key.clear();
+        self.key.extend_from_slice(&query.partition);
+        self.key.extend_from_slice(walk.lead.path());
+        let is_wanted =
+            query.selection.is_none() && self.work.skipped == self.offset && !self.work.is_counting;
+        let record =
+            (is_wanted && self.context.plan.accesses[0].index.is_none()).then(|| walk.record());
+        self.content =
+            record.and_then(|record| Some((record.commit, Properties::from_body(record.body?))));
+    }
+
+    #[inline(never)]
+    fn evaluate_lead(&mut self) -> Result<bool> {
+        let Self { context, evaluator, sorter, floor, work, key, .. } = self;
+        let (query, walk) = (&context.query, self.leads.current());
+        let (lead, access) = (&walk.lead, &context.plan.accesses[walk.access]);
+        key.clear();
+        key.extend_from_slice(&query.partition);
+        key.extend_from_slice(lead.path());
+
+        let is_selecting = !query.selected().is_empty() && !work.is_counting;
+        let covering = access.covering.as_ref().filter(|_| lead.is_complete && !is_selecting);
+        let mut fetched = None;
+        let entity = match (access.index, covering) {
+            (_, Some(places)) => {
+                let code = |&place: &usize| Some(lead.code(place)).filter(|&code| code != [ABSENT]);
+                evaluator.read_codes(places.iter().map(code));
+                None
+            }
+            (None, _) => Some(walk.record()).and_then(|record| Some((record.commit, record.body?))),
+            (Some(_), None) => {
+                let (version, properties) = &*fetched.insert(context.fetch(key, work)?);
+                Some((*version, properties.body()))
+            }
+        };
+        entity.inspect(|(_, body)| evaluator.read(query, *body));
+        evaluator.evaluate(query, lead.path()).map_err(|TooManyResults| too_many_results(key))?;
+
+        let is_due = |position: &[u8]| {
+            position.starts_with(&lead.rank)
+                && (!context.needs_order || !floor.is_above(position))
+                && self.end.as_ref().is_none_or(|end| end.is_above(position))
+        };
+        let rows = evaluator.rows.iter().map(|row| (row, evaluator.position(row)));
+        if evaluator.code_count() > MANY_VALUES
+            && access.index.is_some()
+            && rows
+                .clone()
+                .all(|(_, position)| position.starts_with(&lead.rank) || *position < lead.rank[..])
+        {
+            if self.settled.len() == MAX_SETTLED {
+                self.settled.clear();
+            }
+            self.settled.insert(lead.path().to_vec());
+        }
+        let mut rows = rows.filter(|(_, position)| is_due(position)).peekable();
+        if rows.peek().is_none() {
+            return Ok(false);
+        }
+
+        let selector =
+            entity.filter(|_| is_selecting).map(|(_, body)| evaluator.selector(query, body));
+        let wants_entity = query.selection.is_none() && !work.is_counting;
+        let content = |row, keeps_entity: bool| match (&selector, entity) {
+            (Some(select), _) => Some((CommitNumber::ZERO, select(row))),
+            (None, Some((version, body))) if keeps_entity => {
+                Some((version, Properties::from_body(body)))
+            }
+            _ => None,
+        };
+        let is_alone = lead.is_precise
+            || !context.needs_order && lead.is_complete && context.plan.accesses.len() == 1;
+        if is_alone && evaluator.rows.len() == 1 {
+            let (row, position) = rows.next().expect("it was just seen");
+            self.content = content(row, wants_entity && work.skipped == self.offset);
+            drop(rows);
+            floor.move_after(&position[..row.identifying_bytes]);
+            return Ok(true);
+        }
+        for (row, position) in rows {
+            if sorter.would_keep(position, self.wanted) {
+                let keeps_entity =
+                    wants_entity && sorter.has_room_for_entities(context.sort_budget_bytes);
+                let content = content(row, keeps_entity).map(Box::new);
+                sorter.insert(
+                    position,
+                    Held { identifying_bytes: row.identifying_bytes, content },
+                    self.wanted,
+                );
+            }
+            if sorter.size_bytes as u64 > context.sort_budget_bytes {
+                let (budget_bytes, indexes) =
+                    (context.sort_budget_bytes, context.missing_indexes());
+                return Err(Error::SortTooLarge { budget_bytes, indexes });
+            }
+        }
+        lead.rank.clone_into(&mut self.tie);
+        if lead.is_precise {
+            self.state = State::Draining;
+        }
+        Ok(false)
+    }
+}
+
+#[cold]
+fn too_many_results(key: &[u8]) -> Error {
+    let key = Key::from_encoded(key).map(|key| key.to_string()).unwrap_or_default();
+    invalid(format!(
+        "the selected arrays of {key} make more than 20000 combinations; select fewer of them"
+    ))
+}

@@ -1,0 +1,32 @@
+//! All that stays the same while a query runs.
+
+use super::sorter::Content;
+use crate::query::Source;
+use crate::query::compile::Compiled;
+use crate::query::explain::Work;
+use crate::query::plan::Plan;
+use crate::{Error, Result};
+
+pub(in crate::query) struct Context {
+    pub query: Compiled,
+    pub plan: Plan,
+    pub source: Source,
+    pub needs_order: bool,
+    pub(super) leads_are_results: bool,
+    pub(super) sort_budget_bytes: u64,
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn fetch(&self, key: &[u8], work: &mut Work) -> Result<Content> {
+        work.entities_read += 1;
+        self.source.get(key)?.ok_or_else(|| {
+            self.damaged(key, "an index has an entry for an entity that does not exist")
+        })
+    }
+
+    #[cold]
+    pub(super) fn damaged(&self, key: &[u8], problem: &'static str) -> Error {
+        self.source.moment.damaged(key, problem)
+    }
+}

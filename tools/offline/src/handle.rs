@@ -1,0 +1,64 @@
+//! The folder that every tool starts from, and the lock that keeps writers out of it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use kindred_db::internals::{
+    FileName, FileSystem, Folder, Listing, LockGuard, LockMode, OsFileSystem,
+};
+
+use crate::Result;
+
+/// Is told how many bytes have been checked, and how many there are.
+pub type Progress = Arc<dyn Fn(u64, u64)>;
+
+/// The files of one store.
+pub struct Offline {
+    pub(crate) folder: Folder,
+    pub(crate) progress: Progress,
+}
+
+impl Offline {
+    /// The store in the folder `path`, or the lone file there.
+    pub fn new(path: &Path) -> Result<Self> {
+        Self::with_file_system(Arc::new(OsFileSystem), path)
+    }
+
+    /// The same on a simulated disk.
+    #[cfg(feature = "testing")]
+    pub fn on(file_system: Arc<dyn FileSystem>, path: &Path) -> Result<Self> {
+        Self::with_file_system(file_system, path)
+    }
+
+    fn with_file_system(file_system: Arc<dyn FileSystem>, path: &Path) -> Result<Self> {
+        Ok(Self { folder: Folder::new(file_system, path)?, progress: Arc::new(|_, _| {}) })
+    }
+
+    /// Has `progress` told how the checking of files goes.
+    #[must_use]
+    pub fn with_progress(self, progress: Progress) -> Self {
+        Self { progress, ..self }
+    }
+
+    pub(crate) fn list(&self) -> Result<Listing> {
+        let mut listing = self
+            .folder
+            .list()?
+            .ok_or_else(|| self.folder.not_a_store("there is no such folder"))?;
+        if !listing.has_manifest() && listing.highest_number().is_none() {
+            return Err(self.folder.not_a_store("it has no manifest, log or segment").into());
+        }
+        // A name with no file behind it, such as a dangling link, is as good as missing.
+        let is_missing =
+            |name| matches!(self.folder.open_file(name), Err(kindred_db::Error::Damaged { .. }));
+        listing.names.retain(|&name| !is_missing(name));
+        Ok(listing)
+    }
+
+    /// Keeps writers out, creating nothing, and lists the files.
+    pub(crate) fn lock_for_reading(&self) -> Result<(Option<LockGuard>, Listing)> {
+        let has_lock_file = self.list()?.names.contains(&FileName::Lock);
+        let lock = has_lock_file.then(|| self.folder.lock(LockMode::Shared)).transpose()?;
+        Ok((lock, self.list()?))
+    }
+}

@@ -1,0 +1,6 @@
+//! Bytes on their way in and out of the process, whatever their format.
+
+pub mod draft;
+pub mod input;
+pub mod output;
+pub mod pipeline;
