@@ -2,17 +2,18 @@
 //!
 //! A crash leaves such files, and they are removed. But so does putting back an old manifest, and
 //! then they hold the newest data. After a manifest that names no log, no crash can leave a later
-//! commit in a newer file.
+//! commit in a newer file. A file of a newer format is never removed, since it cannot be judged.
 
 use std::collections::BTreeSet;
 
-use kindred_format::CommitNumber;
+use kindred_format::checksum::Salt;
 use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::log::{RecordKind, Scan};
 use kindred_format::manifest::Manifest;
 use kindred_format::segment::{FOOTER_BYTES, Footer, Geometry};
+use kindred_format::{CommitNumber, FileError};
 
-use super::{FileName, Folder, Listing};
+use super::{FileName, Folder, Listing, OpenFile};
 use crate::{Error, Result};
 
 /// The files that can go once `manifest` is durable. Fails if one shows that it is out of date.
@@ -26,10 +27,12 @@ pub(crate) fn find(
     let named: BTreeSet<FileName> = logs.chain(segments).collect();
     let unnamed = listing.names.difference(&named).filter(|name| name.number().is_some());
     let strays: Vec<FileName> = unnamed.copied().collect();
-    let is_suspect =
-        |name: &&FileName| manifest.logs.is_empty() && name.number() >= Some(manifest.next_file);
-    for &name in strays.iter().filter(is_suspect) {
-        if newest_commit(folder, name, manifest)? > Some(manifest.flushed) {
+    for &name in &strays {
+        let Some((file, header)) = identify(folder, name)? else { continue };
+        let is_suspect = manifest.logs.is_empty()
+            && name.number() >= Some(manifest.next_file)
+            && header.store == manifest.store;
+        if is_suspect && newest_commit(&file, name, header.salt)? > Some(manifest.flushed) {
             let problem = "the manifest is older than other files in its folder";
             return Err(folder.damaged(FileName::Manifest, 0, problem));
         }
@@ -37,23 +40,23 @@ pub(crate) fn find(
     Ok(strays)
 }
 
-/// The newest commit in a file, if it belongs to the store and is whole enough to say.
-fn newest_commit(
-    folder: &Folder,
-    name: FileName,
-    manifest: &Manifest,
-) -> Result<Option<CommitNumber>> {
+/// The file and its header, if that is whole. A newer format is an error.
+fn identify(folder: &Folder, name: FileName) -> Result<Option<(OpenFile, Header)>> {
     let file = match folder.open_file(name) {
         // It is a dangling link, or the like.
         Err(Error::Damaged { .. }) => return Ok(None),
         other => other?,
     };
+    match Header::decode(&file.read(0, file.len()?.min(HEADER_BYTES as u64))?) {
+        Ok(header) => Ok(Some((file, header))),
+        Err(FileError::Damaged(_)) => Ok(None),
+        Err(too_new) => Err(file.fault(too_new)),
+    }
+}
+
+/// The newest commit in a file, if it is whole enough to say.
+fn newest_commit(file: &OpenFile, name: FileName, salt: Salt) -> Result<Option<CommitNumber>> {
     let len = file.len()?;
-    let header = Header::decode(&file.read(0, len.min(HEADER_BYTES as u64))?);
-    let Some(Header { salt, .. }) = header.ok().filter(|header| header.store == manifest.store)
-    else {
-        return Ok(None);
-    };
     if let FileName::Log(_) = name {
         let bytes = file.read(0, len)?;
         let commits = Scan::new(&bytes, salt).filter_map(|found| match found.header.kind {

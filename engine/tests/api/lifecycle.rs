@@ -36,6 +36,37 @@ fn what_is_not_a_store_is_refused_and_left_as_it_is() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }
 
+fn raise_header_field(file: &mut [u8], offset: usize) {
+    file[offset] += 1;
+    let checksum = Salt(0).checksum(0, &file[..60]);
+    file[60..64].copy_from_slice(&checksum.to_le_bytes());
+}
+
+#[test]
+fn a_newer_file_that_the_manifest_does_not_name_is_never_taken_for_debris() {
+    for is_closed in [true, false] {
+        let disk = SimDisk::new(1);
+        let db = disk.options().open(STORE).unwrap();
+        db.flush().unwrap();
+        db.put(&key("A:1"), &numbered(1)).unwrap();
+        if is_closed {
+            db.close().unwrap()
+        } else {
+            disk.kill(db)
+        }
+        let segment = disk.files(STORE).into_iter().find(|(name, _)| name.ends_with(".seg"));
+        let (_, mut bytes) = segment.unwrap();
+        raise_header_field(&mut bytes, 8);
+        disk.set_file(format!("{STORE}/000099.seg"), Some(bytes));
+        let before = disk.files(STORE);
+        for read_only in [true, false] {
+            let opened = disk.options().read_only(read_only).open(STORE);
+            assert_says(opened, "000099.seg\" has a newer format");
+        }
+        assert!(disk.files(STORE) == before);
+    }
+}
+
 #[test]
 fn a_newer_format_in_any_file_is_refused_as_newer_and_nothing_is_touched() {
     let disk = SimDisk::new(1);
@@ -51,9 +82,7 @@ fn a_newer_format_in_any_file_is_refused_as_newer_and_nothing_is_touched() {
         if name == "LOCK" {
             continue;
         }
-        bytes[field] += 1;
-        let checksum = Salt(0).checksum(0, &bytes[..60]);
-        bytes[60..64].copy_from_slice(&checksum.to_le_bytes());
+        raise_header_field(&mut bytes, field);
         let disk = disk.fork();
         disk.set_file(format!("{STORE}/{name}"), Some(bytes));
         let before = disk.files(STORE);

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 HEADER_SIZE = 64
 FORMAT_VERSION = 1
+MAGICS = (b"KINDREDM", b"KINDREDL", b"KINDREDS")
 
 
 class StoreError(Exception):
@@ -102,9 +103,10 @@ def read_header(file_start: bytes, magic: bytes) -> Header:
     # The checksum comes first, so that a rotten version is not taken for a newer one.
     fields = unseal(0, 0, file_start[:HEADER_SIZE], "the header")
     found_magic, version, required_features, store_id, number, salt = struct.unpack("<8sII8x16sQQ4x", fields)
+    require(found_magic in MAGICS and version >= 1, "the header is not a Kindred file's")
     if version > FORMAT_VERSION:
         raise StoreError(f"too new: format version {version}")
     if required_features:
         raise StoreError(f"too new: unknown required features {required_features:#x}")
-    require(found_magic == magic and version >= 1, "the header has the wrong magic or version")
+    require(found_magic == magic, "the header is that of another sort of file")
     return Header(store_id, number, salt)

@@ -4,7 +4,7 @@ import fcntl
 import heapq
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -62,12 +62,13 @@ class Store:
             raise StoreError("there is no store here")
         self.manifest = current_manifest(folder)
         self.runs = [[(listed, self.open_segment(listed)) for listed in run] for run in self.manifest.runs]
-        if not self.manifest.logs:
-            for path in numbered_files:
-                if int(path.stem) >= self.manifest.next_file:
-                    with blaming(path):
-                        highest_commit = self.highest_commit_in_unlisted(path)
-                        require(highest_commit <= self.manifest.flushed, "the file is newer than the manifest")
+        for path in numbered_files:
+            with blaming(path):
+                with suppress(DamagedError, FileNotFoundError):
+                    header_of(path)  # Any file that is too new stops the reader.
+                if not self.manifest.logs and int(path.stem) >= self.manifest.next_file:
+                    highest_commit = self.highest_commit_in_unlisted(path)
+                    require(highest_commit <= self.manifest.flushed, "the file is newer than the manifest")
         self.replayed = replay(self.log_records(), self.manifest.flushed)
         if self.replayed.last_commit == 0:
             raise StoreError("the store's creation was cut short")
