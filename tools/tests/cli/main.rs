@@ -1,6 +1,7 @@
 //! The real binary, as scripts and people use it.
 
 mod commands;
+mod golden;
 mod managed;
 mod offline;
 mod queries;

@@ -1,0 +1,175 @@
+//! Stores that a release has written open, whole, in every later one. See `../golden/README.md`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kindred_db::{Db, Entity, Index, IndexState, Key, Op, Options, Properties, Query, ReadMode};
+use serde_json::Value as Json;
+
+use crate::shell::Shell;
+
+/// Each store, with the CRC-32 of its list of entities and then of each file's name and bytes.
+const STORES: [(&str, u32); 4] = [
+    ("v1/closed", 0x52b1_041d),
+    ("v1/crashed", 0x6f13_a8d8),
+    ("v1/indexed", 0xe576_bf49),
+    ("v1/compressed", 0x1f14_4fb0),
+];
+
+fn golden(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name)
+}
+
+/// A shell with a copy of the store, called `s`.
+fn copy_of(name: &str) -> Shell {
+    let sh = Shell::new();
+    fs::create_dir(sh.path("s")).unwrap();
+    for (file, bytes) in sh.files(golden(name).to_str().unwrap()) {
+        fs::write(sh.path("s").join(file), bytes).unwrap();
+    }
+    sh
+}
+
+/// As text, since parsed numbers would take -0.0 for 0.0.
+fn canonical(mut entity: Json) -> String {
+    entity.sort_all_objects();
+    entity.to_string()
+}
+
+/// Each entity that the store was given, and its version.
+fn expected(name: &str) -> (Vec<String>, Vec<u64>) {
+    let lines = fs::read_to_string(golden(&format!("{name}.jsonl"))).unwrap();
+    let split = |line| {
+        let mut entity: Json = serde_json::from_str(line).unwrap();
+        let version = entity.as_object_mut().unwrap().remove("version").unwrap();
+        (canonical(entity), version.as_u64().unwrap())
+    };
+    lines.lines().map(split).unzip()
+}
+
+/// Compares every entity, as a scan in each direction finds it and as a get does.
+#[track_caller]
+fn assert_whole(sh: &Shell, name: &str) {
+    let (entities, versions) = expected(name);
+    let export = sh.run("export s").ok();
+    let exported = export.lines().map(|line| canonical(serde_json::from_str(line).unwrap()));
+    assert_eq!(Vec::from_iter(exported), entities, "{name}");
+    for mode in [ReadMode::Mapped, ReadMode::Unmapped] {
+        let db = Options::new().read_only(true).read_mode(mode).open(sh.path("s")).unwrap();
+        let all: Vec<Entity> = db.scan(..).unwrap().map(Result::unwrap).collect();
+        assert_eq!(Vec::from_iter(all.iter().map(|entity| entity.version.get())), versions);
+        assert!(db.scan(..).unwrap().rev().map(Result::unwrap).eq(all.iter().rev().cloned()));
+        for entity in &all {
+            assert_eq!(db.get(&entity.key).unwrap().as_ref(), Some(entity), "{name}");
+        }
+        for gone in ["Customer:c1", "A:255", "Torn:1"] {
+            assert_eq!(db.get(&gone.parse().unwrap()).unwrap(), None, "{name}");
+        }
+    }
+    sh.run("verify s").ok();
+}
+
+#[test]
+fn the_golden_stores_are_the_bytes_that_were_released() {
+    for (name, checksum) in STORES {
+        let mut all = fs::read(golden(&format!("{name}.jsonl"))).unwrap();
+        for (file, bytes) in copy_of(name).files("s") {
+            all.extend(file.bytes().chain(bytes));
+        }
+        assert_eq!(crc32fast::hash(&all), checksum, "{name} has changed; restore it from git");
+    }
+}
+
+#[test]
+fn every_entity_is_there_before_and_after_recovery_and_compaction() {
+    for (name, _) in STORES {
+        let sh = copy_of(name);
+        let before = sh.files("s");
+        assert_whole(&sh, name);
+        assert!(sh.files("s") == before, "reading changed {name}");
+
+        let db = Db::open(sh.path("s")).unwrap();
+        db.wait_for_indexes().and(db.close()).unwrap();
+        assert_whole(&sh, name);
+        sh.run("compact s").ok();
+        assert_whole(&sh, name);
+    }
+}
+
+#[test]
+fn the_crashed_store_has_commits_that_only_its_log_holds() {
+    let sh = copy_of("v1/crashed");
+    assert!(sh.run("verify s").ok().contains("a torn write"));
+    let history = sh.run("history s Customer:\"4711\"").ok();
+    assert!(history.contains(".wal") && !history.contains(".seg"), "{history}");
+}
+
+#[test]
+fn settings_and_ids_carry_over() {
+    let settings = [
+        r#""classic","collation":"natural","compression":"none""#,
+        r#""modern","collation":"natural","compression":"none""#,
+        r#""classic","collation":"natural","compression":"none""#,
+        r#""modern","collation":"datastore","compression":"zstd""#,
+    ];
+    for ((name, _), settings) in STORES.into_iter().zip(settings) {
+        let sh = copy_of(name);
+        let shown = sh.run("configure s").ok();
+        assert!(shown.contains(settings) && shown.contains(r#""project":"example""#), "{shown}");
+
+        let db = Db::open(sh.path("s")).unwrap();
+        let new = db.put(&Key::incomplete("New").unwrap(), &Properties::new()).unwrap();
+        assert!(new.as_id() > Some(5002), "{name} handed out {new} again");
+        db.reserve_ids(1..=99_999).unwrap();
+        let next = db.put(&Key::incomplete("New").unwrap(), &Properties::new()).unwrap();
+        assert!(next.as_id() > Some(200_000), "{name} handed out the reserved {next}");
+    }
+}
+
+#[test]
+fn stored_indexes_serve_queries_without_being_built_again() {
+    for name in ["v1/indexed", "v1/compressed"] {
+        let sh = copy_of(name);
+        let db = Options::new().read_only(true).open(sh.path("s")).unwrap();
+        let statuses = db.indexes().unwrap();
+        assert_eq!(statuses.iter().filter(|own| own.state == IndexState::Ready).count(), 6);
+
+        let all = db.scan(..).unwrap().map(Result::unwrap);
+        let mut open =
+            Vec::from_iter(all.filter(|entity| entity.get_str("status") == Some("open")));
+        open.sort_by(|left, right| {
+            left.get_f64("total").partial_cmp(&right.get_f64("total")).unwrap()
+        });
+        let query =
+            Query::kind("Order").filter("status", Op::Eq, "open").order_by("total").limit(5);
+        assert_eq!(Vec::from_iter(db.query(&query).unwrap().map(Result::unwrap)), open[..5]);
+        let used = db.explain(&query).unwrap().indexes_used;
+        assert_eq!(used, [Index::new("Order", ["status", "total"])], "{name}");
+    }
+}
+
+#[test]
+fn a_cursor_that_a_program_kept_still_finds_its_place() {
+    let sh = copy_of("v1/indexed");
+    let cursor = "AQMCKWn7vz-pL_________9DdXN0b21lcgAwYzkAT3JkZXIAGQIAVYjm0w".parse().unwrap();
+    let page = Query::kind("Order").order_by_desc("total").start_at(cursor).limit(2);
+    let keys = Db::open(sh.path("s")).unwrap().query(page).unwrap().keys();
+    let keys = Vec::from_iter(keys.map(|key| key.unwrap().to_string()));
+    assert_eq!(keys, ["Customer:c9/Order:1", "Customer:c8/Order:4"]);
+}
+
+#[test]
+fn stored_parity_gives_back_the_exact_bytes() {
+    for (name, _) in STORES {
+        let sh = copy_of(name);
+        let segments = || sh.files("s").into_iter().filter(|(file, _)| file.ends_with(".seg"));
+        let before = Vec::from_iter(segments());
+        for (file, mut bytes) in segments() {
+            bytes[100..4000].fill(0x55);
+            fs::write(sh.path("s").join(file), bytes).unwrap();
+        }
+        sh.run("verify s").fails(3, "will heal it with no loss");
+        sh.run("repair s").ok();
+        assert!(segments().eq(before), "{name}");
+    }
+}
