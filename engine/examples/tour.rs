@@ -21,7 +21,7 @@ impl Model for Order {
     const KIND: &str = "Order";
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub(crate) fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
     let sample = include_str!("shop.jsonl").lines().map(serde_json::from_str::<SampleLine>);
     let sample: Vec<SampleLine> = sample.collect::<Result<_, _>>()?;

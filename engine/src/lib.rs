@@ -33,8 +33,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Start at [`Db`]. Entities are either untyped [`Properties`], or serde types that implement
-//! [`Model`]. Find them with a [`Query`] or [`Gql`], which an [`Index`] makes fast. Every call is synchronous, and every handle can be sent to another thread.
+//! Every call is synchronous, and every handle can be sent to another thread.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | open a store, and read and write by key | [`Db`], [`Options`], [`Key`] |
+//! | store serde types, or untyped values | [`Model`], [`Properties`] |
+//! | change several entities at once | [`Db::transact`], and the two sets of [`Rules`] |
+//! | filter, sort and page | [`Query`], [`Gql`], [`Index`] |
+//! | handle a failure | [`Error::remedy`] |
+//!
+//! # Features
+//!
+//! `zstd`, which is on by default, gives [`Compression::Zstd`] and needs a C compiler. `internals` and
+//! `testing` serve Kindred's own tools and tests, and any release may change what they add.
+//!
+//! # Stability
+//!
+//! All that is documented here keeps working in later releases, and every store keeps opening.
+//! The words of messages and plans may change.
 
 #[cfg(not(unix))]
 compile_error!("Kindred needs a Unix system: it relies on removing files that are still open");

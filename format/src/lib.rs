@@ -1,7 +1,9 @@
 //! Kindred's file format: bytes to values and back, as `SPEC.md` defines them.
 //!
-//! This crate does no I/O. No input makes it panic, or allocate out of proportion to that input.
-//! Programs that embed a store use `kindred-db`, which re-exports what they need from here.
+//! **This crate is internal to Kindred, and any release may change it.** Programs embed a store with
+//! `kindred-db`, which exports the types from here that they need, and keeps those stable.
+//!
+//! It does no I/O. No input makes it panic, or allocate out of proportion to that input.
 
 #![forbid(unsafe_code)]
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]

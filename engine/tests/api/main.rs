@@ -12,6 +12,7 @@ mod indexes;
 mod lifecycle;
 mod queries;
 mod queues;
+mod surface;
 mod typed;
 mod upkeep;
 mod writes;

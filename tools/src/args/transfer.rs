@@ -61,7 +61,9 @@ pub enum ImportFormat {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Repeated {
+    /// The one that comes first in the input
     First,
+    /// The one that comes last
     Last,
 }
 

@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod apply;
+mod completions;
 mod entities;
 mod export;
 mod import;
@@ -45,6 +46,7 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Backup(args) => store::backup(&args, output),
         #[cfg(feature = "serve")]
         Command::Serve(args) => serve::run(&args, output),
+        Command::Completions { shell } => completions::run(shell, output),
     }
 }
 

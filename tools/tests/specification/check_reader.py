@@ -60,7 +60,9 @@ def compare(kindred: Kindred, folder: Path) -> int:
     exported = canonical(kindred.run("export", folder))
     expect(contents(folder) == before, "reading changed the store")
     expect(bool(exported), "it has no entities")
-    for number, (expected, read) in enumerate(zip_longest(exported, canonical(reader.stdout)), start=1):
+    for number, (expected, read) in enumerate(
+        zip_longest(exported, canonical(reader.stdout)), start=1
+    ):
         expect(read == expected, f"entity {number} differs\n  export: {expected}\n  reader: {read}")
     return len(exported)
 
@@ -73,7 +75,9 @@ def flips(name: str, folder: Path) -> Iterator[Flip]:
         yield Flip([segment.path], 8, "the header at offset 0 fails")
         yield Flip([segment.path], HEADER_SIZE + 8, "the item at offset 64 fails")
         yield Flip([segment.path], segment.dictionary.offset, "the dictionary fails")
-        yield Flip([segment.path], listed.data_pages * PAGE_SIZE - FOOTER_SIZE, "the footer at offset")
+        yield Flip(
+            [segment.path], listed.data_pages * PAGE_SIZE - FOOTER_SIZE, "the footer at offset"
+        )
         yield Flip(manifests, HEADER_SIZE, "the body at offset 64 fails")
         yield Flip(manifests[1:], 8, "too new: format version", reseal_header=True)
         yield Flip([segment.path], 12, "too new: unknown required features", reseal_header=True)
@@ -97,7 +101,9 @@ def check_refusal(folder: Path, flip: Flip) -> None:
     reader = run_reader(folder)
     message = reader.stderr.decode()
     refused = reader.returncode != 0 and flip.refusal in message and message.count("\n") == 1
-    expect(refused, f"after {flip}, the reader exited with {reader.returncode} and said {message!r}")
+    expect(
+        refused, f"after {flip}, the reader exited with {reader.returncode} and said {message!r}"
+    )
     for path, original in originals.items():
         path.write_bytes(original)
 
@@ -124,9 +130,15 @@ def check(kindred: Kindred, store: str | Path, *, required: bool) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("binary", metavar="KINDRED_BINARY", type=Path, help="the path of the kindred command")
-    parser.add_argument("stores", metavar="STORE", type=Path, nargs="*", help="a store to compare as well")
-    parser.add_argument("--required", action="store_true", help="fail if zstandard is missing, rather than skip")
+    parser.add_argument(
+        "binary", metavar="KINDRED_BINARY", type=Path, help="the path of the kindred command"
+    )
+    parser.add_argument(
+        "stores", metavar="STORE", type=Path, nargs="*", help="a store to compare as well"
+    )
+    parser.add_argument(
+        "--required", action="store_true", help="fail if zstandard is missing, rather than skip"
+    )
     arguments = parser.parse_intermixed_args()
     kindred = Kindred(arguments.binary.absolute())
     status = 0

@@ -27,7 +27,9 @@ def crc(salt: int, offset: int, data: bytes) -> int:
 
 
 def is_sealed(salt: int, offset: int, structure: bytes) -> bool:
-    return len(structure) >= 4 and crc(salt, offset, structure[:-4]) == int.from_bytes(structure[-4:], "little")
+    return len(structure) >= 4 and crc(salt, offset, structure[:-4]) == int.from_bytes(
+        structure[-4:], "little"
+    )
 
 
 def unseal(salt: int, offset: int, structure: bytes, what: str) -> bytes:
@@ -102,7 +104,9 @@ def read_header(file_start: bytes, magic: bytes) -> Header:
     require(len(file_start) >= HEADER_SIZE, "the file is shorter than a header")
     # The checksum comes first, so that a rotten version is not taken for a newer one.
     fields = unseal(0, 0, file_start[:HEADER_SIZE], "the header")
-    found_magic, version, required_features, store_id, number, salt = struct.unpack("<8sII8x16sQQ4x", fields)
+    found_magic, version, required_features, store_id, number, salt = struct.unpack(
+        "<8sII8x16sQQ4x", fields
+    )
     require(found_magic in MAGICS and version >= 1, "the header is not a Kindred file's")
     if version > FORMAT_VERSION:
         raise StoreError(f"too new: format version {version}")

@@ -49,8 +49,13 @@ def read_inline_body(cursor: Cursor) -> Body:
 
 def read_descriptor(cursor: Cursor) -> Descriptor:
     byte = cursor.u8()
-    require(byte < 0x40 and Type.NULL <= byte & TYPE_BITS <= Type.ARRAY, "a descriptor is not valid")
-    require(byte & TYPE_BITS != Type.ARRAY or byte == Type.ARRAY, "an array is unindexed or has a meaning")
+    require(
+        byte < 0x40 and Type.NULL <= byte & TYPE_BITS <= Type.ARRAY, "a descriptor is not valid"
+    )
+    require(
+        byte & TYPE_BITS != Type.ARRAY or byte == Type.ARRAY,
+        "an array is unindexed or has a meaning",
+    )
     meaning = cursor.varint() if byte & MEANING_BIT else None
     require(meaning is None or 1 <= meaning < 2**32, "a meaning is out of range")
     return Descriptor(Type(byte & TYPE_BITS), bool(byte & UNINDEXED_BIT), meaning)
@@ -67,7 +72,9 @@ class Decoder:
 
     def key(self, key: Key) -> Json:
         project = key.project or self.own_project
-        partition = without_empty(projectId=project, databaseId=key.database, namespaceId=key.namespace)
+        partition = without_empty(
+            projectId=project, databaseId=key.database, namespaceId=key.namespace
+        )
         path = []
         for kind, identifier in key.path:
             element = {"kind": kind}
@@ -84,7 +91,9 @@ class Decoder:
         while not shape.at_end():
             name = shape.sized()
             require(name > previous_name, "property names are empty or out of order")
-            properties[check_name(utf8(name))] = self.marked_value(read_descriptor(shape), values, depth)
+            properties[check_name(utf8(name))] = self.marked_value(
+                read_descriptor(shape), values, depth
+            )
             previous_name = name
         require(values.at_end(), "bytes follow a body's last value")
         return properties
@@ -119,11 +128,15 @@ class Decoder:
             case Type.BLOB:
                 return {"blobValue": base64.b64encode(cursor.sized()).decode()}
             case Type.GEO_POINT:
-                return {"geoPointValue": json_geo_point(latitude=cursor.f64(), longitude=cursor.f64())}
+                return {
+                    "geoPointValue": json_geo_point(latitude=cursor.f64(), longitude=cursor.f64())
+                }
             case Type.ENTITY:
                 return {"entityValue": self.embedded_entity(Cursor(cursor.sized()), depth + 1)}
             case Type.ARRAY:
-                return {"arrayValue": without_empty(values=self.elements(Cursor(cursor.sized()), depth))}
+                return {
+                    "arrayValue": without_empty(values=self.elements(Cursor(cursor.sized()), depth))
+                }
 
     def embedded_entity(self, cursor: Cursor, depth: int) -> Json:
         stored_key = cursor.sized()
@@ -156,7 +169,11 @@ def json_geo_point(latitude: float, longitude: float) -> Json:
     require(abs(latitude) <= 90 and abs(longitude) <= 180, "a geo point is out of range")
     coordinates = {"latitude": latitude, "longitude": longitude}
     # Protocol Buffers' JSON leaves out 0.0, and keeps -0.0.
-    return {name: degrees for name, degrees in coordinates.items() if degrees or math.copysign(1, degrees) < 0}
+    return {
+        name: degrees
+        for name, degrees in coordinates.items()
+        if degrees or math.copysign(1, degrees) < 0
+    }
 
 
 def json_timestamp(microseconds: int) -> str:
@@ -165,5 +182,7 @@ def json_timestamp(microseconds: int) -> str:
     except OverflowError:
         raise DamagedError("a timestamp is outside the years 1 to 9999") from None
     # Protocol Buffers' JSON has the fewest of 0, 3 or 6 decimals.
-    precision = "microseconds" if microseconds % 1000 else "milliseconds" if time.microsecond else "seconds"
+    precision = (
+        "microseconds" if microseconds % 1000 else "milliseconds" if time.microsecond else "seconds"
+    )
     return time.isoformat(timespec=precision) + "Z"

@@ -48,14 +48,22 @@ def decode_key(stored_key: bytes, *, may_be_incomplete: bool = False) -> Key:
     cursor = Cursor(stored_key)
     require(cursor.take(1) == ENTITY, "a key is not an entity's")
     project, database, namespace = read_partition(cursor)
-    require(bool(PARTITION_TEXTS.fullmatch(f"{project}/{database}/{namespace}")), "a key's partition is not valid")
+    require(
+        bool(PARTITION_TEXTS.fullmatch(f"{project}/{database}/{namespace}")),
+        "a key's partition is not valid",
+    )
     path = []
     while not cursor.at_end():
         kind, identifier = read_element(cursor)
-        require(identifier is not None or (may_be_incomplete and cursor.at_end()), "a key is incomplete")
+        require(
+            identifier is not None or (may_be_incomplete and cursor.at_end()), "a key is incomplete"
+        )
         path.append((kind, identifier))
     require(1 <= len(path) <= 100, "a key's path is empty or too long")
-    size = sum(len(kind.encode()) + (len(name.encode()) if isinstance(name, str) else 8) for kind, name in path)
+    size = sum(
+        len(kind.encode()) + (len(name.encode()) if isinstance(name, str) else 8)
+        for kind, name in path
+    )
     require(size <= 6144, "a key's path has too many bytes")
     return Key(project, database, namespace, path)
 
@@ -93,7 +101,10 @@ def read_identifier(cursor: Cursor) -> Identifier:
         number -= 1 << (8 * length)  # The high bytes that were left out are all ff.
     require(number != 0 and -(2**63) <= number < 2**63, "an id is out of range")
     # int.bit_length ignores the sign, so a negative id is complemented first.
-    require(length == max(1, (max(number, ~number).bit_length() + 7) // 8), "an id is not in its fewest bytes")
+    require(
+        length == max(1, (max(number, ~number).bit_length() + 7) // 8),
+        "an id is not in its fewest bytes",
+    )
     return number
 
 

@@ -48,7 +48,10 @@ def current_manifest(folder: Path) -> Manifest:
     require(bool(valid), "; ".join(problems))
     for one, other in pairwise(valid):
         require(one.store_id == other.store_id, "the manifests are of different stores")
-        require(one.generation != other.generation or one == other, "the manifests differ within one generation")
+        require(
+            one.generation != other.generation or one == other,
+            "the manifests differ within one generation",
+        )
     return max(valid, key=lambda manifest: manifest.generation)
 
 
@@ -64,11 +67,20 @@ def parse_manifest(data: bytes) -> Manifest:
     numbers = [log.number for log in logs] + [segment.number for segment in segments]
     require(len(set(numbers)) == len(numbers), "a file is named twice")
     require(all(number < next_file for number in numbers), "a file's number is not below the next")
-    require(all(older.number < newer.number for older, newer in pairwise(logs)), "the logs are out of order")
-    require(all(segment.summary.highest_commit <= flushed for segment in segments), "a segment is ahead of the logs")
+    require(
+        all(older.number < newer.number for older, newer in pairwise(logs)),
+        "the logs are out of order",
+    )
+    require(
+        all(segment.summary.highest_commit <= flushed for segment in segments),
+        "a segment is ahead of the logs",
+    )
     for run in runs:
         require(bool(run), "a run is empty")
-        require(all(left.last_live_key < right.first_live_key for left, right in pairwise(run)), "live ranges overlap")
+        require(
+            all(left.last_live_key < right.first_live_key for left, right in pairwise(run)),
+            "live ranges overlap",
+        )
     return Manifest(header.store_id, header.number, flushed, next_file, logs, runs)
 
 

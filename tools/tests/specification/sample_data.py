@@ -8,7 +8,13 @@ from typing import Any
 Json = dict[str, Any]
 
 PROJECT = "sample-project"
-PARTITIONS = [{}, {}, {"namespaceId": "shop"}, {"databaseId": "second"}, {"projectId": "other", "namespaceId": "n"}]
+PARTITIONS = [
+    {},
+    {},
+    {"namespaceId": "shop"},
+    {"databaseId": "second"},
+    {"projectId": "other", "namespaceId": "n"},
+]
 # Both sides of each change in an id's length.
 IDS = [1, 255, 256, 65536, 2**56, 2**63 - 1, -1, -256, -257, -(2**56) - 1, -(2**63)]
 NAMES = ["alice", "a\x00b", "\x01", "\x01\x02", "é€😀", "long" * 40]
@@ -22,18 +28,30 @@ SCALARS: list[Json] = [
     {"nullValue": None},
     *({"booleanValue": truth} for truth in (False, True)),
     *({"integerValue": str(number)} for number in (0, 1, -1, 64, 2**53 + 1, 2**63 - 1, -(2**63))),
-    *({"doubleValue": number} for number in (0.0, -0.0, 1.0, 0.1, 5e-324, -1e308, "NaN", "Infinity", "-Infinity")),
+    *(
+        {"doubleValue": number}
+        for number in (0.0, -0.0, 1.0, 0.1, 5e-324, -1e308, "NaN", "Infinity", "-Infinity")
+    ),
     *({"timestampValue": time} for time in TIMESTAMPS),
     *({"stringValue": text} for text in ("", "KCMT", "line\n\u2028break", "words " * 60, *NAMES)),
     *({"blobValue": base64.b64encode(blob).decode()} for blob in (b"", bytes(range(256)))),
-    *({"geoPointValue": {"latitude": y, "longitude": x}} for y, x in ((0.0, -0.0), (-90.0, 180.0), (51.5, -0.125))),
+    *(
+        {"geoPointValue": {"latitude": y, "longitude": x}}
+        for y, x in ((0.0, -0.0), (-90.0, 180.0), (51.5, -0.125))
+    ),
 ]
 
 
 def key_as_text(key: Json) -> str:
     """The form in which `kindred apply` takes the keys to delete."""
-    partition = [json.dumps(key["partitionId"].get(part, "")) for part in ("projectId", "databaseId", "namespaceId")]
-    path = [json.dumps(step["kind"]) + ":" + (step.get("id") or json.dumps(step["name"])) for step in key["path"]]
+    partition = [
+        json.dumps(key["partitionId"].get(part, ""))
+        for part in ("projectId", "databaseId", "namespaceId")
+    ]
+    path = [
+        json.dumps(step["kind"]) + ":" + (step.get("id") or json.dumps(step["name"]))
+        for step in key["path"]
+    ]
     return "::".join([*partition, "/".join(path)])
 
 
@@ -46,11 +64,20 @@ class SampleData:
         path = []
         for _ in range(self.random.randint(1, 3)):
             number = self.random.choice([*IDS, *self.random.sample(range(1, 10**6), 5)])
-            identifier = {"id": str(number)} if self.random.random() < 0.6 else {"name": self.random.choice(NAMES)}
-            path.append({"kind": self.random.choice(["Order", "Order", "Customer", "K\x00ü"]), **identifier})
+            identifier = (
+                {"id": str(number)}
+                if self.random.random() < 0.6
+                else {"name": self.random.choice(NAMES)}
+            )
+            path.append(
+                {"kind": self.random.choice(["Order", "Order", "Customer", "K\x00ü"]), **identifier}
+            )
         if not complete:
             path[-1] = {"kind": "Draft"}
-        return {"partitionId": {"projectId": PROJECT, **self.random.choice(PARTITIONS)}, "path": path}
+        return {
+            "partitionId": {"projectId": PROJECT, **self.random.choice(PARTITIONS)},
+            "path": path,
+        }
 
     def value(self, depth: int, *, in_array: bool = False) -> Json:
         choice = self.random.random()
@@ -73,7 +100,9 @@ class SampleData:
         return value
 
     def properties(self, depth: int = 0) -> Json:
-        names = self.random.sample(["a", "b", "a.b", "Z", "é", "\uff5e", "😀"], self.random.randint(0, 4))
+        names = self.random.sample(
+            ["a", "b", "a.b", "Z", "é", "\uff5e", "😀"], self.random.randint(0, 4)
+        )
         return {name: self.value(depth) for name in names}
 
     def new_entities(self, count: int) -> list[Json]:

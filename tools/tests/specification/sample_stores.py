@@ -30,8 +30,12 @@ class Kindred:
     binary: Path
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
-        done = subprocess.run([self.binary, *arguments], input=stdin, capture_output=True, timeout=120, check=False)
-        expect(done.returncode == 0, f"kindred {arguments[0]} failed: {done.stderr.decode().strip()}")
+        done = subprocess.run(
+            [self.binary, *arguments], input=stdin, capture_output=True, timeout=120, check=False
+        )
+        expect(
+            done.returncode == 0, f"kindred {arguments[0]} failed: {done.stderr.decode().strip()}"
+        )
         return done.stdout
 
     def apply_and_kill(self, folder: Path, transactions: list[Json]) -> int:
@@ -54,7 +58,9 @@ class Kindred:
 def fill(kindred: Kindred, folder: Path, seed: int, compression: str = "none") -> SampleData:
     """Leaves a large run under a small one, which is too little for the engine to merge them."""
     data = SampleData(seed)
-    kindred.run("init", folder, "--rules", "modern", "--project", PROJECT, "--compression", compression)
+    kindred.run(
+        "init", folder, "--rules", "modern", "--project", PROJECT, "--compression", compression
+    )
     kindred.run("import", folder, "-", stdin=json_lines(data.new_entities(400)))
     kindred.run("apply", folder, stdin=json_lines(data.transactions(10)))
     return data
@@ -65,7 +71,11 @@ def make_closed(kindred: Kindred, folder: Path) -> None:
     store = Store(folder)
     expect(not store.manifest.logs, "it has a live log")
     newest, *older = (dict(live_entries(run)) for run in store.runs)
-    hiding = [body for key, body in newest.items() if key.startswith(ENTITY) and any(run.get(key) for run in older)]
+    hiding = [
+        body
+        for key, body in newest.items()
+        if key.startswith(ENTITY) and any(run.get(key) for run in older)
+    ]
     expect(any(body is None for body in hiding), "no tombstone hides an entity of an older run")
     expect(any(body is not None for body in hiding), "no entity overwrites one of an older run")
 
@@ -74,11 +84,15 @@ def make_clipped(kindred: Kindred, folder: Path) -> None:
     """Raises the first key of a live range in the manifest, since only a large merge, killed midway, leaves one."""
     fill(kindred, folder, seed=2)
     store = Store(folder)
-    listed, segment = max((pair for run in store.runs for pair in run), key=lambda pair: pair[0].summary.entries)
+    listed, segment = max(
+        (pair for run in store.runs for pair in run), key=lambda pair: pair[0].summary.entries
+    )
     keys = [key for key, _body in segment.entries()]
     last = sized(listed.last_live_key)
     manifest = (folder / "MANIFEST").read_bytes()
-    body = manifest[HEADER_SIZE:-4].replace(sized(listed.first_live_key) + last, sized(keys[len(keys) // 2]) + last)
+    body = manifest[HEADER_SIZE:-4].replace(
+        sized(listed.first_live_key) + last, sized(keys[len(keys) // 2]) + last
+    )
     seal = crc(read_header(manifest, b"KINDREDM").salt, HEADER_SIZE, body).to_bytes(4, "little")
     unclipped = kindred.run("export", folder)
     for name in ("MANIFEST", "MANIFEST.copy"):
@@ -100,9 +114,14 @@ def make_crashed(kindred: Kindred, folder: Path) -> None:
     acknowledged = kindred.apply_and_kill(folder, data.transactions(150))
     store = Store(folder)
     expect(store.manifest.flushed > flushed_before, "the killed writer flushed nothing")
-    in_segments = max(listed.summary.highest_commit for run in store.manifest.runs for listed in run)
+    in_segments = max(
+        listed.summary.highest_commit for run in store.manifest.runs for listed in run
+    )
     expect(in_segments < acknowledged, "the logs hold no commit that the segments lack")
-    expect(store.replayed.last_commit == acknowledged, "the replay does not end at the last acknowledged commit")
+    expect(
+        store.replayed.last_commit == acknowledged,
+        "the replay does not end at the last acknowledged commit",
+    )
     expect(None in store.replayed.writes.values(), "the logs hold no delete")
 
 
@@ -110,7 +129,9 @@ def logged_commits(folder: Path) -> list[tuple[Path, Record]]:
     commits = []
     for log in Store(folder).manifest.logs:
         path = folder / f"{log.number:06}.wal"
-        commits += [(path, record) for record in find_records(path.read_bytes(), log.salt) if record.commit]
+        commits += [
+            (path, record) for record in find_records(path.read_bytes(), log.salt) if record.commit
+        ]
     return commits
 
 
@@ -119,11 +140,16 @@ def make_torn(kindred: Kindred, folder: Path) -> None:
     acknowledged = kindred.apply_and_kill(folder, data.transactions(4))
     log, last = logged_commits(folder)[-1]
     # The cut also takes any marker after the record, which would prove that it was once whole.
-    log.write_bytes(log.read_bytes()[: last.offset + RECORD_HEADER.size + len(last.payload or b"") // 2])
+    log.write_bytes(
+        log.read_bytes()[: last.offset + RECORD_HEADER.size + len(last.payload or b"") // 2]
+    )
     _log, torn = logged_commits(folder)[-1]
     expect(torn.commit == acknowledged and torn.payload is None, "the last record is not torn")
     store = Store(folder)
-    expect(store.manifest.flushed < store.replayed.last_commit == acknowledged - 1, "the replay does not end before it")
+    expect(
+        store.manifest.flushed < store.replayed.last_commit == acknowledged - 1,
+        "the replay does not end before it",
+    )
 
 
 def make_indexed(kindred: Kindred, folder: Path) -> None:
@@ -133,10 +159,20 @@ def make_indexed(kindred: Kindred, folder: Path) -> None:
     store = Store(folder)
     in_runs = (key for run in store.runs for key, _body in live_entries(run))
     expect(any(key.startswith(INDEX_ENTRY) for key in in_runs), "no segment has an index entry")
-    expect(any(key.startswith(INDEX_ENTRY) for key in store.replayed.writes), "no log has an index entry")
+    expect(
+        any(key.startswith(INDEX_ENTRY) for key in store.replayed.writes),
+        "no log has an index entry",
+    )
 
 
 def make_compressed(kindred: Kindred, folder: Path) -> None:
     fill(kindred, folder, seed=6, compression="zstd")
-    tags = [[tag for _offset, tag, _items in segment.frames()] for run in Store(folder).runs for _, segment in run]
-    expect(any(in_segment.count(b"KZST") > 1 for in_segment in tags), "no segment has several compressed frames")
+    tags = [
+        [tag for _offset, tag, _items in segment.frames()]
+        for run in Store(folder).runs
+        for _, segment in run
+    ]
+    expect(
+        any(in_segment.count(b"KZST") > 1 for in_segment in tags),
+        "no segment has several compressed frames",
+    )

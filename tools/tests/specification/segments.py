@@ -60,13 +60,18 @@ class Segment:
 
     def read(self, offset: int, length: int) -> bytes:
         with self.path.open("rb") as file:
-            require(length >= 0 and offset + length <= file.seek(0, os.SEEK_END), "a structure lies outside the file")
+            require(
+                length >= 0 and offset + length <= file.seek(0, os.SEEK_END),
+                "a structure lies outside the file",
+            )
             file.seek(offset)
             return file.read(length)
 
     def read_section(self, section: Section, what: str) -> bytes:
         data = self.read(section.offset, section.length)
-        require(crc(self.salt, section.offset, data) == section.checksum, f"{what} fails its checksum")
+        require(
+            crc(self.salt, section.offset, data) == section.checksum, f"{what} fails its checksum"
+        )
         return data
 
     def entries(self) -> Iterator[tuple[bytes, Body | None]]:
@@ -88,7 +93,9 @@ class Segment:
 
     def items(self) -> Iterator[bytes]:
         if self.frame_table.length == 0:
-            yield from self.split_items(HEADER_SIZE, self.read(HEADER_SIZE, self.dictionary.offset - HEADER_SIZE))
+            yield from self.split_items(
+                HEADER_SIZE, self.read(HEADER_SIZE, self.dictionary.offset - HEADER_SIZE)
+            )
         for first_item, _tag, items in self.frames():
             yield from self.split_items(first_item, items)
 
@@ -106,17 +113,32 @@ class Segment:
         if self.frame_table.length == 0:
             return
         require(self.frame_table.length % 16 == 0, "the table of frames has part of a pair")
-        table = list(struct.iter_unpack("<QQ", self.read_section(self.frame_table, "the table of frames")))
+        table = list(
+            struct.iter_unpack("<QQ", self.read_section(self.frame_table, "the table of frames"))
+        )
         ends = (HEADER_SIZE, HEADER_SIZE), (self.end_of_items, self.dictionary.offset)
-        require((table[0], table[-1]) == ends, "the frames do not reach from the header to the dictionary")
+        require(
+            (table[0], table[-1]) == ends,
+            "the frames do not reach from the header to the dictionary",
+        )
         for (first_item, place), (next_item, next_place) in pairwise(table):
-            frame = Cursor(unseal(self.salt, place, self.read(place, next_place - place), "the frame"))
+            frame = Cursor(
+                unseal(self.salt, place, self.read(place, next_place - place), "the frame")
+            )
             tag, content_length, items_length = frame.take(4), frame.u32(), frame.u32()
-            require(frame.u64() == first_item and items_length == next_item - first_item, "a frame is misplaced")
-            require(tag in (b"KZST", b"KRAW") and 1 <= items_length <= MAX_FRAME, "a frame is not valid")
+            require(
+                frame.u64() == first_item and items_length == next_item - first_item,
+                "a frame is misplaced",
+            )
+            require(
+                tag in (b"KZST", b"KRAW") and 1 <= items_length <= MAX_FRAME, "a frame is not valid"
+            )
             content = frame.rest()
             items = decompress(content, items_length) if tag == b"KZST" else content
-            require((len(content), len(items)) == (content_length, items_length), "a frame has the wrong length")
+            require(
+                (len(content), len(items)) == (content_length, items_length),
+                "a frame has the wrong length",
+            )
             yield first_item, tag, items
 
 
@@ -145,6 +167,10 @@ def decompress(content: bytes, items_length: int) -> bytes:
         raise StoreError("a compressed segment needs the Python package zstandard") from None
     try:
         # One byte more than is due shows an excess without unpacking all of it.
-        return zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read(items_length + 1)
+        return (
+            zstandard.ZstdDecompressor()
+            .stream_reader(content, read_across_frames=True)
+            .read(items_length + 1)
+        )
     except zstandard.ZstdError as error:
         raise DamagedError(f"a frame does not decompress: {error}") from None

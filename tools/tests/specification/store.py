@@ -17,7 +17,11 @@ from manifest import ListedSegment, current_manifest
 from segments import PAGE_SIZE, Segment, data_pages_from_length, file_pages
 
 SETTINGS_KEY = CATALOG + b"settings\x00"
-SETTINGS = {"rules": ("classic", "modern"), "collation": ("natural", "datastore"), "compression": ("none", "zstd")}
+SETTINGS = {
+    "rules": ("classic", "modern"),
+    "collation": ("natural", "datastore"),
+    "compression": ("none", "zstd"),
+}
 NUMBERED_FILE = re.compile(r"([0-9]{6}|[1-9][0-9]{6,})\.(wal|seg|repair)")
 MAGIC = {".wal": b"KINDREDL", ".seg": b"KINDREDS"}
 
@@ -58,17 +62,24 @@ class Store:
         self.folder = folder
         numbered_files = [path for path in folder.iterdir() if NUMBERED_FILE.fullmatch(path.name)]
         require(all(path.suffix != ".repair" for path in numbered_files), "a repair has not ended")
-        if not numbered_files and not any((folder / name).exists() for name in ("MANIFEST", "MANIFEST.copy")):
+        if not numbered_files and not any(
+            (folder / name).exists() for name in ("MANIFEST", "MANIFEST.copy")
+        ):
             raise StoreError("there is no store here")
         self.manifest = current_manifest(folder)
-        self.runs = [[(listed, self.open_segment(listed)) for listed in run] for run in self.manifest.runs]
+        self.runs = [
+            [(listed, self.open_segment(listed)) for listed in run] for run in self.manifest.runs
+        ]
         for path in numbered_files:
             with blaming(path):
                 with suppress(DamagedError, FileNotFoundError):
                     header_of(path)  # Any file that is too new stops the reader.
                 if not self.manifest.logs and int(path.stem) >= self.manifest.next_file:
                     highest_commit = self.highest_commit_in_unlisted(path)
-                    require(highest_commit <= self.manifest.flushed, "the file is newer than the manifest")
+                    require(
+                        highest_commit <= self.manifest.flushed,
+                        "the file is newer than the manifest",
+                    )
         self.replayed = replay(self.log_records(), self.manifest.flushed)
         if self.replayed.last_commit == 0:
             raise StoreError("the store's creation was cut short")
@@ -91,7 +102,9 @@ class Store:
 
     def log_records(self) -> Iterator[Record]:
         for log in self.manifest.logs:
-            yield from find_records(self.listed_file(log.number, log.salt, ".wal").read_bytes(), log.salt)
+            yield from find_records(
+                self.listed_file(log.number, log.salt, ".wal").read_bytes(), log.salt
+            )
 
     def highest_commit_in_unlisted(self, path: Path) -> int:
         try:
@@ -99,15 +112,22 @@ class Store:
             if header.store_id != self.manifest.store_id:
                 return 0
             if path.suffix == ".wal":
-                return max((record.commit or 0 for record in find_records(path.read_bytes(), header.salt)), default=0)
-            return Segment(path, header.salt, data_pages_from_length(path.stat().st_size)).summary.highest_commit
+                return max(
+                    (record.commit or 0 for record in find_records(path.read_bytes(), header.salt)),
+                    default=0,
+                )
+            return Segment(
+                path, header.salt, data_pages_from_length(path.stat().st_size)
+            ).summary.highest_commit
         except DamagedError:
             return 0  # A crash leaves half-written files, which are debris.
 
     def current_versions(self) -> Iterator[Write]:
         newest_first = [iter(sorted(self.replayed.writes.items())), *map(live_entries, self.runs)]
         # The merge is stable, so among equal keys the newest source comes first.
-        for _key, versions in groupby(heapq.merge(*newest_first, key=itemgetter(0)), key=itemgetter(0)):
+        for _key, versions in groupby(
+            heapq.merge(*newest_first, key=itemgetter(0)), key=itemgetter(0)
+        ):
             yield next(versions)
 
     def entities(self) -> Iterator[Json]:
@@ -126,7 +146,10 @@ def own_project(settings_body: Body) -> str:
     """Checks the settings (section 6), and returns the only one that a dump needs."""
     settings = Decoder(own_project="").properties(settings_body)
     for name, known_values in SETTINGS.items():
-        require(settings.get(name, {}).get("stringValue") in known_values, f"the setting {name} is not valid")
+        require(
+            settings.get(name, {}).get("stringValue") in known_values,
+            f"the setting {name} is not valid",
+        )
     return str(settings.get("project", {}).get("stringValue", ""))
 
 

@@ -68,7 +68,9 @@ pub(super) enum Type {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum OddRows {
+    /// Leave it out
     Skip,
+    /// Import it as data
     Keep,
 }
 

@@ -1,0 +1,88 @@
+//! The arguments of `query` and `index`.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Subcommand;
+use kindred_db::Cursor;
+
+use super::Writable;
+
+#[derive(clap::Args)]
+pub struct Query {
+    /// The store's folder
+    pub store: PathBuf,
+    /// The query, or - to read it from standard input
+    pub gql: String,
+    /// Print the plan, what it read and any index that would help, in place of the results
+    #[arg(long)]
+    pub explain: bool,
+    /// Give the parameter @NAME some text as its value
+    #[arg(long, value_name = "NAME=TEXT", value_parser = assignment)]
+    pub bind: Vec<(String, String)>,
+    /// Give the parameter @NAME a number, a list or any other JSON value
+    #[arg(long, value_name = "NAME=JSON", value_parser = assignment)]
+    pub bind_json: Vec<(String, String)>,
+    /// Start where an earlier run with a LIMIT stopped
+    #[arg(long)]
+    pub cursor: Option<Cursor>,
+    /// The namespace to look in
+    #[arg(long, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// The most memory for sorting what no index gives in order [default: 256MiB]
+    #[arg(long, value_name = "SIZE")]
+    pub sort_budget: Option<ByteSize>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.trim_start_matches('@').to_owned(), value.to_owned()))
+}
+
+#[derive(Subcommand)]
+pub enum IndexCommand {
+    /// Create the indexes of an index.yaml file that the store lacks, and wait until they are built
+    #[command(after_help = examples!("kindred index apply shop.db index.yaml"))]
+    Apply {
+        #[command(flatten)]
+        target: Writable,
+        /// The file, or - for standard input
+        #[arg(value_name = "FILE")]
+        path: PathBuf,
+        /// Drop the store's other indexes
+        #[arg(long)]
+        prune: bool,
+    },
+    /// Create one index, and wait until it is built
+    #[command(after_help = examples!("kindred index add shop.db Order status total"))]
+    Add(OneIndex),
+    /// Print the indexes, and whether each is ready
+    #[command(after_help = examples!(
+        "kindred index list shop.db",
+        "kindred index list shop.db --yaml > index.yaml",
+    ))]
+    List {
+        /// The store's folder
+        store: PathBuf,
+        /// Print them as an index.yaml file
+        #[arg(long)]
+        yaml: bool,
+    },
+    /// Drop one index, and delete its entries
+    #[command(after_help = examples!("kindred index drop shop.db Order status total"))]
+    Drop(OneIndex),
+}
+
+#[derive(clap::Args)]
+pub struct OneIndex {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The kind of the entities
+    pub kind: String,
+    /// Those that are compared for equality, and then those that are sorted by
+    #[arg(value_name = "PROPERTY")]
+    pub properties: Vec<String>,
+    /// The index is for ancestor queries
+    #[arg(long)]
+    pub ancestor: bool,
+}

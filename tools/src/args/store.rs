@@ -1,0 +1,90 @@
+//! The arguments of the commands on a store as a whole.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use kindred_db::{Collation, Compression, Rules, SettingsChange};
+
+use super::Writable;
+
+/// Parses one of the words of a stored setting.
+macro_rules! choice {
+    ($type:ty) => {
+        PossibleValuesParser::new(<$type>::ALL.iter().map(|choice| choice.as_str()))
+            .try_map(|word| word.parse::<$type>())
+    };
+}
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub target: Writable,
+    /// Classic (a new store's default) keeps a transaction in one entity group; modern does not
+    #[arg(long, value_parser = choice!(Rules))]
+    pub rules: Option<Rules>,
+    /// How values of different types are ordered; a new store's default is natural
+    #[arg(long, value_parser = choice!(Collation))]
+    pub collation: Option<Collation>,
+    /// How new segments are compressed
+    #[arg(long, value_parser = choice!(Compression))]
+    pub compression: Option<Compression>,
+    /// The Datastore project id, which can be set once
+    #[arg(long, value_name = "ID")]
+    pub project: Option<String>,
+}
+
+impl Settings {
+    /// The change that the flags ask for, if they ask for one.
+    pub fn change(&self) -> Option<SettingsChange> {
+        let mut change = None;
+        let mut add = |edit: &dyn Fn(SettingsChange) -> SettingsChange| {
+            change = Some(edit(change.take().unwrap_or_default()));
+        };
+        self.rules.inspect(|&rules| add(&|change| change.rules(rules)));
+        self.collation.inspect(|&collation| add(&|change| change.collation(collation)));
+        self.compression.inspect(|&compression| add(&|change| change.compression(compression)));
+        self.project.as_ref().inspect(|project| add(&|change| change.project(project)));
+        change
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The store's folder
+    pub store: PathBuf,
+    /// A new or empty folder
+    #[arg(value_name = "DEST")]
+    pub destination: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Store {
+    /// The store's folder
+    pub store: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Inspect {
+    /// A store's folder, or one of its files
+    #[arg(value_name = "STORE|FILE")]
+    pub path: PathBuf,
+    /// On a terminal, show every entry or record rather than the first 40
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Repair {
+    /// The store's folder
+    pub store: PathBuf,
+    /// Print the plan and the loss that it would cause, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// After a hole in the log, keep only the commits before it, rather than each group that is whole
+    #[arg(long)]
+    pub prefix_only: bool,
+    /// Accepted as by every command that writes; a repair has no memory table
+    #[arg(long, value_name = "SIZE", hide = true)]
+    write_buffer: Option<ByteSize>,
+}
