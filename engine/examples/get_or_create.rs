@@ -17,7 +17,10 @@ fn sign_in(db: &Db, email: &str, referrer: &str) -> Result<Account> {
     // An address may begin with a digit, which a name under classic rules may not.
     let key = Key::name(Account::KIND, &Key::escape_name(email))?;
     // Of two first visits at once, one creates the account and the other gets it.
-    db.load_or_insert(&key, || Account { referrer: referrer.into(), created: Timestamp::now() })
+    db.load_or_insert_with(&key, || Account {
+        referrer: referrer.into(),
+        created: Timestamp::now(),
+    })
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -13,7 +13,8 @@ use kindred_format::key::Key;
 pub struct Entity {
     /// The entity's complete key.
     pub key: Key,
-    /// The commit that last wrote it, or zero for a transaction's own write.
+    /// The commit that last wrote it. It is zero for a transaction's own write, and for a result of
+    /// [`select`](crate::Query::select) or [`keys_only`](crate::Query::keys_only), which is not the whole entity.
     pub version: CommitNumber,
     /// Its properties.
     pub properties: Properties,

@@ -9,7 +9,7 @@ use kindred_format::entity::{EntityError, RangeError};
 use kindred_format::header::FORMAT_VERSION;
 use kindred_format::index::Index;
 use kindred_format::key::{Key, KeyError};
-use kindred_format::limits::{MAX_COMMIT_BYTES, MAX_INDEX_ENTRIES, MAX_INDEX_ENTRY_BYTES};
+use kindred_format::limits::{MAX_COMMIT_BYTES, MAX_ENTITY_INDEX_BYTES, MAX_ENTITY_INDEX_ENTRIES};
 use kindred_format::segment::HAS_ZSTD;
 use kindred_format::typed::MismatchError;
 use kindred_format::{CommitNumber, FileError};
@@ -43,7 +43,7 @@ pub enum Error {
         /// The key.
         key: Box<Key>,
         /// Why not.
-        reason: &'static str,
+        reason: String,
     },
     /// An entity's properties break a rule or a limit.
     #[error("cannot store {key}: {cause}")]
@@ -67,6 +67,7 @@ pub enum Error {
     },
     /// A transaction or a batch is larger than a commit can be.
     #[error("a commit cannot take more than {MAX_COMMIT_BYTES} bytes; split it up")]
+    #[non_exhaustive]
     CommitTooLarge,
     /// The call breaks a rule that only [`Rules::Classic`](crate::Rules::Classic) has.
     #[error(
@@ -121,12 +122,12 @@ pub enum Error {
         /// The index.
         index: Box<Index>,
         /// Why not.
-        reason: &'static str,
+        reason: String,
     },
     /// An entity's arrays would give it too many index entries.
     #[error(
-        "with the index {index}, {key} would have more than {MAX_INDEX_ENTRIES} index entries, or \
-         {MAX_INDEX_ENTRY_BYTES} bytes of them, since it needs one for each combination of array \
+        "with the index {index}, {key} would have more than {MAX_ENTITY_INDEX_ENTRIES} index entries, or \
+         {MAX_ENTITY_INDEX_BYTES} bytes of them, since it needs one for each combination of array \
          elements; shorten its arrays, mark them unindexed, or drop the index"
     )]
     #[non_exhaustive]
@@ -206,7 +207,7 @@ pub enum Error {
         /// The path.
         path: PathBuf,
         /// What is there instead.
-        reason: &'static str,
+        reason: String,
     },
     /// A new store was asked for where there already is one.
     #[error("{path:?} already holds a store; choose a new or empty folder")]
@@ -380,8 +381,8 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn unusable(key: &Key, reason: &'static str) -> Self {
-        Self::UnusableKey { key: key.clone().into(), reason }
+    pub(crate) fn unusable(key: &Key, reason: impl Into<String>) -> Self {
+        Self::UnusableKey { key: key.clone().into(), reason: reason.into() }
     }
 
     #[cold]

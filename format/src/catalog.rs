@@ -60,8 +60,8 @@ macro_rules! named_choice {
 named_choice! {
     /// Which generation of the datastore's rules a store enforces.
     Rules {
-        /// The original rules: a transaction stays in one entity group and writes an entity once,
-        /// and a name cannot begin with a digit.
+        /// The original rules: a transaction stays in one entity group, runs no query and writes an
+        /// entity once, and a name cannot begin with a digit.
         #[default]
         Classic = "classic",
         /// Cloud Datastore's rules, which lift those restrictions.

@@ -1,10 +1,10 @@
 //! The sizes that writers refuse to pass, and that readers can therefore rely on.
 
 /// The longest kind, name or property name, in bytes of UTF-8.
-pub const MAX_TEXT_BYTES: usize = 1500;
+pub const MAX_NAME_BYTES: usize = 1500;
 
 /// The longest namespace, database id or project id.
-pub const MAX_PARTITION_TEXT_BYTES: usize = 100;
+pub const MAX_PARTITION_NAME_BYTES: usize = 100;
 
 /// The most elements in a key's path.
 pub const MAX_PATH_ELEMENTS: usize = 100;
@@ -25,10 +25,10 @@ pub const MAX_ENTITY_BYTES: usize = 16 << 20;
 pub const MAX_COMMIT_BYTES: usize = 256 << 20;
 
 /// The most entries that one entity can have in all indexes together.
-pub const MAX_INDEX_ENTRIES: usize = 20_000;
+pub const MAX_ENTITY_INDEX_ENTRIES: usize = 20_000;
 
 /// The most bytes that the keys of those entries can take.
-pub const MAX_INDEX_ENTRY_BYTES: usize = 16 << 20;
+pub const MAX_ENTITY_INDEX_BYTES: usize = 16 << 20;
 
 /// How much of a value an index holds. Values that differ only later are told apart by their entities.
 pub const MAX_INDEXED_CODE_BYTES: usize = 256;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// A commit's place in the history of its store. Commits count from 1, without gaps.
+/// A commit's place in the history of its store. Numbers rise from 1, and the store's own
+/// commits take some of them.
 ///
 /// An entity's *version* is the number of the commit that last wrote it.
 #[derive(

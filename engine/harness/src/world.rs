@@ -241,7 +241,11 @@ impl World {
         let properties = Properties::new()
             .with("stamp", self.stamp)
             .with("tags", Value::array(indexes::tags(self.stamp)));
-        if size == 0 { properties } else { properties.with("filler", vec![self.stamp as u8; size]) }
+        if size == 0 {
+            properties
+        } else {
+            properties.with("filler", Value::blob(vec![self.stamp as u8; size]))
+        }
     }
 
     /// Tells the oracle how a commit of `writes` ended. Any other error means that it had no effect.

@@ -12,14 +12,16 @@ use crate::{Entity, Error, Result};
 ///
 /// | Rust | stored as |
 /// |---|---|
-/// | `bool`, integers, floats, `String`, `char` | boolean, 64-bit integer, double, string |
+/// | `bool`, integers, floats, `String`, `char` | boolean, 64-bit signed integer, double, string; a number that does not fit is an error |
 /// | [`Key`], [`Timestamp`](crate::Timestamp), [`GeoPoint`](crate::GeoPoint) | the same |
 /// | `Option`, `()` | the value, or null |
-/// | bytes with `#[serde(with = "serde_bytes")]` | blob |
+/// | bytes with `#[serde(with = "serde_bytes")]` | blob; without that, a `Vec<u8>` is an array of integers |
 /// | `Vec`, sets, tuples | array; an inner array becomes the property `[]` of an embedded entity |
 /// | structs and maps | embedded entity |
 /// | an enum's unit variant | its name, as a string |
 /// | any other variant | an embedded entity with one property, named after the variant |
+/// | types with a form for people, such as `IpAddr` or a date library's | that form, which is usually a string |
+/// | `SystemTime`, `Duration` | an embedded entity; use `Timestamp` to sort or filter by time |
 ///
 /// A field that is an `Option` or has `#[serde(default)]` may be missing from an entity, so a type
 /// can gain such fields. Properties without a field are ignored on loading, and so are gone after

@@ -52,7 +52,8 @@ impl Results {
         self.execution.explain()
     }
 
-    /// Loads each result as an `M`.
+    /// Loads each result as an `M`. After [`select`](crate::Query::select), optional fields that were
+    /// not selected are empty, so saving such a model would erase them.
     pub fn models<M: Model>(self) -> Models<M> {
         Models { results: self, model: PhantomData }
     }

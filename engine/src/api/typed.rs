@@ -56,7 +56,11 @@ typed_writes!(Transaction, &mut);
 impl Db {
     /// The entity under `key`, after saving the one that `create` makes if there is none.
     /// Of racing calls exactly one saves, and the others get what it saved.
-    pub fn load_or_insert<M: Model>(&self, key: &Key, create: impl FnOnce() -> M) -> Result<M> {
+    pub fn load_or_insert_with<M: Model>(
+        &self,
+        key: &Key,
+        create: impl FnOnce() -> M,
+    ) -> Result<M> {
         model::check_kind::<M>(key)?;
         self.get_or_try_insert(key, || model::encode(key, &create()))?.to_model()
     }

@@ -227,7 +227,11 @@ impl Db {
 
     /// The entity under `key`, after putting the one that `create` makes if there is none.
     /// Of racing calls exactly one puts, and the others get what it put.
-    pub fn get_or_insert(&self, key: &Key, create: impl FnOnce() -> Properties) -> Result<Entity> {
+    pub fn get_or_insert_with(
+        &self,
+        key: &Key,
+        create: impl FnOnce() -> Properties,
+    ) -> Result<Entity> {
         self.get_or_try_insert(key, || Ok(create()))
     }
 
@@ -286,7 +290,7 @@ impl Db {
         } else if count > MAX_ALLOCATED_IDS {
             return Err(Error::unusable(
                 incomplete,
-                "at most 1048576 ids can be allocated in one call",
+                format!("at most {MAX_ALLOCATED_IDS} ids can be allocated in one call"),
             ));
         }
         let key = rules::writable_key(&self.store.view()?.settings, incomplete)?;

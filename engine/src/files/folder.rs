@@ -51,7 +51,7 @@ impl Folder {
     }
 
     pub fn not_a_store(&self, reason: &'static str) -> Error {
-        Error::NotAStore { path: self.path.clone(), reason }
+        Error::NotAStore { path: self.path.clone(), reason: reason.into() }
     }
 
     pub fn damaged(&self, name: FileName, offset: u64, problem: &'static str) -> Error {

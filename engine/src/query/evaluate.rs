@@ -5,7 +5,7 @@ use std::ops::Range;
 use kindred_format::entity::{Body, Properties, Property};
 use kindred_format::index::visit_values;
 use kindred_format::key::stored;
-use kindred_format::limits::MAX_INDEX_ENTRIES;
+use kindred_format::limits::MAX_ENTITY_INDEX_ENTRIES;
 use smallvec::SmallVec;
 
 use super::compile::{Branch, Compiled, Slot, is_in};
@@ -184,7 +184,7 @@ impl Evaluator {
                 }
             }
             // One array is bounded by its entity. Several multiply.
-            if combinations > MAX_INDEX_ENTRIES.max(self.codes.len())
+            if combinations > MAX_ENTITY_INDEX_ENTRIES.max(self.codes.len())
                 || positions.len() > MAX_POSITION_BYTES
             {
                 return Err(TooManyResults);

@@ -19,7 +19,7 @@ pub struct Explanation {
     /// The indexes that would save reading or sorting, and that the store does not have ready.
     pub indexes_to_add: Vec<Index>,
     /// How many index entries were read.
-    pub entries_read: u64,
+    pub index_entries_read: u64,
     /// How many entities were read, of any kind, deleted ones included.
     pub entities_read: u64,
     /// The most memory that sorting took.
@@ -31,7 +31,7 @@ pub struct Explanation {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Work {
     pub is_counting: bool,
-    pub entries_read: u64,
+    pub index_entries_read: u64,
     pub entities_read: u64,
     pub sort_bytes: u64,
     pub skipped: u64,
@@ -98,7 +98,7 @@ impl Explanation {
             plan: reading.chain(context.describe_sort()).collect(),
             indexes_used: distinct(accesses.filter_map(|access| context.index_of(access).cloned())),
             indexes_to_add: context.missing_indexes(),
-            entries_read: work.entries_read,
+            index_entries_read: work.index_entries_read,
             entities_read: work.entities_read,
             sort_bytes: work.sort_bytes,
             results: work.results,
@@ -109,10 +109,10 @@ impl Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Plan: {}", self.plan.join("; "))?;
-        let Self { entries_read, entities_read, results, .. } = self;
+        let Self { index_entries_read, entities_read, results, .. } = self;
         write!(
             f,
-            "Index entries read: {entries_read}. Entities read: {entities_read}. Results: {results}."
+            "Index entries read: {index_entries_read}. Entities read: {entities_read}. Results: {results}."
         )?;
         if !self.indexes_to_add.is_empty() {
             f.write_str("\nThis would help, in index.yaml:\n\nindexes:")?;

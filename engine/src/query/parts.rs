@@ -1,15 +1,18 @@
 //! A query taken apart again, for a program that passes it on in another form.
 
 use kindred_format::entity::Property;
+use kindred_format::key::Partition;
 
 use super::filter::{Comparison, Node};
 use super::{Cursor, Filter, Op, Query};
 use crate::record::Direction;
 
-/// What a [`Query`] asks for within its namespace, from [`Query::parts`].
+/// What a [`Query`] asks for, from [`Query::parts`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct QueryParts<'a> {
+    /// Where it looks, if that was named and is legal. See [`Query::namespace`].
+    pub partition: Option<Partition<'a>>,
     /// `None` for all kinds.
     pub kind: Option<&'a str>,
     /// All of these must match.
@@ -81,6 +84,9 @@ impl Query {
             is_descending: *way == Direction::Backward,
         });
         QueryParts {
+            partition: self.partition.as_ref().and_then(|[project, database, namespace]| {
+                Partition::new(project, database, namespace).ok()
+            }),
             kind: self.kind.as_deref(),
             filters: &self.filters,
             order: order.collect(),

@@ -1,7 +1,7 @@
 //! Compressed segments, and their cache.
 
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Compression, Db, Key, Properties, SettingsChange};
+use kindred_db::{Compression, Db, Key, Properties, SettingsChange, Value};
 use kindred_format::limits::MAX_ENTITY_BYTES;
 use kindred_harness::contents;
 
@@ -56,7 +56,7 @@ fn the_largest_entity_comes_back_whether_or_not_it_shrinks() {
     let entities = [
         note(1),
         (key("Note:2"), sized(noise.len())),
-        (key("Note:3"), Properties::new().with("noise", noise)),
+        (key("Note:3"), Properties::new().with("noise", Value::blob(noise))),
     ];
     db.put_many(entities.clone()).unwrap();
     db.flush().unwrap();

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Compression, Db, Error, Key, Properties, ReadMode, Remedy, Result};
+use kindred_db::{Compression, Db, Error, Key, Properties, ReadMode, Remedy, Result, Value};
 use kindred_format::catalog::SETTINGS_KEY;
 use kindred_format::entity::EncodedProperties;
 use kindred_format::header::{FileKind, Header};
@@ -313,7 +313,11 @@ fn records_pasted_after_the_tail_or_stored_in_a_value_are_not_replayed() {
     // The same seed gives this store the very same id and salt, which is the worst case.
     let disk = SimDisk::new(1);
     let db = disk.options().open(STORE).unwrap();
-    db.put(&key("Holder:1"), &Properties::new().with("log", &longer_log[..longer_len])).unwrap();
+    db.put(
+        &key("Holder:1"),
+        &Properties::new().with("log", Value::blob(&longer_log[..longer_len])),
+    )
+    .unwrap();
     disk.kill(db);
     let (name, bytes) = files_ending(&disk, ".wal").remove(0);
 

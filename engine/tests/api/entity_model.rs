@@ -531,13 +531,13 @@ fn rule_23_of_racing_get_or_create_calls_exactly_one_creates() {
                     both_missed.wait();
                     numbered(racer)
                 };
-                let entity = db.get_or_insert(&account, create).unwrap();
+                let entity = db.get_or_insert_with(&account, create).unwrap();
                 creators
                     .fetch_add(u32::from(entity.get_i64("n") == Some(racer)), Ordering::Relaxed);
                 entity
             });
             assert_eq!((&entities[0], creators.into_inner()), (&entities[1], 1));
-            assert_eq!(db.get_or_insert(&account, || unreachable!()).unwrap(), entities[0]);
+            assert_eq!(db.get_or_insert_with(&account, || unreachable!()).unwrap(), entities[0]);
         }
     });
 }

@@ -1,6 +1,6 @@
 //! What most tests start from.
 
-use kindred_db::{Db, Entity, Key, Options, Properties, Result, Rules};
+use kindred_db::{Db, Entity, Key, Options, Properties, Result, Rules, Value};
 use kindred_harness::SimDisk;
 
 pub const STORE: &str = "/store";
@@ -15,7 +15,7 @@ pub fn numbered(n: i64) -> Properties {
 
 /// An entity of about `bytes`.
 pub fn sized(bytes: usize) -> Properties {
-    Properties::new().with("filler", vec![7; bytes])
+    Properties::new().with("filler", Value::blob(vec![7; bytes]))
 }
 
 pub fn number(db: &Db, key: &Key) -> Option<i64> {

@@ -60,7 +60,7 @@ fn every_condition_and_literal_is_read() {
         (r#""é" IN n"#, "n", Op::Eq, "é".into()),
         ("n IN ARRAY(1, 2)", "n", Op::In, pair()),
         ("n NOT IN (1, 2)", "n", Op::NotIn, pair()),
-        ("n = BLOB('-_8')", "n", Op::Eq, vec![0xfb, 0xff].into()),
+        ("n = BLOB('-_8')", "n", Op::Eq, Value::blob(vec![0xfb, 0xff])),
         (
             "n > DATETIME('1970-01-01T01:00:01+01:00')",
             "n",
@@ -166,5 +166,5 @@ fn an_error_points_at_the_mistake() {
         );
     }
     let repeated = format!("SELECT * WHERE n IN ({}@big)", "@big, ".repeat(100));
-    assert_says(Gql::new(&repeated).bind("big", vec![0; 1 << 20]).parse(), "64 MiB");
+    assert_says(Gql::new(&repeated).bind("big", Value::blob(vec![0; 1 << 20])).parse(), "64 MiB");
 }

@@ -106,7 +106,7 @@ fn a_dropped_index_gives_its_space_back_and_an_older_snapshot_still_reads_it() {
     db.wait_for_indexes().unwrap();
     assert!(with > without + 100_000 && size() <= without + 8192);
     let old = snapshot.explain(Query::kind("A").order_by("n").keys_only()).unwrap();
-    assert_eq!((old.entries_read, old.entities_read, old.results), (5000, 0, 5000));
+    assert_eq!((old.index_entries_read, old.entities_read, old.results), (5000, 0, 5000));
 }
 
 #[test]

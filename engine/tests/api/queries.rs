@@ -15,7 +15,7 @@ fn holding(db: Db, values: impl IntoIterator<Item: Into<Property<'static>>>) -> 
 
 fn read(db: &Db, query: &Query) -> u64 {
     let explanation = db.explain(query).unwrap();
-    explanation.entities_read + explanation.entries_read
+    explanation.entities_read + explanation.index_entries_read
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_key_of_the_stores_own_project_is_the_key_without_it() {
     assert_eq!(keys(db.query(&query)), ["A:1", "A:2"]);
     db.wait_for_indexes().unwrap();
     assert_eq!(
-        db.explain(&query).map(|found| (found.entries_read, found.results)).unwrap(),
+        db.explain(&query).map(|found| (found.index_entries_read, found.results)).unwrap(),
         (2, 2)
     );
     assert_eq!(keys(db.query(Query::kind("A").ancestor(&key(r#"app::""::""::A:3"#)))), ["A:3"]);

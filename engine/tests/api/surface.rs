@@ -78,3 +78,20 @@ fn settings_and_versions_pass_through_text() {
     assert_eq!(error.to_string(), "expected one of: none, zstd");
     assert_eq!(serde_json::to_string(&CommitNumber::new(17)).unwrap(), "17");
 }
+
+#[test]
+fn a_whole_number_is_read_as_a_double_too() {
+    let properties = Properties::new().with("whole", 20).with("half", 0.5).with("text", "20");
+    let read = ["whole", "half", "text"].map(|name| properties.get_f64(name));
+    assert_eq!(read, [Some(20.0), Some(0.5), None]);
+    assert_eq!((Value::from(-3).as_f64(), Value::from(3.0).as_i64()), (Some(-3.0), None));
+}
+
+#[test]
+fn a_query_gives_back_where_it_looks() {
+    assert_eq!(Query::kind("A").parts().partition, None);
+    assert_eq!(
+        Query::kind("A").namespace("shop").parts().partition,
+        Partition::new("", "", "shop").ok()
+    );
+}

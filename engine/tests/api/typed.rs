@@ -102,9 +102,49 @@ fn the_special_types_also_pass_through_other_serde_formats() {
     let json = serde_json::to_value(everything()).unwrap();
     assert_eq!(
         json["event"],
-        serde_json::json!({"type": "Seen", "at": -5, "by": "A:1", "place": [59.9, 10.7]})
+        serde_json::json!({"type": "Seen", "at": "1969-12-31T23:59:59.999995Z", "by": "A:1",
+            "place": {"latitude": 59.9, "longitude": 10.7}})
     );
     assert_eq!(serde_json::from_str::<Everything>(&json.to_string()).unwrap(), everything());
+
+    let place = GeoPoint::new(59.9, 10.0).unwrap();
+    assert_eq!(serde_json::from_str(r#"{"longitude": 10, "latitude": 59.9}"#).ok(), Some(place));
+    for wrong in [r#"{"latitude": 1}"#, r#"{"latitude": 91, "longitude": 0}"#, r#""here""#] {
+        assert!(serde_json::from_str::<GeoPoint>(wrong).is_err(), "{wrong}");
+    }
+    let error = serde_json::from_str::<Timestamp>(r#""yesterday""#).unwrap_err();
+    assert!(error.to_string().contains("written like 2024-05-01T12:00:00Z"), "{error}");
+}
+
+#[test]
+fn binary_formats_get_the_compact_forms() {
+    use serde_test::{Configure, Token, assert_tokens};
+    let time = Timestamp::from_unix_micros(-5).unwrap();
+    assert_tokens(
+        &time.compact(),
+        &[Token::NewtypeStruct { name: "__timestamp__" }, Token::I64(-5)],
+    );
+}
+
+#[test]
+fn an_embedded_entity_keeps_its_key_through_json() {
+    let inner = Embedded { key: Some(key("A:1/B")), properties: Properties::new().with("n", 1) };
+    let properties = Properties::new().with("inner", inner);
+    let json = serde_json::to_string(&properties).unwrap();
+    assert_eq!(json, r#"{"inner":{"__key__":"A:1/B","n":1}}"#);
+    assert_eq!(serde_json::from_str::<Properties>(&json).unwrap(), properties);
+}
+
+#[test]
+fn a_type_with_two_forms_is_stored_in_the_one_for_people() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Visit {
+        from: std::net::IpAddr,
+    }
+    let visit = Visit { from: [192, 0, 2, 1].into() };
+    let stored = Properties::from_serde(&visit).unwrap();
+    assert_eq!(stored, Properties::new().with("from", "192.0.2.1"));
+    assert_eq!(stored.to_serde(), Ok(visit));
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -209,7 +249,7 @@ fn a_scan_gives_the_models_of_one_kind() {
     let ann = db.add_child(&family, &Person { age: 40, ..Person::default() }).unwrap();
     db.add_child(&family, &everything()).unwrap();
     let bob = db
-        .load_or_insert(&key("Family:1/Person:bob"), || Person { age: 9, ..Person::default() })
+        .load_or_insert_with(&key("Family:1/Person:bob"), || Person { age: 9, ..Person::default() })
         .unwrap();
     let people: Vec<(Key, Person)> =
         db.scan_tree(&family).unwrap().models().map(Result::unwrap).collect();

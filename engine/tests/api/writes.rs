@@ -98,8 +98,8 @@ fn an_entity_at_the_limit_is_stored_and_one_past_it_or_an_oversized_commit_is_re
             .map(|id| (Key::id("A", id).unwrap(), &largest))
             .take(MAX_COMMIT_BYTES / MAX_ENTITY_BYTES)
     };
-    assert!(matches!(db.put_many(too_many()), Err(Error::CommitTooLarge)));
-    assert!(matches!(db.transact(|tx| tx.put_many(too_many())), Err(Error::CommitTooLarge)));
+    assert!(matches!(db.put_many(too_many()), Err(Error::CommitTooLarge { .. })));
+    assert!(matches!(db.transact(|tx| tx.put_many(too_many())), Err(Error::CommitTooLarge { .. })));
     db.close().unwrap();
     let all: Vec<_> = options.open(folder.path()).unwrap().scan(..).unwrap().collect();
     assert!(all.len() == 1 && all[0].as_ref().unwrap().properties == largest);

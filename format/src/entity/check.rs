@@ -6,7 +6,7 @@ use super::encoding::{
 };
 use crate::bytes::Reader;
 use crate::key::{EncodedKey, Key, is_reserved};
-use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING, MAX_TEXT_BYTES};
+use crate::limits::{MAX_ENTITY_BYTES, MAX_NAME_BYTES, MAX_NESTING};
 
 /// Properties that cannot be stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,7 +32,7 @@ pub enum EntityProblem {
         bytes: usize,
     },
     /// A property name is empty or too long.
-    #[error("a property name must have 1 to {MAX_TEXT_BYTES} bytes")]
+    #[error("a property name must have 1 to {MAX_NAME_BYTES} bytes")]
     NameLength,
     /// A property name has the form `__*__`.
     #[error("names that start and end with two underscores are reserved")]
@@ -112,7 +112,7 @@ impl Body<'_> {
 #[inline]
 pub(super) fn is_surely_legal(name: &str, value: &Value<'_>) -> bool {
     !matches!(value, Value::Key(_) | Value::Entity(_) | Value::Array(_))
-        && (1..=MAX_TEXT_BYTES).contains(&name.len())
+        && (1..=MAX_NAME_BYTES).contains(&name.len())
         && !is_reserved(name.as_bytes())
 }
 
@@ -141,7 +141,7 @@ fn check_body(body: &Body<'_>, depth: usize) -> Result<(), EntityError> {
 
 #[inline]
 fn check_name(name: &[u8], previous: &[u8]) -> Result<(), EntityError> {
-    require((1..=MAX_TEXT_BYTES).contains(&name.len()), EntityProblem::NameLength)?;
+    require((1..=MAX_NAME_BYTES).contains(&name.len()), EntityProblem::NameLength)?;
     require(!is_reserved(name), EntityProblem::ReservedName)?;
     require(previous.iter().lt(name) && is_utf8(name), EntityProblem::Malformed)
 }

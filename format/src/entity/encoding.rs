@@ -190,7 +190,7 @@ impl<'a> RawValue<'a> {
             DOUBLE => f64::from_bits(content.u64()?).into(),
             TIMESTAMP => Timestamp::from_unix_micros(content.u64()? as i64).ok()?.into(),
             STRING => str::from_utf8(self.content).ok()?.into(),
-            BLOB => self.content.into(),
+            BLOB => Value::blob(self.content),
             _ => return self.compound_value(),
         })
     }

@@ -21,6 +21,9 @@ const SPARE_BYTES: usize = 12;
 /// or change walks the names, so build a wide entity with `collect` rather than one at a time.
 /// Two sets are equal if they would be stored alike, so here a NaN equals itself.
 ///
+/// To serde it is a map of the values, without their marks. Only a format that describes itself can
+/// read that back, and through JSON a key, timestamp, geo point or blob comes back as a plainer type.
+///
 /// ```
 /// # use kindred_format::entity::{Properties, Value};
 /// let mut order = Properties::new().with("total", 19.5).with("tags", Value::array(["gift"]));
@@ -115,11 +118,14 @@ impl Properties {
         self.get(name)?.as_i64()
     }
 
-    /// The property `name`, if it is a double.
+    /// The property `name`, if it is a number. An integer gives the nearest double.
     #[inline]
     pub fn get_f64(&self, name: &str) -> Option<f64> {
-        let raw = self.find(name).filter(|raw| raw.type_code == encoding::DOUBLE)?;
-        Some(f64::from_le_bytes(raw.content.try_into().ok()?))
+        let raw = self.find(name)?;
+        match raw.type_code {
+            encoding::DOUBLE => Some(f64::from_le_bytes(raw.content.try_into().ok()?)),
+            _ => raw.value()?.as_f64(),
+        }
     }
 
     /// The value of the property `name` with its marks.

@@ -25,8 +25,8 @@ pub enum RangeError {
 
 /// A moment in the years 1 to 9999, to the microsecond. The default is the Unix epoch.
 ///
-/// `Display` and `FromStr` use RFC 3339. It converts to and from `SystemTime`, and through that to
-/// the types of any date library.
+/// `Display` and `FromStr` use RFC 3339, and so does serde in formats such as JSON. Binary formats get
+/// the microseconds. It converts to and from `SystemTime`, and through that to any date library's types.
 ///
 /// ```
 /// # use kindred_format::entity::Timestamp;
@@ -121,7 +121,7 @@ impl From<Timestamp> for SystemTime {
     }
 }
 
-/// A place on Earth, in degrees.
+/// A place on Earth, in degrees. To serde it is a struct with the fields `latitude` and `longitude`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct GeoPoint {
     latitude: f64,

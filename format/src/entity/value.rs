@@ -91,13 +91,27 @@ impl<'a> Value<'a> {
         Self::Array(elements.into_iter().map(Into::into).collect())
     }
 
+    /// A blob of `bytes`. No `Vec` converts by itself, since `vec![1, 2]` could as well be an array.
+    #[inline]
+    pub fn blob(bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        Self::Blob(bytes.into())
+    }
+
+    /// The value, if it is a number. An integer gives the nearest double.
+    #[inline]
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Self::Double(value) => Some(value),
+            Self::Integer(value) => Some(value as f64),
+            _ => None,
+        }
+    }
+
     accessors! {
         /// The value, if it is a boolean.
         as_bool -> bool: Self::Boolean(value) => *value;
         /// The value, if it is an integer.
         as_i64 -> i64: Self::Integer(value) => *value;
-        /// The value, if it is a double.
-        as_f64 -> f64: Self::Double(value) => *value;
         /// The value, if it is a timestamp.
         as_timestamp -> Timestamp: Self::Timestamp(value) => *value;
         /// The value, if it is a key.
@@ -141,7 +155,7 @@ impl<'a> Value<'a> {
             Self::Timestamp(value) => Value::Timestamp(value),
             Self::Key(value) => Value::Key(value),
             Self::String(value) => value.into_owned().into(),
-            Self::Blob(value) => value.into_owned().into(),
+            Self::Blob(value) => Value::blob(value.into_owned()),
             Self::GeoPoint(value) => Value::GeoPoint(value),
             Self::Entity(value) => Value::Entity(value),
             Self::Array(values) => Value::array(values.into_iter().map(Property::into_owned)),
@@ -167,7 +181,6 @@ conversions! {
     Timestamp: Timestamp;
     Key: Key;
     String: &'a str, &'a String, String, Cow<'a, str>;
-    Blob: &'a [u8], Vec<u8>;
     GeoPoint: GeoPoint;
     Entity: Embedded;
 }

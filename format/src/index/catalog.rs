@@ -189,7 +189,7 @@ impl Backfill {
     /// The record to store.
     pub fn encode(&self) -> Properties {
         let ids = Value::array(self.ids.iter().map(|id| id.0));
-        Properties::from([("below", self.done_below.as_slice().into()), ("ids", ids)])
+        Properties::from([("below", Value::blob(self.done_below.as_slice())), ("ids", ids)])
     }
 
     /// Reads a stored record.

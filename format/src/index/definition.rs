@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 use crate::key::is_reserved;
-use crate::limits::{MAX_INDEX_PROPERTIES, MAX_TEXT_BYTES};
+use crate::limits::{MAX_INDEX_PROPERTIES, MAX_NAME_BYTES};
 
 /// The name by which filters and sort orders reach an entity's key.
 pub const KEY_PROPERTY: &str = "__key__";
@@ -70,15 +70,15 @@ impl Index {
 }
 
 /// Why no store can have `index`, if none can.
-pub fn fault_of(index: &Index) -> Option<&'static str> {
+pub fn fault_of(index: &Index) -> Option<String> {
     let mut names = std::iter::once(&index.kind).chain(&index.properties);
     if index.properties.len() > MAX_INDEX_PROPERTIES {
-        Some("an index can have at most 100 properties")
-    } else if names.clone().any(|name| !(1..=MAX_TEXT_BYTES).contains(&name.len())) {
-        Some("a kind or a property name must have 1 to 1500 bytes")
+        Some(format!("an index can have at most {MAX_INDEX_PROPERTIES} properties"))
+    } else if names.clone().any(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
+        Some(format!("a kind or a property name must have 1 to {MAX_NAME_BYTES} bytes"))
     } else {
         let reserved = "names that start and end with two underscores are reserved";
-        names.any(|name| is_reserved(name.as_bytes())).then_some(reserved)
+        names.any(|name| is_reserved(name.as_bytes())).then(|| reserved.into())
     }
 }
 

@@ -7,7 +7,7 @@ use super::{StoredIndex, visit_values};
 use crate::entity::Body;
 use crate::entity::encoding::NULL;
 use crate::key::stored;
-use crate::limits::{MAX_INDEX_ENTRIES, MAX_INDEX_ENTRY_BYTES};
+use crate::limits::{MAX_ENTITY_INDEX_BYTES, MAX_ENTITY_INDEX_ENTRIES};
 
 /// The body of an entry that is not the only combination of its entity: a null property `m`.
 const ONE_OF_SEVERAL: Body<'static> = Body { shape: &[1, b'm', NULL], values: &[] };
@@ -96,7 +96,8 @@ impl Entries {
                 }
                 self.bytes.extend_from_slice(path);
                 self.places.push((start..self.bytes.len(), is_sole));
-                if self.places.len() > MAX_INDEX_ENTRIES || self.bytes.len() > MAX_INDEX_ENTRY_BYTES
+                if self.places.len() > MAX_ENTITY_INDEX_ENTRIES
+                    || self.bytes.len() > MAX_ENTITY_INDEX_BYTES
                 {
                     self.bytes.truncate(earlier_bytes);
                     self.places.truncate(earlier_count);
@@ -136,7 +137,7 @@ impl Entries {
                     own.sort_unstable_by_key(|at| code_bytes.get(at.clone()));
                     own.dedup_by_key(|at| code_bytes.get(at.clone()));
                     // More than this many make too many entries whatever the others have.
-                    codes.extend(own.into_iter().take(MAX_INDEX_ENTRIES + 1));
+                    codes.extend(own.into_iter().take(MAX_ENTITY_INDEX_ENTRIES + 1));
                 }
             }
             columns.push((first..codes.len(), first));

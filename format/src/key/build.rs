@@ -3,7 +3,7 @@
 use super::encoding::{self, KeyBytes};
 use super::short::ShortKey;
 use super::{Element, Id, Key, KeyError, Partition, is_reserved};
-use crate::limits::{MAX_KEY_BYTES, MAX_PATH_ELEMENTS, MAX_TEXT_BYTES};
+use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PATH_ELEMENTS};
 
 impl Key {
     /// A root key with a name.
@@ -139,7 +139,7 @@ impl Key {
         if text.is_empty() {
             return Err(KeyError::Empty { part });
         }
-        if text.len() > MAX_TEXT_BYTES {
+        if text.len() > MAX_NAME_BYTES {
             return Err(KeyError::TextTooLong { part, bytes: text.len() });
         }
         if encoding::needs_escapes(text.as_bytes()) {

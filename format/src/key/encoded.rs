@@ -3,7 +3,7 @@
 use super::encoding::{self, KeyBytes, RawId};
 use super::{Key, Partition, is_reserved};
 use crate::bytes::Reader;
-use crate::limits::MAX_TEXT_BYTES;
+use crate::limits::MAX_NAME_BYTES;
 
 /// The methods of [`Key`] that only Kindred's own crates call. `kindred-db` does not export this
 /// trait, which keeps them out of its API.
@@ -88,7 +88,7 @@ impl Key {
     #[inline]
     fn admit_raw_text(&mut self, raw: &[u8]) -> Option<()> {
         if encoding::is_plain(raw) {
-            return (1..=MAX_TEXT_BYTES).contains(&raw.len()).then_some(());
+            return (1..=MAX_NAME_BYTES).contains(&raw.len()).then_some(());
         }
         self.admit_unusual_text(raw)
     }

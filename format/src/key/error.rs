@@ -1,20 +1,20 @@
 //! Why some text or bytes do not make a key.
 
-use crate::limits::{MAX_KEY_BYTES, MAX_PARTITION_TEXT_BYTES, MAX_PATH_ELEMENTS, MAX_TEXT_BYTES};
+use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PARTITION_NAME_BYTES, MAX_PATH_ELEMENTS};
 
 /// A key that cannot be built or parsed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
-    /// A kind or a name is empty.
+    /// A kind, a name or the whole path is empty.
     #[error("a key's {part} cannot be empty")]
     #[non_exhaustive]
     Empty {
-        /// `"kind"` or `"name"`.
+        /// `"kind"`, `"name"` or `"path"`.
         part: &'static str,
     },
     /// A kind or a name is too long.
-    #[error("a key's {part} has {bytes} bytes, and the limit is {MAX_TEXT_BYTES}")]
+    #[error("a key's {part} has {bytes} bytes, and the limit is {MAX_NAME_BYTES}")]
     #[non_exhaustive]
     TextTooLong {
         /// `"kind"` or `"name"`.
@@ -46,7 +46,7 @@ pub enum KeyError {
     TooLarge,
     /// A namespace, database id or project id is not legal.
     #[error(
-        "{text:?} is not a legal {part}: use up to {MAX_PARTITION_TEXT_BYTES} ASCII letters, \
+        "{text:?} is not a legal {part}: use up to {MAX_PARTITION_NAME_BYTES} ASCII letters, \
          digits and . - _"
     )]
     #[non_exhaustive]

@@ -24,7 +24,7 @@ use crate::bytes::Reader;
 /// The address of an entity: a path of elements, root first.
 ///
 /// Keys sort element by element: by kind, then ids before names. A parent comes directly before
-/// its descendants. `Display` and `FromStr` use the written form.
+/// its descendants. `Display`, `FromStr` and serde use the written form.
 ///
 /// ```
 /// # use kindred_format::key::Key;

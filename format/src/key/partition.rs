@@ -2,7 +2,7 @@
 
 use super::{Key, KeyError, encoding};
 use crate::bytes::Reader;
-use crate::limits::MAX_PARTITION_TEXT_BYTES;
+use crate::limits::MAX_PARTITION_NAME_BYTES;
 
 /// Where a key's path lives: a namespace, and a project and database where those are not the
 /// store's own. An empty text means the default.
@@ -53,10 +53,10 @@ impl<'a> Partition<'a> {
 
 fn check(part: &'static str, text: &str, punctuation: &[u8]) -> Result<(), KeyError> {
     let legal = |byte: u8| byte.is_ascii_alphanumeric() || punctuation.contains(&byte);
-    if text.len() <= MAX_PARTITION_TEXT_BYTES && text.bytes().all(legal) {
+    if text.len() <= MAX_PARTITION_NAME_BYTES && text.bytes().all(legal) {
         return Ok(());
     }
-    let text = text.chars().take(MAX_PARTITION_TEXT_BYTES + 1).collect();
+    let text = text.chars().take(MAX_PARTITION_NAME_BYTES + 1).collect();
     Err(KeyError::InvalidPartition { part, text })
 }
 

@@ -1,5 +1,4 @@
-//! Serde for this crate's own types. In other formats, such as JSON, a key is its written form, a
-//! timestamp is its microseconds, and a geo point is a pair.
+//! Serde for this crate's own types. Programs keep these forms, so each type's page promises its own.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -11,7 +10,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY};
 use crate::entity::{
-    Embedded, EncodedProperties, EntityProblem, GeoPoint, Properties, Timestamp, Value,
+    Embedded, EncodedProperties, EntityProblem, GeoPoint, Properties, RangeError, Timestamp, Value,
 };
 use crate::key::Key;
 use crate::limits::MAX_NESTING;
@@ -47,6 +46,10 @@ impl<'de, T: DeserializeOwned> Visitor<'de> for Content<T> {
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<T, A::Error> {
         match map.next_key::<String>()? {
             Some(tag) if tag == self.tag => map.next_value(),
+            Some(name) if self.tag == GEO_POINT => {
+                let fields = [Some((name, map.next_value::<f64>()?)), map.next_entry()?];
+                T::deserialize(de::value::MapDeserializer::new(fields.into_iter().flatten()))
+            }
             _ => Err(Error::invalid_type(de::Unexpected::Map, &self)),
         }
     }
@@ -80,28 +83,66 @@ impl<'de> Deserialize<'de> for Key {
     }
 }
 
+/// A timestamp within its newtype: text for people, and otherwise microseconds.
+struct Time(Timestamp);
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if serializer.is_human_readable() {
+            serializer.collect_str(&self.0)
+        } else {
+            serializer.serialize_i64(self.0.unix_micros())
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = match deserializer.is_human_readable() {
+            true => Value::deserialize(deserializer)?,
+            false => i64::deserialize(deserializer)?.into(),
+        };
+        timestamp_of(&value).map(Self).map_err(Error::custom)
+    }
+}
+
+/// Reads either form of a timestamp.
+pub(super) fn timestamp_of(value: &Value<'_>) -> Result<Timestamp, RangeError> {
+    match value {
+        Value::Integer(micros) => Timestamp::from_unix_micros(*micros),
+        other => other.as_str().unwrap_or_default().parse(),
+    }
+}
+
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_newtype_struct(TIMESTAMP, &self.unix_micros())
+        serializer.serialize_newtype_struct(TIMESTAMP, &Time(*self))
     }
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_unix_micros(content(deserializer, TIMESTAMP, "a timestamp")?)
-            .map_err(Error::custom)
+        content(deserializer, TIMESTAMP, "a timestamp").map(|Time(time)| time)
     }
+}
+
+/// A geo point within its newtype.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Degrees {
+    latitude: f64,
+    longitude: f64,
 }
 
 impl Serialize for GeoPoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_newtype_struct(GEO_POINT, &(self.latitude(), self.longitude()))
+        let degrees = Degrees { latitude: self.latitude(), longitude: self.longitude() };
+        serializer.serialize_newtype_struct(GEO_POINT, &degrees)
     }
 }
 
 impl<'de> Deserialize<'de> for GeoPoint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (latitude, longitude) = content(deserializer, GEO_POINT, "a geo point")?;
+        let Degrees { latitude, longitude } = content(deserializer, GEO_POINT, "a geo point")?;
         Self::new(latitude, longitude).map_err(Error::custom)
     }
 }
@@ -128,7 +169,6 @@ impl Serialize for Value<'_> {
     }
 }
 
-/// Serde carries the values, and not their marks.
 impl Serialize for Properties {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serialize_entity(None, self, serializer)
@@ -193,7 +233,11 @@ impl<'de> Visitor<'de> for AnyValue {
         f.write_str("a value that can be stored")
     }
 
-    converted!(visit_bool bool, visit_i64 i64, visit_f64 f64, visit_str &str, visit_bytes &[u8]);
+    converted!(visit_bool bool, visit_i64 i64, visit_f64 f64, visit_str &str);
+
+    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Self::Value, E> {
+        Ok(Value::blob(bytes.to_vec()))
+    }
 
     fn visit_u64<E: Error>(self, value: u64) -> Result<Self::Value, E> {
         let too_large =
@@ -225,12 +269,12 @@ impl<'de> Visitor<'de> for AnyValue {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut key, mut properties) = (None, Vec::new());
+        let (mut key, mut key_text, mut properties) = (None, None, Vec::new());
         while let Some(name) = map.next_key::<String>()? {
             match (name.as_str(), map.next_value()?) {
                 (KEY, Value::Key(own_key)) => key = Some(*own_key),
                 (KEY, Value::String(text)) => {
-                    return text.parse::<Key>().map(Value::from).map_err(Error::custom);
+                    key_text = Some(text.parse::<Key>().map_err(Error::custom)?);
                 }
                 (TIMESTAMP, Value::Integer(micros)) => {
                     return Timestamp::from_unix_micros(micros)
@@ -247,6 +291,12 @@ impl<'de> Visitor<'de> for AnyValue {
                 (_, value) => properties.push((name, value)),
             }
         }
-        Ok(Embedded { key, properties: properties.into_iter().collect() }.into())
+        // A key's text stands for that key if it is alone, and otherwise is an entity's own key.
+        Ok(match key_text {
+            Some(alone) if properties.is_empty() => alone.into(),
+            own => {
+                Embedded { key: key.or(own), properties: properties.into_iter().collect() }.into()
+            }
+        })
     }
 }

@@ -5,11 +5,11 @@ use serde::de::{Deserializer, Error, Unexpected, Visitor};
 use serde::{Serialize, forward_to_deserialize_any};
 
 use super::error::MismatchError;
-use super::ser::with_value;
+use super::ser::{Form, with_value};
 use crate::entity::Value;
 
 pub(super) fn to_name<T: Serialize + ?Sized>(key: &T) -> Result<String, MismatchError> {
-    let name = with_value(key, |value| match value {
+    let name = with_value(key, Form::Readable, |value| match value {
         Value::String(text) => Some(text.into_owned()),
         Value::Integer(number) => Some(number.to_string()),
         Value::Boolean(truth) => Some(truth.to_string()),

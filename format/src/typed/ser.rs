@@ -3,11 +3,12 @@
 use serde::ser::{self, Serialize};
 
 use super::error::MismatchError;
+use super::impls::timestamp_of;
 use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY, names};
 use crate::bytes::{Reader, Writer};
 use crate::entity::builder::Builder;
 use crate::entity::encoding::{self, ARRAY};
-use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Timestamp, Value};
+use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Value};
 use crate::key::{EncodedKey, Key};
 
 type Result<T = ()> = std::result::Result<T, MismatchError>;
@@ -23,16 +24,25 @@ pub fn to_properties<T: Serialize + ?Sized>(value: &T, unindexed: &[&str]) -> Re
 /// Serializes `value` on its own, and gives `read` what comes of it.
 pub(super) fn with_value<T: Serialize + ?Sized, R>(
     value: &T,
+    form: Form,
     read: impl FnOnce(Value<'_>) -> Option<R>,
 ) -> Result<Option<R>> {
-    let out = encode(value)?;
+    let out = encode(value, form)?;
     Ok(encoding::read_element(&mut Reader::new(&out)).and_then(|raw| read(raw.value()?)))
 }
 
 /// The descriptor and the value.
-fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
+fn encode<T: Serialize + ?Sized>(value: &T, form: Form) -> Result<Vec<u8>> {
     let mut out = Vec::new();
-    value.serialize(ValueSerializer::property(&mut out, false)).map(|()| out)
+    let place = if form == Form::Compact { Place::Reserved } else { Place::Property };
+    value.serialize(ValueSerializer { out: &mut out, unindexed: false, place }).map(|()| out)
+}
+
+/// Which of its forms a value that has two is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Readable,
+    Compact,
 }
 
 enum Place<'a> {
@@ -45,6 +55,8 @@ enum Place<'a> {
     Element,
     /// An untyped embedded entity, whose entry `__key__` is its own key.
     Untyped,
+    /// Within a reserved newtype, where text would only be parsed again.
+    Reserved,
 }
 
 /// Appends a descriptor and a value.
@@ -130,8 +142,18 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
 
     scalars!(put: serialize_bool bool, serialize_i8 i8, serialize_i16 i16, serialize_i32 i32);
     scalars!(put: serialize_i64 i64, serialize_u16 u16, serialize_u32 u32);
-    scalars!(put: serialize_f32 f32, serialize_f64 f64, serialize_str &str, serialize_bytes &[u8]);
+    scalars!(put: serialize_f32 f32, serialize_f64 f64, serialize_str &str);
     scalars!(put_wide: serialize_u8 u8, serialize_u64 u64, serialize_i128 i128, serialize_u128 u128);
+
+    /// This decides how types such as `IpAddr` are stored, so it can never change.
+    fn is_human_readable(&self) -> bool {
+        !matches!(self.place, Place::Reserved)
+    }
+
+    #[inline]
+    fn serialize_bytes(self, bytes: &[u8]) -> Result {
+        self.put(Value::blob(bytes))
+    }
 
     fn serialize_char(self, value: char) -> Result {
         self.put(&*value.encode_utf8(&mut [0; 4]))
@@ -173,14 +195,12 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
         } else if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
             return value.serialize(self);
         }
-        let special = with_value(value, |inner| match (name, inner) {
+        let special = with_value(value, Form::Compact, |inner| match (name, inner) {
             (KEY, Value::String(text)) => text.parse::<Key>().ok().map(Value::from),
-            (TIMESTAMP, Value::Integer(micros)) => {
-                Timestamp::from_unix_micros(micros).ok().map(Value::from)
-            }
-            (GEO_POINT, Value::Array(pair)) => {
-                let degrees = |position: usize| pair.get(position)?.value.as_f64();
-                GeoPoint::new(degrees(0)?, degrees(1)?).ok().map(Value::from)
+            (TIMESTAMP, either) => timestamp_of(&either).ok().map(Value::from),
+            (GEO_POINT, Value::Entity(fields)) => {
+                let degrees = |name| fields.properties.get_f64(name);
+                GeoPoint::new(degrees("latitude")?, degrees("longitude")?).ok().map(Value::from)
             }
             _ => None,
         })?;
@@ -300,7 +320,7 @@ impl EntitySerializer<'_> {
     /// Makes `value` the embedded entity's own key, if it is a key.
     fn take_key<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<bool> {
         // The key may be incomplete, which a key that is read as a value may not.
-        let out = encode(value)?;
+        let out = encode(value, Form::Readable)?;
         let raw = encoding::read_element(&mut Reader::new(&out))
             .filter(|raw| raw.type_code == encoding::KEY);
         self.key = raw.and_then(|raw| Key::from_encoded(raw.content));

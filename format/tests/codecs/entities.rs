@@ -107,7 +107,8 @@ fn a_broken_rule_names_its_property() {
 #[test]
 fn the_size_limit_holds_exactly() {
     // Three bytes of shape, and four of length.
-    let sized = |bytes: usize| Properties::new().with("b", vec![0u8; bytes - 7]).body().check();
+    let sized =
+        |bytes: usize| Properties::new().with("b", Value::blob(vec![0; bytes - 7])).body().check();
     sized(MAX_ENTITY_BYTES).unwrap();
     let error = sized(MAX_ENTITY_BYTES + 1).unwrap_err();
     assert!(

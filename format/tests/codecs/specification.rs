@@ -171,7 +171,7 @@ fn codes_are_as_the_table_says() {
             "207fffffffffffffff",
         ),
         ("a\0".into(), "5061010100", ""),
-        (vec![0xff].into(), "58ff00", "50ff00"),
+        (Value::blob(vec![0xff]).into(), "58ff00", "50ff00"),
         (GeoPoint::new(2.0, 0.0).unwrap().into(), "70c0000000000000008000000000000000", ""),
         (user, "80650101010100", ""),
         (key("A:2").into(), "90020102410101190200", ""),

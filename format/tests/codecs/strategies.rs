@@ -78,7 +78,7 @@ fn scalar() -> impl Strategy<Value = Value<'static>> {
         micros.prop_map(|micros| Timestamp::from_unix_micros(micros).unwrap().into()),
         key().prop_map(Value::from),
         ".{0,200}".prop_map(Value::from),
-        vec(any::<u8>(), 0..200).prop_map(Value::from),
+        vec(any::<u8>(), 0..200).prop_map(Value::blob),
         (-90.0..=90.0, -180.0..=180.0).prop_map(|(y, x)| GeoPoint::new(y, x).unwrap().into()),
     ]
 }

@@ -21,4 +21,4 @@ pub use self::explain::{History, KeyVersion, Share, Sink, Standing, Stats};
 pub use self::handle::{Offline, Progress};
 pub use self::log::HeldCommit;
 pub use self::repair::{Describe, RepairOptions, Salvaged};
-pub use self::report::{Affected, Finding, Outcome, Report, Risk, Verdict};
+pub use self::report::{Affected, Finding, KeyBounds, Outcome, Report, Risk, Verdict};

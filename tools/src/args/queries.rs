@@ -65,7 +65,7 @@ pub enum IndexCommand {
         /// The store's folder
         store: PathBuf,
         /// Print them as an index.yaml file
-        #[arg(long)]
+        #[arg(long, conflicts_with = "json")]
         yaml: bool,
     },
     /// Drop one index, and delete its entries

@@ -60,7 +60,7 @@ fn row(index: &Index, state: &str) -> Json {
 }
 
 fn create(target: &Writable, wanted: &[Index], prunes: bool, output: &mut Output) -> Result<()> {
-    let db = target.options().open(&target.store)?;
+    let db = open_existing(target)?;
     let before = db.indexes()?;
     for IndexStatus { index, .. } in
         before.iter().filter(|own| prunes && !wanted.contains(&own.index))
@@ -73,16 +73,20 @@ fn create(target: &Writable, wanted: &[Index], prunes: bool, output: &mut Output
     let closed = db.close();
     for status in after.iter().filter(|own| wanted.contains(&own.index)) {
         let is_new = status.state == IndexState::Ready && !before.contains(status);
-        output.row(row(&status.index, &if is_new { "created".into() } else { state(status) }))?;
+        output.row(if is_new { row(&status.index, "created") } else { status_row(status) })?;
     }
     Ok(created.and(closed)?)
 }
 
-fn state(status: &IndexStatus) -> String {
-    match &status.state {
-        IndexState::Ready => "ready".into(),
-        IndexState::Failed { key, .. } => format!("failed: {key} has too many entries"),
-        _ => "building".into(),
+fn status_row(IndexStatus { index, state, .. }: &IndexStatus) -> Json {
+    match state {
+        IndexState::Ready => row(index, "ready"),
+        IndexState::Failed { key, .. } => {
+            let mut row = row(index, "failed");
+            row["too_many_entries"] = key.to_string().into();
+            row
+        }
+        _ => row(index, "building"),
     }
 }
 
@@ -94,5 +98,5 @@ fn list(db: &Db, as_yaml: bool, output: &mut Output) -> Result<()> {
     } else if statuses.is_empty() && output.is_for_people() {
         message("The store has no indexes.");
     }
-    statuses.iter().try_for_each(|status| output.row(row(&status.index, &state(status))))
+    statuses.iter().try_for_each(|status| output.row(status_row(status)))
 }

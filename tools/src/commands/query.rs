@@ -60,6 +60,13 @@ fn statement(args: &Query) -> Result<Statement> {
     let mut gql =
         args.namespace.iter().fold(Gql::new(&text), |gql, namespace| gql.namespace(namespace));
     gql = args.bind.iter().fold(gql, |gql, (name, value)| gql.bind(name, value));
+    for (name, text) in
+        args.bind.iter().filter(|(_, text)| text.parse::<serde_json::Number>().is_ok())
+    {
+        message(format_args!(
+            "@{name} is text, which no number matches; --bind-json {name}={text} gives the number."
+        ));
+    }
     for (name, json) in &args.bind_json {
         let value = Node::parse(json).and_then(plain::read_value);
         gql = gql.bind(
@@ -99,7 +106,7 @@ fn show(explanation: &Explanation, output: &mut Output) -> Result<()> {
     output.json(&json!({
         "plan": explanation.plan,
         "indexes_used": names(&explanation.indexes_used),
-        "index_entries_read": explanation.entries_read,
+        "index_entries_read": explanation.index_entries_read,
         "entities_read": explanation.entities_read,
         "sort_bytes": explanation.sort_bytes,
         "results": explanation.results,

@@ -18,7 +18,7 @@ use crate::streams::output::{Output, counted, message};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
     let report = offline(&args.store)?.verify()?;
-    let shown = show(&report, None, output);
+    let shown = show(&report, Occasion::Verify, output);
     fail_if_damaged_or(shown, &report, &args.store)
 }
 
@@ -26,11 +26,11 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
     let (store, options) = (offline(&args.store)?, RepairOptions { prefix_only: args.prefix_only });
     if args.dry_run {
         let report = store.plan_repair(&options)?;
-        let shown = show(&report, Some("A repair would:"), output);
+        let shown = show(&report, Occasion::DryRun, output);
         return fail_if_damaged_or(shown, &report, &args.store);
     }
     let report = store.repair(&options, &lines_for_apply)?;
-    let shown = show(&report, Some("The repair had to:"), output);
+    let shown = show(&report, Occasion::Repair, output);
     // The repair is whole without this, and its outcome must not be hidden.
     if !report.rebuilt_indexes.is_empty()
         && let Err(error) =
@@ -89,7 +89,8 @@ pub fn finding_row(finding: &Finding) -> Json {
         Verdict::Healable => "repair heals it",
         Verdict::Lossy => "data is lost",
     };
-    let keys = finding.keys.as_ref().map(|(first, last)| range_text(first.as_ref(), last.as_ref()));
+    let keys =
+        finding.keys.as_ref().map(|keys| range_text(keys.first.as_ref(), keys.last.as_ref()));
     json!({"file": finding.file, "offset": finding.offset, "bytes": finding.bytes, "problem": finding.problem, "keys": keys.unwrap_or_default(), "verdict": verdict})
 }
 
@@ -118,16 +119,35 @@ pub fn losses(report: &Report) -> Vec<String> {
     lines.chain(report.warnings.iter().cloned()).collect()
 }
 
-fn show(report: &Report, actions_heading: Option<&str>, output: &mut Output) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Occasion {
+    Verify,
+    DryRun,
+    Repair,
+}
+
+fn show(report: &Report, occasion: Occasion, output: &mut Output) -> Result<()> {
     if !output.is_for_people() {
-        return output.json(&serde_json::to_value(report)?);
+        let mut json = serde_json::to_value(report)?;
+        match occasion {
+            Occasion::Verify if report.outcome == Outcome::Healed => {
+                json["outcome"] = "healable".into()
+            }
+            Occasion::Verify => {}
+            _ => json["dry_run"] = (occasion == Occasion::DryRun).into(),
+        }
+        return output.json(&json);
     }
     output.titled("Findings", report.findings.iter().map(finding_row))?;
     if report.outcome == Outcome::Clean {
         return output.say(format_args!("No damage in {}.", ByteSize(report.checked_bytes)));
     }
-    if let Some(heading) = actions_heading {
-        output.say(heading)?;
+    if occasion != Occasion::Verify {
+        output.say(if occasion == Occasion::DryRun {
+            "A repair would:"
+        } else {
+            "The repair had to:"
+        })?;
         report.actions.iter().try_for_each(|action| output.say(format_args!("  - {action}")))?;
     }
     losses(report).iter().try_for_each(|line| output.say(line))

@@ -63,10 +63,12 @@ fn one_flipped_bit_is_found_with_its_key_and_healed_exactly() {
     sh.run("get s Customer:78/Order:777").fails(3, "`kindred verify` and then `kindred repair`");
     let found = &lines(&sh.run("verify s").fails(3, "will heal it with no loss"))[0]["findings"][0];
     assert_eq!(
-        (&found["keys"][0], &found["verdict"]),
+        (&found["keys"]["first"], &found["verdict"]),
         (&json!("Customer:78/Order:777"), &json!("healable"))
     );
-    sh.run("repair s --dry-run").fails(3, "will heal it");
+    assert_eq!(lines(&sh.run("verify s"))[0]["outcome"], "healable");
+    let plan = &lines(&sh.run("repair s --dry-run").fails(3, "will heal it"))[0];
+    assert_eq!((&plan["outcome"], &plan["dry_run"]), (&json!("healed"), &json!(true)));
     assert_eq!(
         sh.run("export s --skip-damaged").fails(3, "will heal it").stdout.lines().count(),
         2000

@@ -219,6 +219,7 @@ fn a_repeated_key_is_reported_and_loses_nothing_without_consent() {
 #[test]
 fn whatever_the_store_would_refuse_is_found_before_anything_is_written() {
     let sh = Shell::new();
+    sh.run("init s").ok();
     sh.run("index add s A a b").ok();
     let before = sh.run("stats s").ok();
     let many: Vec<u32> = (0..150).collect();

@@ -36,7 +36,7 @@ fn measure(folder: &Path, data: &[Vec<Order>]) -> Result<Vec<(&'static str, Stri
         ("top 20 with no index", by_key.order_by("note").limit(PAGE)),
     ];
     let time = |(name, query): (&'static str, Query)| {
-        let Explanation { entries_read, entities_read, results, sort_bytes, .. } =
+        let Explanation { index_entries_read, entities_read, results, sort_bytes, .. } =
             db.explain(&query)?;
         ensure!(results == PAGE, "{name} has {results} results");
         let (start, mut runs) = (Instant::now(), 0);
@@ -51,7 +51,7 @@ fn measure(folder: &Path, data: &[Vec<Order>]) -> Result<Vec<(&'static str, Stri
             format!(
                 "{:.0?}, {} read{sorted}",
                 start.elapsed() / runs,
-                entries_read + entities_read
+                index_entries_read + entities_read
             ),
         ))
     };

@@ -37,6 +37,9 @@ impl Db {
     /// down and does not make it fail. [`Options::max_retries`](crate::Options::max_retries) is the
     /// limit behind that. If `work` itself commits or rolls back, its result is given as it is.
     ///
+    /// With [transactions switched off](crate::Options::transactions), `work` runs once, and each of its
+    /// writes stays whatever follows.
+    ///
     /// ```
     /// # use kindred_db::{Db, Key, Properties};
     /// #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,7 @@ mod branches;
 use kindred_format::entity::Value;
 use kindred_format::index::{Collator, KEY_PROPERTY};
 use kindred_format::key::{EncodedKey, Key, Partition, is_reserved, stored};
-use kindred_format::limits::MAX_TEXT_BYTES;
+use kindred_format::limits::MAX_NAME_BYTES;
 
 use self::branches::Expansion;
 pub(super) use self::branches::{Branch, Condition, is_in};
@@ -56,8 +56,8 @@ impl Slots {
 
 fn check_name(what: &str, name: &str) -> Result<()> {
     match name.len() {
-        1..=MAX_TEXT_BYTES => Ok(()),
-        _ => Err(invalid(format!("a {what} must have 1 to {MAX_TEXT_BYTES} bytes"))),
+        1..=MAX_NAME_BYTES => Ok(()),
+        _ => Err(invalid(format!("a {what} must have 1 to {MAX_NAME_BYTES} bytes"))),
     }
 }
 

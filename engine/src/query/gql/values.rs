@@ -115,14 +115,14 @@ impl Parser<'_> {
             BASE64_URL_SAFE_NO_PAD
                 .decode(text.trim_end_matches('=').replace('+', "-").replace('/', "_"))
         };
-        self.text(|text| decode(text).map_err(|_| "a blob is written in base64")).map(Value::from)
+        self.text(|text| decode(text).map_err(|_| "a blob is written in base64")).map(Value::blob)
     }
 
     fn geo_point(&mut self) -> Result<Value<'static>> {
         let start = self.start;
         let degrees = self.list(|inner| {
             let value = inner.simple_value("a number")?.value;
-            Ok(value.as_f64().or(value.as_i64().map(|degrees| degrees as f64)))
+            Ok(value.as_f64())
         });
         let [Some(latitude), Some(longitude)] = degrees?[..] else {
             return Err(self.fault_at(start, "GEOPT takes a latitude and a longitude"));

@@ -232,7 +232,7 @@ impl Execution {
         let mut work = Work { sort_bytes: self.sorter.peak_bytes as u64, ..self.work };
         for walk in &self.leads.walks {
             match self.context.plan.accesses[walk.access].index {
-                Some(_) => work.entries_read += walk.steps,
+                Some(_) => work.index_entries_read += walk.steps,
                 None => work.entities_read += walk.steps,
             }
         }

@@ -55,14 +55,17 @@ impl Store {
                 && (catalog.indexes.len() >= MAX_INDEXES
                     || catalog.declare(index.clone()).is_none())
             {
-                return Err(refuse(index, "a store can have at most 1000 indexes; drop some"));
+                return Err(refuse(
+                    index,
+                    format!("a store can have at most {MAX_INDEXES} indexes; drop some"),
+                ));
             }
         }
         match catalog.indexes.last() {
             _ if catalog == current => Ok(()),
             Some(last) if catalog.encode().size_bytes() > MAX_DECLARED_BYTES => Err(refuse(
                 &last.definition,
-                "the names in all indexes take more than 2 MiB; drop some",
+                "the names in all indexes take more than 2 MiB; drop some".into(),
             )),
             _ => self.store_catalog(&mut indexing, catalog),
         }
@@ -90,7 +93,7 @@ impl Store {
         }
         catalog.rebuilt(collator).ok_or_else(|| Error::InvalidIndex {
             index: catalog.indexes[0].definition.clone().into(),
-            reason: "the store has used up its index ids; copy its entities into a new one",
+            reason: "the store has used up its index ids; copy its entities into a new one".into(),
         })
     }
 

@@ -33,8 +33,8 @@ fn every_sort_of_value() -> Vec<Datum> {
         Value::Null,
         false.into(),
         true.into(),
-        vec![b'a'].into(),
-        vec![0xff].into(),
+        Value::blob(vec![b'a']),
+        Value::blob(vec![0xff]),
         Timestamp::from_unix_micros(2).unwrap().into(),
         GeoPoint::new(1.0, -2.0).unwrap().into(),
         GeoPoint::new(1.0, 2.0).unwrap().into(),
@@ -114,7 +114,8 @@ impl Generator {
     }
 
     pub fn entity(&mut self) -> Properties {
-        let mut entity = Properties::new().with("filler", vec![0; self.pick(&[0, 100, 900])]);
+        let mut entity =
+            Properties::new().with("filler", Value::blob(vec![0; self.pick(&[0, 100, 900])]));
         for name in self.names(&[2, 4, 4, 4]) {
             let embedded = |own: &mut Self| Properties::new().with("x", own.element());
             match name {

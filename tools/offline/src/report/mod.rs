@@ -49,8 +49,17 @@ pub struct Finding {
     pub verdict: Verdict,
     /// What is wrong.
     pub problem: String,
-    /// The first and last key of the entities that it touches, if any are known. `None` is open.
-    pub keys: Option<(Option<Key>, Option<Key>)>,
+    /// The entities that it touches, if any are known.
+    pub keys: Option<KeyBounds>,
+}
+
+/// Inclusive bounds on keys, of which `None` is open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyBounds {
+    /// The first key.
+    pub first: Option<Key>,
+    /// The last key.
+    pub last: Option<Key>,
 }
 
 impl Finding {

@@ -6,7 +6,7 @@ use kindred_db::Key;
 use kindred_format::key::EncodedKey;
 use kindred_format::space;
 
-use super::{Affected, Risk, Verdict};
+use super::{Affected, KeyBounds, Risk, Verdict};
 
 /// A range of stored keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,13 +61,13 @@ impl Span {
 
     /// Inclusive bounds on the span's entities, unless it holds only the store's own records or
     /// only index entries.
-    pub fn entities(&self) -> Option<(Option<Key>, Option<Key>)> {
+    pub fn entities(&self) -> Option<KeyBounds> {
         let key = |bound: &Bound<Vec<u8>>| match bound {
             Bound::Included(key) | Bound::Excluded(key) => Key::from_encoded(key),
             Bound::Unbounded => None,
         };
         (!self.ends_below(&[space::ENTITIES]) && !self.is_in_indexes())
-            .then(|| (key(&self.start), key(&self.end)))
+            .then(|| KeyBounds { first: key(&self.start), last: key(&self.end) })
     }
 
     pub fn is_in_indexes(&self) -> bool {
@@ -80,6 +80,6 @@ impl Span {
     }
 
     pub fn affected(&self, risk: Risk) -> Option<Affected> {
-        self.entities().map(|(first, last)| Affected { first, last, risk })
+        self.entities().map(|KeyBounds { first, last }| Affected { first, last, risk })
     }
 }

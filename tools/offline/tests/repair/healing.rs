@@ -127,7 +127,10 @@ fn a_finding_names_the_keys_that_the_damage_touches() {
         .unwrap()
         .findings;
     assert_eq!((findings.len(), findings[0].offset, findings[0].bytes), (1, position as u64, 150));
-    assert_eq!(findings[0].keys, Some((Some(key(30, 3)), Some(key(30, 4)))));
+    assert_eq!(
+        findings[0].keys,
+        Some(kindred_offline::KeyBounds { first: Some(key(30, 3)), last: Some(key(30, 4)) })
+    );
 }
 
 #[test]

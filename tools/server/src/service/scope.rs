@@ -81,7 +81,7 @@ impl<'a> Scope<'a> {
             Content::Timestamp(time) => time.to_timestamp()?.into(),
             Content::Key(key) => self.reference(key)?.into(),
             Content::Text(text) => text.into(),
-            Content::Blob(bytes) => bytes.as_slice().into(),
+            Content::Blob(bytes) => Value::blob(bytes.as_slice()),
             Content::GeoPoint(point) => GeoPoint::new(point.latitude, point.longitude)?.into(),
             Content::Entity(entity) => {
                 let key = entity.key.as_ref().filter(|key| !key.path.is_empty());

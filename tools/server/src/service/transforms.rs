@@ -29,7 +29,7 @@ impl<'a> Transform<'a> {
         let number = |operand: &'a wire::Value| {
             let operand = scope.property(operand)?;
             require!(
-                as_double(&operand.value).is_some(),
+                operand.value.as_f64().is_some(),
                 "a transform's operand must be an integer or a double"
             );
             Ok(operand)
@@ -87,8 +87,7 @@ impl<'a> Action<'a> {
         match self {
             Self::SetToRequestTime => request_time.into(),
             Self::Increment(operand) | Self::Extreme(_, operand) => {
-                let Some(mut current) =
-                    current.filter(|current| as_double(&current.value).is_some())
+                let Some(mut current) = current.filter(|current| current.value.as_f64().is_some())
                 else {
                     return operand.clone();
                 };
@@ -121,14 +120,10 @@ impl<'a> Action<'a> {
     }
 }
 
-fn as_double(value: &Value<'_>) -> Option<f64> {
-    value.as_f64().or(value.as_i64().map(|integer| integer as f64))
-}
-
 fn sum(left: &Value<'_>, right: &Value<'_>) -> Value<'static> {
     match (left, right) {
         (Value::Integer(left), Value::Integer(right)) => left.saturating_add(*right).into(),
-        _ => as_double(left).zip(as_double(right)).map(|(left, right)| left + right).into(),
+        _ => left.as_f64().zip(right.as_f64()).map(|(left, right)| left + right).into(),
     }
 }
 
@@ -138,9 +133,9 @@ fn wins(operand: &Value<'_>, side: Ordering, current: &Value<'_>) -> bool {
     let exact = |value: &Value<'_>| {
         value.as_i64().map(i128::from).or(value.as_f64().map(|double| double as i128))
     };
-    match as_double(operand).partial_cmp(&as_double(current)) {
+    match operand.as_f64().partial_cmp(&current.as_f64()) {
         Some(order) => order.then_with(|| exact(operand).cmp(&exact(current))) == side,
-        None => as_double(operand).is_some_and(f64::is_nan),
+        None => operand.as_f64().is_some_and(f64::is_nan),
     }
 }
 

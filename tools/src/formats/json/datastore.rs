@@ -97,8 +97,8 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
         // The protocol allows both alphabets.
         "blobValue" => BASE64
             .decode(node.string()?.replace('-', "+").replace('_', "/"))
-            .context("a blob is not base64")?
-            .into(),
+            .map(Value::blob)
+            .context("a blob is not base64")?,
         "geoPointValue" => {
             let mut members = node.object()?;
             let mut degrees =

@@ -100,7 +100,7 @@ impl Decoder<'_> {
             (PropertyValue { bytes: Some(bytes), .. }, _)
                 if message.meaning_uri == meaning::ZLIB_URI =>
             {
-                (bytes.to_vec().into(), meaning::ZLIB)
+                (Value::blob(bytes.to_vec()), meaning::ZLIB)
             }
             (PropertyValue { bytes: Some(bytes), .. }, code) => {
                 self.bytes(bytes, code, unindexed)?
@@ -122,12 +122,14 @@ impl Decoder<'_> {
     fn bytes(self, bytes: Bytes, code: u32, unindexed: bool) -> Result<(Value<'static>, u32)> {
         Ok(match code {
             meaning::ENTITY => (Self { depth: self.depth + 1, ..self }.entity(bytes)?.into(), 0),
-            meaning::SHORT_BLOB if unindexed => (bytes.to_vec().into(), code),
-            meaning::BLOB | meaning::SHORT_BLOB => (bytes.to_vec().into(), 0),
+            meaning::SHORT_BLOB if unindexed => (Value::blob(bytes.to_vec()), code),
+            meaning::BLOB | meaning::SHORT_BLOB => (Value::blob(bytes.to_vec()), 0),
             _ => match String::from_utf8(bytes.to_vec()) {
                 Ok(text) => (text.into(), code),
-                Err(error) if code == meaning::INDEX_VALUE => (error.into_bytes().into(), code),
-                Err(error) => (error.into_bytes().into(), 0),
+                Err(error) if code == meaning::INDEX_VALUE => {
+                    (Value::blob(error.into_bytes()), code)
+                }
+                Err(error) => (Value::blob(error.into_bytes()), 0),
             },
         })
     }

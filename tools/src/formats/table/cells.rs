@@ -68,7 +68,7 @@ impl Reading {
                 .and_then(|moment| moment.timestamp(zone))
                 .map(Value::from),
             Self::Key => keys::parse(trimmed).ok().map(Value::from),
-            Self::Blob => BASE64_STANDARD.decode(trimmed).ok().map(Value::from),
+            Self::Blob => BASE64_STANDARD.decode(trimmed).ok().map(Value::blob),
             Self::Json => Some(plain::read_value(Node::parse(trimmed)?)?),
         };
         value.with_context(|| {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use kindred_db::Aggregate;
-use kindred_db::limits::MAX_TEXT_BYTES;
+use kindred_db::limits::MAX_NAME_BYTES;
 
 use super::translate::Translated;
 use super::{explain, gql};
@@ -112,7 +112,7 @@ fn aggregates(given: &[wire::Aggregation]) -> Result<(Vec<String>, Vec<Aggregate
         let alias = if alias.is_empty() { format!("property_{unnamed}") } else { alias.clone() };
         require!(!aliases.contains(&alias), "two aggregations have the alias {alias:?}");
         require!(
-            alias.len() <= MAX_TEXT_BYTES && !is_reserved(&alias),
+            alias.len() <= MAX_NAME_BYTES && !is_reserved(&alias),
             "the alias {alias:?} is too long or reserved"
         );
         aliases.push(alias);

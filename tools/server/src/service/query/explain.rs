@@ -45,13 +45,13 @@ pub(super) fn analysis(
     results: usize,
     start: Instant,
 ) -> ExplainMetrics {
-    let Explanation { entries_read, entities_read, sort_bytes, .. } = explanation;
+    let Explanation { index_entries_read, entities_read, sort_bytes, .. } = explanation;
     let stats = ExecutionStats {
         results_returned: results as i64,
         execution_duration: start.elapsed().into(),
-        read_operations: (entries_read + entities_read).cast_signed(),
+        read_operations: (index_entries_read + entities_read).cast_signed(),
         debug_stats: details([
-            ("index_entries_scanned", entries_read.to_string()),
+            ("index_entries_scanned", index_entries_read.to_string()),
             ("documents_scanned", entities_read.to_string()),
             ("sort_bytes", sort_bytes.to_string()),
         ]),
