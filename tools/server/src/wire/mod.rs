@@ -55,6 +55,7 @@ macro_rules! enums {
             const NAMES: &[(i32, &str)] = &[$(($number, $text),)*];
 
             /// The value that a field's number stands for.
+            #[allow(dead_code, reason = "some enums are only ever sent")]
             pub fn of(number: i32) -> crate::Result<Self> {
                 match number {
                     $($number => Ok(Self::$variant),)*

@@ -9,7 +9,9 @@ use anyhow::Result;
 use kindred_db::{Key, Properties};
 
 pub use self::node::{Members, Node};
-pub use self::reader::{JsonSource, Objects};
+pub use self::reader::JsonSource;
+#[cfg(feature = "testing")]
+pub use self::reader::Objects;
 
 /// The member of a plain object that holds its key.
 pub const KEY: &str = "__key__";

@@ -7,7 +7,9 @@ mod messages;
 mod reader;
 mod writer;
 
-pub use self::reader::{ManagedSource, is_shard, leads_to_shards, shard_list};
+#[cfg(feature = "testing")]
+pub use self::reader::shard_list;
+pub use self::reader::{ManagedSource, is_shard, leads_to_shards};
 pub use self::writer::ManagedWriter;
 
 /// The meaning of an embedded entity that is an App Engine user.
