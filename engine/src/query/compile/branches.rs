@@ -174,7 +174,7 @@ impl Expansion<'_> {
                 Value::Key(key) if is_key => code.extend(self.path_of(key)?),
                 other if is_key => {
                     return Err(refuse(&format!(
-                        "the value must be a key, and is of the type {}",
+                        "the value must be a key, such as KEY('Order:5') in GQL, and is of the type {}",
                         other.type_name()
                     )));
                 }

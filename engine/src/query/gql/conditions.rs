@@ -85,15 +85,16 @@ impl Parser<'_> {
                 self.expect("ANCESTOR").map(|()| Op::HasAncestor)?
             }
         } else {
-            return Err(
-                self.expected("=, !=, <, <=, >, >=, IN, NOT IN, IS NULL, CONTAINS or HAS ANCESTOR")
-            );
+            return Err(self.expected(
+                "=, !=, <, <=, >, >=, IN, NOT IN, IS NULL, CONTAINS or HAS ANCESTOR after a name, \
+                 which needs `backquotes` if it has a space",
+            ));
         };
         Ok(Filter::new(&property, op, self.value()?))
     }
 
     fn value_first(&mut self) -> Result<Filter> {
-        let value = self.value()?;
+        let (start, value) = (self.start, self.value()?);
         let op = if let Some((_, op)) = self.comparison()? {
             op
         } else if self.eat("IN")? {
@@ -103,6 +104,10 @@ impl Parser<'_> {
         } else {
             return Err(self.expected("=, !=, <, <=, >, >=, IN or HAS DESCENDANT"));
         };
+        if value.value.as_str().is_some() && self.is_at_value() {
+            let reason = "quotes make this a value; a property's name is bare, or in `backquotes`";
+            return Err(self.fault_at(start, reason));
+        }
         Ok(Filter::new(&self.property()?, op, value))
     }
 }

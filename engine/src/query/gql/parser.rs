@@ -4,6 +4,15 @@ use super::tokens::{self, Token};
 use super::{Gql, fault};
 use crate::{Error, Result};
 
+/// Words of SQL that GQL lacks, each with what to do instead.
+const SQL_HABITS: [(&[&str], &str); 5] = [
+    (&["GROUP", "HAVING"], "GQL has no groups, so run a query for each value"),
+    (&["JOIN", "INNER", "LEFT", "UNION"], "a query reads one kind, with no joins"),
+    (&["LIKE", "ILIKE"], "GQL has no patterns; for a prefix, write name >= 'ab' AND name < 'ac'"),
+    (&["BETWEEN"], "write a range as n >= 1 AND n <= 9"),
+    (&["AS"], "only COUNT, SUM and AVG can be given a name"),
+];
+
 pub(super) struct Parser<'a> {
     pub gql: &'a Gql<'a>,
     pub token: Token<'a>,
@@ -115,7 +124,9 @@ impl<'a> Parser<'a> {
                 String::from_iter(self.gql.text[self.start..self.end].chars().take(40))
             ),
         };
-        self.fault_at(self.start, format!("expected {what}, and found {found}"))
+        let habit = SQL_HABITS.iter().find(|(words, _)| words.iter().any(|word| self.is(word)));
+        let advice = habit.map(|(_, advice)| format!("; {advice}")).unwrap_or_default();
+        self.fault_at(self.start, format!("expected {what}, and found {found}{advice}"))
     }
 }
 

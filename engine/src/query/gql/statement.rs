@@ -110,10 +110,15 @@ impl Parser<'_> {
             Token::Symbol("*") if !is_distinct || distinct_on.is_some() => {
                 self.take().map(|_| None)?
             }
-            Token::Word(_) | Token::Name(_)
+            _ if self.is_call("MIN") || self.is_call("MAX") => {
+                return Err(
+                    self.fault_at(self.start, "GQL has no MIN or MAX; use ORDER BY with LIMIT 1")
+                );
+            }
+            Token::Word(_) | Token::Name(_) | Token::Text(_)
                 if !self.is("FROM") || self.is_followed_by("FROM") || self.is_followed_by(",") =>
             {
-                Some(self.list(Self::path)?)
+                Some(self.list(Self::selected)?)
             }
             _ => {
                 return Err(self.expected(if is_distinct {
@@ -129,6 +134,14 @@ impl Parser<'_> {
         let distinct_on = distinct_on.as_ref().or(selected.as_ref().filter(|_| is_distinct));
         let distinct_on = distinct_on.map(resolve).unwrap_or_default();
         Ok(Query { selection: selected.as_ref().map(resolve), distinct_on, ..query })
+    }
+
+    fn selected(&mut self) -> Result<Path> {
+        if ["COUNT", "SUM", "AVG"].iter().any(|function| self.is_call(function)) {
+            let reason = "GQL has no groups, so a query gives either properties or figures";
+            return Err(self.fault_at(self.start, reason));
+        }
+        self.path()
     }
 
     fn clauses(&mut self) -> Result<Query> {

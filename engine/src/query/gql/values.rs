@@ -49,7 +49,7 @@ impl Parser<'_> {
             Some(_) => return Err(self.fault_at(self.start, "an array cannot hold an array")),
             None => {
                 return self.simple_value(
-                    "a value, such as 'text' in quotes, 12, TRUE, NULL, KEY(…) or @name",
+                    "a value, such as 'text' in quotes, 12, TRUE, NULL, DATETIME(…), KEY(…) or @name",
                 );
             }
         };
@@ -107,7 +107,12 @@ impl Parser<'_> {
     }
 
     fn timestamp(&mut self) -> Result<Value<'static>> {
-        self.text(str::parse::<Timestamp>).map(Value::from)
+        // A date alone is its midnight in UTC.
+        let parse = |text: &str| {
+            text.parse::<Timestamp>()
+                .or_else(|problem| format!("{text}T00:00:00Z").parse().map_err(|_| problem))
+        };
+        self.text(parse).map(Value::from)
     }
 
     fn blob(&mut self) -> Result<Value<'static>> {
