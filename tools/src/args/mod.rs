@@ -80,9 +80,14 @@ pub enum Command {
     ))]
     Scan(Scan),
     /// Run a GQL query, and print its results
+    ///
+    /// GQL looks like SQL, with COUNT, SUM and AVG, and without JOIN, GROUP BY or LIKE. Names are
+    /// case-sensitive, and one with a space goes in `backquotes`. A query leaves out the entities that
+    /// lack a property which it names.
     #[command(after_help = examples!(
         r#"kindred query shop.db "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC LIMIT 5""#,
-        "kindred query shop.db 'SELECT COUNT(*) FROM Order WHERE status = @s' --bind s=paid",
+        "kindred query shop.db 'SELECT COUNT(*) AS paid FROM Order WHERE status = @s' --bind s=paid",
+        r#"kindred query shop.db 'SELECT * FROM Order WHERE `placed on` >= DATETIME("2026-01-31")'"#,
         r#"kindred query shop.db "SELECT * FROM Order ORDER BY total" --explain"#,
     ))]
     Query(Query),
@@ -102,7 +107,9 @@ pub enum Command {
     Apply(Apply),
     /// Load entities from JSON, CSV, TSV or a Datastore export
     ///
-    /// The whole input is checked before anything is written.
+    /// The whole input is checked before anything is written. An entity replaces the whole of any stored
+    /// one with its key. An import that is killed may leave a part, above all in a kind with indexes;
+    /// records with keys can just be imported again.
     #[command(after_help = examples!(
         "kindred import shop.db orders.csv --kind Order --key id --dry-run",
         "kindred import shop.db orders.csv --kind Order --key id",
@@ -111,7 +118,8 @@ pub enum Command {
     Import(Box<Import>),
     /// Write out entities as JSON Lines, CSV or a Datastore export
     ///
-    /// By default all of them, as JSON Lines in Datastore's form, which loses nothing.
+    /// By default all of them, as JSON Lines in Datastore's form, which keeps every type and mark.
+    /// Settings and indexes are not exported; `kindred backup` copies those too.
     #[command(after_help = examples!(
         "kindred export shop.db > shop.jsonl",
         "kindred export shop.db --kind Order --output all-orders.csv",
@@ -133,7 +141,7 @@ pub enum Command {
     /// Check every byte of every file, list what is wrong, and say whether repair can heal it
     #[command(after_help = examples!("kindred verify shop.db"))]
     Verify(Store),
-    /// Heal a damaged store as far as can be, and say exactly what could not be saved
+    /// Heal a damaged store as far as can be, and say what could not be saved
     ///
     /// Every file that is replaced is kept in a folder inside the store. A repair that is cut short
     /// can be run again.

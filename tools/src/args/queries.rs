@@ -54,6 +54,7 @@ pub enum IndexCommand {
         prune: bool,
     },
     /// Create one index, and wait until it is built
+    #[command(alias = "create")]
     #[command(after_help = examples!("kindred index add shop.db Order status total"))]
     Add(OneIndex),
     /// Print the indexes, and whether each is ready
@@ -79,7 +80,7 @@ pub struct OneIndex {
     pub target: Writable,
     /// The kind of the entities
     pub kind: String,
-    /// Those that are compared for equality, and then those that are sorted by
+    /// Those that are compared for equality, and then those that are sorted by, in either direction
     #[arg(value_name = "PROPERTY")]
     pub properties: Vec<String>,
     /// The index is for ancestor queries

@@ -70,6 +70,7 @@ pub enum Repeated {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum ExportFormat {
     /// JSON Lines
+    #[value(alias = "json")]
     Jsonl,
     /// A column for each property; no text in it can run as a spreadsheet's formula
     Csv,

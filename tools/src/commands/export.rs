@@ -8,6 +8,7 @@ use indicatif::ProgressBar;
 use kindred_db::{Db, Entity, Scan};
 use kindred_offline::Salvaged;
 
+use super::sample::note_on_absent_kind;
 use super::{offline, open_read_only, repair, select};
 use crate::args::{Export, ExportFormat};
 use crate::exit::WrongUsage;
@@ -15,7 +16,7 @@ use crate::formats::json::{datastore, plain};
 use crate::formats::managed::ManagedWriter;
 use crate::formats::table::{Header, TableWriter};
 use crate::streams::draft;
-use crate::streams::output::{Output, counted, entity_bar, message, quoted_start, write_json_line};
+use crate::streams::output::{Output, counted, entity_bar, message, write_json_line};
 
 struct Exporter<'a> {
     args: &'a Export,
@@ -112,10 +113,7 @@ impl Exporter<'_> {
 
     fn write_each(&self, scan: Scan, write: impl FnMut(&Entity) -> Result<()>) -> Result<()> {
         if let (0, Some(kind)) = (self.for_each("Writing", scan, write)?, &self.args.kind) {
-            message(format_args!(
-                "No entity here has the kind {}; `kindred stats` lists the kinds.",
-                quoted_start(kind)
-            ));
+            message(note_on_absent_kind(kind));
         }
         Ok(())
     }

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Db, Index, IndexState, IndexStatus};
-use kindred_format::index::fault_of;
+use kindred_db::{Db, Index, IndexState, IndexStatus, Partition};
+use kindred_format::index::{KEY_PROPERTY, fault_of};
 use serde_json::{Value as Json, json};
 
+use super::sample::{Sample, note_on_absent_kind};
 use super::{open_existing, open_read_only};
-use crate::args::{IndexCommand, OneIndex, Writable};
+use crate::args::{IndexCommand, OneIndex};
 use crate::formats::index_file;
 use crate::streams::input;
 use crate::streams::output::{Output, message};
@@ -17,9 +18,10 @@ use crate::streams::output::{Output, message};
 pub fn run(command: IndexCommand, output: &mut Output) -> Result<()> {
     match command {
         IndexCommand::Apply { target, path, prune } => {
-            create(&target, &read(&path)?, prune, output)
+            let wanted = read(&path)?;
+            create(open_existing(&target)?, &wanted, prune, output)
         }
-        IndexCommand::Add(args) => create(&args.target, &[named(&args)?], false, output),
+        IndexCommand::Add(args) => add(&args, output),
         IndexCommand::List { store, yaml } => list(&open_read_only(&store)?, yaml, output),
         IndexCommand::Drop(args) => {
             let (index, db) = (named(&args)?, open_existing(&args.target)?);
@@ -59,8 +61,23 @@ fn row(index: &Index, state: &str) -> Json {
     json!({"kind": index.kind(), "properties": index.properties(), "ancestor": index.is_by_ancestor(), "state": state})
 }
 
-fn create(target: &Writable, wanted: &[Index], prunes: bool, output: &mut Output) -> Result<()> {
-    let db = open_existing(target)?;
+fn add(args: &OneIndex, output: &mut Output) -> Result<()> {
+    let (index, db) = (named(args)?, open_existing(&args.target)?);
+    // An index may come before its entities, so a name that none has only gets a note.
+    let sample = Sample::of(&db, Partition::DEFAULT, index.kind())?;
+    if !sample.entities.is_empty() {
+        let absent = index
+            .properties()
+            .iter()
+            .filter(|path| *path != KEY_PROPERTY && sample.seen(path).holders == 0);
+        absent.for_each(|path| message(sample.note_on_absent(path)));
+    } else if db.namespaces()?.iter().all(String::is_empty) {
+        message(note_on_absent_kind(index.kind()));
+    }
+    create(db, &[index], false, output)
+}
+
+fn create(db: Db, wanted: &[Index], prunes: bool, output: &mut Output) -> Result<()> {
     let before = db.indexes()?;
     for IndexStatus { index, .. } in
         before.iter().filter(|own| prunes && !wanted.contains(&own.index))

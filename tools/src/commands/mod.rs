@@ -1,5 +1,6 @@
 //! What each command does.
 
+mod advice;
 mod apply;
 mod completions;
 mod entities;
@@ -9,6 +10,7 @@ mod index;
 mod inspect;
 mod query;
 mod repair;
+mod sample;
 #[cfg(feature = "serve")]
 mod serve;
 mod store;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use kindred_db::{Error, Explanation, Gql, Index, Options, Statement};
 use serde_json::{Map, json};
 
+use super::advice;
 use crate::args::Query;
 use crate::exit::WrongUsage;
 use crate::formats::json::{Node, plain};
@@ -23,19 +24,31 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         .sort_budget
         .map_or_else(Options::new, |size| Options::new().sort_budget_bytes(size.as_u64()));
     let db = options.read_only(true).open(&args.store)?;
+    // The first page has given the advice, and damage that the query did not meet is no fault of its.
+    let advise = |has_results| {
+        if args.cursor.is_none() {
+            advice::on_query(&db, &query, &aggregates, has_results)
+                .iter()
+                .flatten()
+                .for_each(message);
+        }
+    };
 
     if !aggregates.is_empty() {
         let (values, explanation) = db.explain_aggregate(&query, &aggregates)?;
         let figures =
             values.into_iter().map(|value| plain::Writer::default().property(&value.into()));
         let figures = Map::from_iter(aliases.into_iter().zip(figures));
+        advise(false);
         return if args.explain {
             show(&explanation, output)
         } else {
             output.value(&figures.into())
         };
     } else if args.explain {
-        return show(&db.explain(&query)?, output);
+        let explanation = db.explain(&query)?;
+        advise(explanation.results > 0);
+        return show(&explanation, output);
     }
     let (mut results, mut is_empty) = (db.query(&query)?, true);
     for entity in &mut results {
@@ -44,6 +57,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         is_empty = false;
     }
     output.flush()?;
+    advise(!is_empty);
     if results.has_reached_limit() && !is_empty {
         message(format_args!("For any further results: --cursor {}", results.cursor()));
     } else if is_empty && output.is_for_people() {
@@ -99,7 +113,11 @@ fn point_at(text: &str, offset: usize) {
 
 fn show(explanation: &Explanation, output: &mut Output) -> Result<()> {
     if output.is_for_people() {
-        return explanation.to_string().lines().try_for_each(|line| output.say(line));
+        explanation.to_string().lines().try_for_each(|line| output.say(line))?;
+        if !explanation.indexes_to_add.is_empty() {
+            output.say("`kindred index add STORE KIND PROPERTY…` creates one without the file.")?;
+        }
+        return Ok(());
     }
     let names = |indexes: &[Index]| Vec::from_iter(indexes.iter().map(Index::to_string));
     let wanted = &explanation.indexes_to_add;

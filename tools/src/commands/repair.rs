@@ -49,7 +49,7 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
             let held_back = " Look through held-back.jsonl there, and give what you want of it to `kindred apply`.";
             let held_back = if report.held_back_commits > 0 { held_back } else { "" };
             bail!(Trouble::RepairedWithLoss(format!(
-                "The store works again, and some data could not be saved. {kept_note}{held_back}"
+                "The store works again, and what is listed above may not have been saved. {kept_note}{held_back}"
             )))
         }
     }
@@ -63,7 +63,7 @@ pub fn fail_if_damaged_or(printed: Result<()>, report: &Report, store: &Path) ->
         Outcome::Clean => return printed,
         Outcome::Healed => "will heal it with no loss",
         Outcome::Lossy => {
-            "will make it usable, and cannot save everything; prefer a backup if you have one"
+            "will make it usable, and may not save everything; prefer a backup if you have one"
         }
     };
     bail!(Trouble::DamageFound(format!(
@@ -87,7 +87,7 @@ pub fn finding_row(finding: &Finding) -> Json {
     let verdict = match finding.verdict {
         Verdict::Normal => "not damage",
         Verdict::Healable => "repair heals it",
-        Verdict::Lossy => "data is lost",
+        Verdict::Lossy => "may cost data",
     };
     let keys =
         finding.keys.as_ref().map(|keys| range_text(keys.first.as_ref(), keys.last.as_ref()));
@@ -98,7 +98,7 @@ pub fn finding_row(finding: &Finding) -> Json {
 pub fn losses(report: &Report) -> Vec<String> {
     let range = |Affected { first, last, risk, .. }: &Affected| {
         let risk = if *risk == Risk::Lost {
-            "Lost: entities"
+            "Possibly lost: entities"
         } else {
             "Possibly stale, or back after a delete: entities"
         };
@@ -109,7 +109,8 @@ pub fn losses(report: &Report) -> Vec<String> {
         false => format!("Lost or held back: commits {first} to {last}"),
     };
     let entries = (report.lost_entries > 0).then(|| {
-        format!("{} unreadable.", counted(report.lost_entries, "entry is", "entries are"))
+        let entries = counted(report.lost_entries, "entry is", "entries are");
+        format!("{entries} unreadable, counting older versions and those of indexes.")
     });
     let ranges = [Risk::Lost, Risk::Stale]
         .into_iter()

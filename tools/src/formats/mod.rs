@@ -36,3 +36,9 @@ pub trait Source: Send {
 fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
     properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
 }
+
+/// Whether a filter with a value of one type can match the other, under natural collation.
+pub fn are_comparable(type_name: &str, other: &str) -> bool {
+    type_name == other
+        || [type_name, other].iter().all(|name| matches!(*name, "integer" | "double"))
+}

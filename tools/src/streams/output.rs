@@ -15,8 +15,9 @@ use serde_json::Value as Json;
 /// A list is printed as tables of this many rows, so that it never has to fit in memory.
 const ROWS_PER_TABLE: usize = 200;
 
-/// Rows with more different fields than this share one column for them.
-const MAX_COLUMNS: usize = 9;
+/// Rows with more different fields than fit share one column for them.
+const ALWAYS_FITTING_COLUMNS: usize = 9;
+const MIN_COLUMN_CHARS: usize = 12;
 const MAX_CELL_CHARS: usize = 120;
 
 /// `text` with its control characters, and those that reorder a line, as JSON escapes. JSON that
@@ -175,7 +176,8 @@ impl Output {
         let names = rows.iter().filter_map(Json::as_object).flat_map(|fields| fields.keys());
         let mut columns: Vec<&str> =
             names.filter(|name| seen.insert(*name)).map(String::as_str).collect();
-        let is_crowded = columns.len() > MAX_COLUMNS;
+        let width = Table::new().width().map_or(0, usize::from);
+        let is_crowded = columns.len() > ALWAYS_FITTING_COLUMNS.max(width / MIN_COLUMN_CHARS);
         if is_crowded {
             columns.truncate(1);
         }
@@ -186,7 +188,7 @@ impl Output {
                     .into_iter()
                     .flatten()
                     .skip(1)
-                    .map(|(name, value)| format!("{name}: {value}"))
+                    .map(|(name, value)| shortened(&format!("{name}: {value}")).into_owned())
             };
             let others = is_crowded.then(|| others().collect::<Vec<_>>().join(", ").into());
             // The first column identifies the row, so it stays whole.
@@ -197,7 +199,7 @@ impl Output {
                     shortened(&text).into_owned()
                 })
             };
-            named.chain(others).enumerate().map(shorten).collect()
+            named.enumerate().map(shorten).chain(others).collect()
         };
         let header = columns.iter().copied().chain(is_crowded.then_some("properties")).collect();
         self.table(Some(header), rows.iter().map(cells))

@@ -1,5 +1,6 @@
 //! The real binary, as scripts and people use it.
 
+mod advice;
 mod commands;
 mod golden;
 mod managed;

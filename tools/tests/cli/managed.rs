@@ -122,7 +122,8 @@ fn a_damaged_or_incomplete_export_is_refused_with_its_place() {
     }
     fs::remove_file(&shard).unwrap();
     sh.run("import t x").fails(1, "output-0, which is missing");
-    sh.run("import t s").fails(1, "has no Datastore export in it");
+    fs::create_dir(sh.path("empty")).unwrap();
+    sh.run("import t empty").fails(1, "has no Datastore export in it");
     sh.run("export s --format datastore --output y").ok();
     sh.run("import t .").fails(1, "holds several exports");
     fs::remove_file(sh.path("x/x.overall_export_metadata")).unwrap();

@@ -96,11 +96,11 @@ fn a_lossy_repair_exits_4_and_leaves_exactly_what_skipping_the_damage_exports() 
     let damaged = sh.files("s");
     let skipped = sh
         .run("export s --skip-damaged")
-        .fails(3, "Lost: entities in Customer:50/Order:499 to Customer:101/Order:1000");
-    assert_eq!(lines(&sh.run("stats s").fails(3, "cannot save everything"))[0]["entities"], 1500);
+        .fails(3, "Possibly lost: entities in Customer:50/Order:499 to Customer:101/Order:1000");
+    assert_eq!(lines(&sh.run("stats s").fails(3, "may not save everything"))[0]["entities"], 1500);
     assert!(sh.files("s") == damaged);
 
-    let report = &lines(&sh.run("repair s").fails(4, "could not be saved"))[0];
+    let report = &lines(&sh.run("repair s").fails(4, "may not have been saved"))[0];
     assert_eq!(
         report["affected"],
         json!([{"first": "Customer:50/Order:499", "last": "Customer:101/Order:1000", "risk": "lost"}])
@@ -234,7 +234,7 @@ fn a_pipe_or_a_dangling_link_with_a_files_name_blocks_nothing() {
     assert_eq!(sh.keys("scan s --limit 1").len(), 1);
     fs::rename(sh.path("s/000098.seg"), sh.path(&segment)).unwrap();
     sh.run("scan s").fails(3, "the file is missing");
-    sh.run("repair s").fails(4, "could not be saved");
+    sh.run("repair s").fails(4, "may not have been saved");
     sh.run("put s A:1 {}").ok();
 }
 

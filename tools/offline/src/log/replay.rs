@@ -171,9 +171,10 @@ impl Replay {
     fn explain(&mut self, log: &LogImage, prefix_end: CommitNumber) {
         let is_lossy = self.has_untold_loss || !self.lost.is_empty();
         let (verdict, problem) = match (self.is_damaged, is_lossy) {
-            (false, _) => {
-                (Verdict::Normal, "a torn write that had not been synced, as a crash leaves")
-            }
+            (false, _) => (
+                Verdict::Normal,
+                "a torn write, as a crash leaves; a log that lost its end looks the same",
+            ),
             (true, false) => (Verdict::Healable, "unreadable bytes that held no synced commit"),
             (true, true) => (Verdict::Lossy, "records are unreadable"),
         };
@@ -195,7 +196,7 @@ impl Replay {
                 "whole commits that have to be held back, because an earlier one is lost: {count}"
             ),
             false => {
-                format!("commits after a torn write, which had not been synced either: {count}")
+                format!("commits after a torn write, with no sign of having been synced: {count}")
             }
         };
         self.findings.extend(

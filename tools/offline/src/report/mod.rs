@@ -82,7 +82,7 @@ impl Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Risk {
-    /// Some are gone.
+    /// Some may be gone.
     Lost,
     /// Some may show an older value, or be back after a delete.
     Stale,

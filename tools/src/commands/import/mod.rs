@@ -41,11 +41,16 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
 
     let mut db = match existing {
         Some(db) => db,
-        None => {
-            let collation =
-                if source.is_from_datastore() { Collation::Datastore } else { Collation::Natural };
-            create_modern(options, collation, store)?
+        // Datastore's keys always have a project id. Without one, this is an export of Kindred's own.
+        None if source.is_from_datastore() && checked.adopted.is_some() => {
+            let db = create_modern(options, Collation::Datastore, store)?;
+            message(
+                "As in Datastore, every integer is then below every double; \
+                 `kindred configure STORE --collation natural` compares them by value.",
+            );
+            db
         }
+        None => create_modern(options, Collation::Natural, store)?,
     };
     if let Some(key) = &checked.adopted {
         keys::adopt_project(&db, key)?;

@@ -1,13 +1,15 @@
 //! Tells what an input is, and opens it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use kindred_db::{Db, Query};
+use kindred_db::internals::FileName;
+use kindred_db::{Db, Key, Partition, Value};
 
 use crate::args::{Import, ImportFormat};
+use crate::commands::sample::Sample;
 use crate::exit::WrongUsage;
 use crate::formats::json::JsonSource;
 use crate::formats::managed::{self, ManagedSource, framing};
@@ -16,9 +18,6 @@ use crate::formats::{KeyRule, Source};
 use crate::streams::input::Input;
 use crate::streams::output::message;
 
-/// How many stored entities are asked what their keys and properties are like.
-const SAMPLED_ENTITIES: u64 = 100;
-
 const UNREADABLE: [(&[u8], &str); 3] = [
     (b"PK\x03\x04", "a workbook or a zip archive; save the sheet as CSV, or unpack it"),
     (b"\xd0\xcf\x11\xe0", "a workbook; save the sheet as CSV"),
@@ -26,6 +25,14 @@ const UNREADABLE: [(&[u8], &str); 3] = [
 ];
 
 pub fn open(args: &Import, store: Option<&Db>, scratch: &Path) -> Result<Box<dyn Source>> {
+    ensure!(
+        !args.path.join(FileName::Manifest.to_string()).exists(),
+        WrongUsage(format!(
+            "{} is a store, and the store comes before the file to load. A backup opens as it is, and \
+             `kindred export FROM | kindred import TO -` copies entities between stores",
+            args.path.display()
+        ))
+    );
     if managed::leads_to_shards(&args.path) {
         check_flags(args, ImportFormat::Datastore)?;
         return Ok(Box::new(ManagedSource::open(&args.path)?));
@@ -106,15 +113,22 @@ fn check_flags(args: &Import, format: ImportFormat) -> Result<()> {
 }
 
 fn precedent(args: &Import, store: Option<&Db>) -> Result<Precedent> {
-    let (mut precedent, mut names) = (Precedent::default(), BTreeSet::new());
-    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else { return Ok(precedent) };
+    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else {
+        return Ok(Precedent::default());
+    };
     let namespace = args.namespace.name.as_deref().unwrap_or_default();
-    for entity in db.query(Query::kind(kind).namespace(namespace).limit(SAMPLED_ENTITIES))? {
-        let entity = entity?;
-        names.extend(entity.iter().map(|(name, _)| name.to_owned()));
-        precedent.has_ids |= entity.key.as_id().is_some();
-        precedent.has_numeric_names |=
-            entity.key.as_name().is_some_and(|name| name.parse::<i64>().is_ok());
+    let sample = Sample::of(db, Partition::new("", "", namespace)?, kind)?;
+    let keys = || sample.entities.iter().map(|entity| &entity.key);
+    let mut types = BTreeMap::<_, BTreeSet<_>>::new();
+    for (name, property) in sample.entities.iter().flat_map(|entity| entity.iter()) {
+        if property.value != Value::Null {
+            types.entry(name.to_owned()).or_default().insert(property.value.type_name());
+        }
     }
-    Ok(Precedent { names: names.into_iter().collect(), ..precedent })
+    Ok(Precedent {
+        names: sample.names().into_iter().map(String::from).collect(),
+        types,
+        has_ids: keys().any(|key| key.as_id().is_some()),
+        has_numeric_names: keys().filter_map(Key::as_name).any(|name| name.parse::<i64>().is_ok()),
+    })
 }

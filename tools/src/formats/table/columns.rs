@@ -1,6 +1,6 @@
 //! Matches the flags to a table's columns, and gives each column its name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
 
@@ -16,6 +16,8 @@ use crate::streams::output::{listed, quoted_start};
 pub struct Precedent {
     /// The names of its properties.
     pub names: Vec<String>,
+    /// The names of the types that each has, other than null.
+    pub types: BTreeMap<String, BTreeSet<&'static str>>,
     /// Whether it has keys with ids.
     pub has_ids: bool,
     /// Whether it has keys whose names would be read as ids.

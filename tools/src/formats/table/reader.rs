@@ -15,10 +15,10 @@ use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
 use crate::formats::json::KEY;
-use crate::formats::{KeyRule, Place, Source, Take};
+use crate::formats::{KeyRule, Place, Source, Take, are_comparable};
 use crate::keys;
 use crate::streams::input::Input;
-use crate::streams::output::{counted, quoted_start};
+use crate::streams::output::{counted, listed, quoted_start};
 
 /// A table whose columns have been given their types.
 pub struct TableSource {
@@ -66,9 +66,10 @@ impl TableSource {
             stored,
             report: Vec::new(),
         };
-        let (evidence, skipped_rows) = table.gather_evidence()?;
+        let (evidence, rows, skipped_rows) = table.gather_evidence()?;
         table.report_layout(skipped_rows);
         table.decide(&evidence, options)?;
+        table.report_surprises(&evidence, rows, precedent);
         table.check_key_type(&evidence, precedent).map(|()| table)
     }
 
@@ -113,13 +114,16 @@ impl TableSource {
         })
     }
 
-    fn gather_evidence(&self) -> Result<(Vec<Evidence>, u64)> {
+    /// Also counts the rows that are read, and those that are skipped.
+    fn gather_evidence(&self) -> Result<(Vec<Evidence>, u64, u64)> {
         let columns = &self.columns.all;
         let mut evidence: Vec<_> =
             columns.iter().map(|column| Evidence::new(column.declared)).collect();
         let used: Vec<usize> =
             (0..columns.len()).filter(|&position| self.columns.is_used(position)).collect();
+        let mut rows = 0;
         let skipped_rows = self.for_each_row("Finding types", |row| {
+            rows += 1;
             for &position in &used {
                 let Some(cell) = self.cell(row, position) else { continue };
                 if columns[position].name.is_empty() && columns[position].is_stored {
@@ -134,7 +138,7 @@ impl TableSource {
             }
             Ok(())
         })?;
-        Ok((evidence, skipped_rows))
+        Ok((evidence, rows, skipped_rows))
     }
 
     fn report_layout(&mut self, skipped_rows: u64) {
@@ -190,6 +194,34 @@ impl TableSource {
         Ok(())
     }
 
+    /// Names the columns that a query would later find fewer rows by than the user expects.
+    fn report_surprises(&mut self, evidence: &[Evidence], rows: u64, precedent: &Precedent) {
+        let mut gappy = Vec::new();
+        for &position in self.stored.iter().filter(|&&position| evidence[position].cells > 0) {
+            let (column, reading) = (&self.columns.all[position], self.readings[position]);
+            if evidence[position].cells < rows {
+                gappy.push(&column.name);
+            }
+            if let Some(stored) = precedent.types.get(&column.name)
+                && column.declared.is_none()
+                && !stored.iter().any(|stored| are_comparable(stored, &reading.to_string()))
+                && let Some(stored) = stored.first()
+            {
+                self.report.push(format!(
+                    "{} is of the type {reading} here and {stored} in the store, so no filter will match \
+                     both; --type changes that.",
+                    quoted_start(&column.name)
+                ));
+            }
+        }
+        if !gappy.is_empty() {
+            self.report.push(format!(
+                "An empty cell makes no property, so a query that names its column leaves its row out: {}.",
+                listed(&gappy)
+            ));
+        }
+    }
+
     #[inline(always)]
     fn value<'a>(&self, cell: &'a str, position: usize) -> Result<Value<'a>> {
         let value = self.readings[position].read(cell, &self.zone);
@@ -205,7 +237,7 @@ impl TableSource {
         let name = || quoted_start(&self.columns.all[position].name);
         match self.value(cell, position)? {
             Value::Integer(0) => bail!(
-                "0 cannot be an id; make the column {} names with --type {}=string",
+                "0 cannot be an id; to use the column {} as names instead, give --type {}=string",
                 name(),
                 position + 1
             ),
