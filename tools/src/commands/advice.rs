@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use kindred_db::{Aggregate, Collation, Db, Filter, FilterParts, Partition, Query, Value};
 use kindred_format::index::KEY_PROPERTY;
+use kindred_format::key::is_reserved;
 
 use super::sample::{Sample, Seen, note_on_absent_kind};
 use crate::formats::are_comparable;
@@ -60,7 +61,7 @@ pub fn on_query(
     has_results: bool,
 ) -> Result<Vec<String>> {
     let (parts, mut uses) = (query.parts(), Uses::default());
-    let Some(kind) = parts.kind.filter(|kind| !kind.starts_with("__")) else {
+    let Some(kind) = parts.kind.filter(|kind| !is_reserved(kind.as_bytes())) else {
         return Ok(Vec::new());
     };
     parts.filters.iter().for_each(|filter| uses.add_filter(filter));
@@ -74,6 +75,9 @@ pub fn on_query(
         }
     }
     uses.properties.remove(KEY_PROPERTY);
+    if has_results && uses.properties.is_empty() {
+        return Ok(Vec::new());
+    }
 
     let partition = parts.partition.or(uses.partition).unwrap_or(Partition::DEFAULT);
     let (sample, collation) = (Sample::of(db, partition, kind)?, db.settings()?.collation);

@@ -10,7 +10,7 @@ use kindred_format::index::visit_values;
 
 use crate::streams::output::{listed, quoted_start};
 
-const MAX_ENTITIES: usize = 100;
+pub const SAMPLED_ENTITIES: usize = 100;
 const MAX_BYTES: usize = 1 << 20;
 
 pub struct Sample {
@@ -33,7 +33,7 @@ impl Sample {
     pub fn of(db: &Db, partition: Partition<'_>, kind: &str) -> Result<Self> {
         let (mut entities, mut bytes, mut is_whole) = (Vec::new(), 0, true);
         for entity in db.query(Query::kind(kind).partition(partition))? {
-            if entities.len() == MAX_ENTITIES || bytes > MAX_BYTES {
+            if entities.len() == SAMPLED_ENTITIES || bytes > MAX_BYTES {
                 is_whole = false;
                 break;
             }
@@ -45,7 +45,7 @@ impl Sample {
     }
 
     /// The names of the top-level properties, in order.
-    pub fn names(&self) -> Vec<&str> {
+    fn names(&self) -> Vec<&str> {
         let all = self.entities.iter().flat_map(|entity| entity.iter().map(|(name, _)| name));
         BTreeSet::from_iter(all).into_iter().collect()
     }

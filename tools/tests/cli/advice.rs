@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::shell::{BINARY, Outcome, Shell};
+use crate::shell::Shell;
 
 const ORDERS: &str = "id,zip,total,placed on,shipped\n\
     1,01234,19.5,2024-05-01,2024-05-02\n2,90210,40,2024-07-01,\n3,90210,87.25,2024-08-01,\n";
@@ -12,10 +12,6 @@ fn shop() -> Shell {
     let imported = sh.pipe(ORDERS, "import s - --kind Order --key id");
     assert!(imported.stderr.contains("leaves its row out: `shipped`."), "{imported:?}");
     sh
-}
-
-fn query(sh: &Shell, store: &str, gql: &str) -> Outcome {
-    Outcome::of(sh.program(BINARY, &["query", store, gql]), "")
 }
 
 #[test]
@@ -32,7 +28,7 @@ fn a_query_that_cannot_mean_what_it_says_gets_one_note_and_still_runs() {
         ("SELECT * FROM Order ORDER BY shipped", 1, "`shipped` is missing from 2 of"),
         ("SELECT * FROM Order WHERE shipped IS NULL", 0, "That is not null"),
     ] {
-        let outcome = query(&sh, "s", gql);
+        let outcome = sh.query("s", gql, &[]);
         assert!(outcome.stderr.contains(note), "{gql}: {outcome:?}");
         assert_eq!((outcome.stderr.lines().count(), outcome.ok().lines().count()), (1, results));
     }
@@ -53,7 +49,7 @@ fn a_sound_query_gets_no_note_even_if_it_finds_nothing() {
             1,
         ),
     ] {
-        let outcome = query(&sh, "s", gql);
+        let outcome = sh.query("s", gql, &[]);
         assert_eq!(
             (&*outcome.stderr.clone(), outcome.ok().lines().count()),
             ("", results),
@@ -67,8 +63,8 @@ fn a_property_that_only_late_entities_have_gets_no_note_once_it_is_found() {
     let sh = Shell::new();
     let rows = "{}\n".repeat(300) + r#"{"late":1}"#;
     sh.pipe(rows, "import s - --kind A").ok();
-    assert_eq!(query(&sh, "s", "SELECT * FROM A WHERE late = 1").stderr, "");
-    assert!(query(&sh, "s", "SELECT * FROM A WHERE late = 2").stderr.contains("the first 100"));
+    assert_eq!(sh.query("s", "SELECT * FROM A WHERE late = 1", &[]).stderr, "");
+    assert!(sh.query("s", "SELECT * FROM A WHERE late = 2", &[]).stderr.contains("the first 100"));
 }
 
 #[test]
@@ -80,11 +76,11 @@ fn a_store_that_is_exported_and_imported_answers_as_it_did() {
     sh.run("export s --format datastore --output folder").ok();
     sh.run("import managed folder").ok();
     for store in ["s", "lines", "managed"] {
-        assert_eq!(query(&sh, store, gql).ok(), expected, "{store}");
+        assert_eq!(sh.query(store, gql, &[]).ok(), expected, "{store}");
     }
 
     sh.run("configure s --collation datastore").ok();
-    assert!(query(&sh, "s", gql).stderr.contains("--collation natural"));
+    assert!(sh.query("s", gql, &[]).stderr.contains("--collation natural"));
 }
 
 #[test]
@@ -112,4 +108,13 @@ fn a_store_in_the_place_of_the_file_to_import_is_called_a_store() {
     let sh = shop();
     fs::write(sh.path("orders.csv"), ORDERS).unwrap();
     sh.run("import orders.csv s --kind Order").fails(2, "s is a store");
+}
+
+#[test]
+fn large_entities_do_not_hide_the_type_of_a_stores_keys_from_an_import() {
+    let sh = Shell::new();
+    let large = format!(r#"{{"__key__":"A:first","text":"{}"}}"#, "x".repeat(2 << 20));
+    let entities = large + r#"{"__key__":"B:1/A:7"}"#;
+    sh.pipe(entities, "import s -").ok();
+    sh.pipe("id,n\n7,1\nx,2\n", "import s - --kind A --key id").fails(1, "has such keys as ids");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::shell::{BINARY, Outcome, Shell, outside_data};
+use crate::shell::{Outcome, Shell, outside_data};
 
 fn shop() -> Shell {
     let sh = Shell::new();
@@ -16,10 +16,6 @@ fn shop() -> Shell {
     };
     sh.pipe((1..=9).map(order).collect::<String>(), "import s -").ok();
     sh
-}
-
-fn query(sh: &Shell, gql: &str, options: &[&str]) -> Outcome {
-    Outcome::of(sh.program(BINARY, &[&["query", "s", gql], options].concat()), "")
 }
 
 fn field(outcome: Outcome, name: &str) -> Vec<Value> {
@@ -36,17 +32,17 @@ fn a_query_prints_plain_json_takes_parameters_and_pages_and_changes_no_file() {
     let before = sh.files("s");
     let gql = "SELECT * FROM Order WHERE status = @status AND total IN @totals ORDER BY total DESC LIMIT 2";
     let bound = ["--bind", "status=it's paid", "--bind-json", "totals=[1, 3, 9]"];
-    let first = query(&sh, gql, &bound);
+    let first = sh.query("s", gql, &bound);
     let cursor = first.stderr.split_whitespace().last().unwrap().to_owned();
     assert_eq!(
         first.stdout.lines().next().unwrap(),
         r#"{"__key__":"Order:7","status":"it's paid","total":9}"#
     );
     assert_eq!(field(first, "total"), [9, 3]);
-    let second = query(&sh, gql, &[&bound[..], &["--cursor", &cursor]].concat());
+    let second = sh.query("s", gql, &[&bound[..], &["--cursor", &cursor]].concat());
     assert_eq!((second.stderr.clone(), field(second, "total")), (String::new(), vec![json!(1)]));
 
-    let as_text = query(&sh, "SELECT * FROM Order WHERE total > @t", &["--bind", "t=5"]);
+    let as_text = sh.query("s", "SELECT * FROM Order WHERE total > @t", &["--bind", "t=5"]);
     assert!(as_text.stderr.contains("--bind-json t=5") && as_text.ok().is_empty());
 
     let figures = "SELECT COUNT(*) AS n, SUM(total), AVG(total) FROM Order";
@@ -54,18 +50,18 @@ fn a_query_prints_plain_json_takes_parameters_and_pages_and_changes_no_file() {
         sh.pipe(figures, "query s -").ok(),
         "{\"n\":9,\"property_1\":45,\"property_2\":5.0}\n"
     );
-    assert_eq!(query(&sh, "SELECT * FROM Order", &["--namespace", "other"]).ok(), "");
+    assert_eq!(sh.query("s", "SELECT * FROM Order", &["--namespace", "other"]).ok(), "");
     assert!(sh.files("s") == before);
 }
 
 #[test]
 fn a_mistake_is_shown_under_its_place_and_a_large_sort_names_its_index() {
     let sh = shop();
-    query(&sh, "SELECT * FROM 注文\nWHERE\t状態 = open", &[])
+    sh.query("s", "SELECT * FROM 注文\nWHERE\t状態 = open", &[])
         .fails(2, "WHERE 状態 = open\n             ^\nerror: invalid GQL at line 2, column 12");
-    query(&sh, "SELECT *", &["--cursor", "nonsense"]).fails(2, "first page");
-    query(&sh, "SELECT * WHERE n = @n", &["--bind-json", "n=open"]).fails(2, "--bind-json n");
-    query(&sh, "SELECT * FROM Order ORDER BY total", &["--sort-budget", "500"])
+    sh.query("s", "SELECT *", &["--cursor", "nonsense"]).fails(2, "first page");
+    sh.query("s", "SELECT * WHERE n = @n", &["--bind-json", "n=open"]).fails(2, "--bind-json n");
+    sh.query("s", "SELECT * FROM Order ORDER BY total", &["--sort-budget", "500"])
         .fails(1, "add the index Order(total)");
     sh.pipe("SELECT *", "query nowhere -").fails(1, "not a Kindred store");
 }
@@ -75,8 +71,8 @@ fn the_index_that_explain_names_can_be_applied_as_it_is_and_is_then_used() {
     let sh = shop();
     let explain = |name| {
         field(
-            query(
-                &sh,
+            sh.query(
+                "s",
                 "SELECT * FROM Order WHERE status = 'open' ORDER BY total DESC",
                 &["--explain"],
             ),

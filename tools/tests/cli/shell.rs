@@ -70,6 +70,11 @@ impl Shell {
         Outcome::of(self.command(line), input)
     }
 
+    /// Unlike a line for `run`, `gql` may have spaces.
+    pub fn query(&self, store: &str, gql: &str, options: &[&str]) -> Outcome {
+        Outcome::of(self.program(BINARY, &[&["query", store, gql], options].concat()), "")
+    }
+
     /// The keys that a `scan` prints.
     pub fn keys(&self, line: &str) -> Vec<String> {
         let key = |line: &str| {

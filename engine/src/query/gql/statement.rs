@@ -110,11 +110,6 @@ impl Parser<'_> {
             Token::Symbol("*") if !is_distinct || distinct_on.is_some() => {
                 self.take().map(|_| None)?
             }
-            _ if self.is_call("MIN") || self.is_call("MAX") => {
-                return Err(
-                    self.fault_at(self.start, "GQL has no MIN or MAX; use ORDER BY with LIMIT 1")
-                );
-            }
             Token::Word(_) | Token::Name(_) | Token::Text(_)
                 if !self.is("FROM") || self.is_followed_by("FROM") || self.is_followed_by(",") =>
             {
@@ -137,11 +132,14 @@ impl Parser<'_> {
     }
 
     fn selected(&mut self) -> Result<Path> {
-        if ["COUNT", "SUM", "AVG"].iter().any(|function| self.is_call(function)) {
-            let reason = "GQL has no groups, so a query gives either properties or figures";
-            return Err(self.fault_at(self.start, reason));
-        }
-        self.path()
+        let reason = if self.is_call("MIN") || self.is_call("MAX") {
+            "GQL has no MIN or MAX; use ORDER BY with LIMIT 1"
+        } else if ["COUNT", "SUM", "AVG"].iter().any(|function| self.is_call(function)) {
+            "GQL has no groups, so a query gives either properties or figures"
+        } else {
+            return self.path();
+        };
+        Err(self.fault_at(self.start, reason))
     }
 
     fn clauses(&mut self) -> Result<Query> {

@@ -1,15 +1,14 @@
 //! Tells what an input is, and opens it.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use kindred_db::internals::FileName;
-use kindred_db::{Db, Key, Partition, Value};
+use kindred_db::{Db, Property, Query, Value};
 
 use crate::args::{Import, ImportFormat};
-use crate::commands::sample::Sample;
+use crate::commands::sample::SAMPLED_ENTITIES;
 use crate::exit::WrongUsage;
 use crate::formats::json::JsonSource;
 use crate::formats::managed::{self, ManagedSource, framing};
@@ -112,23 +111,20 @@ fn check_flags(args: &Import, format: ImportFormat) -> Result<()> {
     Ok(())
 }
 
+/// A refusal rests on this, so unlike a `Sample` it does not stop early among large entities.
 fn precedent(args: &Import, store: Option<&Db>) -> Result<Precedent> {
-    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else {
-        return Ok(Precedent::default());
-    };
+    let mut precedent = Precedent::default();
+    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else { return Ok(precedent) };
     let namespace = args.namespace.name.as_deref().unwrap_or_default();
-    let sample = Sample::of(db, Partition::new("", "", namespace)?, kind)?;
-    let keys = || sample.entities.iter().map(|entity| &entity.key);
-    let mut types = BTreeMap::<_, BTreeSet<_>>::new();
-    for (name, property) in sample.entities.iter().flat_map(|entity| entity.iter()) {
-        if property.value != Value::Null {
-            types.entry(name.to_owned()).or_default().insert(property.value.type_name());
+    for entity in db.query(Query::kind(kind).namespace(namespace).limit(SAMPLED_ENTITIES as u64))? {
+        let entity = entity?;
+        for (name, Property { value, .. }) in entity.iter() {
+            let types = precedent.types.entry(name.to_owned()).or_default();
+            types.extend((value != Value::Null).then(|| value.type_name()));
         }
+        precedent.has_ids |= entity.key.as_id().is_some();
+        precedent.has_numeric_names |=
+            entity.key.as_name().is_some_and(|name| name.parse::<i64>().is_ok());
     }
-    Ok(Precedent {
-        names: sample.names().into_iter().map(String::from).collect(),
-        types,
-        has_ids: keys().any(|key| key.as_id().is_some()),
-        has_numeric_names: keys().filter_map(Key::as_name).any(|name| name.parse::<i64>().is_ok()),
-    })
+    Ok(precedent)
 }

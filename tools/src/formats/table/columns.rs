@@ -14,9 +14,7 @@ use crate::streams::output::{listed, quoted_start};
 /// What the store already has of the kind, which a table should not contradict unawares.
 #[derive(Default)]
 pub struct Precedent {
-    /// The names of its properties.
-    pub names: Vec<String>,
-    /// The names of the types that each has, other than null.
+    /// Its properties, each with the names of the types that it has, other than null.
     pub types: BTreeMap<String, BTreeSet<&'static str>>,
     /// Whether it has keys with ids.
     pub has_ids: bool,

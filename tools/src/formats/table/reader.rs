@@ -45,7 +45,8 @@ impl TableSource {
         precedent: &Precedent,
     ) -> Result<Self> {
         let layout = Layout::find(&input, options, rule, is_tsv)?;
-        let columns = Columns::new(&layout.names, options, rule, &precedent.names);
+        let stored_names = Vec::from_iter(precedent.types.keys().cloned());
+        let columns = Columns::new(&layout.names, options, rule, &stored_names);
         let columns = columns.with_context(|| line_of(&input, layout.header_line.max(1)))?;
         ensure!(
             columns.written_key.is_some() || rule.kind.is_some(),
