@@ -36,7 +36,7 @@ pub(crate) fn main() -> kindred_db::Result<()> {
     let big = Query::kind("Order").ancestor(&alice).filter("total", Op::Gt, 10);
     for found in db.query(big)?.models::<Order>() {
         let (key, order) = found?;
-        println!("{key}: {}", order.total); // Customer:alice/Order:1: 19.5
+        println!("{key}: {}", order.total); // Customer:alice/Order:1798604205408794: 19.5
     }
     db.close()
 }

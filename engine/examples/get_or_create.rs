@@ -14,7 +14,7 @@ impl Model for Account {
 }
 
 fn sign_in(db: &Db, email: &str, referrer: &str) -> Result<Account> {
-    // An address may begin with a digit, which a name under classic rules may not.
+    // Escaping makes any text a legal name, under either set of rules.
     let key = Key::name(Account::KIND, &Key::escape_name(email))?;
     // Of two first visits at once, one creates the account and the other gets it.
     db.load_or_insert_with(&key, || Account {

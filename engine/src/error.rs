@@ -14,6 +14,16 @@ use kindred_format::segment::HAS_ZSTD;
 use kindred_format::typed::MismatchError;
 use kindred_format::{CommitNumber, FileError};
 
+use crate::fs;
+
+/// Two actions of [`Error::Io`] whose failure leaves the disk in no known state.
+pub(crate) const SYNC: &str = "sync";
+pub(crate) const REPLACE: &str = "replace";
+
+fn is_out_of_space(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 /// The result of a Kindred operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -171,6 +181,12 @@ pub enum Error {
     /// The store has been closed.
     #[error("the store is closed")]
     Closed,
+    /// The handle was made before a `fork`, and this is the child.
+    #[error(
+        "this handle was inherited through fork, and only the parent can use it; \
+         open the store after the fork, in one process"
+    )]
+    Forked,
     /// The options, or a change to the settings, cannot be honoured.
     #[error("{reason}")]
     #[non_exhaustive]
@@ -255,8 +271,11 @@ pub enum Error {
         /// The system's error.
         cause: Arc<io::Error>,
     },
-    /// Writing or syncing the log failed. The commit may be there when the store is next opened.
-    #[error("{cause}; whether the commit was stored is unknown until the store is reopened")]
+    /// Writing or syncing a commit failed. It may be there once the store takes writes again, or when
+    /// it is next opened.
+    #[error(
+        "{cause}; whether the commit was stored is unknown until the store takes writes again or is reopened"
+    )]
     #[non_exhaustive]
     OutcomeUnknown {
         /// The fault.
@@ -293,11 +312,12 @@ pub enum ClassicRule {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Remedy {
-    /// Others got in the way, and the same call may succeed later.
+    /// Others got in the way, or had all the file descriptors, and the same call may succeed later.
     Retry,
     /// The same call will fail in the same way.
     FixCall,
-    /// Make room on the disk or under the quota. Then reopen the store, if it has stopped.
+    /// Make room on the disk or under the quota, for example by deleting entities and compacting.
+    /// Writing then goes on. Only a store that has [stopped](Error::Stopped) has to be reopened.
     FreeSpace,
     /// Mend the fault in the system that the message names, and reopen the store.
     Reopen,
@@ -311,14 +331,12 @@ impl Error {
     /// What to do about this error. Before repeating a write, check for
     /// [`OutcomeUnknown`](Self::OutcomeUnknown), whose remedy is that of its cause.
     pub fn remedy(&self) -> Remedy {
-        use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
             Self::Conflict { .. } | Self::Locked { .. } => Remedy::Retry,
             Self::QuotaExceeded { .. } => Remedy::FreeSpace,
-            Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded) => {
-                Remedy::FreeSpace
-            }
-            Self::Io { .. } => Remedy::Reopen,
+            Self::Io { cause, .. } if is_out_of_space(cause) => Remedy::FreeSpace,
+            Self::Io { .. } if self.is_shortage() => Remedy::Retry,
+            Self::Io { .. } | Self::Forked => Remedy::Reopen,
             Self::OutcomeUnknown { cause } | Self::Stopped { cause } => cause.remedy(),
             Self::Damaged { .. } => Remedy::Repair,
             Self::TooNew { .. } => Remedy::Upgrade,
@@ -329,6 +347,24 @@ impl Error {
     /// Whether this is a [`Conflict`](Self::Conflict), after which a transaction is worth retrying.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Conflict { .. })
+    }
+
+    /// Whether the system ran out of something, in a call that can be made again once it has more.
+    /// After a failed sync or rename, nothing says what is on the disk.
+    pub(crate) fn is_shortage(&self) -> bool {
+        matches!(self, Self::Io { action, cause, .. }
+            if ![SYNC, REPLACE].contains(action)
+                && (is_out_of_space(cause) || fs::is_out_of_descriptors(cause)))
+    }
+
+    /// Whether this is a [shortage](Self::is_shortage) of space.
+    pub(crate) fn is_disk_full(&self) -> bool {
+        self.is_shortage() && self.remedy() == Remedy::FreeSpace
+    }
+
+    /// Whether a smaller commit might succeed.
+    pub(crate) fn is_too_large(&self) -> bool {
+        matches!(self, Self::CommitTooLarge) || self.is_disk_full()
     }
 
     #[cold]
@@ -361,12 +397,13 @@ impl Error {
         }
     }
 
-    /// What later writes get after this fault.
+    /// What later writes get after this fault. A shortage stops nothing.
     #[cold]
     pub(crate) fn into_stopped(self) -> Self {
         match self {
-            Self::Stopped { .. } | Self::Closed | Self::ReadOnly => self,
-            Self::OutcomeUnknown { cause } => Self::Stopped { cause },
+            Self::Stopped { .. } | Self::Closed | Self::ReadOnly | Self::Forked => self,
+            Self::OutcomeUnknown { cause } => cause.into_stopped(),
+            cause if cause.is_shortage() => cause,
             cause => Self::Stopped { cause: cause.into() },
         }
     }

@@ -5,9 +5,11 @@ use kindred_format::index::Entries;
 use kindred_format::key::EncodedKey;
 
 use crate::api::rules;
+pub use crate::files::head::read as read_head;
 pub use crate::files::manifest::store as store_manifest;
 pub use crate::files::{FileName, Folder, Listing, OpenFile};
-pub use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping, OsFileSystem};
+pub use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping};
+pub use crate::fs::{OsFileSystem, Permissions};
 pub use crate::store::bulk::BulkPut;
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
@@ -16,8 +18,13 @@ use crate::{Db, Error, Index, Key, Options, Properties, ReadMode, Result, Rules}
 /// Opens a store for reading, for a caller that holds its lock already.
 pub fn open_locked(folder: &Folder) -> Result<Db> {
     let mut options = Options::new().read_only(true).read_mode(ReadMode::Unmapped);
-    (options.internals.file_system, options.internals.takes_lock) = (folder.file_system(), false);
-    options.open(folder.path())
+    options.internals.takes_lock = false;
+    options.open_folder(folder)
+}
+
+/// What a copy of the store's data may have at most.
+pub fn copy_permissions(db: &Db) -> Result<Permissions> {
+    db.store.factory.folder.copy_permissions()
 }
 
 /// How each index that is wrong differs from what the entities make.

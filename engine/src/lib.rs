@@ -28,7 +28,7 @@
 //!     tx.add_child(&alice, &Order { total: 19.5 })
 //! })?;
 //!
-//! assert_eq!(order.to_string(), "Customer:alice/Order:1");
+//! assert_eq!(order.parent(), Some(alice));
 //! assert_eq!(db.get(&order)?.unwrap().get_f64("total"), Some(19.5));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

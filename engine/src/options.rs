@@ -38,7 +38,7 @@ pub enum ReadMode {
 /// use kindred_db::{Durability, Options, Rules};
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("shop.db");
-/// let db = Options::new().rules(Rules::Modern).durability(Durability::Buffered).open(path)?;
+/// let db = Options::new().rules(Rules::Classic).durability(Durability::Buffered).open(path)?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -172,8 +172,8 @@ impl Options {
         Self { max_retries, ..self }
     }
 
-    /// The rules of a new store. An existing store must already have them: see
-    /// [`Db::configure`](crate::Db::configure). A new store's default is [`Rules::Classic`].
+    /// The store's rules. A new store's default is [`Rules::Modern`], and an existing one keeps its own
+    /// unless this is given. Classic rules then become modern, and modern ones cannot become classic.
     pub fn rules(self, rules: Rules) -> Self {
         Self { settings: self.settings.rules(rules), ..self }
     }
@@ -183,7 +183,8 @@ impl Options {
         Self { settings: self.settings.collation(collation), ..self }
     }
 
-    /// The compression of a new store. An existing store must already have it.
+    /// The compression of the segments that are written from now on. A new store's default is none, and
+    /// an existing one keeps its own unless this is given.
     pub fn compression(self, compression: Compression) -> Self {
         Self { settings: self.settings.compression(compression), ..self }
     }

@@ -127,6 +127,12 @@ impl KeyRange {
     }
 }
 
+/// The one of `ranges`, which are in order and apart, that holds `key`.
+pub(crate) fn range_holding<'a>(ranges: &'a [KeyRange], key: &[u8]) -> Option<&'a KeyRange> {
+    let range = ranges.get(ranges.partition_point(|range| range.end[..] <= *key))?;
+    range.contains(key).then_some(range)
+}
+
 /// The least byte string above `key`.
 pub(crate) fn successor(key: &[u8]) -> KeyBuffer {
     followed_by(key, 0)

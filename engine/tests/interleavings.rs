@@ -148,7 +148,10 @@ fn a_fault_ends_every_wait_and_takes_back_nothing_that_was_told() {
             assert!(
                 matches!(
                     outcome,
-                    Ok(()) | Err(Error::Stopped { .. } | Error::OutcomeUnknown { .. })
+                    Ok(())
+                        | Err(Error::Stopped { .. }
+                            | Error::OutcomeUnknown { .. }
+                            | Error::Io { .. })
                 ),
                 "{outcome:?}"
             )
@@ -219,7 +222,11 @@ fn contention_alone_never_needs_more_than_two_retries() {
 #[test]
 fn a_fresh_id_never_replaces_an_entity() {
     explore(|seed| {
-        let (db, stored) = (options(&SimDisk::new(seed)).open(STORE).unwrap(), Mutex::new(0));
+        let disk = SimDisk::new(seed);
+        disk.stop_clock(Some(1));
+        let (db, stored) = (options(&disk).open(STORE).unwrap(), Mutex::new(0));
+        let next =
+            db.allocate_ids(&Key::incomplete("A").unwrap(), 1).unwrap()[0].as_id().unwrap() + 1;
         let (fresh, empty) = (Key::incomplete("A").unwrap(), Properties::new());
         let tally = |outcome: Result<Key>| *stored.lock().unwrap() += usize::from(outcome.is_ok());
         let client = |rng: &mut fastrand::Rng| {
@@ -230,7 +237,7 @@ fn a_fresh_id_never_replaces_an_entity() {
             })
         };
         concurrently(seed, client, || {
-            (1..=4).for_each(|id| tally(db.insert(&fresh.with_id(id).unwrap(), &empty)))
+            (next..next + 4).for_each(|id| tally(db.insert(&fresh.with_id(id).unwrap(), &empty)))
         });
         let found = db.scan(..).unwrap().count();
         assert!(found >= 4 && found == *stored.lock().unwrap());
@@ -255,5 +262,53 @@ fn a_put_among_tombstones_is_seen_by_the_next_scan_whatever_other_scans_have_lea
             },
         );
         assert_eq!(first(), Some(key(12)));
+    });
+}
+
+#[test]
+fn a_transaction_that_keeps_changing_its_group_needs_few_retries_too() {
+    explore(|seed| {
+        let db = options(&SimDisk::new(seed)).max_retries(9).open(STORE).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..4 {
+                db.transact(|tx| {
+                    let shard = Key::id("Shard", rng.i64(1..=2))?;
+                    let count = tx.get(&shard)?.and_then(|shard| shard.get_i64("n")).unwrap_or(0);
+                    tx.put(&shard, &Properties::new().with("n", count + 1))
+                })
+                .unwrap();
+            }
+        };
+        let member = |n: i64| Key::id("Shard", 1 + n % 2).and_then(|it| it.child_id("Member", 1));
+        concurrently(seed, client, || (0..8).for_each(|n| db.delete(&member(n).unwrap()).unwrap()));
+        assert_eq!(db.sum(Query::kind("Shard"), "n").unwrap().as_i64(), Some(12));
+    });
+}
+
+#[test]
+fn a_tree_that_is_deleted_past_the_log_goes_at_once_and_takes_nothing_else() {
+    explore(|seed| {
+        let db = options(&SimDisk::new(seed)).open(STORE).unwrap();
+        db.create_index(Index::new("Item", ["n"])).unwrap();
+        let (tree, added) = (Key::id("Tree", 1).unwrap(), Mutex::new(0));
+        let pair = |root: &Key, n: i64| {
+            [n, -n].map(|id| (root.child_id("Item", id).unwrap(), Properties::new().with("n", n)))
+        };
+        db.put_many(pair(&tree, 1)).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            let root = if rng.bool() { tree.clone() } else { Key::id("Other", 1).unwrap() };
+            let n = rng.i64(2..i64::MAX);
+            db.transact(|tx| tx.put_many(pair(&root, n))).unwrap();
+            *added.lock().unwrap() += 2;
+            assert!(db.scan_tree(&tree).unwrap().count().is_multiple_of(2));
+        };
+        let deleted = Mutex::new(0);
+        concurrently(seed, client, || {
+            let count = db.delete_tree(&tree).unwrap();
+            *deleted.lock().unwrap() = count as usize;
+            upkeep(&db).unwrap();
+        });
+        let expected = 2 + added.into_inner().unwrap() - deleted.into_inner().unwrap();
+        assert_eq!((db.scan(..).unwrap().count(), check_indexes(&db).unwrap()), (expected, vec![]));
     });
 }

@@ -153,6 +153,17 @@ pub(crate) fn varint_len(value: u64) -> usize {
     (value | 1).ilog2() as usize / 7 + 1
 }
 
+/// Gives a number near zero a short varint, whatever its sign.
+#[inline(always)]
+pub(crate) fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
+}
+
+#[inline(always)]
+pub(crate) fn unzigzag(code: u64) -> i64 {
+    (code >> 1) as i64 ^ -((code & 1) as i64)
+}
+
 #[inline]
 pub(crate) fn sized_len(len: usize) -> usize {
     varint_len(len as u64) + len

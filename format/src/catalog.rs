@@ -62,9 +62,9 @@ named_choice! {
     Rules {
         /// The original rules: a transaction stays in one entity group, runs no query and writes an
         /// entity once, and a name cannot begin with a digit.
-        #[default]
         Classic = "classic",
         /// Cloud Datastore's rules, which lift those restrictions.
+        #[default]
         Modern = "modern",
     }
 }

@@ -11,9 +11,9 @@ use crate::{Damage, FileError, FileNumber, StoreId};
 pub const HEADER_BYTES: usize = 64;
 
 /// The format version that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
-/// The three kinds of file that hold data.
+/// The kinds of file that start with a header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
     /// `MANIFEST` or `MANIFEST.copy`.
@@ -22,12 +22,15 @@ pub enum FileKind {
     Log,
     /// `NNNNNN.seg`.
     Segment,
+    /// `HEAD`.
+    Head,
 }
 
 impl FileKind {
     /// The kind of file that starts with these eight bytes.
     pub fn from_magic(magic: &[u8]) -> Option<Self> {
-        [Self::Manifest, Self::Log, Self::Segment].into_iter().find(|kind| kind.magic() == magic)
+        let kinds = [Self::Manifest, Self::Log, Self::Segment, Self::Head];
+        kinds.into_iter().find(|kind| kind.magic() == magic)
     }
 
     fn magic(self) -> &'static [u8; 8] {
@@ -35,6 +38,7 @@ impl FileKind {
             Self::Manifest => b"KINDREDM",
             Self::Log => b"KINDREDL",
             Self::Segment => b"KINDREDS",
+            Self::Head => b"KINDREDH",
         }
     }
 }
@@ -90,6 +94,11 @@ impl Header {
         fields.take(8)?;
         let store = StoreId(fields.u128()?);
         Some(Ok(Self { kind, store, number: FileNumber(fields.u64()?), salt: Salt(fields.u64()?) }))
+    }
+
+    /// The format version of `file`, if its header is intact and not too new.
+    pub fn version(file: &[u8]) -> Option<u32> {
+        Self::decode(file).ok().and_then(|_| Reader::new(file.get(8..)?).u32())
     }
 
     /// What a header that fails its checksum has in the place of its salt, which may yet be right.

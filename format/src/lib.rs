@@ -13,6 +13,7 @@ pub mod catalog;
 pub mod checksum;
 pub mod entity;
 mod error;
+pub mod head;
 pub mod header;
 pub mod index;
 pub mod key;

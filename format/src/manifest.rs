@@ -60,10 +60,14 @@ pub struct SegmentRef {
 }
 
 impl Manifest {
+    /// The header of the file that has `salt`.
+    pub fn header(&self, salt: Salt) -> Header {
+        Header { kind: FileKind::Manifest, store: self.store, number: self.generation, salt }
+    }
+
     /// The whole file, with checksums bound to `salt`.
     pub fn encode(&self, salt: Salt) -> Vec<u8> {
-        let (store, number) = (self.store, self.generation);
-        let mut out = Header { kind: FileKind::Manifest, store, number, salt }.encode();
+        let mut out = self.header(salt).encode();
         out.put_u64(self.flushed.get());
         out.put_u64(self.next_file.0);
         out.put_varint(self.logs.len() as u64);

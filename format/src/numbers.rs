@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-/// A commit's place in the history of its store. Numbers rise from 1, and the store's own
-/// commits take some of them.
+/// A commit's place in the history of its store. Numbers rise, with gaps: each is the
+/// [time](Self::time) of its commit, in microseconds since 1970.
 ///
-/// An entity's *version* is the number of the commit that last wrote it.
+/// An entity's *version* is the number of the commit that last wrote it. Since it comes from the clock,
+/// it never stands for another write, even after a restore from a backup or a power cut.
 #[derive(
     Clone,
     Copy,
@@ -26,6 +27,10 @@ impl CommitNumber {
     /// The state before the first commit.
     pub const ZERO: Self = Self(0);
 
+    /// No commit has this number or a higher one, which no clock reaches before the year 20,000.
+    #[doc(hidden)]
+    pub const END: Self = Self(1 << 59);
+
     /// Wraps a number that [`get`](Self::get) gave.
     pub const fn new(number: u64) -> Self {
         Self(number)
@@ -36,7 +41,7 @@ impl CommitNumber {
         self.0
     }
 
-    /// The number of the commit after this one.
+    /// The least number that a later commit can have.
     #[must_use]
     pub const fn next(self) -> Self {
         Self(self.0.saturating_add(1))

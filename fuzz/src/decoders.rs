@@ -4,6 +4,7 @@ use std::hint::black_box;
 
 use kindred_format::checksum::Salt;
 use kindred_format::entity::{Body, EncodedProperties, Properties};
+use kindred_format::head::Head;
 use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::log::{Commit, CommitBuilder, Scan};
@@ -90,6 +91,16 @@ pub fn log(data: &[u8]) {
     });
 }
 
+/// `HEAD`.
+pub fn head(data: &[u8]) {
+    with_checksum_mode(data, |file, _| {
+        in_proportion_to(file, || {
+            let Ok(head) = Head::decode(file) else { return };
+            assert_eq!(Head::decode(&head.encode()), Ok(head));
+        });
+    });
+}
+
 /// A manifest.
 pub fn manifest(data: &[u8]) {
     with_checksum_mode(data, |file, _| {
@@ -123,7 +134,7 @@ fn walk_segment(file: &[u8], salt: Salt) -> Option<()> {
         let rest = file.get(usize::try_from(offset).ok()?..)?;
         let len = segment::item_len(rest, offset).ok()?;
         if let Item::Entry(entry) = Item::decode(rest.get(..len)?, salt, offset).ok()? {
-            black_box(entry.resolve(&dictionary, offset).ok()?.1.map(|body| body.check()));
+            black_box(entry.resolve(&dictionary, offset).ok()?.body.map(|body| body.check()));
         }
         Some(offset + len as u64)
     };

@@ -11,7 +11,7 @@ mod server;
 mod stores;
 mod text;
 
-pub use self::decoders::{entity, key, log, manifest, segment};
+pub use self::decoders::{entity, head, key, log, manifest, segment};
 pub use self::imports::{managed_export, text_file};
 pub use self::queries::{cursor, gql};
 pub use self::server::request;
@@ -28,6 +28,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("log", log),
     ("segment", segment),
     ("manifest", manifest),
+    ("head", head),
     ("json", json),
     ("managed_export", managed_export),
     ("text_file", text_file),

@@ -33,8 +33,7 @@ pub fn operations(data: &[u8]) {
 struct Victim {
     disk: SimDisk,
     /// After the last flush, and after each commit in the log.
-    states: Vec<State>,
-    last_commit: CommitNumber,
+    states: BTreeMap<CommitNumber, State>,
     /// The largest buffer in honest use holds the rest of a segment, or the largest legal frame.
     most_bytes: usize,
 }
@@ -70,22 +69,22 @@ fn new_victim(compression: Compression, most_bytes: usize) -> Victim {
     db.delete_many(keys().step_by(3)).unwrap();
     db.put(&Key::incomplete("C").unwrap(), &entity(1)).unwrap();
     db.flush().unwrap();
-    let mut states = vec![contents(db.scan(..)).unwrap()];
+    let now = || (db.stats().unwrap().last_commit, contents(db.scan(..)).unwrap());
+    let mut states = BTreeMap::from([now()]);
     for key in keys().step_by(5) {
         db.transact(|tx| tx.delete_tree(&key.root()).and_then(|_| tx.put(&key, &entity(2))))
             .unwrap();
-        states.push(contents(db.scan(..)).unwrap());
+        states.extend([now()]);
     }
     db.idle_step().unwrap();
-    let last_commit = db.stats().unwrap().last_commit;
     disk.kill(db);
-    Victim { disk, states, last_commit, most_bytes }
+    Victim { disk, states, most_bytes }
 }
 
-/// Changes the victim's files as `input` says, and says whether the log was among them.
-fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<bool> {
-    let (mut files, mut has_touched_log) = (disk.files(STORE), false);
-    files.remove("LOCK");
+/// Changes the victim's files as `input` says, and says whether the log was among them, and `HEAD`.
+fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<(bool, bool)> {
+    let (mut files, mut has_touched_log, mut has_touched_head) = (disk.files(STORE), false, false);
+    files.retain(|name, _| holds_data(name));
     let names: Vec<String> = files.keys().cloned().collect();
     while !input.is_empty() {
         let (name, other) = (input.choose(&names)?, input.choose(&names)?);
@@ -107,10 +106,15 @@ fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<boo
                 .for_each(|(byte, new)| *byte = *new),
         }
         has_touched_log |= name.ends_with(".wal");
+        has_touched_head |= name == "HEAD";
         disk.set_file(format!("{STORE}/{name}"), (!removes).then(|| bytes.clone()));
         files.insert(name.clone(), bytes);
     }
-    Ok(has_touched_log)
+    Ok((has_touched_log, has_touched_head))
+}
+
+fn holds_data(name: &str) -> bool {
+    !["LOCK", "RESERVE"].contains(&name)
 }
 
 /// Opens and uses a damaged store. While checksums are in force, each answer is right or an error.
@@ -118,18 +122,20 @@ pub fn damaged_store(data: &[u8]) {
     let victim = victim(data);
     let disk = victim.disk.fork();
     with_checksum_mode(data, |edits, has_checksums| {
-        let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
+        let Ok((has_touched_log, has_touched_head)) = damage(&disk, &mut Unstructured::new(edits))
+        else {
+            return;
+        };
         let mode = [ReadMode::Mapped, ReadMode::Unmapped][usize::from(data[0] >> 1 & 1)];
         allocation::bounded(victim.most_bytes, || {
             let options =
                 disk.options().read_mode(mode).write_buffer_bytes(100_000).segment_bytes(3000);
             let Some(db) = judged(options.open(STORE)) else { return };
-            // Cutting off the end of a log, its marker included, cannot be told from a crash.
-            let lost_commits =
-                victim.last_commit.get().wrapping_sub(db.stats().unwrap().last_commit.get());
-            assert!(!has_checksums || has_touched_log || lost_commits == 0);
-            let expected = has_checksums
-                .then(|| &victim.states[victim.states.len() - 1 - lost_commits as usize]);
+            // Only a log that has lost its end together with `HEAD` cannot be told from a crash.
+            let last_commit = db.stats().unwrap().last_commit;
+            let is_whole = victim.states.keys().next_back() == Some(&last_commit);
+            assert!(!has_checksums || is_whole || has_touched_log && has_touched_head);
+            let expected = has_checksums.then(|| &victim.states[&last_commit]);
             read_everything(&db, expected);
             judged(db.create_index(Index::new("B", ["list.text"])));
             judged(db.backup("/copy"));
@@ -147,7 +153,7 @@ pub fn repair(data: &[u8]) {
     let victim = victim(data);
     let disk = victim.disk.fork();
     with_checksum_mode(data, |edits, has_checksums| {
-        let Ok(has_touched_log) = damage(&disk, &mut Unstructured::new(edits)) else { return };
+        let Ok((has_touched_log, _)) = damage(&disk, &mut Unstructured::new(edits)) else { return };
         allocation::bounded(victim.most_bytes, || {
             let offline = Offline::on(Arc::new(disk.clone()), STORE.as_ref()).unwrap();
             let options = RepairOptions { prefix_only: data[0] & 2 != 0 };
@@ -161,7 +167,7 @@ pub fn repair(data: &[u8]) {
             };
             offline.inspect(&mut |_, _| {}).unwrap();
             offline.history(&keys().next().unwrap()).unwrap();
-            for name in disk.files(STORE).keys().filter(|name| *name != "LOCK") {
+            for name in disk.files(STORE).keys().filter(|name| holds_data(name)) {
                 let file = Offline::on(Arc::new(disk.clone()), format!("{STORE}/{name}").as_ref())
                     .unwrap();
                 file.inspect_file(&mut |_, _| {}).unwrap();
@@ -185,7 +191,7 @@ pub fn repair(data: &[u8]) {
             let found = contents(db.scan(..)).unwrap();
             read_everything(&db, Some(&found));
             db.compact().unwrap();
-            let expected = victim.states.last().unwrap();
+            let expected = victim.states.values().next_back().unwrap();
             for key in
                 found.keys().chain(expected.keys()).filter(|_| has_checksums && !has_touched_log)
             {

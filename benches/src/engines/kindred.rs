@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kindred_db::{Compression, Db, Durability, Element, Entity, Id, Key, Options, Partition};
-use kindred_db::{Properties, Rules, Scan, Timestamp, Value};
+use kindred_db::{Properties, Scan, Timestamp, Value};
 
 use super::{Engine, Setup};
 use crate::data::{Address, KeyPath, Order, Shape};
@@ -22,10 +22,6 @@ pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
     }
     if setup.compressed {
         options = options.compression(Compression::Zstd).cache_bytes(setup.cache_bytes as u64);
-    }
-    // A transaction on two roots is on two groups.
-    if matches!(setup.shape, Shape::Roots | Shape::RisingIds) {
-        options = options.rules(Rules::Modern);
     }
     Ok(Box::new(Kindred { db: options.open(folder)?, shape: setup.shape }))
 }

@@ -49,6 +49,11 @@ impl Oracle {
         );
     }
 
+    /// Notes that the commit in doubt, if there is one, has been written after all.
+    pub fn resolve_doubt(&mut self) {
+        self.in_doubt.take().into_iter().for_each(|writes| self.acknowledge(writes));
+    }
+
     /// Notes that every acknowledged commit has been promised to survive a power cut.
     pub fn promise_durable(&mut self) {
         self.undo.clear();

@@ -12,18 +12,20 @@ use crate::{Call, Fault, Op, Script, SimDisk, World};
 pub enum Trouble {
     /// The machine loses power.
     PowerCut,
-    /// The call fails. The program goes on for a while, and then closes the store or dies.
+    /// The call fails. The program goes on for a while, perhaps after a shortage has ended, and then
+    /// closes the store or dies.
     Fault(Fault),
 }
 
 impl Trouble {
     /// Every kind. A death that is not a power cut is a kill, after which the page cache lives on.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::PowerCut,
         Self::Fault(Fault::Death),
         Self::Fault(Fault::Error),
         Self::Fault(Fault::ErrorAfterEffect),
         Self::Fault(Fault::DiskFull),
+        Self::Fault(Fault::NoDescriptors),
     ];
 }
 
@@ -58,11 +60,19 @@ impl Script {
             fault != Fault::Death && matches!(disk.struck(), Some((_, Call::Sync)));
         world.may_lose_unsynced |= has_lost_pages;
         if fault != Fault::Death {
-            for op in ops.take(rng.usize(..8)) {
+            for op in ops.by_ref().take(rng.usize(..8)) {
                 world.check_everything().expect("reads go on after a fault");
                 judge(world.perform(op), &disk);
             }
             world.check_everything().expect("reads go on after a fault");
+        }
+
+        if matches!(fault, Fault::DiskFull | Fault::NoDescriptors) && !has_lost_pages && rng.bool()
+        {
+            disk.clear_faults();
+            world.resume().expect("writing resumes after a shortage");
+            ops.take(rng.usize(..8)).for_each(|op| judge(world.perform(op), &disk));
+            world.check_everything().expect("the store can be read");
         }
 
         let ending = match trouble {
@@ -74,6 +84,7 @@ impl Script {
         disk.clear_faults();
         if !matches!(ending, Op::Reopen) && rng.u8(..4) == 0 {
             world.check_read_only_open(&disk);
+            judge(world.perform(&Op::CutPower), &disk);
         }
         recover(&mut world, &disk, &mut rng);
         true

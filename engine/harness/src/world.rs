@@ -95,17 +95,24 @@ impl World {
         Ok(self.db.insert(db).clone())
     }
 
-    /// Checks that a read-only open finds what it must, and changes no file.
-    pub(crate) fn check_read_only_open(&self, disk: &SimDisk) {
+    /// Has an open store go on after a shortage has ended, which needs no reopening.
+    pub(crate) fn resume(&mut self) -> Result<()> {
+        let Some(db) = &self.db else { return Ok(()) };
+        db.delete_many([] as [Key; 0]).map(|()| self.oracle.resolve_doubt())
+    }
+
+    /// Checks that a read-only open finds what it must, and changes no file. What it has shown stays.
+    pub(crate) fn check_read_only_open(&mut self, disk: &SimDisk) {
         let path = self.folder.join("store");
-        let before = disk.files(&path);
+        let before = disk.changes();
         let found = match self.options.clone().read_only(true).open(&path) {
             Ok(db) => contents(db.scan(..)).expect("a read-only store can be read"),
             Err(Error::NotAStore { .. }) => State::new(),
             Err(error) => panic!("a read-only open failed: {error}"),
         };
         self.oracle.check_recovered(&found, self.may_lose_unsynced);
-        assert!(disk.files(&path) == before, "a read-only open changed a file");
+        assert!(disk.changes() == before, "a read-only open changed a file");
+        self.oracle.restart_from(found);
     }
 
     /// Checks that the store, if it is open, holds exactly the acknowledged commits.

@@ -12,6 +12,7 @@ use kindred_format::catalog::Settings;
 use kindred_format::key::{Key, Partition};
 
 use super::{Scan, Snapshot, scan, snapshot};
+use crate::files::Folder;
 use crate::store::{Background, Store};
 use crate::sync::Mutex;
 use crate::{Entity, Options, Result, SettingsChange, Stats};
@@ -50,13 +51,17 @@ struct Owner {
 
 impl Owner {
     fn close(&self) -> Result<()> {
+        self.store.load().check_process()?;
         self.store.load().close(&mut self.background.lock())
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
+        if self.store.load().check_process().is_err() {
+            // The threads are the parent's, and what they were changing may be half changed.
+            std::mem::forget((self.store.load_full(), std::mem::take(&mut self.background)));
+        } else if let Err(error) = self.close() {
             tracing::error!(%error, "the store was not closed cleanly; the next open will recover it");
         }
     }
@@ -64,12 +69,16 @@ impl Drop for Owner {
 
 impl Options {
     /// Opens the store in the folder `path`, and recovers it if it was not closed.
+    ///
+    /// The handle keeps to that very folder if it is moved, and never touches another that takes its
+    /// path. It serves only this process: after a `fork`, the child's calls give [`Error::Forked`](crate::Error::Forked).
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Db> {
-        let store = Arc::new(Store::open(path.as_ref(), self.clone())?);
-        let owner = Owner {
-            store: Arc::clone(&store).into(),
-            background: Mutex::new(Background::default()),
-        };
+        self.open_folder(&Folder::new(Arc::clone(&self.internals.file_system), path.as_ref())?)
+    }
+
+    pub(crate) fn open_folder(&self, folder: &Folder) -> Result<Db> {
+        let store = Arc::new(Store::open(folder, self)?);
+        let owner = Owner { store: Arc::clone(&store).into(), background: Mutex::default() };
         owner.background.lock().start(&store)?;
         Ok(Db { store, owner: Arc::new(owner) })
     }
@@ -173,13 +182,16 @@ impl Db {
 
     /// Merges all that is stored, which frees the space of deleted and overwritten entities. The
     /// store does this by itself when much can be freed. Reads and writes go on meanwhile.
+    ///
+    /// Afterwards no file of the store holds what had been deleted. It works on a full disk too.
     pub fn compact(&self) -> Result<()> {
         self.store.compact()
     }
 
     /// Copies the store into the new or empty folder `destination`, and gives the last commit that
     /// the copy holds. Every byte is checked on the way, and the copy is a closed, durable store.
-    /// Reads, writes and compaction go on meanwhile.
+    /// It has only live data, and nobody can read it who cannot read the store. Reads, writes and
+    /// compaction go on meanwhile.
     pub fn backup(&self, destination: impl AsRef<Path>) -> Result<CommitNumber> {
         self.store.backup(destination.as_ref())
     }

@@ -1,6 +1,7 @@
 //! What users hold and call. The rules of the entity model are enforced here.
 
 mod db;
+mod deletes;
 mod indexes;
 mod model;
 mod queries;

@@ -106,11 +106,13 @@ impl Snapshot {
 
     /// See [`Db::kinds`].
     pub fn kinds(&self, namespace: &str) -> Result<Vec<String>> {
+        self.moment.view.check_process()?;
         query::kinds(&self.moment, &stored::partition_prefix(Partition::new("", "", namespace)?))
     }
 
     /// See [`Db::namespaces`].
     pub fn namespaces(&self) -> Result<Vec<String>> {
+        self.moment.view.check_process()?;
         query::namespaces(&self.moment, "", "")
     }
 }

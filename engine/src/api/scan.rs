@@ -37,7 +37,8 @@ impl Scan {
     /// Roughly how many entities the whole scan gives, for showing progress. It reads none of them,
     /// and also counts old versions that have not been merged away.
     pub fn estimated_len(&self) -> u64 {
-        self.source.moment.view.estimate(&self.range, None)
+        let view = &self.source.moment.view;
+        view.check_process().map_or(0, |()| view.estimate(&self.range, None))
     }
 
     /// Keeps the entities of `M`'s kind, and loads each as an `M`.
@@ -54,6 +55,8 @@ impl Scan {
         // It stays set unless an entity is found.
         if std::mem::replace(&mut self.finished, true) {
             return None;
+        } else if let Err(forked) = self.source.moment.view.check_process() {
+            return Some(Err(forked));
         }
         let (near, far) = match direction {
             Direction::Forward => (&mut self.front, &self.back),
@@ -61,27 +64,24 @@ impl Scan {
         };
         let merge =
             near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
-        loop {
-            match merge.advance() {
-                Ok(true) => {}
-                Ok(false) => return None,
-                Err(error) => return Some(Err(error)),
-            }
-            let record = merge.record();
-            // The far end stands on the last entity that it gave.
-            if far.as_ref().is_some_and(|far| far.key() == record.key) {
-                return None;
-            }
-            let Some(body) = record.body else { continue };
-            let properties = Properties::from_body(body);
-            return Some(match Key::from_encoded(record.key) {
-                Some(key) if key.is_complete() => {
-                    self.finished = false;
-                    Ok(Entity { key, version: record.commit, properties })
-                }
-                _ => Err(merge.damaged("an entry's key is malformed")),
-            });
+        match merge.advance_to_live() {
+            Ok(true) => {}
+            Ok(false) => return None,
+            Err(error) => return Some(Err(error)),
         }
+        let record = merge.record();
+        // The far end stands on the last entity that it gave.
+        if far.as_ref().is_some_and(|far| far.key() == record.key) {
+            return None;
+        }
+        let properties = Properties::from_body(record.body.unwrap_or_default());
+        Some(match Key::from_encoded(record.key) {
+            Some(key) if key.is_complete() => {
+                self.finished = false;
+                Ok(Entity { key, version: record.commit, properties })
+            }
+            _ => Err(merge.damaged("an entry's key is malformed")),
+        })
     }
 }
 

@@ -48,6 +48,7 @@ impl Snapshot {
     /// The entity under `key`, if there is one.
     #[inline]
     pub fn get(&self, key: &Key) -> Result<Option<Entity>> {
+        self.moment.view.check_process()?;
         get(&self.moment.view, self.moment.at, key)
     }
 

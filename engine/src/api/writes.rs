@@ -66,7 +66,7 @@ type Keys<'a> = SmallVec<[Cow<'a, Key>; 1]>;
 /// Commits `writes` as one, and gives their complete keys. Of writes to one key, the last counts.
 fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNumber)> {
     if writes.is_empty() {
-        return store.journal.check_open().map(|()| (Keys::new(), store.journal.acknowledged()));
+        return store.check_writable().map(|()| (Keys::new(), store.journal.acknowledged()));
     }
     loop {
         let mut keys = Keys::with_capacity(writes.len());
@@ -171,7 +171,7 @@ impl Db {
     /// Creates or replaces the entity under `key`, and gives the complete key.
     ///
     /// A key with neither name nor id gets an id that has never been handed out, and under which
-    /// nothing is stored. Ids usually rise, and nothing may rely on that.
+    /// nothing is or has been stored. Ids have 16 digits. They usually rise, and nothing may rely on that.
     #[inline]
     pub fn put(&self, key: &Key, properties: &Properties) -> Result<Key> {
         Ok(commit_one(&self.store, Write::put(key, properties))?.0)
@@ -277,12 +277,6 @@ impl Db {
             .map(drop)
     }
 
-    /// Deletes the entity under `ancestor` and all its descendants, atomically, and says how many
-    /// there were. Their keys must fit into one commit.
-    pub fn delete_tree(&self, ancestor: &Key) -> Result<u64> {
-        super::transaction::retry::delete_tree(&self.store, ancestor)
-    }
-
     /// Completes the key `incomplete` with `count` fresh ids, at most 2²⁰, and stores no entity.
     pub fn allocate_ids(&self, incomplete: &Key, count: usize) -> Result<Vec<Key>> {
         if incomplete.is_complete() {
@@ -296,7 +290,9 @@ impl Db {
         let key = rules::writable_key(&self.store.view()?.settings, incomplete)?;
         let allocate =
             |_| self.store.complete_key(&key, |candidate| is_in_use(&self.store, candidate));
-        (0..count).map(allocate).collect()
+        let keys: Vec<Key> = (0..count).map(allocate).collect::<Result<_>>()?;
+        keys.last().and_then(Key::as_id).inspect(|&id| self.store.wait_for_clock(id, count));
+        Ok(keys)
     }
 
     /// Makes sure that none of `ids` is handed out from now on, for any kind or parent. Use it for

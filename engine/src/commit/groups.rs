@@ -6,8 +6,8 @@
 //! The table is bounded. Forgetting a group raises its shard's floor, which stands in for the
 //! version of every group that is absent, so a version never goes back.
 //!
-//! A *turn* asks other committers to keep off a group, so that a transaction that keeps losing can
-//! finish. Turns are advisory and expire, so no one waits for ever on a holder that is stuck.
+//! A *turn* asks other committers to keep off a group, or off them all, so that a transaction that keeps
+//! losing can finish. Turns are advisory and expire, so no one waits for ever on a holder that is stuck.
 
 use std::time::{Duration, Instant};
 
@@ -55,8 +55,11 @@ pub(crate) enum GroupVersion {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Priority {
     Ordinary,
-    /// It has turns of its own. Two such would otherwise wait for each other's to expire.
+    /// It has turns of its own, and waits only for a turn on all groups. Two such would otherwise
+    /// wait for each other's to expire.
     HasTurn,
+    /// It changes no group that a transaction could be waiting to commit.
+    Internal,
 }
 
 pub(crate) struct GroupTable {
@@ -83,23 +86,30 @@ struct Slot {
 }
 
 struct Turn {
-    hash: GroupHash,
+    /// `None` for all groups.
+    hash: Option<GroupHash>,
     holder: thread::ThreadId,
     deadline: Instant,
 }
 
 impl ShardState {
     #[inline]
-    fn is_locked(&self, hash: GroupHash) -> bool {
+    fn is_locked(&self, hash: Option<GroupHash>) -> bool {
+        let Some(hash) = hash else { return self.slots.iter().any(|slot| slot.locked) };
         self.slots.find(hash.0, |slot| slot.hash == hash).is_some_and(|slot| slot.locked)
     }
 
-    /// When another thread's turn on the group ends, if it has one.
+    /// When a turn of another thread ends that a committer to `hash` has to wait for, if there is one.
     #[inline]
-    fn foreign_turn(&self, hash: GroupHash) -> Option<Instant> {
-        let turn = self.turns.iter().find(|turn| turn.hash == hash)?;
-        (turn.holder != thread::current().id() && sync::now() < turn.deadline)
-            .then_some(turn.deadline)
+    fn foreign_turn(&self, hash: Option<GroupHash>, priority: Priority) -> Option<Instant> {
+        let applies = |turn: &&Turn| match priority {
+            Priority::Ordinary => turn.hash.is_none() || turn.hash == hash,
+            Priority::HasTurn => turn.hash.is_none(),
+            Priority::Internal => false,
+        };
+        let is_foreign = |turn: &&Turn| turn.holder != thread::current().id();
+        let deadlines = self.turns.iter().filter(applies).filter(is_foreign).map(|it| it.deadline);
+        deadlines.max().filter(|&deadline| sync::now() < deadline)
     }
 
     /// Forgets all but the `keep` unlocked groups that changed last.
@@ -119,9 +129,9 @@ impl ShardState {
 }
 
 impl Shard {
-    /// Gives the shard's state once the group is not locked.
+    /// Gives the shard's state once the group is not locked, or with `None` once none is.
     #[inline]
-    fn when_unlocked(&self, hash: GroupHash) -> MutexGuard<'_, ShardState> {
+    fn when_unlocked(&self, hash: Option<GroupHash>) -> MutexGuard<'_, ShardState> {
         let mut spin = Spin::new();
         let mut state = self.state.lock();
         while state.is_locked(hash) {
@@ -136,11 +146,15 @@ impl Shard {
         state
     }
 
-    /// Gives the shard's state once no other thread has a turn on the group.
-    fn when_free_of_turns(&self, hash: GroupHash) -> MutexGuard<'_, ShardState> {
+    /// Gives the shard's state once there is no [foreign turn](ShardState::foreign_turn).
+    fn when_free_of_turns(
+        &self,
+        hash: Option<GroupHash>,
+        priority: Priority,
+    ) -> MutexGuard<'_, ShardState> {
         let mut spin = Spin::new();
         let mut state = self.state.lock();
-        while let Some(deadline) = state.foreign_turn(hash) {
+        while let Some(deadline) = state.foreign_turn(hash, priority) {
             if spin.is_over() {
                 self.turn_ended.wait_until(&mut state, deadline);
             } else {
@@ -150,6 +164,14 @@ impl Shard {
             }
         }
         state
+    }
+
+    fn take_turn(&self, hash: Option<GroupHash>, holder: thread::ThreadId, duration: Duration) {
+        let mut state = self.when_free_of_turns(hash, Priority::Ordinary);
+        state.turns.retain(|turn| turn.hash != hash);
+        state.turns.push(Turn { hash, holder, deadline: sync::now() + duration });
+        drop(state);
+        drop(self.when_unlocked(hash));
     }
 }
 
@@ -180,11 +202,11 @@ impl GroupTable {
             let mut locks = Locks { table: self, held: SmallVec::new() };
             for &hash in hashes {
                 let shard = self.shard(hash);
-                let mut state = shard.when_unlocked(hash);
-                if priority == Priority::Ordinary && state.foreign_turn(hash).is_some() {
+                let mut state = shard.when_unlocked(Some(hash));
+                if state.foreign_turn(Some(hash), priority).is_some() {
                     // The turn's holder may need the locks that are already held.
                     drop((state, locks));
-                    drop(shard.when_free_of_turns(hash));
+                    drop(shard.when_free_of_turns(Some(hash), priority));
                     continue 'afresh;
                 }
                 let version = GroupVersion::AtMost(state.floor);
@@ -197,19 +219,16 @@ impl GroupTable {
         }
     }
 
-    /// Takes the turns of `hashes`, which are in lock order, each for at most `duration`.
-    /// On return no ordinary commit to those groups is under way, so a snapshot is up to date.
-    pub fn take_turns(&self, hashes: &[GroupHash], duration: Duration) -> Turns<'_> {
-        let holder = thread::current().id();
-        for &hash in hashes {
-            let shard = self.shard(hash);
-            let mut state = shard.when_free_of_turns(hash);
-            state.turns.retain(|turn| turn.hash != hash);
-            state.turns.push(Turn { hash, holder, deadline: sync::now() + duration });
-            drop(state);
-            drop(shard.when_unlocked(hash));
-        }
-        Turns { table: self, hashes: hashes.into(), holder }
+    /// Takes the turns of `hashes`, which are in lock order, or with `None` of all groups, each for
+    /// at most `duration`. On return no commit that heeds them is under way, so a snapshot is up to date.
+    pub fn take_turns(&self, hashes: Option<&[GroupHash]>, duration: Duration) -> Turns<'_> {
+        let taken = match hashes {
+            Some(hashes) => hashes.iter().map(|&hash| (self.shard(hash), Some(hash))).collect(),
+            None => self.shards.iter().map(|shard| (&**shard, None)).collect(),
+        };
+        let turns = Turns { taken, holder: thread::current().id() };
+        turns.taken.iter().for_each(|(shard, hash)| shard.take_turn(*hash, turns.holder, duration));
+        turns
     }
 }
 
@@ -268,15 +287,13 @@ impl Drop for Locks<'_> {
 
 /// Turns that one thread holds. Dropping this ends them.
 pub(crate) struct Turns<'a> {
-    table: &'a GroupTable,
-    hashes: SmallVec<[GroupHash; 4]>,
+    taken: SmallVec<[(&'a Shard, Option<GroupHash>); 4]>,
     holder: thread::ThreadId,
 }
 
 impl Drop for Turns<'_> {
     fn drop(&mut self) {
-        for &hash in &self.hashes {
-            let shard = self.table.shard(hash);
+        for &(shard, hash) in &self.taken {
             shard.state.lock().turns.retain(|turn| turn.hash != hash || turn.holder != self.holder);
             shard.turn_ended.notify_all();
         }

@@ -12,7 +12,7 @@ use crate::record::KeyBuffer;
 use crate::tree::{Indexes, Moment};
 use crate::{Error, Result};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct IndexChanges {
     keys: Vec<u8>,
     /// The place of each key, with its body or `None` for a delete.

@@ -1,5 +1,6 @@
 //! What a commit passes through: its encoding, its groups' locks, and the journal.
 
+pub(crate) mod clock;
 mod groups;
 mod index_changes;
 mod journal;

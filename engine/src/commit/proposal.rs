@@ -1,6 +1,8 @@
 //! A commit that has been encoded, before any lock is taken, and has no number yet.
 
+use kindred_format::catalog::IdLedger;
 use kindred_format::entity::Body;
+use kindred_format::key::stored;
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::{Commit, CommitBuilder, PreviousField};
 use kindred_format::{CommitNumber, StoreId, space};
@@ -16,6 +18,8 @@ pub(crate) struct Proposal<'a> {
     builder: CommitBuilder,
     groups: SmallVec<[ProposedGroup<'a>; 2]>,
     puts_entities: bool,
+    /// The highest id in a deleted key, of those that could be handed out.
+    highest_deleted_id: i64,
     /// Where the index entries start, if there are any.
     index_start: Option<usize>,
 }
@@ -41,7 +45,14 @@ impl<'a> Proposal<'a> {
     #[inline]
     pub fn new(store: StoreId, expected_bytes: usize) -> Self {
         let builder = CommitBuilder::with_capacity(expected_bytes.min(MAX_COMMIT_BYTES));
-        Self { store, builder, groups: SmallVec::new(), puts_entities: false, index_start: None }
+        Self {
+            store,
+            builder,
+            groups: SmallVec::new(),
+            puts_entities: false,
+            highest_deleted_id: 0,
+            index_start: None,
+        }
     }
 
     /// Makes the commit depend on the group of `root`, whether or not writes to it follow.
@@ -61,6 +72,10 @@ impl<'a> Proposal<'a> {
         self.builder.write(suffix, body);
         self.groups.last_mut().expect("the group was just entered").is_written = true;
         self.puts_entities |= body.is_some() && key.first() == Some(&space::ENTITIES);
+        if body.is_none() {
+            let ids = stored::ids(key).filter(|&id| id < IdLedger::END);
+            self.highest_deleted_id = ids.fold(self.highest_deleted_id, i64::max);
+        }
         self.check_size()
     }
 
@@ -99,6 +114,11 @@ impl<'a> Proposal<'a> {
     /// Whether the quota applies. Deletes and the store's own records always pass.
     pub fn puts_entities(&self) -> bool {
         self.puts_entities
+    }
+
+    #[inline]
+    pub fn highest_deleted_id(&self) -> i64 {
+        self.highest_deleted_id
     }
 
     #[inline]

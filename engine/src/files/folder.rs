@@ -1,46 +1,87 @@
 //! A store's folder. Every failed call comes back as an error that names its file.
+//!
+//! The folder is opened at its first use, and then held. So nothing that later takes its path,
+//! through a removal, a rename or a link, is ever read or changed.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use kindred_format::checksum::Salt;
 use kindred_format::{Damage, FileError};
 
 use super::{FileName, Listing};
-use crate::fs::{File, FileSystem, LockGuard, LockMode, Mapping};
+use crate::error::{REPLACE, SYNC};
+use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping, Permissions};
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub struct Folder {
     fs: Arc<dyn FileSystem>,
+    /// The folder is `name` in `base`.
+    base: Arc<dyn Directory>,
+    name: PathBuf,
+    held: Arc<OnceLock<Arc<dyn Directory>>>,
+    /// For messages.
     path: PathBuf,
+    /// Those of a copy. Any other folder gives new files those of its manifest.
+    permissions: Option<Permissions>,
 }
 
 impl Folder {
     pub fn new(fs: Arc<dyn FileSystem>, path: &Path) -> Result<Self> {
-        // The program may change its working directory while the store is open.
+        // The program may change its working directory before the folder is created.
         let path = std::path::absolute(path).map_err(|cause| Error::io("find", path, cause))?;
-        Ok(Self { fs, path })
+        let (base, name) = (fs.working_directory(), path.clone());
+        Ok(Self { fs, base, name, held: Arc::default(), path, permissions: None })
+    }
+
+    /// Has the folder and its files be no more open than `permissions`.
+    #[must_use]
+    pub fn limited_to(self, permissions: Permissions) -> Self {
+        Self { permissions: Some(permissions), ..self }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
-    pub fn subfolder(&self, name: &str) -> Self {
-        Self { fs: Arc::clone(&self.fs), path: self.path.join(name) }
-    }
-
-    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
-    pub fn parent(&self) -> Self {
-        Self { fs: Arc::clone(&self.fs), path: self.path.parent().unwrap_or(&self.path).to_owned() }
+    #[cfg(feature = "internals")]
+    pub fn subfolder(&self, name: &str) -> Result<Self> {
+        let base = self.directory().map_err(|cause| Error::io("open", &self.path, cause))?;
+        Ok(Self {
+            fs: Arc::clone(&self.fs),
+            base: Arc::clone(base),
+            name: name.into(),
+            held: Arc::default(),
+            path: self.path.join(name),
+            permissions: Some(self.new_file_permissions()?),
+        })
     }
 
     #[cfg(feature = "internals")]
-    pub(crate) fn file_system(&self) -> Arc<dyn FileSystem> {
-        Arc::clone(&self.fs)
+    pub fn parent(&self) -> Result<Self> {
+        Self::new(Arc::clone(&self.fs), self.path.parent().unwrap_or(&self.path))
+    }
+
+    fn directory(&self) -> io::Result<&Arc<dyn Directory>> {
+        if let Some(held) = self.held.get() {
+            return Ok(held);
+        }
+        let opened = self.base.open_directory(&self.name)?;
+        Ok(self.held.get_or_init(|| opened))
+    }
+
+    /// Makes a call on the file `name`.
+    fn call<T>(
+        &self,
+        action: &'static str,
+        name: FileName,
+        call: impl FnOnce(&dyn Directory, &Path) -> io::Result<T>,
+    ) -> Result<T> {
+        let outcome = self.directory().and_then(|held| call(&**held, name.to_string().as_ref()));
+        outcome.map_err(|cause| Error::io(action, &self.path_of(name), cause))
     }
 
     pub fn path_of(&self, name: FileName) -> PathBuf {
@@ -60,7 +101,7 @@ impl Folder {
 
     /// What the folder holds, or `None` if it does not exist.
     pub fn list(&self) -> Result<Option<Listing>> {
-        match self.fs.list(&self.path) {
+        match self.directory().and_then(|held| held.list()) {
             Ok(entries) => Ok(Some(Listing::new(entries))),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
             Err(cause) if cause.kind() == ErrorKind::NotADirectory => {
@@ -72,68 +113,123 @@ impl Folder {
 
     /// Creates the folder and its missing ancestors, if need be, and makes their names durable.
     pub fn create(&self) -> Result<()> {
-        self.create_durably(&self.path)
+        let permissions = self.permissions.unwrap_or(Permissions::USUAL);
+        let created = self.create_durably(&self.name, permissions)?;
+        // A folder that was there may be another user's. Its files are still safe.
+        let _ = self.permissions.map(|permissions| created.restrict(permissions));
+        self.held.get_or_init(|| created);
+        Ok(())
     }
 
-    fn create_durably(&self, path: &Path) -> Result<()> {
-        let Some(parent) = path.parent() else { return Ok(()) };
-        let mut created = self.fs.create_dir(path);
-        if created.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::NotFound) {
-            self.create_durably(parent)?;
-            created = self.fs.create_dir(path);
+    fn create_durably(&self, name: &Path, permissions: Permissions) -> Result<Arc<dyn Directory>> {
+        let path = if name.is_absolute() { name } else { &self.path };
+        let mut created = self.base.create_directory(name, permissions);
+        if created.as_ref().is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
+            && let Some(parent) = name.parent()
+        {
+            self.create_durably(parent, Permissions::USUAL)?;
+            created = self.base.create_directory(name, permissions);
         }
-        ignoring(ErrorKind::AlreadyExists, created)
+        let opened = ignoring(ErrorKind::AlreadyExists, created)
+            .and_then(|()| self.base.open_directory(name))
             .map_err(|cause| Error::io("create", path, cause))?;
-        self.fs.sync_dir(parent).map_err(|cause| Error::io("sync", parent, cause))
+        let unsynced = |cause| Error::io(SYNC, path.parent().unwrap_or(path), cause);
+        opened.sync_own_name().map_err(unsynced).map(|()| opened)
     }
 
     pub fn sync(&self) -> Result<()> {
-        self.fs.sync_dir(&self.path).map_err(|cause| Error::io("sync", &self.path, cause))
+        self.call(SYNC, FileName::Itself, |held, _| held.sync())
     }
 
+    /// Makes the names that an earlier process has left durable.
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.call(SYNC, FileName::Itself, |held, _| held.settle())
+    }
+
+    /// Locks the folder itself, which cannot be removed from under its owner, and also `LOCK`,
+    /// which is all that release 1.0 looks at. Only a writer creates that.
     pub fn lock(&self, mode: LockMode) -> Result<LockGuard> {
-        let path = self.path_of(FileName::Lock);
-        self.fs.lock(&path, mode).map_err(|cause| match cause.kind() {
-            ErrorKind::WouldBlock => Error::Locked { path: self.path.clone() },
-            _ => Error::io("lock", &path, cause),
-        })
+        let lock = |name| match self.call("lock", name, |held, name| held.lock(name, mode)) {
+            Err(error) if is(&error, ErrorKind::WouldBlock) => {
+                Err(Error::Locked { path: self.path.clone() })
+            }
+            Err(error) if is(&error, ErrorKind::NotFound) && name == FileName::Lock => Ok(None),
+            other => other.map(Some),
+        };
+        let on_folder = lock(FileName::Itself)?;
+        if mode == LockMode::Exclusive {
+            self.open_or_create(FileName::Lock)?;
+        }
+        Ok(Box::new((lock(FileName::Lock)?, on_folder)))
+    }
+
+    fn permissions_of(&self, name: FileName) -> Result<Permissions> {
+        self.call("read", name, |held, name| held.permissions(name))
+    }
+
+    fn new_file_permissions(&self) -> Result<Permissions> {
+        let own = || {
+            self.permissions_of(FileName::Manifest)
+                .or_else(|_| self.permissions_of(FileName::ManifestCopy))
+                .or_else(|_| self.permissions_of(FileName::Itself))
+        };
+        self.permissions.map_or_else(own, Ok)
+    }
+
+    /// What a copy of the store's data may have at most.
+    pub fn copy_permissions(&self) -> Result<Permissions> {
+        Ok(self.new_file_permissions()?.outside(self.permissions_of(FileName::Itself)?))
     }
 
     pub fn create_file(&self, name: FileName) -> Result<OpenFile> {
-        let path = self.path_of(name);
-        let file = self.fs.create(&path).map_err(|cause| Error::io("create", &path, cause))?;
-        Ok(OpenFile { file, path })
+        let permissions = self.new_file_permissions()?;
+        let file = self.call("create", name, |held, name| held.create(name, permissions))?;
+        Ok(OpenFile { file, path: self.path_of(name) })
+    }
+
+    /// Opens a file that holds no data, for writing.
+    pub(crate) fn open_or_create(&self, name: FileName) -> Result<OpenFile> {
+        match self.call("open", name, |held, name| held.open_for_writing(name)) {
+            Err(error) if is(&error, ErrorKind::NotFound) => self.create_file(name),
+            other => other.map(|file| OpenFile { file, path: self.path_of(name) }),
+        }
     }
 
     /// Opens a file that the store needs, so that its absence is damage.
     pub fn open_file(&self, name: FileName) -> Result<OpenFile> {
-        let path = self.path_of(name);
-        match self.fs.open(&path) {
-            Ok(file) => Ok(OpenFile { file, path }),
-            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+        let opened = match name {
+            FileName::Itself => {
+                self.base.open(&self.name).map_err(|cause| Error::io("open", &self.path, cause))
+            }
+            _ => self.call("open", name, |held, name| held.open(name)),
+        };
+        match opened {
+            Err(error) if is(&error, ErrorKind::NotFound) => {
                 Err(self.damaged(name, 0, "the file is missing"))
             }
-            Err(cause) => Err(Error::io("open", &path, cause)),
+            other => other.map(|file| OpenFile { file, path: self.path_of(name) }),
         }
     }
 
     pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
-        let (from, to) = (self.path_of(from), self.path_of(to));
-        self.fs.rename(&from, &to).map_err(|cause| Error::io("replace", &to, cause))
+        self.call(REPLACE, to, |held, to| held.rename(from.to_string().as_ref(), to))
     }
 
-    /// Gives the file `name` the same name in `other`, unless that has such a file already.
-    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
-    pub fn link_into(&self, name: FileName, other: &Self) -> Result<()> {
-        let new = other.path_of(name);
-        ignoring(ErrorKind::AlreadyExists, self.fs.link(&self.path_of(name), &new))
-            .map_err(|cause| Error::io("create", &new, cause))
+    /// Gives the file `name` the same name in `subfolder`, unless that has such a file already.
+    #[cfg(feature = "internals")]
+    pub fn link_into(&self, name: FileName, subfolder: &Self) -> Result<()> {
+        self.call("link", name, |held, name| {
+            ignoring(ErrorKind::AlreadyExists, held.link(name, &subfolder.name.join(name)))
+        })
     }
 
     pub fn remove(&self, name: FileName) -> Result<()> {
-        let path = self.path_of(name);
-        ignoring(ErrorKind::NotFound, self.fs.remove(&path))
-            .map_err(|cause| Error::io("remove", &path, cause))
+        self.call("remove", name, |held, name| ignoring(ErrorKind::NotFound, held.remove(name)))
+    }
+
+    /// The space that the disk has left, if it says.
+    pub(crate) fn free_bytes(&self) -> Option<u64> {
+        self.directory().ok()?.free_bytes()
     }
 
     /// Removes a file that no manifest names. Should that fail, the next open tries again.
@@ -151,10 +247,15 @@ impl Folder {
         self.random().map(Salt)
     }
 
+    /// The clock, which is taken to be no earlier than 1970.
     #[inline]
-    pub fn unix_micros(&self) -> i64 {
-        self.fs.unix_micros()
+    pub fn unix_micros(&self) -> u64 {
+        self.fs.unix_micros().try_into().unwrap_or(0)
     }
+}
+
+fn is(error: &Error, kind: ErrorKind) -> bool {
+    matches!(error, Error::Io { cause, .. } if cause.kind() == kind)
 }
 
 fn ignoring(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
@@ -201,8 +302,32 @@ impl OpenFile {
         self.named("write", self.file.write_all_at(bytes, offset))
     }
 
+    pub(crate) fn allocated_bytes(&self) -> Result<u64> {
+        self.named("read", self.file.allocated_bytes())
+    }
+
+    pub(crate) fn allocate(&self, bytes: Range<u64>) -> Result<()> {
+        self.named("find room for", self.file.allocate(bytes))
+    }
+
+    pub(crate) fn truncate(&self, len: u64) -> Result<()> {
+        self.named("shorten", self.file.truncate(len))
+    }
+
     pub fn sync(&self) -> Result<()> {
-        self.named("sync", self.file.sync())
+        self.named(SYNC, self.file.sync())
+    }
+
+    /// Makes what is read from now on durable, though an earlier process wrote it.
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.named(SYNC, self.file.settle())
+    }
+
+    /// Fails if the file has lost its name, so that nobody will ever read what is written to it.
+    pub(crate) fn check_present(&self) -> Result<()> {
+        let gone = || io::Error::other("it has been removed while the store was open");
+        let is_removed = self.file.is_removed();
+        self.named("write", is_removed.and_then(|it_is| if it_is { Err(gone()) } else { Ok(()) }))
     }
 
     pub fn map(&self) -> Result<Mapping> {

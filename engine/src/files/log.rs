@@ -21,7 +21,10 @@ static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
 pub(crate) struct LogFile {
     pub id: LogRef,
     file: OpenFile,
+    /// How far it has been written, with records or zeros.
     len: Counter,
+    /// How far the disk has set space aside for it.
+    allocated_len: Counter,
 }
 
 pub(super) fn header(store: StoreId, LogRef { number, salt }: LogRef) -> Header {
@@ -32,11 +35,21 @@ impl LogFile {
     /// Creates a log with a synced header. No record may be written until a manifest names it.
     pub fn create(folder: &Folder, store: StoreId, number: FileNumber) -> Result<Self> {
         let id = LogRef { number, salt: folder.new_salt()? };
-        let log =
-            Self { id, file: folder.create_file(FileName::Log(number))?, len: Counter::default() };
-        log.write(&header(store, id).encode(), 0)?;
-        log.sync()?;
-        Ok(log)
+        let (name, (len, allocated_len)) = (FileName::Log(number), Default::default());
+        let log = Self { id, file: folder.create_file(name)?, len, allocated_len };
+        let written = log.write(&header(store, id).encode(), 0).and_then(|()| log.file.sync());
+        written.inspect_err(|_| folder.discard(name)).map(|()| log)
+    }
+
+    /// Sets space aside for `record_bytes` in all, so that a full disk refuses a commit before it is
+    /// taken. Only one thread does so at a time.
+    pub fn allocate(&self, record_bytes: u64) -> Result<()> {
+        let (start, end) = (self.allocated_len.get(), Self::START + record_bytes);
+        if start < end {
+            self.file.allocate(start..end)?;
+            self.allocated_len.add(end - start);
+        }
+        Ok(())
     }
 
     /// The offset of the first record.
@@ -58,14 +71,20 @@ impl LogFile {
             return Ok(());
         }
         let target = end + end.clamp(MIN_ZEROED_STEP, MAX_ZEROED_STEP);
+        let target = target.min(self.allocated_len.get());
         while self.len.get() < target {
             let start = self.len.get();
-            self.write(&ZEROS[start as usize % ZEROS.len()..], start)?;
+            let zeros = &ZEROS[start as usize % ZEROS.len()..];
+            self.write(&zeros[..zeros.len().min((target - start) as usize)], start)?;
         }
         Ok(())
     }
 
     pub fn sync(&self) -> Result<()> {
         self.file.sync()
+    }
+
+    pub fn check_present(&self) -> Result<()> {
+        self.file.check_present()
     }
 }

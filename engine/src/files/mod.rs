@@ -4,6 +4,7 @@
 #![allow(missing_docs, clippy::len_without_is_empty)]
 
 mod folder;
+pub(crate) mod head;
 pub(crate) mod log;
 pub(crate) mod manifest;
 mod names;

@@ -15,6 +15,9 @@ pub enum FileName {
     ManifestDraft,
     ManifestCopyDraft,
     Lock,
+    Head,
+    /// Holds space for deleting on a full disk.
+    Reserve,
     Log(FileNumber),
     Segment(FileNumber),
     /// Marks a repair as under way. The files numbered above it are that repair's.
@@ -32,10 +35,10 @@ impl FileName {
         // No file is numbered this high, and the counter must stay clear of overflow.
         let digits = name.split('.').next().and_then(|digits| digits.parse().ok());
         let number = FileNumber(digits.filter(|&number| number < 1 << 60).unwrap_or(0));
-        let manifests = [Self::Manifest, Self::ManifestCopy];
-        let others = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::RepairDraft, Self::Lock];
+        let fixed = [Self::Manifest, Self::ManifestCopy, Self::Head, Self::Reserve, Self::Lock];
+        let drafts = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::RepairDraft];
         let numbered = [Self::Log(number), Self::Segment(number), Self::RepairMark(number)];
-        numbered.into_iter().chain(manifests).chain(others).find(|known| known.to_string() == name)
+        numbered.into_iter().chain(fixed).chain(drafts).find(|known| known.to_string() == name)
     }
 
     pub fn number(self) -> Option<FileNumber> {
@@ -58,6 +61,8 @@ impl fmt::Display for FileName {
             Self::ManifestDraft => f.write_str("MANIFEST.tmp"),
             Self::ManifestCopyDraft => f.write_str("MANIFEST.copy.tmp"),
             Self::Lock => f.write_str("LOCK"),
+            Self::Head => f.write_str("HEAD"),
+            Self::Reserve => f.write_str("RESERVE"),
             Self::RepairMark(number) => write!(f, "{number}.repair"),
             Self::RepairDraft => f.write_str("REPAIR.tmp"),
             Self::Kept(name) => f.write_str(name),

@@ -1,12 +1,12 @@
 //! Reads the live logs back, and decides whether a missing commit is a torn tail or damage.
 //!
 //! Commits are replayed in order up to the first one that is not there, whole. Every record names
-//! the last commit that had been synced when it was written. If any record vouches so for the
-//! missing commit, that commit was once whole, and its absence cannot be the trace of a crash.
+//! the last commit that had been synced when it was written, and so does `HEAD`. If any vouches so for
+//! the missing commit, that commit was once whole, and its absence cannot be the trace of a crash.
 
 use kindred_format::header::HEADER_BYTES;
 use kindred_format::key::{EncodedKey, Key};
-use kindred_format::log::{Commit, Found, RecordKind, Scan};
+use kindred_format::log::{Commit, Found, Scan};
 use kindred_format::manifest::LogRef;
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 
@@ -19,7 +19,7 @@ pub(crate) struct Replay<'a> {
     folder: &'a Folder,
     store: StoreId,
     last: CommitNumber,
-    /// The highest commit that any record says was synced.
+    /// The highest commit that `HEAD` or any record says was synced.
     vouched: CommitNumber,
     /// Where the commit after `last` should be.
     expected_at: Option<(FileName, u64)>,
@@ -29,13 +29,18 @@ pub(crate) struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// Starts after the commit `flushed`.
-    pub fn new(folder: &'a Folder, store: StoreId, flushed: CommitNumber) -> Self {
+    /// Starts after the commit `flushed`, and must get as far as `vouched`.
+    pub fn new(
+        folder: &'a Folder,
+        store: StoreId,
+        flushed: CommitNumber,
+        vouched: CommitNumber,
+    ) -> Self {
         Self {
             folder,
             store,
             last: flushed,
-            vouched: CommitNumber::ZERO,
+            vouched,
             expected_at: None,
             past_hole: false,
             discarded_bytes: 0,
@@ -58,13 +63,15 @@ impl<'a> Replay<'a> {
         let mut replayed_end = LogFile::START;
         // Whether what lies at `replayed_end` is anything but a whole record.
         let mut unreadable = true;
-        for Found { offset, end, header, payload } in Scan::new(&bytes, id.salt) {
+        for Found { offset, end, header, payload, .. } in Scan::new(&bytes, id.salt) {
             self.vouched = self.vouched.max(header.durable);
-            match (header.kind, payload) {
+            match (header.commit(), payload) {
                 _ if self.past_hole => continue,
-                (RecordKind::Marker, _) if offset == replayed_end => {}
-                (RecordKind::Marker, _) => continue,
-                (RecordKind::Commit(number), Some(payload)) if number == self.last.next() => {
+                (None, _) if offset == replayed_end => {}
+                (None, _) => continue,
+                (Some(number), Some(payload))
+                    if header.follows == self.last && number < CommitNumber::END =>
+                {
                     let malformed = || file.fault(Damage::at(offset, "a commit is malformed"));
                     apply(
                         number,
@@ -72,10 +79,10 @@ impl<'a> Replay<'a> {
                     );
                     (self.last, self.expected_at) = (number, None);
                 }
-                (RecordKind::Commit(number), _) if number <= self.last => {
+                (Some(_), _) if header.follows < self.last => {
                     return Err(file.fault(Damage::at(offset, "a commit is out of order")));
                 }
-                (RecordKind::Commit(_), _) => {
+                (Some(_), _) => {
                     self.past_hole = true;
                     unreadable = offset != replayed_end || payload.is_none();
                     continue;
@@ -97,7 +104,8 @@ impl<'a> Replay<'a> {
 
     /// Gives the last commit replayed, unless a synced one is missing.
     pub fn finish(self) -> Result<CommitNumber> {
-        if let Some((name, offset)) = self.expected_at.filter(|_| self.vouched > self.last) {
+        if self.vouched > self.last {
+            let (name, offset) = self.expected_at.unwrap_or((FileName::Manifest, 0));
             return Err(self.folder.damaged(
                 name,
                 offset,

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use kindred_format::checksum::Salt;
 use kindred_format::header::{HEADER_BYTES, Header};
-use kindred_format::log::{RecordKind, Scan};
+use kindred_format::log::Scan;
 use kindred_format::manifest::Manifest;
 use kindred_format::segment::{FOOTER_BYTES, Footer, Geometry};
 use kindred_format::{CommitNumber, FileError};
@@ -59,11 +59,7 @@ fn newest_commit(file: &OpenFile, name: FileName, salt: Salt) -> Result<Option<C
     let len = file.len()?;
     if let FileName::Log(_) = name {
         let bytes = file.read(0, len)?;
-        let commits = Scan::new(&bytes, salt).filter_map(|found| match found.header.kind {
-            RecordKind::Commit(number) => Some(number),
-            RecordKind::Marker => None,
-        });
-        return Ok(commits.max());
+        return Ok(Scan::new(&bytes, salt).filter_map(|found| found.header.commit()).max());
     }
     let Some(offset) = Geometry::for_file_bytes(len).map(Geometry::footer_offset) else {
         return Ok(None);

@@ -6,25 +6,46 @@
 // These items are public only through the `internals` module.
 #![allow(missing_docs)]
 
+mod fork;
 mod os;
+mod permissions;
 
 use std::ffi::OsString;
 use std::io;
 use std::ops::{Deref, Range};
 use std::path::Path;
+use std::sync::Arc;
 
+pub(crate) use self::fork::Process;
 pub use self::os::OsFileSystem;
+pub(crate) use self::os::is_out_of_descriptors;
+pub use self::permissions::Permissions;
 
-/// Folders and the names in them. A change to a folder is durable only after `sync_dir`.
 pub trait FileSystem: Send + Sync {
-    /// Creates one folder.
-    fn create_dir(&self, path: &Path) -> io::Result<()>;
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
-    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+    /// Where paths start. It serves only the calls that take one.
+    fn working_directory(&self) -> Arc<dyn Directory>;
+    fn random(&self) -> io::Result<u64>;
+    fn unix_micros(&self) -> i64;
+}
+
+/// An open folder. Paths are relative to it, wherever it is moved and whatever takes its name.
+/// A change to its names is durable only after `sync`.
+pub trait Directory: Send + Sync {
+    fn open_directory(&self, path: &Path) -> io::Result<Arc<dyn Directory>>;
+    /// Creates one folder, for files with `permissions`.
+    fn create_directory(&self, path: &Path, permissions: Permissions) -> io::Result<()>;
+    fn list(&self) -> io::Result<Vec<OsString>>;
+    fn sync(&self) -> io::Result<()>;
+    /// Syncs the names that another process has made, unless the medium cannot be written.
+    fn settle(&self) -> io::Result<()>;
+    /// Makes the name that this folder has in its parent durable.
+    fn sync_own_name(&self) -> io::Result<()>;
     /// Creates a file that must not exist, for reading and writing.
-    fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    fn create(&self, path: &Path, permissions: Permissions) -> io::Result<Box<dyn File>>;
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Opens a file for writing, and never one that a link of that name leads to.
+    fn open_for_writing(&self, path: &Path) -> io::Result<Box<dyn File>>;
     /// Replaces `to` atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Gives a file a second name, which must not exist.
@@ -32,28 +53,43 @@ pub trait FileSystem: Send + Sync {
     fn link(&self, existing: &Path, new: &Path) -> io::Result<()>;
     /// Removes a name. Open handles and mappings keep the file's contents.
     fn remove(&self, path: &Path) -> io::Result<()>;
-    /// Locks a file until the guard is dropped, or fails at once with `WouldBlock`.
+    /// Locks a file or a folder until the guard is dropped, or fails at once with `WouldBlock`.
+    /// A forked child does not share the lock.
     fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard>;
-    fn random(&self) -> io::Result<u64>;
-    fn unix_micros(&self) -> i64;
+    /// Those of a file, or those that a folder leaves to its files.
+    fn permissions(&self, path: &Path) -> io::Result<Permissions>;
+    /// Takes from this folder what files with `permissions` would not give.
+    fn restrict(&self, permissions: Permissions) -> io::Result<()>;
+    /// The space that the disk has left, if it says.
+    fn free_bytes(&self) -> Option<u64>;
 }
 
 /// An open file. What is written is durable only after `sync`.
 #[allow(clippy::len_without_is_empty)]
 pub trait File: Send + Sync {
     fn len(&self) -> io::Result<u64>;
+    /// How much of the disk it really holds.
+    fn allocated_bytes(&self) -> io::Result<u64>;
+    /// Whether it has lost its last name.
+    fn is_removed(&self) -> io::Result<bool>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    /// Sets space aside for `bytes`, on a file system that can. What the file gains is zeros.
+    fn allocate(&self, bytes: Range<u64>) -> io::Result<()>;
+    fn truncate(&self, len: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Syncs what another process has written, and has later reads come from the disk: after a
+    /// failed sync, the system's cache holds pages that no later one will write.
+    fn settle(&self) -> io::Result<()>;
     /// Maps the whole of a file that will never be written again.
     fn map(&self) -> io::Result<Mapping>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockMode {
-    /// For readers. The file is neither created nor opened for writing.
+    /// For readers.
     Shared,
-    /// For the one writer. The file is created if need be.
+    /// For the one writer.
     Exclusive,
 }
 
@@ -62,8 +98,9 @@ pub type LockGuard = Box<dyn Send + Sync>;
 /// A file's bytes in memory.
 pub enum Mapping {
     Os(memmap2::Mmap),
+    /// The bytes, and what keeps their file in use.
     #[cfg(feature = "testing")]
-    Simulated(std::sync::Arc<Vec<u8>>),
+    Simulated(Arc<Vec<u8>>, Arc<()>),
 }
 
 impl Mapping {
@@ -88,7 +125,7 @@ impl Deref for Mapping {
         match self {
             Self::Os(map) => map,
             #[cfg(feature = "testing")]
-            Self::Simulated(bytes) => bytes,
+            Self::Simulated(bytes, _) => bytes,
         }
     }
 }

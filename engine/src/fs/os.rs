@@ -1,58 +1,26 @@
 //! The operating system's file system.
 
-use std::ffi::OsString;
-use std::os::unix::fs::FileExt;
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use kindred_format::entity::Timestamp;
+use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, Mode, OFlags};
+use rustix::io::{Errno, retry_on_intr};
 
-use super::{File, FileSystem, LockGuard, LockMode, Mapping};
+use super::fork::Lock;
+use super::{Directory, File, FileSystem, LockGuard, LockMode, Mapping, Permissions};
 
 pub struct OsFileSystem;
 
 impl FileSystem for OsFileSystem {
-    fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect()
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
-    }
-
-    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(fs::File::create_new(path)?))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        // Opening a pipe that has a file's name would wait for ever.
-        if !fs::metadata(path)?.is_file() {
-            return Err(io::ErrorKind::NotFound.into());
-        }
-        Ok(Box::new(fs::File::open(path)?))
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::rename(from, to)
-    }
-
-    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
-        fs::hard_link(existing, new)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        fs::remove_file(path)
-    }
-
-    fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
-        let exclusive = mode == LockMode::Exclusive;
-        let file = fs::File::options().read(true).write(exclusive).create(exclusive).open(path)?;
-        if exclusive { file.try_lock() } else { file.try_lock_shared() }?;
-        Ok(Box::new(HeldLock(file)))
+    fn working_directory(&self) -> Arc<dyn Directory> {
+        Arc::new(OsDirectory(None))
     }
 
     fn random(&self) -> io::Result<u64> {
@@ -64,18 +32,144 @@ impl FileSystem for OsFileSystem {
     }
 }
 
-struct HeldLock(fs::File);
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
 
-impl Drop for HeldLock {
-    fn drop(&mut self) {
-        // Closing is not enough: a child that another thread is spawning shares the descriptor.
-        let _ = self.0.unlock();
+/// A medium that cannot be written has nothing to sync, and some say so with an error.
+fn unless_read_only(synced: io::Result<()>) -> io::Result<()> {
+    synced.or_else(|error| match Errno::from_io_error(&error) {
+        Some(Errno::ROFS | Errno::INVAL) => Ok(()),
+        _ => Err(error),
+    })
+}
+
+/// With no descriptor, it is the working directory.
+struct OsDirectory(Option<OwnedFd>);
+
+impl OsDirectory {
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_ref().map_or(system::CWD, AsFd::as_fd)
+    }
+
+    fn open_with(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<fs::File> {
+        // Without `NONBLOCK`, opening a pipe that has a file's name would wait for ever.
+        let flags = flags | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        Ok(retry_on_intr(|| system::openat(self.descriptor(), path, flags, mode))?.into())
+    }
+
+    fn open_folder(&self, path: &Path) -> io::Result<fs::File> {
+        self.open_with(path, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())
+    }
+
+    fn open_file(&self, path: &Path, flags: OFlags) -> io::Result<Box<dyn File>> {
+        let stat = system::statat(self.descriptor(), path, AtFlags::empty())?;
+        if !FileType::from_raw_mode(stat.st_mode).is_file() {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Ok(Box::new(self.open_with(path, flags, Mode::empty())?))
+    }
+}
+
+impl Directory for OsDirectory {
+    fn open_directory(&self, path: &Path) -> io::Result<Arc<dyn Directory>> {
+        Ok(Arc::new(Self(Some(self.open_folder(path)?.into()))))
+    }
+
+    fn create_directory(&self, path: &Path, permissions: Permissions) -> io::Result<()> {
+        system::mkdirat(self.descriptor(), path, permissions.first_mode(true))?;
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW;
+        permissions.complete(self.open_with(path, flags, Mode::empty())?.as_fd(), true)
+    }
+
+    fn list(&self) -> io::Result<Vec<OsString>> {
+        let mut names = Vec::new();
+        for entry in system::Dir::read_from(self.descriptor())? {
+            names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());
+        }
+        names.retain(|name| name != "." && name != "..");
+        Ok(names)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(retry_on_intr(|| system::fsync(self.descriptor()))?)
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        unless_read_only(self.sync())
+    }
+
+    fn sync_own_name(&self) -> io::Result<()> {
+        match self.open_folder(Path::new("..")) {
+            // A folder that cannot be read cannot be synced on its own.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                #[cfg(target_os = "linux")]
+                system::syncfs(self.descriptor())?;
+                #[cfg(not(target_os = "linux"))]
+                system::sync();
+                Ok(())
+            }
+            // A folder that something is mounted on may lie on a medium that cannot be written.
+            parent => unless_read_only(parent?.sync_all()),
+        }
+    }
+
+    fn create(&self, path: &Path, permissions: Permissions) -> io::Result<Box<dyn File>> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL;
+        let file = self.open_with(path, flags, permissions.first_mode(false))?;
+        permissions.complete(file.as_fd(), false)?;
+        Ok(Box::new(file))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.open_file(path, OFlags::RDONLY)
+    }
+
+    fn open_for_writing(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.open_file(path, OFlags::RDWR | OFlags::NOFOLLOW)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        Ok(system::renameat(self.descriptor(), from, self.descriptor(), to)?)
+    }
+
+    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
+        Ok(system::linkat(self.descriptor(), existing, self.descriptor(), new, AtFlags::empty())?)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        Ok(system::unlinkat(self.descriptor(), path, AtFlags::empty())?)
+    }
+
+    fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
+        Ok(Box::new(Lock::take(self.open_with(path, OFlags::RDONLY, Mode::empty())?, mode)?))
+    }
+
+    fn permissions(&self, path: &Path) -> io::Result<Permissions> {
+        Ok(Permissions::of(&system::statat(self.descriptor(), path, AtFlags::empty())?))
+    }
+
+    fn restrict(&self, permissions: Permissions) -> io::Result<()> {
+        permissions.restrict(self.descriptor())
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        let disk = system::fstatvfs(self.descriptor()).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 }
 
 impl File for fs::File {
     fn len(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len())
+    }
+
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        self.metadata().map(|metadata| metadata.len().min(512 * metadata.blocks()))
+    }
+
+    fn is_removed(&self) -> io::Result<bool> {
+        Ok(self.metadata()?.nlink() == 0)
     }
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
@@ -86,8 +180,27 @@ impl File for fs::File {
         FileExt::write_all_at(self, bytes, offset)
     }
 
+    fn allocate(&self, bytes: Range<u64>) -> io::Result<()> {
+        let len = bytes.end - bytes.start;
+        match retry_on_intr(|| system::fallocate(self, FallocateFlags::empty(), bytes.start, len)) {
+            Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+            other => Ok(other?),
+        }
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        unless_read_only(self.sync_data())?;
+        #[cfg(target_os = "linux")]
+        system::fadvise(self, 0, None, system::Advice::DontNeed)?;
+        Ok(())
     }
 
     #[allow(unsafe_code)]

@@ -5,19 +5,21 @@ use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key};
 
 use crate::Result;
-use crate::record::{Direction, KeyRange};
+use crate::record::{Direction, KeyRange, range_holding};
 use crate::tree::{Merge, Moment, RecordBuffer};
 
 pub(crate) struct Source {
     pub moment: Moment,
     /// Puts and deletes that the store does not have, in key order.
     pub own_writes: Vec<(Key, Option<Properties>)>,
+    /// Trees of which the reader has deleted all that the store has, in order.
+    pub deleted_trees: Vec<KeyRange>,
 }
 
 impl From<Moment> for Source {
     #[inline]
     fn from(moment: Moment) -> Self {
-        Self { moment, own_writes: Vec::new() }
+        Self { moment, own_writes: Vec::new(), deleted_trees: Vec::new() }
     }
 }
 
@@ -30,12 +32,12 @@ impl Source {
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
         match self.own_writes.get(self.own_from(key)).filter(|(own, _)| own.encoded() == key) {
             Some((_, own)) => Ok(own.clone().map(|properties| (CommitNumber::ZERO, properties))),
+            None if range_holding(&self.deleted_trees, key).is_some() => Ok(None),
             None => self.moment.get(key),
         }
     }
 
-    /// Walks `range`, and may leave out tombstones. Given an escaped `kind`, what it gives of other
-    /// kinds must be ignored.
+    /// Walks `range`, or what it has of the escaped `kind`, through [`Merge::advance_to_live`].
     #[inline]
     pub fn merge(&self, range: KeyRange, direction: Direction, kind: Option<&[u8]>) -> Merge {
         let own = self.own_writes.get(self.own_from(&range.start)..self.own_from(&range.end));
@@ -51,6 +53,9 @@ impl Source {
                 Direction::Backward => own.iter().rev().for_each(push),
             }
             merge.add_buffered(buffer);
+        }
+        if !self.deleted_trees.is_empty() {
+            merge.hide(self.deleted_trees.clone());
         }
         self.moment.add_live_to(merge)
     }

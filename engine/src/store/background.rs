@@ -10,11 +10,17 @@ use super::Store;
 use crate::sync::Ordering;
 use crate::{Error, Result};
 
-/// How soon after its last sync an idle store vouches for it.
+/// How soon after a sync of the log `HEAD` is synced too.
 const IDLE_TICK: Duration = Duration::from_millis(250);
 
 /// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
 const TICKS_TO_FLUSH_DELETES: u64 = 120;
+
+/// Another program may fill the disk, or make room on it, so the reserve is looked at this often.
+const TICKS_TO_KEEP_RESERVE: u64 = 20;
+
+/// How long a flush or a merge that found no space, or no descriptor, waits before it tries again.
+const SHORTAGE_RETRY: Duration = Duration::from_secs(2);
 
 const INDEXING_RETRY: Duration = Duration::from_secs(30);
 
@@ -79,22 +85,38 @@ impl Background {
     }
 }
 
-// A step that fails has stopped the store with its error, so the threads have nothing to add.
+// A step that fails, but for a shortage, has stopped the store with its error.
 
 fn flush_until_closed(store: &Store) {
+    let mut ticks = 0u64;
     while !store.closing.load(Ordering::Acquire) {
-        if !store.flush_step().unwrap_or(false)
-            && store.signals.flush.1.recv_timeout(IDLE_TICK).is_err()
-        {
+        let pause = match store.flush_step() {
+            Ok(true) => continue,
+            Ok(false) => IDLE_TICK,
+            Err(_) => SHORTAGE_RETRY,
+        };
+        if store.signals.flush.1.recv_timeout(pause).is_err() {
+            ticks += 1;
             let _ = store.idle_step();
+            let has_written = !store.view.load().tables.is_empty();
+            if has_written && ticks.is_multiple_of(TICKS_TO_KEEP_RESERVE) {
+                let _ = store.check_writable().and_then(|()| store.keep_reserve(0));
+            }
         }
     }
 }
 
 fn compact_until_closed(store: &Store) {
+    let mut pause = SHORTAGE_RETRY;
     while !store.closing.load(Ordering::Acquire) {
-        if !store.compaction_step().unwrap_or(false) {
-            let _ = store.signals.compact.1.recv();
+        match store.compaction_step() {
+            Ok(true) => pause = SHORTAGE_RETRY,
+            Err(error) if error.is_shortage() => {
+                tracing::warn!(%error, "cannot go on merging for now");
+                let _ = store.signals.compact.1.recv_timeout(pause);
+                pause = (2 * pause).min(100 * SHORTAGE_RETRY);
+            }
+            Ok(false) | Err(_) => _ = store.signals.compact.1.recv(),
         }
     }
 }
@@ -118,7 +140,8 @@ fn index_until_closed(store: &Store) {
 impl Store {
     /// What is done at each tick when there is nothing to flush.
     pub(crate) fn idle_step(&self) -> Result<()> {
-        self.journal.vouch(self.factory.folder.unix_micros());
+        self.journal.sync_head();
+        self.journal.check_log_present().map_err(|gone| self.stop(gone))?;
         let ticks = self.view()?.tables.first().map_or(0, |table| table.tick());
         if ticks >= TICKS_TO_FLUSH_DELETES { self.flush() } else { Ok(()) }
     }

@@ -1,24 +1,28 @@
 //! Copies a live store as it was after one commit.
 //!
-//! A snapshot pins the segments, so merges may go on and remove them meanwhile. The manifest comes
-//! last: a backup that was cut short is refused, rather than opened with something missing.
+//! The copy is written afresh, so it has nothing that was deleted or overwritten. A snapshot pins the
+//! segments, so merges may go on and remove them meanwhile. The manifest comes last: a backup that was
+//! cut short is refused, rather than opened with something missing.
 
 use std::path::Path;
 use std::sync::Arc;
 
+use kindred_format::index::{INDEXES_KEY, IndexCatalog, IndexId};
 use kindred_format::{CommitNumber, FileNumber};
 
-use super::Store;
 use super::publish::Layout;
+use super::{Store, settings};
 use crate::files::{FileName, Folder, Listing};
 use crate::fs::LockMode;
-use crate::tree::{Moment, SegmentFactory};
+use crate::record::{Direction, KeyRange};
+use crate::tree::{Moment, Output, SegmentFactory};
 use crate::{Error, Result};
 
 impl Store {
     pub fn backup(&self, destination: &Path) -> Result<CommitNumber> {
         let moment = self.acknowledged()?;
         let folder = Folder::new(Arc::clone(&self.options.internals.file_system), destination)?;
+        let folder = folder.limited_to(self.factory.folder.copy_permissions()?);
         check_empty(&folder, folder.list()?)?;
         folder.create()?;
         let _lock = folder.lock(LockMode::Exclusive)?;
@@ -47,18 +51,23 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
     }
 }
 
-fn copy(Moment { view, at }: &Moment, factory: &SegmentFactory) -> Result<()> {
+fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<()> {
+    let Moment { view, at } = moment;
+    // Damage to what is not copied is worth hearing of too, while parity can still heal it.
+    view.parts().try_for_each(|part| part.segment.check(part.described.geometry))?;
+    // The view's catalog may be a later commit's.
+    let catalog =
+        settings::read_record(moment, INDEXES_KEY, IndexCatalog::decode)?.unwrap_or_default();
     factory.compression.store(view.settings.compression);
-    let mut layout = Layout { flushed: *at, logs: Vec::new(), runs: view.runs.clone() };
-    for part in layout.parts() {
-        let target = factory.folder.create_file(FileName::Segment(part.described.number))?;
-        part.segment.copy_to(&target, part.described.geometry)?;
+    let mut merge = moment.merge(KeyRange::all(), Direction::Forward);
+    let mut output = Output::new(factory, &[], view.stored_bytes());
+    while merge.advance()? {
+        if IndexId::of(merge.key()).is_none_or(|id| catalog.kept(id).is_some()) {
+            output.add(&merge)?;
+        }
     }
-    for table in view.tables.iter().rev() {
-        let run = factory.write_table(table, *at, &layout.runs)?;
-        layout.runs.splice(..0, run);
-    }
-    layout.store(factory, FileNumber(1))
+    let runs = Vec::from_iter(factory.run(output.finish()?));
+    Layout { flushed: *at, logs: Vec::new(), runs }.store(factory, FileNumber(1)).map(drop)
 }
 
 /// Clears a failed backup away, so that it takes no space and can be tried again.

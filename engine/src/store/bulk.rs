@@ -22,6 +22,7 @@ impl Store {
     ) -> Result<(), E> {
         self.commit_ledger()?;
         self.flush()?;
+        self.keep_reserve(self.factory.segment_bytes())?;
         let before = self.applied()?;
         let mut output = Output::new(&self.factory, &before.view.runs, 0);
         let mut last_key = KeyBuffer::new();
@@ -47,7 +48,7 @@ impl Store {
         let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
         self.publish(|layout| drop(layout.runs.splice(..0, run)))
             .map_err(|fault| self.stop(fault))?;
-        before.view.dead_ranges.forget();
+        before.view.dead_ranges.forget(before.at);
         self.tallies.segment_bytes_written.add(bytes);
         Ok(())
     }

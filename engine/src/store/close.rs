@@ -1,7 +1,9 @@
 //! Closes a store. After a clean close it has no logs, so parity or a twin protects every byte.
 
 use super::publish::Layout;
+use super::room::unless_disk_full;
 use super::{Background, Store};
+use crate::files::FileName;
 use crate::{Error, Result};
 
 impl Store {
@@ -10,14 +12,15 @@ impl Store {
         if self.view().is_err() {
             return Ok(());
         }
-        let ids = self.return_unused_ids();
+        // Ids that are not given back are only skipped.
+        let ids = self.return_unused_ids().or_else(unless_disk_full);
         background.stop(self);
         let earlier_refusal = {
             // No table or log is made from here on.
             let _in_the_making = (self.rotation.lock(), self.spare_log.lock());
             self.journal.refuse(Error::Closed)
         };
-        let drained = self.journal.drain().map_err(Error::into_stopped);
+        let drained = self.using_reserve(|| self.journal.drain().map_err(Error::into_stopped));
         let outcome = match earlier_refusal {
             Some(Error::ReadOnly) => Ok(()),
             Some(stopped) => Err(stopped),
@@ -27,6 +30,7 @@ impl Store {
         let outcome = outcome.and(self.journal.sync());
 
         // Other threads may still be in a flush or a merge, and must be out before the lock goes.
+        self.reserve.close();
         let _upkeep = (self.flushing.lock(), self.compactions.lock());
         let mut publisher = self.publisher.lock();
         (publisher.refusal, publisher.layout) = (Some(Error::Closed), Layout::default());
@@ -41,10 +45,19 @@ impl Store {
     }
 
     fn settle(&self) -> Result<()> {
-        self.flush_while(|view| !view.tables.is_empty())?;
-        if self.spare_log.lock().take().is_some() {
-            self.publish(|layout| layout.logs.clear())?;
+        self.journal.seal();
+        self.spare_log.lock().take();
+        let has_logs = || !self.publisher.lock().layout.logs.is_empty();
+        if !has_logs() && self.tallies.flushes.get() == 0 {
+            return Ok(());
         }
-        if self.tallies.flushes.get() > 0 { self.tidy() } else { Ok(()) }
+        self.using_reserve(|| {
+            self.recover(&mut self.rotation.lock())?;
+            self.flush_while(|view| !view.tables.is_empty())?;
+            if has_logs() { self.publish(|layout| layout.logs.clear()) } else { Ok(()) }
+        })?;
+        self.factory.folder.discard(FileName::Head);
+        self.tidy().or_else(unless_disk_full)?;
+        self.keep_reserve(0).or_else(unless_disk_full)
     }
 }

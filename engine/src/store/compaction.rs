@@ -36,10 +36,18 @@ struct Step {
 }
 
 impl Store {
-    /// Merges everything that has been committed so far into one run without dead entries, and with
-    /// the store's compression.
+    /// Leaves no dead entry of all that has been committed so far, and no segment without the store's
+    /// compression. If the disk has room for that, it all ends in one run.
     pub fn compact(&self) -> Result<()> {
+        self.sweep_leftovers()?;
         self.flush()?;
+        match self.merge_all() {
+            Err(full) if full.is_disk_full() => self.spend_reserve(|_| self.reclaim_all()),
+            other => other,
+        }
+    }
+
+    fn merge_all(&self) -> Result<()> {
         let mut compactions = self.compactions.lock();
         let runs = self.view()?.runs.clone();
         let is_improvable = |part: &Part| {
@@ -119,13 +127,17 @@ impl Store {
         let runs = self.view()?.runs.clone();
         let is_input = |run: &&Arc<Run>| compaction.inputs.contains(&run.id);
         let inputs: Vec<Arc<Run>> = runs.iter().filter(is_input).cloned().collect();
+        if inputs.is_empty() {
+            // All that they held has been deleted meanwhile.
+            return Ok(false);
+        }
         let older = runs.rsplit(|run| compaction.owns(run)).next().unwrap_or_default();
-        let Step { parts, written_bytes, resume_at } = self.merge_lowest(
-            &inputs,
-            older,
-            policy::step_bytes(&runs, self.factory.segment_bytes),
-            is_cancelled,
-        )?;
+        self.fit_files_to_disk();
+        let step_bytes = policy::step_bytes(&runs, self.factory.segment_bytes());
+        // Until a merge ends it takes more space than it frees, so it must leave the reserve alone.
+        self.keep_reserve(step_bytes.min(inputs.iter().map(|run| run.file_bytes()).sum()))?;
+        let Step { parts, written_bytes, resume_at } =
+            self.merge_lowest(&inputs, older, step_bytes, is_cancelled)?;
 
         let mut replacements: Vec<Arc<Run>> =
             inputs.iter().filter_map(|run| clip(run, &resume_at)).collect();
@@ -136,7 +148,7 @@ impl Store {
         replacements.extend(Run::of(compaction.output, parts));
         self.publish(|layout| {
             let position = layout.runs.iter().position(|run| compaction.owns(run));
-            let position = position.expect("only a merge's own steps change its runs");
+            let position = position.expect("runs are changed only by whoever holds the merges");
             layout.runs.retain(|run| !compaction.owns(run));
             layout.runs.splice(position..position, replacements);
         })?;
@@ -203,13 +215,6 @@ impl Store {
 
 /// What remains of `run` from the key `start` on, if anything does.
 fn clip(run: &Run, start: &[u8]) -> Option<Arc<Run>> {
-    let mut parts: Vec<Part> =
-        run.parts.iter().filter(|part| part.last_key() >= start).cloned().collect();
-    let first = &mut parts.first_mut()?.described;
-    if first.first_key[..] < *start {
-        first.first_key = start.to_vec();
-        // It has dead entries now, so a merge into the oldest run must not leave it as it is.
-        first.reclaimable_bytes = first.reclaimable_bytes.max(1);
-    }
-    Run::of(run.id, parts)
+    let remaining = run.parts.iter().filter(|part| part.last_key() >= start);
+    Run::of(run.id, remaining.map(|part| part.clone().clipped(start)).collect())
 }

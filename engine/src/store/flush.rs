@@ -4,56 +4,23 @@
 //! commit is applied to it any more.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use kindred_format::manifest::LogRef;
 
 use super::Store;
 use crate::Result;
-use crate::files::FileName;
+use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
-use crate::sync::thread;
 use crate::tree::{Memtable, View, policy};
 
-/// Shorter pauses are saved up, since a sleep cannot be much shorter.
-const MIN_PAUSE: Duration = Duration::from_micros(200);
-
-/// The most that one commit pauses, however large it is.
-const MAX_PAUSE: Duration = Duration::from_millis(50);
-
 impl Store {
-    /// Makes sure that there is a table to commit to, and holds the writer back if upkeep is behind.
-    #[inline]
-    pub(super) fn make_room(&self, commit_bytes: usize) -> Result<()> {
-        let view = self.view()?;
-        let needs_table = self.needs_table(&view);
-        let pause_nanos = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
-        drop(view);
-        if needs_table {
-            self.rotate(|view| self.needs_table(view))?;
-        } else if pause_nanos > 0 && self.options.internals.background_threads {
-            self.pause(pause_nanos * commit_bytes as u64);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn needs_table(&self, view: &View) -> bool {
-        view.tables.first().is_none_or(|table| table.size_bytes() > self.options.write_buffer_bytes)
-    }
-
-    fn pause(&self, nanos: u64) {
-        if Duration::from_nanos(self.tallies.owed_pause_nanos.add(nanos)) >= MIN_PAUSE {
-            let pause = Duration::from_nanos(self.tallies.owed_pause_nanos.take()).min(MAX_PAUSE);
-            tracing::trace!(?pause, "slowing a writer, because flushes or merges are behind");
-            self.tallies.stall_nanos.add(pause.as_nanos() as u64);
-            thread::sleep(pause);
-        }
-    }
-
     /// Starts a new table and log, if `is_needed` still says so once this thread may.
     #[cold]
-    fn rotate(&self, is_needed: impl Fn(&View) -> bool) -> Result<()> {
-        let _rotation = self.rotation.lock();
+    pub(super) fn rotate(&self, is_needed: impl Fn(&View) -> bool) -> Result<()> {
+        let mut rotation = self.rotation.lock();
         self.journal.check_open()?;
+        self.recover(&mut rotation)?;
         if !is_needed(&*self.view()?) {
             return Ok(());
         }
@@ -61,11 +28,17 @@ impl Store {
         let mut spare = self.spare_log.lock();
         let log = spare.take().map_or_else(|| self.create_log(), Ok)?;
         drop(spare);
-        let table = Arc::new(Memtable::new(&self.factory, log.id, self.options.write_buffer_bytes));
+        self.fit_files_to_disk();
+        let table = Arc::new(Memtable::new(&self.factory, log.id, self.table_bytes()));
         let announce = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
         self.journal.switch(log, Arc::clone(&table), announce);
         self.signals.flush.raise();
         Ok(())
+    }
+
+    /// The size at which a new table is full.
+    pub fn table_bytes(&self) -> u64 {
+        self.options.write_buffer_bytes.min(self.factory.max_file_bytes.load())
     }
 
     /// Does the upkeep without which one more table would be too many.
@@ -79,8 +52,12 @@ impl Store {
         };
         let start = Instant::now();
         self.flush_while(|view| view.tables.len() > policy::MAX_SEALED_TABLES)?;
-        if is_merging_behind {
-            self.compaction_step()?;
+        // A merge can do without space for longer than writers can.
+        if is_merging_behind
+            && let Err(fault) = self.compaction_step()
+            && !fault.is_disk_full()
+        {
+            return Err(fault);
         }
         let elapsed = start.elapsed();
         self.tallies.stall_nanos.add(elapsed.as_nanos() as u64);
@@ -91,11 +68,19 @@ impl Store {
     /// Creates a log and names it in the manifest. The caller holds the spare log's lock, so logs
     /// are used in the order of their numbers.
     fn create_log(&self) -> Result<LogFile> {
-        let (folder, number) = (&self.factory.folder, self.factory.take_file_number());
-        let log = LogFile::create(folder, self.factory.store, number)
-            .inspect_err(|_| folder.discard(FileName::Log(number)))
+        let (folder, store) = (&self.factory.folder, self.factory.store);
+        let log = (self.journal.ensure_head(|durable| HeadFile::create(folder, store, durable)))
+            .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
             .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
         log.map_err(|fault| self.stop(fault))
+    }
+
+    /// Makes sure that the next log is ready, and gives its name in the manifest.
+    pub(super) fn prepare_spare_log(&self) -> Result<LogRef> {
+        let mut spare = self.spare_log.lock();
+        self.journal.check_open()?;
+        let log = spare.take().map_or_else(|| self.create_log(), Ok)?;
+        Ok(spare.insert(log).id)
     }
 
     /// The flushing thread's work. Says whether there was any.
@@ -103,18 +88,19 @@ impl Store {
         if self.view.load().tables.len() <= 1 {
             return Ok(false);
         }
-        // A store that has filled one table will fill another, and should not wait for its log.
-        let mut spare = self.spare_log.lock();
-        self.journal.check_open()?;
-        if spare.is_none() {
-            *spare = Some(self.create_log()?);
-        }
-        drop(spare);
-        self.flush_oldest_if(|view| view.tables.len() > 1)
+        self.using_reserve(|| {
+            // A store that has filled one table will fill another, and should not wait for its log.
+            self.prepare_spare_log()?;
+            self.flush_oldest_if(|view| view.tables.len() > 1)
+        })
     }
 
     /// Writes every commit that has been applied so far into segments.
     pub fn flush(&self) -> Result<()> {
+        self.using_reserve(|| self.flush_all())
+    }
+
+    pub(super) fn flush_all(&self) -> Result<()> {
         let target = self.journal.applied();
         self.rotate(|view| view.tables.first().is_some_and(|table| table.log_bytes() > 0))?;
         self.flush_while(|view| view.tables.len() > 1 && view.flushed < target)
@@ -148,7 +134,6 @@ impl Store {
             layout.runs.splice(..0, run);
             layout.flushed = flushed;
         })?;
-        self.journal.retire(table.log, flushed);
         self.tallies.flushes.add(1);
         self.tallies.segment_bytes_written.add(bytes);
         tracing::info!(last_commit = flushed.get(), bytes, elapsed = ?start.elapsed(), "flushed a table");

@@ -1,27 +1,40 @@
-//! Hands out ids from blocks, each of which is durably reserved before its first id is used.
+//! Hands out ids, each of which is the time in microseconds, or the least after it that is free.
 //!
-//! One sequence serves all kinds and parents. A crash skips the rest of a block, and a clean close
-//! gives it back.
+//! So no id that is in the past is ever handed out, whichever store has used it: this one, an earlier
+//! life of it, or the source of an import. The ledger has the rest: a bound on what has been handed
+//! out, for a clock that goes back, and the ids in the future that are spoken for.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use kindred_format::catalog::{IDS_KEY, IdLedger};
 use kindred_format::key::Key;
 
 use super::{Store, settings};
+use crate::commit::clock;
+use crate::sync::thread;
 use crate::{Error, Result};
 
-/// Blocks start small, so that ids stay short, and grow so that a bulk load seldom syncs for one.
-const BLOCK_IDS: RangeInclusive<i64> = 64..=1 << 18;
+/// How far ahead ids are reserved with one sync. A crash skips the rest, and a clean close gives it back.
+const BLOCK_IDS: i64 = 1 << 24;
+
+/// A clock that is later than this would use the ids up, and is not believed.
+const LATEST_TIME: i64 = IdLedger::END - (1 << 48);
 
 pub(super) struct Ids {
     free: IdLedger,
-    /// The stored ledger has no id below this.
-    reserved_below: i64,
-    block_ids: i64,
+    /// The stored ledger has no id below this. `None` if its last commit has failed.
+    reserved_below: Option<i64>,
 }
 
 impl Store {
+    /// No id below this is handed out from now on. Commits keep the time when the clock goes back.
+    #[inline]
+    pub fn least_fresh_id(&self) -> i64 {
+        let now = self.factory.folder.unix_micros().max(self.journal.applied().get());
+        now.cast_signed().min(LATEST_TIME)
+    }
+
     /// `incomplete` with an id that has never been handed out, and for which `is_taken` is false.
     pub fn complete_key(
         &self,
@@ -41,35 +54,54 @@ impl Store {
 
     fn take_id(&self, skipped_ids: i64) -> Result<i64> {
         self.with_ids(|ids| {
-            ids.free.withhold(1..=ids.free.next() - 1 + skipped_ids);
+            ids.free.withhold(1..=ids.free.next().max(self.least_fresh_id()) - 1 + skipped_ids);
             let id = ids.free.take().ok_or(Error::IdsExhausted)?;
-            if id >= ids.reserved_below {
-                self.store_ledger(ids, id + ids.block_ids)?;
-                ids.block_ids = (4 * ids.block_ids).min(*BLOCK_IDS.end());
+            if ids.reserved_below.is_none_or(|end| id >= end) {
+                self.store_ledger(ids, id + BLOCK_IDS)?;
             }
             Ok(id)
         })
+    }
+
+    /// Waits for the clock to pass `last_id`, if only the `count` ids up to it have outrun it.
+    pub fn wait_for_clock(&self, last_id: i64, count: usize) {
+        let lead = last_id.cast_unsigned().saturating_sub(self.factory.folder.unix_micros());
+        if (1..=count as u64).contains(&lead) {
+            thread::sleep(Duration::from_micros(lead));
+        }
     }
 
     /// Makes sure, durably, that none of `range` is handed out from now on.
     pub fn reserve_ids(&self, range: RangeInclusive<i64>) -> Result<()> {
         self.with_ids(|ids| {
             ids.free.withhold(range);
-            self.store_ledger(ids, ids.reserved_below)
+            self.store_ledger(ids, ids.reserved_below.unwrap_or(0))
+        })
+    }
+
+    /// Keeps the future ids among `deleted` from being handed out once their entities are gone.
+    #[cold]
+    pub fn retire_ids(&self, deleted: impl Iterator<Item = i64>) -> Result<()> {
+        let future = self.least_fresh_id()..IdLedger::END;
+        self.with_ids(|ids| {
+            let before = ids.free.clone();
+            deleted.filter(|id| future.contains(id)).for_each(|id| ids.free.withhold(id..=id));
+            match ids.reserved_below {
+                Some(_) if ids.free == before => Ok(()),
+                end => self.store_ledger(ids, end.unwrap_or(0)),
+            }
         })
     }
 
     /// Makes a commit that changes nothing.
     #[cfg(feature = "internals")]
     pub(super) fn commit_ledger(&self) -> Result<()> {
-        self.with_ids(|ids| self.store_ledger(ids, ids.reserved_below))
+        self.with_ids(|ids| self.store_ledger(ids, ids.reserved_below.unwrap_or(0)))
     }
 
     pub(super) fn return_unused_ids(&self) -> Result<()> {
         match &mut *self.ids.lock() {
-            Some(ids) if ids.free.next() < ids.reserved_below => {
-                self.store_ledger(ids, ids.free.next())
-            }
+            Some(ids) if ids.reserved_below > Some(ids.free.next()) => self.store_ledger(ids, 0),
             _ => Ok(()),
         }
     }
@@ -78,25 +110,24 @@ impl Store {
     fn store_ledger(&self, ids: &mut Ids, end: i64) -> Result<()> {
         let mut stored = ids.free.clone();
         stored.withhold(1..=end - 1);
-        // Should this fail, either ledger may be the stored one.
-        ids.reserved_below = 0;
+        ids.reserved_below = None;
         self.commit_record(IDS_KEY, &stored.encode()).map_err(Error::into_stopped)?;
-        ids.reserved_below = stored.next();
+        ids.reserved_below = Some(stored.next());
         Ok(())
     }
 
     fn with_ids<T>(&self, work: impl FnOnce(&mut Ids) -> Result<T>) -> Result<T> {
+        self.check_process()?;
         match &mut *self.ids.lock() {
             Some(ids) => work(ids),
             unloaded => {
                 let stored =
                     settings::read_record(&self.acknowledged()?, IDS_KEY, IdLedger::decode)?;
-                let free = stored.unwrap_or_default();
-                work(unloaded.insert(Ids {
-                    reserved_below: free.next(),
-                    free,
-                    block_ids: *BLOCK_IDS.start(),
-                }))
+                let mut free = stored.unwrap_or_default();
+                let reserved_below = Some(free.next());
+                let first = clock::first_number(&self.factory.folder, free.next().cast_unsigned())?;
+                free.withhold(1..=first.cast_signed() - 1);
+                work(unloaded.insert(Ids { free, reserved_below }))
             }
         }
     }

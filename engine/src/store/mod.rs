@@ -1,7 +1,7 @@
 //! An open store: the tree, the journal and the group table, and the work that keeps them in shape.
 //!
-//! Locks are taken in this order: ids, configuring or indexing, rotation, flushing or compactions, spare log,
-//! publisher, then the journal's. Group locks are held around the journal's only.
+//! Locks are taken in this order: ids, configuring or indexing, spending, rotation, flushing or
+//! compactions, spare log, group locks, reserve or publisher, then the journal's.
 //!
 //! Background threads do nothing that a writer cannot do itself. A writer that needs a table flushed
 //! or runs merged does that work, so it never waits for a thread that has failed or was not woken.
@@ -17,8 +17,12 @@ mod ids;
 pub(crate) mod indexing;
 mod open;
 mod publish;
+mod reclaim;
+mod reserve;
+mod room;
 mod settings;
 mod stats;
+mod trees;
 mod write;
 
 use std::sync::Arc;
@@ -31,7 +35,9 @@ use self::background::Signals;
 use self::compaction::Compaction;
 use self::ids::Ids;
 use self::indexing::Indexing;
+use self::open::Recovery;
 use self::publish::Publisher;
+use self::reserve::Reserve;
 pub use self::stats::Stats;
 use self::stats::Tallies;
 pub(crate) use self::write::{Condition, Expectation};
@@ -53,13 +59,15 @@ pub(crate) struct Store {
     /// Held for writing while the settings change.
     configuring: RwLock<()>,
     indexing: Mutex<Indexing>,
-    rotation: Mutex<()>,
+    /// Held while the active table or its log changes. A recovery has to end before the first does.
+    rotation: Mutex<Option<Recovery>>,
     flushing: Mutex<()>,
     /// The merges that have been begun. The lock is held for one step of one.
     compactions: Mutex<Vec<Compaction>>,
     /// A log that the manifest names and that has no record yet.
     spare_log: Mutex<Option<LogFile>>,
     publisher: Mutex<Publisher>,
+    reserve: Reserve,
     /// Tells long work to give up, because the store is being closed.
     closing: AtomicBool,
     signals: Signals,
@@ -68,10 +76,22 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    /// Fails in a forked child, which must touch no lock and no file.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        self.view.load().check_process()
+    }
+
+    /// Fails unless the store takes writes.
+    pub fn check_writable(&self) -> Result<()> {
+        self.check_process().and_then(|()| self.journal.check_open())
+    }
+
     /// The tables and runs as of now. They hold every commit whose number was read before.
     #[inline]
     pub fn view(&self) -> Result<Guard<Arc<View>>> {
         let view = self.view.load();
+        view.check_process()?;
         if view.closed { Err(Error::Closed) } else { Ok(view) }
     }
 
@@ -87,6 +107,12 @@ impl Store {
         self.moment(self.journal.applied())
     }
 
+    /// What a transaction may build on: all that is applied, unless the log cannot take it.
+    #[inline]
+    pub fn basis(&self) -> Result<Moment> {
+        if self.journal.has_failed() { self.acknowledged() } else { self.applied() }
+    }
+
     /// A flush between reading `at` and loading the view moves the moment up to the flushed commit,
     /// which is acknowledged too.
     #[inline]
@@ -98,6 +124,7 @@ impl Store {
     /// Waits until what a reader has seen, up to the commit `seen`, is acknowledged.
     #[inline]
     pub fn confirm(&self, seen: CommitNumber) -> Result<()> {
+        self.check_process()?;
         self.journal.wait(seen).map_err(Error::into_stopped)
     }
 
@@ -109,7 +136,8 @@ impl Store {
         });
     }
 
-    /// Stops all writing because upkeep has failed, and gives the error that writers now get.
+    /// Stops all writing because upkeep has failed, unless by a shortage, and gives the error that
+    /// writers now get.
     #[cold]
     fn stop(&self, cause: Error) -> Error {
         let refusal = cause.into_stopped();

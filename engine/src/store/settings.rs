@@ -1,6 +1,5 @@
 //! The choices that are stored with a store, and how they may change.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use kindred_format::CommitNumber;
@@ -9,8 +8,8 @@ use kindred_format::entity::Properties;
 use kindred_format::key::Partition;
 
 use super::Store;
-use crate::files::FileName;
-use crate::tree::{Moment, SegmentFactory};
+use crate::files::{FileName, Folder};
+use crate::tree::Moment;
 use crate::{Error, Options, Result, SettingsChange};
 
 /// Reads one of the store's own records.
@@ -23,40 +22,36 @@ pub(super) fn read_record<T>(
     moment.get(key)?.map(|(_, record)| decode(&record).ok_or_else(malformed)).transpose()
 }
 
-/// The settings of the store at `moment`, which must be those that `options` ask for.
-pub(super) fn resolve(
-    moment: &Moment,
-    options: &Options,
-    factory: &SegmentFactory,
-) -> Result<Settings> {
+/// The settings that the store at `moment` is opened with. It fails if `options` ask for others that
+/// cannot simply be applied. A reader applies those for itself alone, and a writer stores them next.
+pub(super) fn resolve(moment: &Moment, options: &Options, folder: &Folder) -> Result<Settings> {
     if moment.at == CommitNumber::ZERO {
         return Ok(options.settings.applied_to(&Settings::default()));
     }
-    let missing =
-        || factory.folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
-    let stored = read_record(moment, SETTINGS_KEY, decode_settings)?.ok_or_else(missing)?;
-    let require = |name: &str, stored: &dyn Display, asked: &dyn Display| {
-        let reason = format!(
-            "the store {:?} has the {name} \"{stored}\", not \"{asked}\"; \
-             open it without that option, and change it with Db::configure",
-            factory.folder.path()
-        );
-        Error::InvalidSettings { reason }
-    };
-    let asked = options.settings.applied_to(&stored);
-    if asked.rules != stored.rules {
-        Err(require("rules", &stored.rules, &asked.rules))
+    let missing = || folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
+    let mut stored = read_record(moment, SETTINGS_KEY, decode_settings)?.ok_or_else(missing)?;
+    Error::require_support(stored.compression, folder.path())?;
+    let (asked, path) = (options.settings.applied_to(&stored), folder.path());
+    let reason = if (stored.rules, asked.rules) == (Rules::Modern, Rules::Classic) {
+        format!(
+            "the store {path:?} has modern rules, and cannot go back to classic ones, which its keys may break; open it without that option"
+        )
     } else if asked.collation != stored.collation {
-        Err(require("collation", &stored.collation, &asked.collation))
-    } else if asked.compression != stored.compression {
-        Err(require("compression", &stored.compression, &asked.compression))
+        format!(
+            "the store {path:?} has the collation \"{}\", not \"{}\"; \
+             open it without that option, and change it with Db::configure",
+            stored.collation, asked.collation
+        )
     } else {
-        Error::require_support(stored.compression, factory.folder.path()).map(|()| stored)
-    }
+        stored.rules = if options.read_only { asked.rules } else { stored.rules };
+        return Ok(stored);
+    };
+    Err(Error::InvalidSettings { reason })
 }
 
 impl Store {
     pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
+        self.check_process()?;
         let _configuring = self.configuring.write();
         let now = self.applied()?;
         let (current, settings) = (&*now.view.settings, change.applied_to(&now.view.settings));
@@ -89,7 +84,13 @@ impl Store {
     }
 
     pub(super) fn store_settings(&self, settings: &Settings) -> Result<()> {
-        self.commit_record(SETTINGS_KEY, &encode_settings(settings))?;
+        if let Err(error) = self.commit_record(SETTINGS_KEY, &encode_settings(settings)) {
+            if let Error::OutcomeUnknown { cause } = &error {
+                // Later commits could not know which settings they are made under.
+                self.journal.refuse(Error::Stopped { cause: cause.clone() });
+            }
+            return Err(error);
+        }
         self.factory.compression.store(settings.compression);
         let settings = Arc::new(settings.clone());
         self.edit_view(|view| view.settings = Arc::clone(&settings));

@@ -76,6 +76,7 @@ impl Retired {
 
 impl Store {
     pub fn stats(&self) -> Result<Stats> {
+        self.check_process()?;
         let (pinned_bytes, pinned_for) = {
             let publisher = self.publisher.lock();
             let pinned = || publisher.retired.iter().filter(|retired| retired.is_pinned());

@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, stored};
-use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
+use super::room::Growth;
 use crate::commit::{GroupVersion, IndexChanges, Locks, Priority, Proposal};
-use crate::record::HashedKey;
-use crate::tree::{Memtable, Moment};
+use crate::record::{HashedKey, joined};
+use crate::tree::Moment;
 use crate::{Error, Result};
 
 /// What a conditional write needs to find under its key.
@@ -84,25 +84,38 @@ impl Store {
         basis: &Moment,
         priority: Priority,
     ) -> Result<CommitNumber> {
-        let check_group = |root: HashedKey<'_>, version| {
-            if !self.has_changed(root, version, basis)? {
-                return Ok(());
-            }
-            if self.journal.has_failed() {
-                // The change may be one that was never stored, and no retry can succeed.
-                self.journal.check_open()?;
-            }
-            self.tallies.conflicts.add(1);
-            Err(conflict(root.bytes))
-        };
+        let check_group = |root: HashedKey<'_>, version| self.check_unchanged(root, version, basis);
         self.apply(proposal, priority, check_group, || Ok(()))
+    }
+
+    #[inline]
+    pub(super) fn check_unchanged(
+        &self,
+        root: HashedKey<'_>,
+        version: GroupVersion,
+        basis: &Moment,
+    ) -> Result<()> {
+        if !self.has_changed(root, version, basis)? {
+            return Ok(());
+        }
+        if self.journal.has_failed() {
+            // The change may be one that was never stored, and no retry can succeed.
+            self.journal.check_open()?;
+        }
+        self.tallies.conflicts.add(1);
+        Err(conflict(root.bytes))
     }
 
     /// Commits one of the store's own records, and makes it durable.
     pub(super) fn commit_record(&self, key: &[u8], record: &Properties) -> Result<()> {
         let mut proposal = Proposal::new(self.factory.store, 0);
         proposal.write(key, key.len(), Some(record.body()))?;
-        self.commit(&mut proposal, &[])?;
+        self.journal.wait(self.apply(
+            &mut proposal,
+            Priority::Internal,
+            |_, _| Ok(()),
+            || Ok(()),
+        )?)?;
         self.journal.sync()
     }
 
@@ -115,11 +128,13 @@ impl Store {
         mut check_conditions: impl FnMut() -> Result<()>,
     ) -> Result<CommitNumber> {
         proposal.check_size()?;
+        self.retire_deleted_ids(proposal)?;
+        let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
         loop {
-            if proposal.puts_entities() {
-                self.check_quota(proposal.size_bytes())?;
+            if growth == Growth::Adds {
+                self.fit_quota(proposal.size_bytes())?;
             }
-            self.make_room(proposal.size_bytes())?;
+            self.make_room(proposal.size_bytes(), growth)?;
             let unix_micros = self.factory.folder.unix_micros();
             let _project = self.hold_project(proposal)?;
 
@@ -134,7 +149,7 @@ impl Store {
                 let mut changes = IndexChanges::of(proposal.commit(), &self.applied()?)?;
                 proposal.add_index_changes(&mut changes)?;
                 let has_grown = proposal.puts_entities() && proposal.size_bytes() > checked_bytes;
-                if has_grown && self.check_space(proposal.size_bytes()).is_err() {
+                if has_grown && self.check_quota(proposal.size_bytes()).is_err() {
                     // Space is freed with no group locked.
                     continue;
                 }
@@ -148,13 +163,27 @@ impl Store {
         }
     }
 
-    /// Applies `proposal`, whose groups are among `locks`, unless `admit` says no.
+    #[inline]
+    pub(super) fn retire_deleted_ids(&self, proposal: &Proposal<'_>) -> Result<()> {
+        let highest = proposal.highest_deleted_id();
+        if highest == 0 || highest < self.least_fresh_id() {
+            return Ok(());
+        }
+        let mut ids = Vec::new();
+        for group in proposal.commit().groups() {
+            let deletes = group.writes().filter(|write| write.body.is_none());
+            deletes.for_each(|write| ids.extend(stored::ids(&joined(group.root, write.suffix))));
+        }
+        self.retire_ids(ids.into_iter())
+    }
+
+    /// Applies `proposal`, whose groups are among `locks`, unless there is no room or `admit` says no.
     #[inline]
     pub(super) fn append(
         &self,
         proposal: &mut Proposal<'_>,
         locks: &mut Locks<'_>,
-        unix_micros: i64,
+        unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
         proposal.set_previous(|group| match locks.version(group.hash()) {
@@ -195,48 +224,13 @@ impl Store {
         }
     }
 
-    /// Fails if a commit of `commit_bytes` would pass the quota, even after space has been freed.
-    #[inline]
-    pub(super) fn check_quota(&self, commit_bytes: usize) -> Result<()> {
-        match self.check_space(commit_bytes) {
-            Err(Error::QuotaExceeded { quota_bytes, .. }) => {
-                self.free_space(quota_bytes).and_then(|()| self.check_space(commit_bytes))
-            }
-            outcome => outcome,
-        }
-    }
-
-    #[inline]
-    fn check_space(&self, commit_bytes: usize) -> Result<()> {
-        let Some(quota_bytes) = self.options.quota_bytes else { return Ok(()) };
-        match self.view()?.stored_bytes() {
-            used_bytes
-                if used_bytes + (RECORD_HEADER_BYTES + commit_bytes) as u64 > quota_bytes =>
-            {
-                Err(Error::QuotaExceeded { used_bytes, quota_bytes })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Does now the upkeep that would free space later: a store that refuses puts never fills its
-    /// table, so nothing else would start it.
-    #[cold]
-    fn free_space(&self, quota_bytes: u64) -> Result<()> {
-        self.journal.check_open()?;
-        let is_worth_flushing =
-            |table: &Arc<Memtable>| table.has_tombstones() || table.log_bytes() > quota_bytes / 64;
-        if self.view()?.tables.iter().any(is_worth_flushing) {
-            self.flush()?;
-        }
-        while self.compaction_step()? {}
-        Ok(())
-    }
-
     /// Keeps the store's project id from being set while a commit has keys that name a project.
     /// If it has been set to theirs since they were checked, the commit has to be made afresh.
     #[inline]
-    fn hold_project(&self, proposal: &Proposal<'_>) -> Result<Option<impl Sized + use<'_>>> {
+    pub(super) fn hold_project(
+        &self,
+        proposal: &Proposal<'_>,
+    ) -> Result<Option<impl Sized + use<'_>>> {
         let mut roots = proposal.groups().iter().map(|group| group.root.bytes);
         if !roots.clone().any(space::names_project) {
             return Ok(None);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kindred_format::index::{IndexCatalog, StoredIndex};
+use kindred_format::index::{IndexCatalog, StoredIndex, code};
 use kindred_format::key::stored;
+use kindred_format::space;
 
-use crate::record::KeyBuffer;
+use crate::record::{KeyBuffer, joined};
 
 /// Every change of the catalog makes a new one, so its address says whether there has been any.
 #[derive(Default)]
@@ -37,4 +38,17 @@ impl Indexes {
         let numbers = stored::kind(key).and_then(|kind| self.by_kind.get(kind));
         numbers.map_or(&[][..], Vec::as_slice).iter().map(|&number| &self.catalog.indexes[number])
     }
+}
+
+/// The stored key of the entity that `entry` is for.
+pub(crate) fn entity_of(index: &StoredIndex, entry: &[u8]) -> Option<KeyBuffer> {
+    let tagged = joined(&[space::ENTITIES], entry.get(space::INDEX_ROOT_BYTES..)?);
+    let (partition, mut rest) = stored::split(&tagged)?;
+    if index.definition.is_by_ancestor() {
+        rest = rest.get(stored::elements(rest).last()?.1 + 1..)?;
+    }
+    for _ in index.definition.properties() {
+        rest = rest.get(code::indexed_len(rest)?.0..)?;
+    }
+    Some(joined(partition, rest))
 }

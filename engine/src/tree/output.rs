@@ -20,13 +20,15 @@ use crate::{Options, ReadMode, Result};
 const MAX_SEGMENT_ENTRIES: u64 = 1 << 20;
 
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
-const ENTRY_OVERHEAD_BYTES: usize = 20;
+pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;
 
 /// Numbers, makes and opens the files of one store.
 pub(crate) struct SegmentFactory {
     pub folder: Folder,
     pub store: StoreId,
-    pub segment_bytes: u64,
+    /// What a table or a segment may take at most of a small disk.
+    pub max_file_bytes: AtomicCell<u64>,
+    segment_bytes: u64,
     /// That of new segments. It follows the store's settings.
     pub compression: AtomicCell<Compression>,
     pub cache: Arc<FrameCache>,
@@ -40,6 +42,7 @@ impl SegmentFactory {
         let factory = Self {
             folder,
             store,
+            max_file_bytes: AtomicCell::new(u64::MAX),
             segment_bytes: options.internals.segment_bytes,
             compression: AtomicCell::default(),
             cache: Arc::new(FrameCache::new(options.cache_bytes)),
@@ -49,6 +52,11 @@ impl SegmentFactory {
         };
         factory.next_file.add(next_file.0);
         factory
+    }
+
+    /// The size at which a segment ends.
+    pub fn segment_bytes(&self) -> u64 {
+        self.segment_bytes.min(self.max_file_bytes.load())
     }
 
     /// A number above all that have been taken.
@@ -116,12 +124,12 @@ struct OpenSegment {
 impl<'a> Output<'a> {
     /// Starts on about `expected_bytes` of records that are newer than those in `older`.
     pub fn new(factory: &'a SegmentFactory, older: &'a [Arc<Run>], expected_bytes: u64) -> Self {
-        let splits_spaces = expected_bytes >= policy::large_segment_bytes(factory.segment_bytes);
+        let splits_spaces = expected_bytes >= policy::large_segment_bytes(factory.segment_bytes());
         Self {
             factory,
             older,
             splits_spaces,
-            full_bytes: factory.segment_bytes,
+            full_bytes: factory.segment_bytes(),
             open: None,
             parts: Vec::new(),
             created: Vec::new(),
@@ -172,8 +180,8 @@ impl<'a> Output<'a> {
             vacant => {
                 let SegmentFactory { folder, store, compression, .. } = self.factory;
                 let number = self.factory.take_file_number();
-                self.created.push(number);
                 let writer = SegmentWriter::create(folder, *store, number, compression.load())?;
+                self.created.push(number);
                 let (puts, tombstones) = Default::default();
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
             }

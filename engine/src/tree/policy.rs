@@ -53,7 +53,7 @@ pub(crate) fn survey<'a>(
             && parts.get(position + 1).is_none_or(|next| part.last_key() < next.first_key());
         reach = reach.max(Some(part.last_key()));
         let has_dead_bytes = is_oldest && part.described.reclaimable_bytes > 0;
-        let is_large = part.file_bytes() >= large_segment_bytes(factory.segment_bytes);
+        let is_large = part.file_bytes() >= large_segment_bytes(factory.segment_bytes());
         let is_outdated = part.segment.compression() != factory.compression.load();
         judged.push((part, is_alone && is_large && !has_dead_bytes && !is_outdated));
     }

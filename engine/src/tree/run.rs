@@ -37,6 +37,29 @@ impl Part {
     pub fn last_key(&self) -> &[u8] {
         &self.described.last_key
     }
+
+    pub fn live_range(&self) -> KeyRange {
+        KeyRange { start: self.first_key().into(), end: successor(self.last_key()) }
+    }
+
+    /// What an entry takes of the file, on average.
+    pub fn entry_bytes(&self) -> u64 {
+        self.file_bytes() / self.described.summary.entries.max(1)
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.first_key() <= other.last_key() && other.first_key() <= self.last_key()
+    }
+
+    /// The same segment, with its entries below `start` dead.
+    pub fn clipped(mut self, start: &[u8]) -> Self {
+        if self.first_key() < start {
+            self.described.first_key = start.to_vec();
+            // It has dead entries now, so a merge into the oldest run must not leave it as it is.
+            self.described.reclaimable_bytes = self.described.reclaimable_bytes.max(1);
+        }
+        self
+    }
 }
 
 pub(crate) struct Run {
@@ -99,6 +122,12 @@ impl RunCursor {
             outlasts_range: false,
             cursor: SegmentCursor::default(),
         })
+    }
+
+    /// Goes back to before the first record of `range`.
+    pub fn restart(&mut self, range: &KeyRange) {
+        let unvisited = if range.is_empty() { 0..0 } else { self.run.overlapping(range) };
+        (self.unvisited, self.part) = (unvisited, None);
     }
 
     /// Steps onto the next record. The caller stops at the end of the range: this may go past it.

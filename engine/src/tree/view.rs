@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use super::{DeadRanges, Indexes, Memtable, Merge, Part, Run};
 use crate::files::segment::Segment;
+use crate::fs::Process;
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version};
 use crate::{Error, Result};
 
@@ -30,9 +31,16 @@ pub(crate) struct View {
     pub dead_ranges: Arc<DeadRanges>,
     /// Set on the empty view that a closed store is left with, which must not be read.
     pub closed: bool,
+    pub process: Process,
 }
 
 impl View {
+    /// Fails in a forked child, where the view is out of date and its locks may be held for ever.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.process.is_current() { Ok(()) } else { Err(Error::Forked) }
+    }
+
     /// The version and properties that `key` had after the commit `at`, or after `flushed` if
     /// that is later. The key's first `root_len` bytes are its root.
     #[inline]
@@ -74,6 +82,10 @@ impl View {
 
     fn parts_overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Part> {
         self.runs.iter().flat_map(|run| &run.parts[run.overlapping(range)])
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.runs.iter().flat_map(|run| &run.parts)
     }
 
     /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
@@ -140,14 +152,14 @@ impl Moment {
         merge
     }
 
-    /// Like [`add_to`](Self::add_to), for a caller with no use for tombstones. Many of them at the
-    /// start of the range are passed over at once, if an earlier walk has met them.
+    /// Like [`add_to`](Self::add_to), for a caller with no use for tombstones. Many of them in a row
+    /// are passed over at once, if an earlier walk has met them.
     #[inline]
     pub fn add_live_to(&self, mut merge: Merge) -> Merge {
         let has_tombstones = self.view.tables.iter().any(|table| table.has_tombstones())
             || self.view.runs.iter().any(|run| run.has_tombstones);
         if has_tombstones {
-            merge.skip_dead_start(&self.view.dead_ranges, self.at);
+            merge.skip_dead(&self.view.dead_ranges, self.at);
         }
         self.add_to(merge)
     }

@@ -4,9 +4,11 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use kindred_db::testing::TestOptions;
-use kindred_db::{Db, Durability, Error, Key, Options, Result, Rules, Scan, Snapshot, Transaction};
+use kindred_db::{Db, Durability, Error, Key, Options, Query, Result, Rules};
+use kindred_db::{Scan, Snapshot, Transaction};
 
 use crate::fixtures::*;
 
@@ -279,4 +281,38 @@ fn handles_can_move_between_threads() {
     tx.put(&key("A:1"), &numbered(1)).unwrap();
     moved(tx).commit().unwrap();
     assert_eq!((keys(moved(snapshot.scan(..))).len(), keys(moved(db.scan(..))).len()), (0, 1));
+}
+
+#[test]
+fn a_slow_transaction_that_picks_its_group_anew_each_time_still_commits() {
+    for shards in [20, 500] {
+        let db = open(|options| options.durability(Durability::Buffered));
+        let (is_done, slow_commits) = (AtomicBool::new(false), 10);
+        let bump = |rng: &mut fastrand::Rng, pause: Duration| {
+            db.transact(|tx| {
+                let shard = Key::id("Shard", rng.i64(1..=shards))?;
+                let count = tx.get(&shard)?.and_then(|shard| shard.get_i64("n")).unwrap_or(0);
+                thread::sleep(pause);
+                tx.put(&shard, &numbered(count + 1))
+            })
+        };
+        let fast_commits: usize = thread::scope(|scope| {
+            let (bump, is_done) = (&bump, &is_done);
+            let fast = Vec::from_iter((1..8).map(|seed| {
+                scope.spawn(move || {
+                    let rng = &mut fastrand::Rng::with_seed(seed);
+                    let going = (0..).take_while(|_| !is_done.load(Ordering::Relaxed));
+                    going.map(|_| bump(rng, Duration::ZERO).unwrap()).count()
+                })
+            }));
+            let rng = &mut fastrand::Rng::with_seed(0);
+            let slow =
+                (0..slow_commits).try_for_each(|_| bump(rng, Duration::from_millis(5)).map(drop));
+            is_done.store(true, Ordering::Relaxed);
+            slow.unwrap();
+            fast.into_iter().map(|thread| thread.join().unwrap()).sum()
+        });
+        let total = db.sum(Query::kind("Shard"), "n").unwrap();
+        assert_eq!(total.as_i64(), Some((fast_commits + slow_commits) as i64));
+    }
 }

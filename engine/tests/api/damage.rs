@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Compression, Db, Error, Key, Properties, ReadMode, Remedy, Result, Value};
+use kindred_db::{
+    Compression, Db, Durability, Error, Key, Properties, ReadMode, Remedy, Result, Value,
+};
 use kindred_format::catalog::SETTINGS_KEY;
 use kindred_format::entity::EncodedProperties;
 use kindred_format::header::{FileKind, Header};
@@ -264,13 +266,10 @@ fn an_old_manifest_that_is_put_back_does_not_get_newer_data_swept_away() {
 }
 
 /// A killed store with a log of ten commits, and the length of that log's records.
-fn crashed_store(goes_idle: bool) -> (SimDisk, String, Vec<u8>, usize) {
+fn crashed_store() -> (SimDisk, String, Vec<u8>, usize) {
     let disk = SimDisk::new(1);
     let db = disk.options().open(STORE).unwrap();
     (1..=9).for_each(|id| drop(db.put(&Key::id("A", id).unwrap(), &numbered(id)).unwrap()));
-    if goes_idle {
-        db.idle_step().unwrap();
-    }
     disk.kill(db);
     let (name, bytes) = files_ending(&disk, ".wal").remove(0);
     let len = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
@@ -279,18 +278,18 @@ fn crashed_store(goes_idle: bool) -> (SimDisk, String, Vec<u8>, usize) {
 
 #[test]
 fn damage_in_the_middle_of_a_log_is_never_taken_for_its_end() {
-    for goes_idle in [false, true] {
-        let (disk, name, bytes, len) = crashed_store(goes_idle);
-        let last_record =
-            bytes.windows(4).rposition(|tag| tag == b"KCMT" || tag == b"KMRK").unwrap();
+    for has_head in [false, true] {
+        let (disk, name, bytes, len) = crashed_store();
+        let disk = if has_head { disk } else { with_file(&disk, "HEAD", None) };
+        let last_record = bytes.windows(4).rposition(|tag| tag == b"KCM2").unwrap();
         for position in 0..len + 50 {
             let disk = with_file(&disk, &name, flipped(&bytes, position));
-            if position < last_record {
+            // No record vouches for the very last one.
+            if position < if has_head { len } else { last_record } {
                 let offset = assert_refused(&disk, &name) as usize;
                 assert!(offset <= position && position - offset < 200);
             } else {
-                // Nothing vouches for the very last record, which is why an idle store adds a marker.
-                let expected = if goes_idle || position >= len { 9 } else { 8 };
+                let expected = if position >= len { 9 } else { 8 };
                 assert_eq!(keys(disk.options().open(STORE).unwrap().scan(..)).len(), expected);
             }
         }
@@ -298,8 +297,72 @@ fn damage_in_the_middle_of_a_log_is_never_taken_for_its_end() {
 }
 
 #[test]
+fn a_log_that_is_cut_short_or_zeroed_after_a_sync_is_damage() {
+    for (durability, loses_power) in [Durability::Synced, Durability::Buffered]
+        .into_iter()
+        .flat_map(|it| [(it, false), (it, true)])
+    {
+        let disk = SimDisk::new(1);
+        let db = disk.options().durability(durability).open(STORE).unwrap();
+        (1..=9).for_each(|id| drop(db.put(&Key::id("A", id).unwrap(), &numbered(id)).unwrap()));
+        db.sync().unwrap();
+        if loses_power {
+            db.idle_step().unwrap();
+        }
+        disk.kill(db);
+        if loses_power {
+            disk.cut_power();
+        }
+        let (name, bytes) = files_ending(&disk, ".wal").remove(0);
+        for len in 64..=bytes.iter().rposition(|&byte| byte != 0).unwrap() {
+            let zeroed = [&bytes[..len], &vec![0; bytes.len() - len]].concat();
+            for log in [bytes[..len].to_vec(), zeroed] {
+                let disk = with_file(&disk, &name, Some(log));
+                assert!(assert_refused(&disk, &name) <= len as u64);
+                assert_says(disk.options().read_only(true).open(STORE), "a commit that was synced");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_head_that_is_damaged_missing_or_of_another_store_costs_nothing() {
+    let (disk, ..) = crashed_store();
+    let (head, other) = (disk.files(STORE).remove("HEAD").unwrap(), SimDisk::new(2));
+    let _later = other
+        .options()
+        .open(STORE)
+        .inspect(|db| (0..99).for_each(|_| increment(db, &key("A:1")).unwrap()));
+    let flips = (0..head.len()).map(|position| flipped(&head, position));
+    for contents in flips.chain([None, Some(Vec::new()), other.files(STORE).remove("HEAD")]) {
+        let db = with_file(&disk, "HEAD", contents).options().open(STORE).unwrap();
+        assert_eq!(keys(db.scan(..)).len(), 9);
+    }
+}
+
+#[test]
+fn a_manifest_that_the_disk_cannot_read_is_mended_from_its_twin() {
+    for name in ["MANIFEST", "MANIFEST.copy"] {
+        let (disk, state) = closed_store();
+        disk.spoil(format!("{STORE}/{name}"), 70);
+        let reader = disk.options().read_only(true).open(STORE).unwrap();
+        assert!(read_everything(&reader, &state).is_empty());
+        drop(reader);
+        disk.options().open(STORE).unwrap().close().unwrap();
+        let other = if name == "MANIFEST" { "MANIFEST.copy" } else { "MANIFEST" };
+        disk.spoil(format!("{STORE}/{other}"), 70);
+        assert!(
+            read_everything(&disk.options().read_only(true).open(STORE).unwrap(), &state)
+                .is_empty()
+        );
+        disk.spoil(format!("{STORE}/{name}"), 70);
+        assert_says(disk.options().open(STORE), "Input/output error");
+    }
+}
+
+#[test]
 fn a_missing_log_is_refused_and_an_obsolete_one_is_not_replayed() {
-    let (disk, name, bytes, _) = crashed_store(false);
+    let (disk, name, bytes, _) = crashed_store();
     assert_refused(&with_file(&disk, &name, None), &name);
     disk.options().open(STORE).unwrap().delete(&key("A:1")).unwrap();
     let disk = with_file(&disk, &name, Some(bytes));
@@ -309,7 +372,7 @@ fn a_missing_log_is_refused_and_an_obsolete_one_is_not_replayed() {
 
 #[test]
 fn records_pasted_after_the_tail_or_stored_in_a_value_are_not_replayed() {
-    let (_, _, longer_log, longer_len) = crashed_store(true);
+    let (_, _, longer_log, longer_len) = crashed_store();
     // The same seed gives this store the very same id and salt, which is the worst case.
     let disk = SimDisk::new(1);
     let db = disk.options().open(STORE).unwrap();
@@ -321,8 +384,8 @@ fn records_pasted_after_the_tail_or_stored_in_a_value_are_not_replayed() {
     disk.kill(db);
     let (name, bytes) = files_ending(&disk, ".wal").remove(0);
 
-    let holder = 70 + bytes[70..].windows(4).position(|tag| tag == b"KCMT").unwrap();
-    let torn = with_file(&disk, &name, flipped(&bytes, holder + 5));
+    let holder = 70 + bytes[70..].windows(4).position(|tag| tag == b"KCM2").unwrap();
+    let torn = with_file(&with_file(&disk, "HEAD", None), &name, flipped(&bytes, holder + 5));
     assert!(keys(torn.options().open(STORE).unwrap().scan(..)).is_empty());
     let end = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
     let pasted = with_file(&disk, &name, Some([&bytes[..end], &longer_log[64..]].concat()));

@@ -32,7 +32,7 @@ pub fn open(adjust: impl FnOnce(Options) -> Options) -> Db {
 }
 
 pub fn classic() -> Db {
-    open(|options| options)
+    open(|options| options.rules(Rules::Classic))
 }
 
 pub fn modern() -> Db {

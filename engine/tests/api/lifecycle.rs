@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use kindred_db::{Db, Durability, Error, Options, Remedy};
+use kindred_db::{Collation, Compression, Db, Durability, Error, Options, Remedy, Rules};
 use kindred_format::checksum::Salt;
 use kindred_harness::{Fault, SimDisk};
 
@@ -79,7 +79,7 @@ fn a_newer_format_in_any_file_is_refused_as_newer_and_nothing_is_touched() {
         .into_iter()
         .flat_map(|field| disk.files(STORE).into_iter().map(move |file| (field, file)))
     {
-        if name == "LOCK" {
+        if name == "LOCK" || name == "RESERVE" {
             continue;
         }
         raise_header_field(&mut bytes, field);
@@ -172,4 +172,50 @@ fn a_crashed_store_reopens_with_smaller_settings() {
     let db = disk.options().write_buffer_bytes(0).open(STORE).unwrap();
     (0..3).for_each(|_| drop(db.put(&key("A"), &sized(5000)).unwrap()));
     assert_eq!(keys(db.scan(..)).len(), 303);
+}
+
+#[test]
+fn a_new_store_takes_any_name_and_any_transfer() {
+    let db = open(|options| options);
+    let accounts = ["0f8fad5b-d9cb-469f-a165-70867728950e", "7c9e6679"]
+        .map(|name| kindred_db::Key::name("Account", name).unwrap());
+    db.transact(|tx| tx.put_many(accounts.iter().map(|key| (key, numbered(1))))).unwrap();
+    assert_eq!((keys(db.scan(..)).len(), db.settings().unwrap().rules), (2, Rules::Modern));
+}
+
+#[test]
+fn options_that_can_simply_be_applied_to_an_existing_store_are() {
+    let disk = SimDisk::new(1);
+    disk.options().rules(Rules::Classic).open(STORE).unwrap().close().unwrap();
+    let found = |options: Options| {
+        let settings = options.open(STORE).unwrap().settings().unwrap();
+        (settings.rules, settings.compression)
+    };
+    let asking = disk.options().rules(Rules::Modern).compression(Compression::Zstd);
+    assert_eq!(found(asking.clone().read_only(true)).0, Rules::Modern);
+    assert_eq!(found(disk.options()), (Rules::Classic, Compression::None));
+    assert_says(asking.clone().collation(Collation::Datastore).open(STORE), "has the collation");
+    assert_eq!(found(disk.options()), (Rules::Classic, Compression::None));
+    assert_eq!(found(asking), (Rules::Modern, Compression::Zstd));
+    assert_eq!(found(disk.options()), (Rules::Modern, Compression::Zstd));
+}
+
+#[test]
+fn what_a_reader_has_shown_of_a_crashed_store_survives_a_power_cut() {
+    for seed in 0..40 {
+        let disk = SimDisk::new(seed);
+        let db = disk.options().durability(Durability::Buffered).open(STORE).unwrap();
+        (1..=20).for_each(|n| drop(db.put(&key(&format!("A:{n}")), &sized(300)).unwrap()));
+        let has_failed_to_sync = seed % 2 == 1;
+        if has_failed_to_sync {
+            disk.plan(0, Fault::Error);
+            db.sync().unwrap_err();
+            disk.clear_faults();
+        }
+        disk.kill(db);
+        let shown = keys(disk.options().read_only(true).open(STORE).unwrap().scan(..));
+        assert!(has_failed_to_sync || shown.len() == 20);
+        disk.cut_power();
+        assert_eq!(keys(disk.options().open(STORE).unwrap().scan(..)), shown);
+    }
 }

@@ -1,5 +1,6 @@
 //! What the comparison with a naive evaluator does not show: figures, cursors, costs and refusals.
 
+use kindred_db::testing::Plans;
 use kindred_db::{Aggregate, Collation, Cursor, Db, Error, Filter, Index, Key, Model, Op};
 use kindred_db::{Properties, Property, Query, SettingsChange, Value};
 use serde::{Deserialize, Serialize};
@@ -238,4 +239,26 @@ fn a_query_that_cannot_be_run_is_refused_with_the_reason() {
     let wide = Properties::new().with("a", Value::array(0..200)).with("b", Value::array(0..200));
     db.put(&key("A:1"), &wide).unwrap();
     assert_says(db.explain(all().select(["a", "b"])), "select fewer");
+}
+
+#[test]
+fn selecting_a_long_array_through_an_index_reads_each_entity_once() {
+    let db = modern();
+    let tags = |n| Properties::new().with("tags", Value::array((0..2000).map(|tag| 3 * tag + n)));
+    db.put_many((1..=5).map(|n| (Key::id("A", n).unwrap(), tags(n)))).unwrap();
+    let index = Index::new("A", ["tags"]);
+    db.create_index(index.clone()).unwrap();
+    let selecting = Query::kind("A").select(["tags"]);
+    for query in
+        [selecting.clone().order_by("tags"), selecting.clone().order_by_desc("tags"), selecting]
+    {
+        let rows = |query| Vec::from_iter(db.query(query).unwrap().map(Result::unwrap));
+        let by_index = query.clone().by_index(&index);
+        assert!(rows(by_index.clone()) == rows(query.by_scan()));
+        let work = db.explain(by_index).unwrap();
+        assert_eq!(
+            (work.results, work.entities_read, work.index_entries_read),
+            (10_000, 5, 10_000)
+        );
+    }
 }

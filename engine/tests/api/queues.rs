@@ -1,9 +1,9 @@
-//! Walks that start in a heap of tombstones, which they learn to pass over.
+//! Walks that meet heaps of tombstones, which they learn to pass over.
 
 use std::collections::BTreeSet;
 
 use kindred_db::testing::Upkeep;
-use kindred_db::{Db, Entity, Key, Query, Result, Rules, Snapshot};
+use kindred_db::{Db, Entity, Index, Key, Op, Query, Result, Rules, Snapshot};
 
 use crate::fixtures::{key, numbered, open};
 
@@ -21,10 +21,14 @@ fn check(snapshot: &Snapshot, live: &BTreeSet<Key>) {
     let those =
         |keep: &dyn Fn(&Key) -> bool| Vec::from_iter(live.iter().filter(|key| keep(key)).cloned());
     assert_eq!(found(snapshot.scan(..)), those(&|_| true));
+    assert!(found(snapshot.scan(..).map(Iterator::rev)).iter().eq(live.iter().rev()));
     assert_eq!(found(snapshot.scan(..item(0, 40))), those(&|key| *key < item(0, 40)));
     assert_eq!(found(snapshot.scan_tree(&list)), those(&|key| key.starts_with(&list)));
     for kind in ["Job", "Mail"] {
         assert_eq!(found(snapshot.query(Query::kind(kind))), those(&|key| key.kind() == kind));
+        let mut backward = found(snapshot.query(Query::kind(kind).order_by_desc("__key__")));
+        backward.reverse();
+        assert_eq!(backward, those(&|key| key.kind() == kind));
         assert_eq!(
             found(snapshot.query(Query::kind(kind).ancestor(&list))),
             those(&|key| key.kind() == kind && key.starts_with(&list))
@@ -90,4 +94,43 @@ fn a_transactions_own_writes_count_among_tombstones_and_tell_no_one_else_anythin
     assert_eq!(found(tx.scan_tree(&list))[..2], [item(2, 5), item(2, 41)]);
     drop(tx);
     assert_eq!(found(db.scan_tree(&list))[0], item(2, 21));
+}
+
+/// The most that any of the last hundred polls read, while `jobs` were done.
+fn most_read_by_a_poll(jobs: i64, poll: &Query, has_stuck_job: bool, arrive_late: bool) -> u64 {
+    let db = open(|options| options.write_buffer_bytes(1 << 20));
+    db.create_index(Index::new("Job", ["state", "n"])).unwrap();
+    let add = |n| db.put(&item(0, n), &numbered(n).with("state", "due")).unwrap();
+    let stuck = Vec::from_iter([-1, i64::MAX].into_iter().filter(|_| has_stuck_job).map(add));
+    (1..=if arrive_late { 3 } else { jobs + 3 }).for_each(|n| drop(add(n)));
+    let mut reads = Vec::new();
+    for n in 4..jobs + 4 {
+        if arrive_late {
+            add(n);
+        }
+        let mut results = db.query(poll.clone().limit(3)).unwrap();
+        let polled = Vec::from_iter(results.by_ref().map(|job| job.unwrap().key));
+        db.delete(polled.iter().find(|job| !stuck.contains(job)).unwrap()).unwrap();
+        reads.push(results.explain().index_entries_read + results.explain().entities_read);
+    }
+    reads.into_iter().rev().take(100).max().unwrap()
+}
+
+#[test]
+fn a_poll_reads_little_however_many_jobs_are_done_whichever_way_it_goes_and_whatever_is_stuck() {
+    let due = Query::kind("Job").filter("state", Op::Eq, "due");
+    let by_key = Query::kind("Job");
+    for poll in [
+        due.clone().order_by("n"),
+        due.order_by_desc("n"),
+        by_key.clone().order_by_desc("__key__"),
+        by_key,
+    ] {
+        for (has_stuck_job, arrive_late) in
+            [(false, false), (false, true), (true, false), (true, true)]
+        {
+            let most = most_read_by_a_poll(3000, &poll, has_stuck_job, arrive_late);
+            assert!(most < 40, "{most} for {poll:?}, {has_stuck_job}, {arrive_late}");
+        }
+    }
 }

@@ -265,3 +265,29 @@ fn what_would_be_lost_or_doubled_by_saving_is_refused() {
     assert!(Properties::from_serde(&reserved).unwrap_err().to_string().contains("reserved"));
     assert_says(db.persist(&mut Person::default()), "the model has no key field");
 }
+
+#[test]
+fn a_recursive_model_is_refused_however_deep_it_is() {
+    #[derive(Serialize, Deserialize)]
+    struct Chain {
+        next: Option<Box<Chain>>,
+        all: Vec<Chain>,
+    }
+    impl Model for Chain {
+        const KIND: &str = "Chain";
+    }
+    let (db, end) = (modern(), || Chain { next: None, all: Vec::new() });
+    let links: [fn(Chain) -> Chain; 2] = [
+        |rest| Chain { next: Some(rest.into()), all: Vec::new() },
+        |rest| Chain { next: None, all: vec![rest] },
+    ];
+    for link in links {
+        let chain = |depth| (0..depth).fold(end(), |rest, _| link(rest));
+        db.add(&chain(20)).unwrap();
+        for depth in [21, 100_000] {
+            // Dropping it would overflow the stack too.
+            let deep = std::mem::ManuallyDrop::new(chain(depth));
+            assert_says(db.add(&*deep), "more than 20 levels");
+        }
+    }
+}

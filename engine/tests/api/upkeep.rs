@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{Db, Durability, Error, Key, Remedy};
-use kindred_harness::{Fault, SimDisk};
+use kindred_harness::{Call, Fault, SimDisk};
 
 use crate::fixtures::*;
 
 fn disk_bytes(disk: &SimDisk) -> usize {
-    disk.files(STORE).values().map(Vec::len).sum()
+    disk.data_files(STORE).values().map(Vec::len).sum()
 }
 
 /// Does what the background threads would, until they would rest.
@@ -38,8 +38,8 @@ fn a_thousand_cycles_of_open_put_and_close_leave_at_most_20_files_and_no_descrip
         let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         assert_eq!(
             targets.filter(|target| target.starts_with(folder.path())).count(),
-            1,
-            "only the lock"
+            3,
+            "only the folder and its two locks"
         );
     }
 }
@@ -136,34 +136,32 @@ fn a_forgotten_reader_shows_in_the_stats_until_it_is_dropped() {
 
 #[test]
 fn a_failed_background_job_stops_writers_with_its_cause_while_reads_go_on() {
-    for fault in [Fault::DiskFull, Fault::Error] {
-        for steps in (0..150).step_by(7) {
-            let disk = SimDisk::new(steps);
-            let options = disk.options().background_threads(true).write_buffer_bytes(3000);
-            let db = options.open(STORE).unwrap();
-            disk.plan(steps, fault);
-            let mut writes = ids(1..2000).map(|id| db.put(&id, &sized(500))).enumerate();
-            let Some((stored, error)) =
-                writes.find_map(|(stored, outcome)| Some((stored, outcome.err()?)))
-            else {
-                assert!(
-                    matches!(disk.struck(), Some((_, kindred_harness::Call::Remove))),
-                    "a fault went unreported"
-                );
-                continue;
-            };
-            let remedy = if fault == Fault::DiskFull { Remedy::FreeSpace } else { Remedy::Reopen };
-            assert_eq!(error.remedy(), remedy, "{error}");
-            assert!(matches!(db.delete(&key("A:1")), Err(Error::Stopped { .. })));
-            assert_eq!(keys(db.scan(..)).len(), stored);
-            db.close().unwrap_err();
+    let mut stops = 0;
+    for steps in (0..300).step_by(7) {
+        let disk = SimDisk::new(steps);
+        let options = disk.options().background_threads(true).write_buffer_bytes(3000);
+        let db = options.open(STORE).unwrap();
+        disk.plan(steps, Fault::Error);
+        let mut writes = ids(1..500).map(|id| db.put(&id, &sized(500))).enumerate();
+        let Some((stored, error)) =
+            writes.find_map(|(stored, outcome)| Some((stored, outcome.err()?)))
+        else {
+            // It has struck a file that holds no data, or the removal of one that is not needed.
+            assert!(!matches!(disk.struck(), Some((_, Call::Rename | Call::SyncFolder))));
+            continue;
+        };
+        assert_eq!(error.remedy(), Remedy::Reopen, "{error}");
+        assert!(matches!(db.delete(&key("A:1")), Err(Error::Stopped { .. })));
+        assert_eq!(keys(db.scan(..)).len(), stored);
+        db.close().unwrap_err();
 
-            disk.clear_faults();
-            let db = options.open(STORE).unwrap();
-            assert!((stored..=stored + 1).contains(&keys(db.scan(..)).len()));
-            db.put(&key("B:1"), &numbered(1)).unwrap();
-        }
+        disk.clear_faults();
+        let db = options.open(STORE).unwrap();
+        assert!((stored..=stored + 1).contains(&keys(db.scan(..)).len()));
+        db.put(&key("B:1"), &numbered(1)).unwrap();
+        stops += 1;
     }
+    assert!(stops > 15, "{stops}");
 }
 
 #[derive(Clone, Default)]

@@ -120,9 +120,9 @@ fn a_read_only_transaction_refuses_writes_and_never_conflicts() {
 #[test]
 fn namespaces_keep_the_same_paths_apart() {
     let db = classic();
-    for namespace in ["", "a", "ab"] {
+    for (namespace, id) in ["", "a", "ab"].into_iter().zip(1..) {
         let root = key("A:1").in_namespace(namespace).unwrap();
-        db.put(&root.child_incomplete("B").unwrap(), &numbered(1)).unwrap();
+        db.put(&root.child_id("B", id).unwrap(), &numbered(1)).unwrap();
     }
     assert_eq!(keys(db.scan_namespace("")), ["A:1/B:1"]);
     assert_eq!(keys(db.scan_namespace("a")), ["a::A:1/B:2"]);

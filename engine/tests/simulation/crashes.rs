@@ -1,6 +1,6 @@
 //! A power cut, a kill or a failed call at every I/O step of a workload loses nothing.
 //!
-//! `KINDRED_CRASH_POINTS` sets how many steps each of the five tests tries, at least.
+//! `KINDRED_CRASH_POINTS` sets how many steps each of the six tests tries, at least.
 
 use kindred_db::{Durability, Key};
 use kindred_harness::{Fault, Op, Script, Trouble, sweep};
@@ -19,6 +19,7 @@ fn workload(seed: u64) -> Script {
         Op::CutPower,
         Op::AllocateId,
         Op::IdleStep,
+        Op::DeleteTree(Key::id("Group", 1).unwrap()),
     ];
     for op in stages.into_iter().chain((1..=3).map(large_put)) {
         script.ops.insert(rng.usize(1..=script.ops.len()), op);
@@ -72,4 +73,9 @@ fn an_error_from_a_call_that_took_effect_keeps_every_acknowledged_commit() {
 #[test]
 fn a_disk_that_fills_at_any_step_keeps_every_acknowledged_commit() {
     sweep_workloads(Trouble::Fault(Fault::DiskFull), 5_000_000);
+}
+
+#[test]
+fn running_out_of_descriptors_at_any_step_keeps_every_acknowledged_commit() {
+    sweep_workloads(Trouble::Fault(Fault::NoDescriptors), 6_000_000);
 }

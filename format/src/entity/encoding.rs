@@ -6,7 +6,7 @@
 use std::num::NonZeroU32;
 
 use super::{Embedded, EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
-use crate::bytes::{Reader, Writer, sized_len};
+use crate::bytes::{self, Reader, Writer, sized_len};
 use crate::key::{EncodedKey, Key};
 
 pub(crate) const NULL: u8 = 1;
@@ -186,7 +186,7 @@ impl<'a> RawValue<'a> {
         Some(match self.type_code {
             NULL => Value::Null,
             BOOLEAN => Value::Boolean(content.u8().filter(|&byte| byte <= 1)? == 1),
-            INTEGER => content.varint().map(|n| (n >> 1) as i64 ^ -((n & 1) as i64))?.into(),
+            INTEGER => content.varint().map(bytes::unzigzag)?.into(),
             DOUBLE => f64::from_bits(content.u64()?).into(),
             TIMESTAMP => Timestamp::from_unix_micros(content.u64()? as i64).ok()?.into(),
             STRING => str::from_utf8(self.content).ok()?.into(),
@@ -270,7 +270,7 @@ pub(crate) fn put_content(out: &mut Vec<u8>, value: &Value<'_>, unindexed: bool)
     match value {
         Value::Null => {}
         Value::Boolean(value) => out.push(u8::from(*value)),
-        Value::Integer(value) => out.put_varint((value << 1 ^ value >> 63) as u64),
+        Value::Integer(value) => out.put_varint(bytes::zigzag(*value)),
         Value::Double(value) => out.put_u64(value.to_bits()),
         Value::Timestamp(value) => out.put_u64(value.unix_micros() as u64),
         Value::Key(key) => out.put_sized(key.encoded()),

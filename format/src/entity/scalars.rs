@@ -8,6 +8,8 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, civil};
 
+use crate::CommitNumber;
+
 /// A time or a place that cannot be stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -58,6 +60,16 @@ impl Timestamp {
     /// The microseconds since the Unix epoch.
     pub fn unix_micros(self) -> i64 {
         self.0
+    }
+}
+
+impl CommitNumber {
+    /// When the commit was made, by the clock of its machine. If that clock had been set back, it is a
+    /// moment after the commit before. Release 1.0 counted its commits from 1, so they have no time.
+    pub fn time(self) -> Option<Timestamp> {
+        const LEAST_TIME: u64 = 1 << 48;
+        let micros = Some(self.get()).filter(|&number| number >= LEAST_TIME)?;
+        Timestamp::from_unix_micros(micros.try_into().ok()?).ok()
     }
 }
 

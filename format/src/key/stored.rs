@@ -4,7 +4,7 @@
 //! followed by one delimits itself, and still sorts before its descendants.
 
 use super::Partition;
-use super::encoding::{self, KeyBytes};
+use super::encoding::{self, KeyBytes, RawId};
 use crate::bytes::Reader;
 
 /// Follows a path that something else comes after.
@@ -51,6 +51,14 @@ pub fn last_kind(path: &[u8]) -> Option<&[u8]> {
 #[inline]
 pub fn kind(key: &[u8]) -> Option<&[u8]> {
     last_kind(split(key)?.1)
+}
+
+/// The ids in the path of the entity whose stored key is `key`.
+#[inline]
+pub fn ids(key: &[u8]) -> impl Iterator<Item = i64> {
+    let mut reader = Reader::new(split(key).unwrap_or_default().1);
+    let elements = std::iter::from_fn(move || encoding::element(&mut reader));
+    elements.filter_map(|(_, id)| if let RawId::Id(id) = id { Some(id) } else { None })
 }
 
 /// A kind as keys spell it, without the zero byte that ends it there.

@@ -1,9 +1,9 @@
-//! The write-ahead log: a header, then records, each holding one commit or one marker.
+//! The write-ahead log: a header, then records, each holding one commit.
 
 mod commit;
 mod record;
 mod scan;
 
 pub use self::commit::{Commit, CommitBuilder, Group, PreviousField, Write};
-pub use self::record::{Payload, RECORD_HEADER_BYTES, RecordHeader, RecordKind};
+pub use self::record::{Payload, RECORD_HEADER_BYTES, RecordHeader};
 pub use self::scan::{Found, Scan};

@@ -1,7 +1,8 @@
 //! A log record's header.
 //!
-//! The header has a checksum of its own, so a length is never believed unchecked. It also names
-//! the last commit known to be durable, which is how recovery tells damage from a torn tail.
+//! The header has a checksum of its own, so a length is never believed unchecked. It names the commit
+//! before it, which shows a hole, and the last one known to be durable, which is how recovery tells
+//! damage from a torn tail.
 
 use crate::CommitNumber;
 use crate::bytes::{Reader, Writer};
@@ -11,20 +12,14 @@ use crate::limits::MAX_COMMIT_BYTES;
 /// The size of a record's header.
 pub const RECORD_HEADER_BYTES: usize = 40;
 
-const COMMIT_TAG: u32 = u32::from_le_bytes(*b"KCMT");
+const COMMIT_TAG: u32 = u32::from_le_bytes(*b"KCM2");
+
+/// Version 1 counted its commits, and wrote markers that held none.
+const COUNTED_COMMIT_TAG: u32 = u32::from_le_bytes(*b"KCMT");
 const MARKER_TAG: u32 = u32::from_le_bytes(*b"KMRK");
 
-/// The first byte of both tags, which a search for headers looks for.
+/// The first byte of every tag, which a search for headers looks for.
 pub(super) const TAG_START: u8 = b'K';
-
-/// What a record is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RecordKind {
-    /// The payload is this commit.
-    Commit(CommitNumber),
-    /// There is no payload: the record only vouches for a sync.
-    Marker,
-}
 
 /// A payload with its checksum, which can be worked out before its place in the log is known.
 #[derive(Clone, Copy, Debug)]
@@ -43,10 +38,10 @@ impl<'a> Payload<'a> {
 /// What a record says apart from its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecordHeader {
-    /// A commit or a marker.
-    pub kind: RecordKind,
-    /// When it was written, in microseconds since the Unix epoch. Nothing depends on this.
-    pub unix_micros: i64,
+    /// The commit's number, or zero in a marker.
+    pub number: CommitNumber,
+    /// The commit directly before it.
+    pub follows: CommitNumber,
     /// Every commit up to this one had been synced before the record was written.
     pub durable: CommitNumber,
 }
@@ -54,23 +49,25 @@ pub struct RecordHeader {
 /// A header read from a file, with what it promises of the payload.
 pub(super) struct Framed {
     pub header: RecordHeader,
+    pub unix_micros: i64,
     pub payload_len: usize,
     pub payload_checksum: u32,
 }
 
 impl RecordHeader {
+    /// The commit's number, unless the record is a marker.
+    pub fn commit(&self) -> Option<CommitNumber> {
+        Some(self.number).filter(|&number| number > CommitNumber::ZERO)
+    }
+
     /// Appends the whole record, which will lie at `offset` in the log that has `salt`.
     pub fn put(&self, out: &mut Vec<u8>, payload: Payload<'_>, salt: Salt, offset: u64) {
-        let (tag, commit) = match self.kind {
-            RecordKind::Commit(commit) => (COMMIT_TAG, commit),
-            RecordKind::Marker => (MARKER_TAG, CommitNumber::ZERO),
-        };
         let start = out.len();
-        out.put_u32(tag);
+        out.put_u32(COMMIT_TAG);
         out.put_u32(payload.bytes.len() as u32);
-        out.put_u64(commit.get());
+        out.put_u64(self.number.get());
         out.put_u64(self.durable.get());
-        out.put_u64(self.unix_micros as u64);
+        out.put_u64(self.follows.get());
         out.put_u32(payload.checksum);
         salt.seal(offset, out, start);
         out.extend_from_slice(payload.bytes);
@@ -80,18 +77,19 @@ impl RecordHeader {
     pub(super) fn decode(bytes: &[u8], salt: Salt, offset: u64) -> Option<Framed> {
         let sealed = bytes.get(..RECORD_HEADER_BYTES)?;
         let mut fields = Reader::new(sealed);
-        let tag = fields.u32().filter(|tag| matches!(*tag, COMMIT_TAG | MARKER_TAG))?;
+        let tag = fields.u32()?;
+        [COMMIT_TAG, COUNTED_COMMIT_TAG, MARKER_TAG].contains(&tag).then_some(())?;
         salt.unseal(offset, sealed)?;
         let payload_len = usize::try_from(fields.u32()?).ok()?;
-        let kind = match (tag, fields.u64()?, payload_len) {
-            (COMMIT_TAG, commit @ 1.., ..=MAX_COMMIT_BYTES) => {
-                RecordKind::Commit(CommitNumber::new(commit))
-            }
-            (MARKER_TAG, 0, 0) => RecordKind::Marker,
+        let (number, durable, last_field) = (fields.u64()?, fields.u64()?, fields.u64()?);
+        let (follows, unix_micros) = match (tag, number, payload_len) {
+            (COMMIT_TAG, _, ..=MAX_COMMIT_BYTES) if last_field < number => (last_field, number),
+            (COUNTED_COMMIT_TAG, 1.., ..=MAX_COMMIT_BYTES) => (number - 1, last_field),
+            (MARKER_TAG, 0, 0) => (0, last_field),
             _ => return None,
         };
-        let durable = CommitNumber::new(fields.u64()?);
-        let header = Self { kind, durable, unix_micros: fields.u64()? as i64 };
-        Some(Framed { header, payload_len, payload_checksum: fields.u32()? })
+        let [number, follows, durable] = [number, follows, durable].map(CommitNumber::new);
+        let (header, unix_micros) = (Self { number, follows, durable }, unix_micros.cast_signed());
+        Some(Framed { header, unix_micros, payload_len, payload_checksum: fields.u32()? })
     }
 }

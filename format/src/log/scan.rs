@@ -13,6 +13,8 @@ pub struct Found<'a> {
     pub end: u64,
     /// The header.
     pub header: RecordHeader,
+    /// When it was written, in microseconds since 1970.
+    pub unix_micros: i64,
     /// The payload, unless it is cut short or fails its checksum.
     pub payload: Option<&'a [u8]>,
 }
@@ -41,7 +43,8 @@ impl<'a> Iterator for Scan<'a> {
         let found = candidates.find_map(|(start, _)| {
             Some((start, RecordHeader::decode(self.file.get(start..)?, self.salt, start as u64)?))
         });
-        let Some((start, Framed { header, payload_len, payload_checksum })) = found else {
+        let Some((start, Framed { header, unix_micros, payload_len, payload_checksum })) = found
+        else {
             self.position = self.file.len();
             return None;
         };
@@ -51,6 +54,12 @@ impl<'a> Iterator for Scan<'a> {
             .file
             .get(payload_start..self.position)
             .filter(|payload| Salt::NONE.confirms(0, payload, payload_checksum));
-        Some(Found { offset: start as u64, end: self.position as u64, header, payload })
+        Some(Found {
+            offset: start as u64,
+            end: self.position as u64,
+            header,
+            unix_micros,
+            payload,
+        })
     }
 }

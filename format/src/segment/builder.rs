@@ -1,11 +1,11 @@
 //! Turns sorted entries into a segment's bytes, handing them out as it goes.
 
 use super::block_index::{Block, BlockIndexBuilder};
-use super::dictionary::DictionaryBuilder;
+use super::dictionary::{BASE_FRAGMENT, DictionaryBuilder};
 use super::directory::{BUCKET_BYTES, DirectoryBuilder};
 use super::frames::Framer;
 use super::{Entry, FOOTER_BYTES, Footer, Framing, Geometry, Item, Kinds};
-use super::{PAGE_BYTES, PageGuard, Section, Shape, Summary};
+use super::{PAGE_BYTES, PageGuard, Section, Shape, StoredCommit, Summary};
 use crate::catalog::Compression;
 use crate::entity::Body;
 use crate::header::Header;
@@ -19,6 +19,9 @@ const MIN_BLOCK_BYTES_PER_KEY_BYTE: u64 = 32;
 /// Index entries are small, and a query reads a block of them in each run to find its start.
 const INDEX_BLOCK_BYTES: u64 = 1024;
 
+/// A commit below this is short enough as it is, and no guide to the others.
+const LEAST_BASE: CommitNumber = CommitNumber::new(1 << 32);
+
 /// Builds one segment.
 pub struct SegmentBuilder {
     header: Header,
@@ -29,6 +32,7 @@ pub struct SegmentBuilder {
     framer: Option<Framer>,
     guard: PageGuard,
     dictionary: DictionaryBuilder,
+    base: Option<CommitNumber>,
     kinds: Kinds,
     block_index: BlockIndexBuilder,
     directory: DirectoryBuilder,
@@ -75,6 +79,7 @@ impl SegmentBuilder {
             framer: (compression == Compression::Zstd).then(Framer::new),
             guard: PageGuard::new(header.salt),
             dictionary: DictionaryBuilder::new(header.store),
+            base: None,
             kinds: Kinds::default(),
             block_index: BlockIndexBuilder::default(),
             directory: DirectoryBuilder::default(),
@@ -148,8 +153,10 @@ impl SegmentBuilder {
             }
         });
 
+        let stored_commit = self.stored_commit(key, commit);
+
         let offset = self.offset();
-        let entry = Entry { commit, starts_group, key_fragment, key_rest, content };
+        let entry = Entry { commit: stored_commit, starts_group, key_fragment, key_rest, content };
         let items = self.framer.as_mut().map_or(&mut self.pending, |framer| &mut framer.items);
         Item::Entry(entry).put(items, self.header.salt, offset);
         // Index entries are only ever read in ranges.
@@ -173,12 +180,31 @@ impl SegmentBuilder {
     /// The dictionary's number for `bytes`, after writing its definition if one is due.
     #[inline]
     fn fragment(&mut self, bytes: &[u8], guess: usize) -> usize {
-        let (id, offset) = (self.dictionary.id(bytes, guess), self.offset());
+        let id = self.dictionary.id(bytes, guess);
+        self.define_if_due(id);
+        id
+    }
+
+    /// The base is the commit of the first entry that is likely to be typical.
+    #[inline]
+    fn stored_commit(&mut self, key: &[u8], commit: CommitNumber) -> StoredCommit {
+        if self.base.is_none() && commit >= LEAST_BASE && key.first() != Some(&space::CATALOG) {
+            self.dictionary.set_base(*self.base.insert(commit));
+        }
+        let stored = StoredCommit::of(commit, self.base);
+        if let StoredCommit::FromBase(_) = stored {
+            self.define_if_due(BASE_FRAGMENT);
+        }
+        stored
+    }
+
+    #[inline]
+    fn define_if_due(&mut self, id: usize) {
+        let offset = self.offset();
         if let Some(fragment) = self.dictionary.take_definition(id, offset) {
             let items = self.framer.as_mut().map_or(&mut self.pending, |framer| &mut framer.items);
             Item::Definition { id, fragment }.put(items, self.header.salt, offset);
         }
-        id
     }
 
     #[inline]

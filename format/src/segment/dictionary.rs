@@ -1,14 +1,17 @@
-//! Fragments that many entries share: shapes, and the starts of keys.
+//! Fragments that many entries share: shapes, the starts of keys, and a commit to count from.
 
 use std::collections::HashSet;
 
 use hashbrown::HashTable;
 
-use crate::StoreId;
-use crate::bytes::{Reader, Writer};
+use crate::bytes::{Reader, Writer, patch};
+use crate::{CommitNumber, StoreId};
 
 const MAX_FRAGMENTS: usize = 4096;
 const MAX_BYTES: usize = 1 << 20;
+
+/// The fragment with the *base*: the commit from which those of entries may be given as differences.
+pub(super) const BASE_FRAGMENT: usize = 1;
 
 /// How many fragments seen only once are remembered.
 const MAX_CANDIDATES: usize = 1 << 16;
@@ -22,23 +25,23 @@ const REDEFINITION_DISTANCE: u64 = 64 << 10;
 pub struct Dictionary {
     /// One is absent only in a dictionary that is being pieced together from definitions.
     fragments: Vec<Option<Box<[u8]>>>,
+    pub(super) base: Option<CommitNumber>,
 }
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self { fragments: vec![Some(Box::default())] }
+        Self { fragments: vec![Some(Box::default())], base: None }
     }
 }
 
 impl Dictionary {
     /// Reads a dictionary section.
     pub fn decode(section: &[u8]) -> Option<Self> {
-        let mut reader = Reader::new(section);
-        let mut fragments = vec![Some(Box::default())];
-        while !reader.is_empty() && fragments.len() <= MAX_FRAGMENTS {
-            fragments.push(Some(reader.sized()?.into()));
+        let (mut reader, mut dictionary) = (Reader::new(section), Self::default());
+        while !reader.is_empty() && dictionary.fragments.len() <= MAX_FRAGMENTS {
+            dictionary.define(dictionary.fragments.len(), reader.sized()?);
         }
-        (reader.is_empty() && section.len() <= MAX_BYTES).then_some(Self { fragments })
+        (reader.is_empty() && section.len() <= MAX_BYTES).then_some(dictionary)
     }
 
     /// The fragment numbered `id`.
@@ -47,8 +50,11 @@ impl Dictionary {
         self.fragments.get(id)?.as_deref()
     }
 
-    /// Takes in a definition, for a segment whose dictionary is lost.
+    /// Takes in one fragment, such as a definition in a segment whose dictionary is lost.
     pub fn define(&mut self, id: usize, fragment: &[u8]) {
+        if id == BASE_FRAGMENT {
+            self.base = fragment.try_into().ok().map(u64::from_le_bytes).map(CommitNumber::new);
+        }
         if (1..=MAX_FRAGMENTS).contains(&id) {
             self.fragments.resize(self.fragments.len().max(id + 1), None);
             self.fragments.get_mut(id).into_iter().for_each(|slot| *slot = Some(fragment.into()));
@@ -72,13 +78,22 @@ pub(super) struct DictionaryBuilder {
 
 impl DictionaryBuilder {
     pub fn new(store: StoreId) -> Self {
+        let (base, mut section) = ([0; size_of::<u64>()], Vec::new());
+        section.put_sized(&base);
         Self {
             store,
-            fragments: Vec::new(),
+            fragments: vec![Fragment { bytes: base.into(), defined_at: None }],
             ids_by_hash: HashTable::new(),
             seen_once: HashSet::new(),
-            section: Vec::new(),
+            section,
         }
+    }
+
+    /// Fills in the base, before its first use.
+    pub fn set_base(&mut self, base: CommitNumber) {
+        let bytes = base.get().to_le_bytes();
+        self.fragments.iter_mut().take(BASE_FRAGMENT).for_each(|own| own.bytes = bytes.into());
+        patch(&mut self.section, 1, bytes);
     }
 
     /// The number of `bytes`, or 0 if they have to be written out. `guess` is tried first.

@@ -4,7 +4,7 @@
 //! without its neighbours.
 
 use super::Dictionary;
-use crate::bytes::{Reader, Writer, sized_len, varint_len};
+use crate::bytes::{Reader, Writer, sized_len, unzigzag, varint_len, zigzag};
 use crate::checksum::{CHECKSUM_BYTES, Salt};
 use crate::entity::Body;
 use crate::limits::{MAX_ENTITY_BYTES, MAX_STORED_KEY_BYTES};
@@ -14,6 +14,7 @@ const PUT: u8 = 1;
 const DELETE: u8 = 2;
 const DEFINITION: u8 = 3;
 const STARTS_GROUP: u8 = 0x10;
+const COUNTS_FROM_BASE: u8 = 0x20;
 
 /// How much of an item [`item_len`] needs to see.
 pub const ENTRY_PREFIX_BYTES: usize = 4;
@@ -43,11 +44,49 @@ pub enum Shape<'a> {
     Fragment(usize),
 }
 
+/// How an entry gives the commit that wrote it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoredCommit {
+    /// As it is.
+    Whole(CommitNumber),
+    /// As what has to be added to the segment's base.
+    FromBase(i64),
+}
+
+impl StoredCommit {
+    /// The shorter way to give `commit`.
+    #[inline]
+    pub(super) fn of(commit: CommitNumber, base: Option<CommitNumber>) -> Self {
+        let from_base = |base: CommitNumber| commit.get().wrapping_sub(base.get()).cast_signed();
+        let shorter = base.map(from_base).map(Self::FromBase).filter(|it| it.code() < commit.get());
+        shorter.unwrap_or(Self::Whole(commit))
+    }
+
+    #[inline]
+    fn code(self) -> u64 {
+        match self {
+            Self::Whole(commit) => commit.get(),
+            Self::FromBase(difference) => zigzag(difference),
+        }
+    }
+}
+
+/// An entry's parts, with its fragments looked up.
+#[derive(Clone, Copy, Debug)]
+pub struct Resolved<'a> {
+    /// The commit that wrote it.
+    pub commit: CommitNumber,
+    /// What comes before the entry's own part of the key.
+    pub key_start: &'a [u8],
+    /// `None` for a tombstone.
+    pub body: Option<Body<'a>>,
+}
+
 /// A put or a tombstone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
     /// The commit that wrote it.
-    pub commit: CommitNumber,
+    pub commit: StoredCommit,
     /// Whether no earlier entry of the segment is in its group.
     pub starts_group: bool,
     /// The dictionary fragment that the key starts with, or 0 for none.
@@ -94,9 +133,12 @@ impl<'a> Item<'a> {
         if flags == DEFINITION {
             return Some(Self::Definition { id: reader.length()?, fragment: reader.rest() });
         }
-        let commit = CommitNumber::new(reader.varint()?);
+        let commit = match (flags & COUNTS_FROM_BASE, reader.varint()?) {
+            (0, number) => StoredCommit::Whole(CommitNumber::new(number)),
+            (_, code) => StoredCommit::FromBase(unzigzag(code)),
+        };
         let (key_fragment, key_rest) = (reader.length()?, reader.sized()?);
-        let content = match flags & !STARTS_GROUP {
+        let content = match flags & !(STARTS_GROUP | COUNTS_FROM_BASE) {
             PUT => Some(match reader.length()? {
                 0 => (Shape::Inline(reader.sized()?), reader.rest()),
                 id => (Shape::Fragment(id), reader.rest()),
@@ -126,22 +168,23 @@ impl<'a> Item<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// The first part of the key and the body, with fragments looked up. The entry is at `offset`.
+    /// Looks up the fragments of the entry, which is at `offset`.
     #[inline(always)]
-    pub fn resolve(
-        &self,
-        dictionary: &'a Dictionary,
-        offset: u64,
-    ) -> Result<(&'a [u8], Option<Body<'a>>), Damage> {
-        let fragment = |id| {
-            dictionary.get(id).ok_or_else(|| Damage::at(offset, "an entry names no known fragment"))
+    pub fn resolve(&self, dictionary: &'a Dictionary, offset: u64) -> Result<Resolved<'a>, Damage> {
+        let unknown = || Damage::at(offset, "an entry names no known fragment");
+        let fragment = |id| dictionary.get(id).ok_or_else(unknown);
+        let commit = match self.commit {
+            StoredCommit::Whole(commit) => commit,
+            StoredCommit::FromBase(difference) => CommitNumber::new(
+                dictionary.base.ok_or_else(unknown)?.get().wrapping_add_signed(difference),
+            ),
         };
         let body = match self.content {
             None => None,
             Some((Shape::Inline(shape), values)) => Some(Body { shape, values }),
             Some((Shape::Fragment(id), values)) => Some(Body { shape: fragment(id)?, values }),
         };
-        Ok((fragment(self.key_fragment)?, body))
+        Ok(Resolved { commit, key_start: fragment(self.key_fragment)?, body })
     }
 
     #[inline]
@@ -152,10 +195,12 @@ impl<'a> Entry<'a> {
             Some((Shape::Fragment(id), values)) => varint_len(id as u64) + values.len(),
         };
         let key_len = varint_len(self.key_fragment as u64) + sized_len(self.key_rest.len());
-        out.put_varint((1 + varint_len(self.commit.get()) + key_len + content_len) as u64);
+        out.put_varint((1 + varint_len(self.commit.code()) + key_len + content_len) as u64);
         let type_code = if self.content.is_some() { PUT } else { DELETE };
-        out.push(type_code | if self.starts_group { STARTS_GROUP } else { 0 });
-        out.put_varint(self.commit.get());
+        let counting =
+            if let StoredCommit::FromBase(_) = self.commit { COUNTS_FROM_BASE } else { 0 };
+        out.push(type_code | counting | if self.starts_group { STARTS_GROUP } else { 0 });
+        out.put_varint(self.commit.code());
         out.put_varint(self.key_fragment as u64);
         out.put_sized(self.key_rest);
         if let Some((shape, values)) = self.content {

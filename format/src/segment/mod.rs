@@ -24,7 +24,7 @@ pub use self::block_index::{Block, BlockIndex};
 pub use self::builder::{Built, SegmentBuilder};
 pub use self::dictionary::Dictionary;
 pub use self::directory::{BUCKET_BYTES, Bucket, Directory};
-pub use self::entry::{ENTRY_PREFIX_BYTES, Entry, Item, Shape, item_len};
+pub use self::entry::{ENTRY_PREFIX_BYTES, Entry, Item, Resolved, Shape, StoredCommit, item_len};
 pub use self::footer::{FOOTER_BYTES, Footer, Framing, Section, Summary};
 pub use self::frames::{Frame, FrameTable};
 pub use self::kinds::Kinds;

@@ -10,6 +10,10 @@ use crate::entity::builder::Builder;
 use crate::entity::encoding::{self, ARRAY};
 use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Value};
 use crate::key::{EncodedKey, Key};
+use crate::limits::MAX_NESTING;
+
+/// Far more values within values than any legal entity needs, and few enough for a small stack.
+const MAX_DEPTH: usize = 8 * MAX_NESTING;
 
 type Result<T = ()> = std::result::Result<T, MismatchError>;
 
@@ -17,7 +21,7 @@ type Result<T = ()> = std::result::Result<T, MismatchError>;
 pub fn to_properties<T: Serialize + ?Sized>(value: &T, unindexed: &[&str]) -> Result<Properties> {
     let (mut properties, mut stray) = (None, Vec::new());
     let place = Place::Entity { properties: &mut properties, unindexed };
-    value.serialize(ValueSerializer { out: &mut stray, unindexed: false, place })?;
+    value.serialize(ValueSerializer { out: &mut stray, unindexed: false, place, depth: 0 })?;
     properties.ok_or_else(|| MismatchError::other("only a struct or a map can be an entity"))
 }
 
@@ -35,7 +39,9 @@ pub(super) fn with_value<T: Serialize + ?Sized, R>(
 fn encode<T: Serialize + ?Sized>(value: &T, form: Form) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     let place = if form == Form::Compact { Place::Reserved } else { Place::Property };
-    value.serialize(ValueSerializer { out: &mut out, unindexed: false, place }).map(|()| out)
+    value
+        .serialize(ValueSerializer { out: &mut out, unindexed: false, place, depth: 0 })
+        .map(|()| out)
 }
 
 /// Which of its forms a value that has two is asked for.
@@ -64,12 +70,19 @@ struct ValueSerializer<'a> {
     out: &'a mut Vec<u8>,
     unindexed: bool,
     place: Place<'a>,
+    /// How many values this one lies in.
+    depth: usize,
 }
 
 impl<'a> ValueSerializer<'a> {
+    /// Serializes what lies in a value of this depth. A recursive type is refused here, before it
+    /// overflows the stack.
     #[inline]
-    fn property(out: &'a mut Vec<u8>, unindexed: bool) -> Self {
-        Self { out, unindexed, place: Place::Property }
+    fn descend<T: Serialize + ?Sized>(self, value: &T) -> Result {
+        if self.depth == MAX_DEPTH {
+            return Err(MismatchError::other(EntityProblem::TooDeep));
+        }
+        value.serialize(Self { depth: self.depth + 1, ..self })
     }
 
     #[inline]
@@ -164,7 +177,7 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
-        value.serialize(self)
+        self.descend(value)
     }
 
     fn serialize_unit(self) -> Result {
@@ -191,9 +204,9 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
         value: &T,
     ) -> Result {
         if name == UNTYPED_ENTITY && !matches!(self.place, Place::Entity { .. }) {
-            return value.serialize(Self { place: Place::Untyped, ..self });
+            return Self { place: Place::Untyped, ..self }.descend(value);
         } else if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
-            return value.serialize(self);
+            return self.descend(value);
         }
         let special = with_value(value, Form::Compact, |inner| match (name, inner) {
             (KEY, Value::String(text)) => text.parse::<Key>().ok().map(Value::from),
@@ -279,10 +292,10 @@ impl ArraySerializer<'_> {
     }
 
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
-        let (unindexed, position) = (self.target.unindexed, self.len);
+        let (unindexed, depth, position) = (self.target.unindexed, self.target.depth, self.len);
         self.len += 1;
-        let element = ValueSerializer { out: self.out(), unindexed, place: Place::Element };
-        value.serialize(element).map_err(|error| error.within(format_args!("[{position}]")))
+        let element = ValueSerializer { out: self.out(), unindexed, place: Place::Element, depth };
+        element.descend(value).map_err(|error| error.within(format_args!("[{position}]")))
     }
 
     fn finish(mut self) -> Result {
@@ -312,8 +325,9 @@ impl EntitySerializer<'_> {
         if is_embedded && name == KEY && self.take_key(value)? {
             return Ok(());
         }
+        let (place, depth) = (Place::Property, self.target.depth);
         self.builder
-            .add(name, |out| value.serialize(ValueSerializer::property(out, unindexed)))
+            .add(name, |out| ValueSerializer { out, unindexed, place, depth }.descend(value))
             .map_err(|error| error.within(name))
     }
 

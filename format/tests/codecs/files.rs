@@ -1,8 +1,9 @@
 use kindred_format::checksum::Salt;
 use kindred_format::entity::EncodedProperties;
+use kindred_format::head::Head;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::key::EncodedKey;
-use kindred_format::log::{Commit, CommitBuilder, Payload, RecordHeader, RecordKind, Scan, Write};
+use kindred_format::log::{Commit, CommitBuilder, Payload, RecordHeader, Scan, Write};
 use kindred_format::manifest::{LogRef, Manifest, SegmentRef};
 use kindred_format::segment::{Geometry, Summary};
 use kindred_format::{CommitNumber, FileError, FileNumber, StoreId};
@@ -18,8 +19,8 @@ const HEADER: Header =
 fn log_of(payloads: &[Vec<u8>]) -> Vec<u8> {
     let mut file = HEADER.encode();
     for (number, payload) in (1..).zip(payloads) {
-        let kind = RecordKind::Commit(CommitNumber::new(number));
-        let header = RecordHeader { kind, unix_micros: -5, durable: CommitNumber::new(number - 1) };
+        let [number, follows] = [10 * number, 10 * (number - 1)].map(CommitNumber::new);
+        let header = RecordHeader { number, follows, durable: follows };
         let offset = file.len() as u64;
         header.put(&mut file, Payload::new(payload), SALT, offset);
     }
@@ -79,6 +80,21 @@ fn records_do_not_pass_in_another_place_or_file() {
     outer[64] ^= 1;
     assert_eq!(Scan::new(&outer, SALT).count(), 0);
     assert_eq!(Scan::new(&inner, Salt(SALT.0 + 1)).count(), 0);
+}
+
+#[test]
+fn a_changed_byte_in_a_slot_of_the_head_leaves_the_other() {
+    let head =
+        |durable| Head { store: StoreId(7), salt: SALT, durable: CommitNumber::new(durable) };
+    let (mut file, (offset, slot)) = (head(5).encode(), head(9).slot(1));
+    let newer = offset as usize..offset as usize + slot.len();
+    file[newer.clone()].copy_from_slice(&slot);
+    for at in 0..file.len() {
+        let mut file = file.clone();
+        file[at] ^= 4;
+        let expected = (at >= 64).then(|| head(if newer.contains(&at) { 5 } else { 9 }));
+        assert_eq!(Head::decode(&file).ok(), expected, "{at}");
+    }
 }
 
 fn manifest() -> Manifest {
@@ -143,7 +159,8 @@ fn a_later_version_or_required_feature_is_too_new_and_an_ignorable_one_is_not() 
         file[60..].copy_from_slice(&checksum.to_le_bytes());
         Header::decode(&file)
     };
-    assert_eq!(with(8, 2), Err(FileError::TooNew { version: 2, required_features: 0 }));
-    assert_eq!(with(12, 4), Err(FileError::TooNew { version: 1, required_features: 4 }));
+    assert_eq!(with(8, 3), Err(FileError::TooNew { version: 3, required_features: 0 }));
+    assert_eq!(with(12, 4), Err(FileError::TooNew { version: 2, required_features: 4 }));
+    assert_eq!(with(8, 1), Ok(HEADER));
     assert_eq!(with(16, 4), Ok(HEADER));
 }

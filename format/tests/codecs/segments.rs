@@ -8,12 +8,19 @@ use kindred_format::key::stored;
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::segment::{self, BUCKET_BYTES, BlockIndex, Bucket, Dictionary, FOOTER_BYTES};
 use kindred_format::segment::{Footer, Geometry, Item, Kinds, PAGE_BYTES, Section, SegmentBuilder};
-use kindred_format::segment::{Frame, FrameTable};
+use kindred_format::segment::{Frame, FrameTable, Resolved};
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 use proptest::collection::btree_map;
 use proptest::prelude::*;
 
 use crate::strategies::{key, properties, seeded};
+
+/// Counted commits, and times that lie close together or years apart.
+fn commit_of(key: &Key) -> CommitNumber {
+    let hash = StoreId(0).hash(key.encoded());
+    let (start, spread) = [(1, 1 << 10), (1 << 50, 1 << 20), (1 << 50, 1 << 48)][hash as usize % 3];
+    CommitNumber::new(start + (hash >> 8) % spread)
+}
 
 const SALT: Salt = Salt(99);
 const STORE: StoreId = StoreId(7);
@@ -34,11 +41,7 @@ impl Segment {
             Header { kind: FileKind::Segment, store: STORE, number: FileNumber(1), salt: SALT };
         let (mut builder, mut file) = (SegmentBuilder::new(header, compression), Vec::new());
         for (key, properties) in entries {
-            builder.add(
-                key.encoded(),
-                CommitNumber::new(300),
-                properties.as_ref().map(|p| p.body()),
-            );
+            builder.add(key.encoded(), commit_of(key), properties.as_ref().map(|p| p.body()));
             builder.drain(PAGE_BYTES, |bytes| std::io::Write::write_all(&mut file, bytes)).unwrap();
         }
         let built = builder.finish();
@@ -108,9 +111,10 @@ impl Segment {
                     }
                 }
             };
-            let (key_start, body) = entry.resolve(&dictionary, offset).unwrap();
+            let Resolved { commit, key_start, body } = entry.resolve(&dictionary, offset).unwrap();
             assert_eq!([key_start, entry.key_rest].concat(), key.encoded());
             assert_eq!(body, properties.as_ref().map(|p| p.body()));
+            assert_eq!(commit, commit_of(key));
             assert_eq!(entry.starts_group, key.encoded_root() != last_root);
             assert!(self.candidates(key.encoded()).contains(&offset));
             assert!(!entry.starts_group || self.candidates(key.encoded_root()).contains(&offset));

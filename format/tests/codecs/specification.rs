@@ -6,10 +6,11 @@ use kindred_format::catalog::Collation;
 use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::{EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
+use kindred_format::head::Head;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::index::{Collator, Entries, Index, IndexId, Stage, StoredIndex};
 use kindred_format::key::{EncodedKey, Key};
-use kindred_format::log::{CommitBuilder, Payload, RecordHeader, RecordKind};
+use kindred_format::log::{CommitBuilder, Payload, RecordHeader};
 use kindred_format::manifest::{LogRef, Manifest, SegmentRef};
 use kindred_format::segment::{Built, SegmentBuilder};
 use kindred_format::{CommitNumber, FileNumber, StoreId};
@@ -34,6 +35,11 @@ fn examples() -> BTreeMap<&'static str, Vec<u8>> {
         (name, bytes)
     };
     SPEC.split("```hex ").skip(1).map(parse).collect()
+}
+
+/// The commit so many microseconds after 2027-01-15T08:00:00Z.
+fn commit(micros: u64) -> CommitNumber {
+    CommitNumber::new(1_800_000_000_000_000 + micros)
 }
 
 fn key(text: &str) -> Key {
@@ -80,17 +86,12 @@ fn log() -> Vec<u8> {
     let (root, child) = (key("A:1"), key("A:1/B:2"));
     let mut builder = CommitBuilder::default();
     let previous = builder.group(root.encoded());
-    builder.set_previous(previous, CommitNumber::new(5));
+    builder.set_previous(previous, commit(50));
     builder.write(&[], Some(numbered(7).body()));
     builder.write(&child.encoded()[root.encoded().len()..], None);
     builder.group(key("A:2").encoded());
-    let commit = (RecordKind::Commit(CommitNumber::new(6)), 5, builder.commit().bytes());
-    for (kind, durable, payload) in [commit, (RecordKind::Marker, 6, &[][..])] {
-        let offset = file.len() as u64;
-        let header =
-            RecordHeader { kind, durable: CommitNumber::new(durable), unix_micros: 1_000_000 };
-        header.put(&mut file, Payload::new(payload), SALT, offset);
-    }
+    let header = RecordHeader { number: commit(60), follows: commit(50), durable: commit(50) };
+    header.put(&mut file, Payload::new(builder.commit().bytes()), SALT, 64);
     file
 }
 
@@ -99,9 +100,9 @@ fn segment() -> Built {
         Header { kind: FileKind::Segment, store: STORE, number: FileNumber(2), salt: SALT },
         Compression::None,
     );
-    builder.add(key("A:1/B:1").encoded(), CommitNumber::new(2), Some(numbered(1).body()));
-    builder.add(key("A:1/B:2").encoded(), CommitNumber::new(3), Some(numbered(2).body()));
-    builder.add(key("A:2").encoded(), CommitNumber::new(4), None);
+    builder.add(key("A:1/B:1").encoded(), commit(20), Some(numbered(1).body()));
+    builder.add(key("A:1/B:2").encoded(), commit(30), Some(numbered(2).body()));
+    builder.add(key("A:2").encoded(), commit(40), None);
     builder.finish()
 }
 
@@ -119,7 +120,7 @@ fn manifest() -> Vec<u8> {
     let manifest = Manifest {
         store: STORE,
         generation: FileNumber(9),
-        flushed: CommitNumber::new(5),
+        flushed: commit(50),
         next_file: FileNumber(4),
         logs: vec![LogRef { number: FileNumber(3), salt: SALT }],
         runs: vec![vec![segment]],
@@ -140,6 +141,7 @@ fn the_examples_are_what_the_code_writes() {
         ("log", log()),
         ("segment", pages.to_vec()),
         ("manifest", manifest()),
+        ("head", Head { store: STORE, salt: SALT, durable: commit(60) }.encode()),
     ]);
     assert_eq!(examples(), written);
 }

@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use kindred_db::internals::{
-    FileName, FileSystem, Folder, Listing, LockGuard, LockMode, OsFileSystem,
-};
+use kindred_db::internals::{FileSystem, Folder, Listing, LockGuard, LockMode, OsFileSystem};
 
 use crate::Result;
 
@@ -56,9 +54,8 @@ impl Offline {
     }
 
     /// Keeps writers out, creating nothing, and lists the files.
-    pub(crate) fn lock_for_reading(&self) -> Result<(Option<LockGuard>, Listing)> {
-        let has_lock_file = self.list()?.names.contains(&FileName::Lock);
-        let lock = has_lock_file.then(|| self.folder.lock(LockMode::Shared)).transpose()?;
-        Ok((lock, self.list()?))
+    pub(crate) fn lock_for_reading(&self) -> Result<(LockGuard, Listing)> {
+        self.list()?;
+        Ok((self.folder.lock(LockMode::Shared)?, self.list()?))
     }
 }

@@ -20,5 +20,5 @@ pub use self::error::{Error, Result};
 pub use self::explain::{History, KeyVersion, Share, Sink, Standing, Stats};
 pub use self::handle::{Offline, Progress};
 pub use self::log::HeldCommit;
-pub use self::repair::{Describe, RepairOptions, Salvaged};
+pub use self::repair::{Describe, RepairOptions, Salvaged, temporary_folder};
 pub use self::report::{Affected, Finding, KeyBounds, Outcome, Report, Risk, Verdict};

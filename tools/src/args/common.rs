@@ -3,11 +3,21 @@
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use kindred_db::Options;
+
+/// Parses the path of a store. Whoever gives `-` means a stream, and would get a folder of that name.
+pub fn folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.as_os_str() == "-" {
+        true => Err("a store is a folder, and cannot be a stream; `kindred export` writes entities to standard output, and ./- names a folder"),
+        false => Ok(path),
+    })
+}
 
 #[derive(clap::Args)]
 pub struct Writable {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// The size at which the memory table is flushed, such as 64KiB [default: 32MiB]
     #[arg(long, value_name = "SIZE")]
@@ -32,6 +42,7 @@ pub struct Namespace {
 #[derive(clap::Args)]
 pub struct Selection {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// Only this entity and its descendants
     pub ancestor: Option<String>,

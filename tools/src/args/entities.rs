@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use clap::ArgGroup;
+
+use super::common::folder;
 use super::{Namespace, Selection, Writable};
 
 #[derive(clap::Args)]
@@ -20,6 +23,7 @@ pub struct Put {
 #[derive(clap::Args)]
 pub struct Get {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// The entity's key
     pub key: String,
@@ -28,14 +32,22 @@ pub struct Get {
 }
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("what").required(true).args(["key", "kind", "all"]))]
+#[command(override_usage = "kindred delete [OPTIONS] <STORE> <KEY|--kind <KIND>|--all>")]
 pub struct Delete {
     #[command(flatten)]
     pub target: Writable,
     /// The entity's key
-    pub key: String,
+    pub key: Option<String>,
     /// Delete the descendants too, in the same commit
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["kind", "all"])]
     pub tree: bool,
+    /// Delete every entity of this kind in the namespace, in many commits; their descendants stay
+    #[arg(long)]
+    pub kind: Option<String>,
+    /// Delete every entity in the namespace that --namespace names, in many commits
+    #[arg(long, requires = "name")]
+    pub all: bool,
     #[command(flatten)]
     pub namespace: Namespace,
 }

@@ -49,7 +49,8 @@ pub enum Command {
     /// Create a store
     #[command(after_help = examples!(
         "kindred init new.db",
-        "kindred init archive.db --rules modern --compression zstd",
+        "kindred init archive.db --compression zstd",
+        "kindred init ported.db --rules classic",
     ))]
     Init(Settings),
     /// Show a store's settings, or change them
@@ -67,10 +68,12 @@ pub enum Command {
     /// Print an entity
     #[command(after_help = examples!("kindred get shop.db Customer:alice/Order:1"))]
     Get(Get),
-    /// Delete an entity, or it and its descendants
+    /// Delete an entity, it and its descendants, or a whole kind or namespace
     #[command(after_help = examples!(
         "kindred delete shop.db Customer:alice/Order:1",
         "kindred delete shop.db Customer:bob --tree",
+        "kindred delete shop.db --kind Order",
+        "kindred delete shop.db --all --namespace trial",
     ))]
     Delete(Delete),
     /// Print entities in key order
@@ -153,7 +156,7 @@ pub enum Command {
     /// Merge everything, which frees the space of deleted and overwritten entities
     #[command(after_help = examples!("kindred compact shop.db"))]
     Compact(Writable),
-    /// Copy a store into a new folder, checking every byte
+    /// Copy the live data of a store into a new folder, checking every byte
     #[command(after_help = examples!("kindred backup shop.db shop-monday.db"))]
     Backup(Backup),
     /// Serve a store through the Cloud Datastore v1 API, for Google's client libraries

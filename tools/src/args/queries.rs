@@ -7,10 +7,12 @@ use clap::Subcommand;
 use kindred_db::Cursor;
 
 use super::Writable;
+use super::common::folder;
 
 #[derive(clap::Args)]
 pub struct Query {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// The query, or - to read it from standard input
     pub gql: String,
@@ -64,6 +66,7 @@ pub enum IndexCommand {
     ))]
     List {
         /// The store's folder
+        #[arg(value_parser = folder())]
         store: PathBuf,
         /// Print them as an index.yaml file
         #[arg(long, conflicts_with = "json")]

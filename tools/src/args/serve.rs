@@ -4,10 +4,12 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 
+use super::common::folder;
+
 #[derive(clap::Args)]
 pub struct Serve {
     /// The store's folder, which is created if there is none
-    #[arg(required_unless_present = "temporary")]
+    #[arg(required_unless_present = "temporary", value_parser = folder())]
     pub store: Option<PathBuf>,
     /// Serve a new store that is deleted at the end; this implies --buffered and --allow-reset
     #[arg(long, conflicts_with = "store")]

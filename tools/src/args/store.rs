@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kindred_db::{Collation, Compression, Rules, SettingsChange};
 
 use super::Writable;
+use super::common::folder;
 
 /// Parses one of the words of a stored setting.
 macro_rules! choice {
@@ -20,7 +21,7 @@ macro_rules! choice {
 pub struct Settings {
     #[command(flatten)]
     pub target: Writable,
-    /// Classic (a new store's default) keeps a transaction in one entity group; modern does not
+    /// Modern (a new store's default) lets a transaction span entity groups; classic does not
     #[arg(long, value_parser = choice!(Rules))]
     pub rules: Option<Rules>,
     /// How values of different types are ordered; a new store's default is natural
@@ -52,15 +53,17 @@ impl Settings {
 #[derive(clap::Args)]
 pub struct Backup {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// A new or empty folder
-    #[arg(value_name = "DEST")]
+    #[arg(value_name = "DEST", value_parser = folder())]
     pub destination: PathBuf,
 }
 
 #[derive(clap::Args)]
 pub struct Store {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
 }
 
@@ -77,6 +80,7 @@ pub struct Inspect {
 #[derive(clap::Args)]
 pub struct Repair {
     /// The store's folder
+    #[arg(value_parser = folder())]
     pub store: PathBuf,
     /// Print the plan and the loss that it would cause, and change nothing
     #[arg(long)]

@@ -1,10 +1,11 @@
 //! Commands on single entities and subtrees.
 
-use anyhow::{Context, Result, bail};
-use kindred_db::Rules;
+use anyhow::{Context, Error, Result, bail};
 use kindred_db::internals::check_put;
+use kindred_db::{Remedy, Rules};
 use serde_json::json;
 
+use super::sample::note_on_absent_kind;
 use super::{open_existing, open_if_present, open_read_only, select};
 use crate::args::{Delete, Get, Put, Scan};
 use crate::formats::json::{Node, Record, plain};
@@ -53,7 +54,11 @@ pub fn get(args: &Get, output: &mut Output) -> Result<()> {
 }
 
 pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
-    let key = keys::complete_argument(&args.key, args.namespace.name.as_deref())?;
+    let namespace = args.namespace.name.as_deref();
+    let Some(key) = &args.key else {
+        return delete_all(args, namespace.unwrap_or_default(), output);
+    };
+    let key = keys::complete_argument(key, namespace)?;
     let db = open_existing(&args.target)?;
     let key = keys::locate(&db, key)?;
     let deleted = match args.tree {
@@ -65,6 +70,24 @@ pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
         message(format_args!("The descendants of {key} stay; --tree deletes them too."));
     }
     db.close()?;
+    output.value(&json!({"deleted": deleted}))
+}
+
+fn delete_all(args: &Delete, namespace: &str, output: &mut Output) -> Result<()> {
+    let db = open_existing(&args.target)?;
+    let deleted = match &args.kind {
+        Some(kind) => db.delete_kind(namespace, kind),
+        None => db.delete_namespace(namespace),
+    };
+    let deleted = deleted.map_err(|error| match error.remedy() {
+        Remedy::FixCall => Error::from(error),
+        _ => Error::from(error)
+            .context("some entities may be deleted, and the same command deletes the rest"),
+    })?;
+    db.close()?;
+    if let (0, Some(kind)) = (deleted, &args.kind) {
+        message(note_on_absent_kind(kind));
+    }
     output.value(&json!({"deleted": deleted}))
 }
 

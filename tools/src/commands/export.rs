@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
+use kindred_db::internals::{Permissions, copy_permissions};
 use kindred_db::{Db, Entity, Scan};
 use kindred_offline::Salvaged;
 
@@ -35,12 +36,14 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
     })?;
     let project = db.settings()?.project.unwrap_or_default();
     let is_for_terminal = path.is_none() && io::stdout().is_terminal();
+    let permissions =
+        salvaged.as_ref().map_or_else(|| copy_permissions(&db), |it| Ok(it.permissions))?;
     let exporter = Exporter { args, db, project, is_for_terminal };
     let written = match path {
         None => exporter.write_text(format, scan, output.raw()),
         Some(path) => match format {
-            ExportFormat::Datastore => exporter.write_managed(scan, path),
-            _ => draft::write_file(path, |out| exporter.write_text(format, scan, out)),
+            ExportFormat::Datastore => exporter.write_managed(scan, path, permissions),
+            _ => draft::write_file(path, permissions, |out| exporter.write_text(format, scan, out)),
         }
         .with_context(|| format!("{} was not written", path.display())),
     };
@@ -157,8 +160,8 @@ impl Exporter<'_> {
         Ok(writer.lossy_values)
     }
 
-    fn write_managed(&self, scan: Scan, path: &Path) -> Result<()> {
-        let notes = draft::write_folder(path, |folder, name| {
+    fn write_managed(&self, scan: Scan, path: &Path, permissions: Permissions) -> Result<()> {
+        let notes = draft::write_folder(path, permissions, |folder, name| {
             let mut writer = ManagedWriter::new(folder, &self.project)?;
             self.write_each(scan, |entity| writer.write(&entity.key, entity))?;
             writer.finish(name)

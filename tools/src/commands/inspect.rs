@@ -138,7 +138,7 @@ impl Sections<'_> {
         }
         self.current.1 += 1;
         match sort {
-            "file" | "manifest" => self.output.value(&readable.collect()),
+            "file" | "manifest" | "head" => self.output.value(&readable.collect()),
             "entry" | "record" if self.current.1 > self.limit => Ok(()),
             _ => self.output.row(readable.collect()),
         }
@@ -160,6 +160,7 @@ fn heading(sort: &str) -> &'static str {
         "manifest" => "Manifest",
         "segment" => "Segments, by run, newest first",
         "log" => "Logs, oldest first",
+        "head" => "Head",
         "record" => "Records",
         "section" => "Sections",
         "entry" => "Entries",

@@ -19,7 +19,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kindred_db::{Collation, Db, Error, Options, Rules, Scan};
+use kindred_db::{Collation, Db, Error, Options, Scan};
 use kindred_offline::Offline;
 
 use crate::args::{Command, Selection, Writable};
@@ -70,9 +70,9 @@ fn open_if_present(options: Options, store: &Path) -> Result<Option<Db>> {
 }
 
 /// Creates a store for data that comes from elsewhere, and says so.
-fn create_modern(options: Options, collation: Collation, store: &Path) -> Result<Db> {
-    let rules = Rules::Modern;
-    let db = options.rules(rules).collation(collation).open(store)?;
+fn create(options: Options, collation: Collation, store: &Path) -> Result<Db> {
+    let db = options.collation(collation).open(store)?;
+    let rules = db.settings()?.rules;
     message(format_args!("Created {store:?} with {rules} rules and {collation} collation."));
     Ok(db)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use kindred_db::{Db, Key, Rules, Settings};
+use kindred_db::{CommitNumber, Db, Key, Rules, Settings};
 use kindred_offline::{
     Affected, Finding, HeldCommit, Outcome, RepairOptions, Report, Risk, Verdict,
 };
@@ -104,9 +104,17 @@ pub fn losses(report: &Report) -> Vec<String> {
         };
         format!("{risk} in {}", range_text(first.as_ref(), last.as_ref()))
     };
-    let commits = |&[first, last]: &[u64; 2]| match first == last {
-        true => format!("Lost or held back: commit {first}"),
-        false => format!("Lost or held back: commits {first} to {last}"),
+    let commits = |&[first, last]: &[u64; 2]| {
+        let [from, to] = [first, last].map(|number| CommitNumber::new(number).time());
+        let when = match from.zip(to) {
+            Some((at, _)) if first == last => format!(", made at {at}"),
+            Some((from, to)) => format!(", made from {from} to {to}"),
+            None => String::new(),
+        };
+        match first == last {
+            true => format!("Lost or held back: commit {first}{when}"),
+            false => format!("Lost or held back: commits {first} to {last}{when}"),
+        }
     };
     let entries = (report.lost_entries > 0).then(|| {
         let entries = counted(report.lost_entries, "entry is", "entries are");

@@ -4,10 +4,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 
 use anyhow::{Context, Result, bail};
 use kindred_db::{Collation, Db, Durability, Rules};
+use kindred_offline::temporary_folder;
 use kindred_server::{Config, Datastore, Server};
 use serde_json::json;
 
-use super::{create_modern, index, open_if_present};
+use super::{create, index, open_if_present};
 use crate::args::{Serve, Writable};
 use crate::exit::WrongUsage;
 use crate::streams::output::{Output, message};
@@ -17,7 +18,7 @@ pub fn run(args: &Serve, output: &mut Output) -> Result<()> {
     let indexes = args.indexes.as_deref().map(index::read).transpose()?.unwrap_or_default();
     let listener = listen(args)?;
     let temporary =
-        args.temporary.then(|| tempfile::Builder::new().prefix("kindred-").tempdir()).transpose();
+        args.temporary.then(|| temporary_folder(&std::env::temp_dir(), "kindred-")).transpose();
     let temporary = temporary.context("cannot create a temporary store")?;
     let store = temporary.as_ref().map(|folder| folder.path().to_owned()).or(args.store.clone());
     let config = Config {
@@ -84,7 +85,7 @@ fn open(target: &Writable, config: &Config) -> Result<Db> {
         (&target.store, if config.is_buffered { Durability::Buffered } else { Durability::Synced });
     let options = target.options().durability(durability);
     let Some(db) = open_if_present(options.clone(), store)? else {
-        return create_modern(options, Collation::Datastore, store);
+        return create(options, Collation::Datastore, store);
     };
     let settings = db.settings()?;
     if settings.rules == Rules::Classic {

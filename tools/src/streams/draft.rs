@@ -1,11 +1,14 @@
 //! Files and folders that take their names only once they are whole and synced.
+//!
+//! Until then they lie in a private folder, so nobody can open one before it has its permissions.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use kindred_db::internals::{FileSystem, OsFileSystem, Permissions};
+use kindred_offline::temporary_folder;
 use walkdir::WalkDir;
 
 /// A draft that a killed command leaves behind starts with this.
@@ -20,46 +23,61 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     })
 }
 
-/// Has `write` fill the file `path`, which it replaces.
-pub fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let fill = |file: &File| {
+/// Has `write` fill the file `path`.
+pub fn write_file(
+    path: &Path,
+    permissions: Permissions,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let fill = |file: File| {
         let mut out = BufWriter::with_capacity(64 << 10, file);
         write(&mut out).and_then(|()| Ok(out.flush()?))
     };
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+    if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
         // A pipe or a device is written to, and not replaced.
-        return fill(&File::options().write(true).open(path)?);
+        return fill(File::options().write(true).open(path)?);
     }
-    let path = resolve(path)?;
-    let permissions =
-        existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
-    let parent = path.parent().unwrap_or(&path);
-    let draft =
-        tempfile::Builder::new().prefix(PREFIX).permissions(permissions).tempfile_in(parent)?;
-    fill(draft.as_file())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
-    Ok(File::open(parent)?.sync_all()?)
+    replace(path, permissions, |draft| fill(File::create_new(draft)?))
 }
 
 /// Has `write` fill the folder `path`, which must be new or empty. It is given a draft and the name.
-pub fn write_folder<T>(path: &Path, write: impl FnOnce(&Path, &str) -> Result<T>) -> Result<T> {
+pub fn write_folder<T>(
+    path: &Path,
+    permissions: Permissions,
+    write: impl FnOnce(&Path, &str) -> Result<T>,
+) -> Result<T> {
     let is_free =
         !path.exists() || fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
     ensure!(is_free, "it already exists; give a new or empty folder");
+    replace(path, permissions, |draft| {
+        fs::create_dir(draft)?;
+        write(draft, &draft.file_name().unwrap_or_default().to_string_lossy())
+    })
+}
+
+/// Has `create` make what is to be at `path`. That is no more open than `permissions`, unless it takes
+/// the place of something, whose mode and group it then keeps.
+fn replace<T>(
+    path: &Path,
+    permissions: Permissions,
+    create: impl FnOnce(&Path) -> Result<T>,
+) -> Result<T> {
     let path = resolve(path)?;
-    let permissions = fs::metadata(&path)
-        .map_or(Permissions::from_mode(0o777), |existing| existing.permissions());
     let parent = path.parent().unwrap_or(&path);
-    let mut draft =
-        tempfile::Builder::new().prefix(PREFIX).permissions(permissions).tempdir_in(parent)?;
-    let outcome = write(draft.path(), &path.file_name().unwrap_or_default().to_string_lossy())?;
-    for entry in WalkDir::new(draft.path()) {
-        File::open(entry?.path())?.sync_all()?;
+    let private = temporary_folder(parent, PREFIX)?;
+    let draft = private.path().join(path.file_name().unwrap_or_default());
+    let outcome = create(&draft)?;
+    for entry in WalkDir::new(&draft).contents_first(true) {
+        let entry = entry?;
+        let file = File::open(entry.path())?;
+        match entry.depth() == 0 && path.exists() {
+            true => Permissions::copy(&path, &file)?,
+            false => permissions.restrict(&file)?,
+        }
+        file.sync_all()?;
     }
-    fs::rename(draft.path(), &path)?;
-    draft.disable_cleanup(true);
-    File::open(parent)?.sync_all()?;
+    fs::rename(&draft, &path)?;
+    // This syncs `parent`, even if that cannot be read.
+    OsFileSystem.working_directory().open_directory(private.path())?.sync_own_name()?;
     Ok(outcome)
 }

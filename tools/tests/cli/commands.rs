@@ -24,8 +24,8 @@ fn put_creates_the_store_and_get_gives_the_same_json_back() {
 fn a_key_that_put_prints_can_be_given_to_get() {
     let sh = Shell::new();
     let printed = [(); 2].map(|()| sh.pipe("{\n\"n\": 1\n}", "put s Customer:alice/Order -").ok());
-    assert_eq!(printed, ["\"Customer:alice/Order:1\"\n", "\"Customer:alice/Order:2\"\n"]);
-    assert!(sh.run(&format!("get s {}", printed[1].trim())).ok().contains("Order:2"));
+    assert!(printed[0].starts_with("\"Customer:alice/Order:") && printed[0] < printed[1]);
+    assert!(sh.run(&format!("get s {}", printed[1].trim())).ok().contains(printed[1].trim()));
 }
 
 #[test]
@@ -60,6 +60,7 @@ fn url_safe_keys_name_the_same_entities_before_and_after_their_project_is_adopte
 #[test]
 fn apply_commits_line_by_line_under_the_stores_rules_and_stops_at_the_first_failure() {
     let sh = Shell::new();
+    sh.run("init s --rules classic").ok();
     let two_groups = r#"{"put":[{"__key__":"A:2"}],"delete":["A:1"]}"#;
     let input = [
         r#"{"put":[{"__key__":"A:1"},{"__key__":"A:1/B:1"}]}"#,
@@ -70,7 +71,9 @@ fn apply_commits_line_by_line_under_the_stores_rules_and_stops_at_the_first_fail
     ];
     let outcome =
         sh.pipe(input.join("\r\n"), "apply s").fails(1, "line 4: A:2 breaks a classic rule");
-    assert_eq!((&*outcome.stdout, sh.keys("scan s")), ("2\n3\n", vec!["A:1".into()]));
+    let commits = Vec::from_iter(outcome.stdout.lines().map(|line| line.parse::<u64>().unwrap()));
+    assert!(matches!(commits[..], [first, second] if first < second), "{commits:?}");
+    assert_eq!(sh.keys("scan s"), ["A:1"]);
 
     assert!(sh.run("configure s --rules modern").ok().contains(r#""rules":"modern""#));
     sh.pipe(two_groups, "apply s --write-buffer 64KiB").ok();
@@ -110,7 +113,10 @@ fn compact_gives_space_back_and_a_backup_holds_the_same() {
 
     sh.run("delete s A:1 --tree").ok();
     sh.run("compact s").ok();
-    let bytes = |store| sh.files(store).values().map(Vec::len).sum::<usize>();
+    let bytes = |store| {
+        let files = sh.files(store).into_iter().filter(|(name, _)| name != "RESERVE");
+        files.map(|(_, bytes)| bytes.len()).sum::<usize>()
+    };
     assert!(bytes("s") < 20_000 && bytes("copy") > 1_000_000);
 }
 
@@ -149,4 +155,42 @@ fn stored_text_cannot_control_a_terminal() {
     }
     assert!(printed.contains(r"\u009b"));
     assert!(!printed.contains(['\u{1b}', '\u{9b}', '\u{7f}', '\u{202e}', '\r']), "{printed:?}");
+}
+
+#[test]
+fn a_kind_or_a_namespace_is_deleted_and_nothing_else() {
+    let sh = Shell::new();
+    let keys = ["A:1", "A:1/B:1", "B:1/A:2", "n::A:1", "n::B:1", "o::A:1"];
+    sh.pipe(
+        String::from_iter(keys.map(|key| format!("{{\"__key__\":\"{key}\"}}\n"))),
+        "import s -",
+    )
+    .ok();
+    assert_eq!(sh.run("delete s --kind A").ok(), "{\"deleted\":2}\n");
+    assert_eq!(sh.run("delete s --all --namespace n").ok(), "{\"deleted\":2}\n");
+    for unclear in ["", " --all", " --namespace o", " A:1 --kind A", " --kind A --tree"] {
+        sh.run(&format!("delete s{unclear}")).fails(2, "");
+    }
+    assert_eq!(sh.keys("scan s"), ["A:1/B:1", "o::A:1"]);
+}
+
+#[test]
+fn every_command_that_creates_a_store_gives_it_modern_rules() {
+    let sh = Shell::new();
+    let transfer = r#"{"put":[{"__key__":"Account:7f"},{"__key__":"Account:8e"}]}"#;
+    sh.run("init a").ok();
+    sh.run("put b Account:7f {}").ok();
+    for store in ["a", "b", "c"] {
+        sh.pipe(transfer, &format!("apply {store}")).ok();
+    }
+}
+
+#[test]
+fn a_dash_is_no_name_for_a_store_or_a_backup() {
+    let sh = Shell::new();
+    sh.run("init s").ok();
+    for line in ["backup s -", "init -", "put - A:1 {}"] {
+        sh.run(line).fails(2, "./-");
+    }
+    assert!(!sh.path("-").exists());
 }

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use crate::shell::Shell;
 
 /// Each store, with the CRC-32 of its list of entities and then of each file's name and bytes.
-const STORES: [(&str, u32); 4] = [
+pub const STORES: [(&str, u32); 4] = [
     ("v1/closed", 0x52b1_041d),
     ("v1/crashed", 0x6f13_a8d8),
     ("v1/indexed", 0xe576_bf49),
@@ -21,7 +21,7 @@ fn golden(name: &str) -> PathBuf {
 }
 
 /// A shell with a copy of the store, called `s`.
-fn copy_of(name: &str) -> Shell {
+pub fn copy_of(name: &str) -> Shell {
     let sh = Shell::new();
     fs::create_dir(sh.path("s")).unwrap();
     for (file, bytes) in sh.files(golden(name).to_str().unwrap()) {
@@ -37,7 +37,7 @@ fn canonical(mut entity: Json) -> String {
 }
 
 /// Each entity that the store was given, and its version.
-fn expected(name: &str) -> (Vec<String>, Vec<u64>) {
+pub fn expected(name: &str) -> (Vec<String>, Vec<u64>) {
     let lines = fs::read_to_string(golden(&format!("{name}.jsonl"))).unwrap();
     let split = |line| {
         let mut entity: Json = serde_json::from_str(line).unwrap();

@@ -4,7 +4,9 @@ mod advice;
 mod commands;
 mod golden;
 mod managed;
+mod migration;
 mod offline;
+mod permissions;
 mod queries;
 mod refusals;
 #[cfg(feature = "serve")]

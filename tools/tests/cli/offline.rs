@@ -37,16 +37,16 @@ fn position(bytes: &[u8], text: &str) -> usize {
 }
 
 /// Has `apply` commit `input` to the store `s`, and kills it.
-fn apply_and_kill(sh: &Shell, input: &[Value]) {
+fn apply_and_kill(sh: &Shell, input: &[Value]) -> Vec<u64> {
     let mut child =
         sh.command("apply s").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     input.iter().for_each(|line| writeln!(child.stdin.as_ref().unwrap(), "{line}").unwrap());
-    assert_eq!(
-        BufReader::new(child.stdout.take().unwrap()).lines().take(input.len()).count(),
-        input.len()
-    );
+    let printed = BufReader::new(child.stdout.take().unwrap()).lines().take(input.len());
+    let commits = Vec::from_iter(printed.map(|line| line.unwrap().parse().unwrap()));
+    assert_eq!(commits.len(), input.len());
     child.kill().unwrap();
     child.wait().unwrap();
+    commits
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn commits_that_a_repair_holds_back_can_be_applied() {
     let sh = Shell::new();
     let put = |key: &str, text: &str| json!({"put": [{"__key__": key, "text": text}]});
     let typed = json!({"key": {"path": [{"kind": "A", "id": "1"}]}, "properties": {"at": {"timestampValue": "2024-01-01T00:00:00Z"}}});
-    apply_and_kill(
+    let commits = apply_and_kill(
         &sh,
         &[
             put("A:1/B:1", "first"),
@@ -137,15 +137,18 @@ fn commits_that_a_repair_holds_back_can_be_applied() {
         records.iter().find(|row| row["type"] == "record" && row["commit"] == commit).unwrap()
     };
     assert_eq!(
-        (&record(3)["holds"], &record(5)["delete"]),
+        (&record(commits[1])["holds"], &record(commits[3])["delete"]),
         (&json!("unreadable commit"), &json!(["A:1/B:1"]))
     );
-    assert!(record(4)["time"].as_str().unwrap().ends_with('Z'));
+    assert!(record(commits[2])["time"].as_str().unwrap().ends_with('Z'));
 
     let report = &lines(&sh.run("repair s").fails(4, "held-back.jsonl"))[0];
     assert_eq!(
         (&report["lost_commits"], sh.keys("scan s")),
-        (&json!([[3, 3], [5, 5]]), vec!["A:1/B:1".into(), "A:2".into()])
+        (
+            &json!([[commits[1], commits[1]], [commits[3], commits[3]]]),
+            vec!["A:1/B:1".into(), "A:2".into()]
+        )
     );
     let held_back =
         fs::read(sh.path("s").join(report["kept_in"].as_str().unwrap()).join("held-back.jsonl"))
@@ -159,16 +162,16 @@ fn history_shows_every_version_and_which_one_wins() {
     let sh = Shell::new();
     sh.run(r#"put s A:1 {"n":1}"#).ok();
     sh.run("delete s A:1").ok();
-    apply_and_kill(&sh, &[json!({"put": [{"__key__": "A:1", "n": 2}]})]);
+    let last = apply_and_kill(&sh, &[json!({"put": [{"__key__": "A:1", "n": 2}]})]);
     let before = sh.files("s");
     let versions = lines(&sh.run("history s A:1"));
-    let summary = versions.iter().map(|row| {
-        json!([row["commit"], row["standing"], row["properties"], row["time"].is_string()])
-    });
+    let summary = versions.iter().map(|row| json!([row["standing"], row["properties"]]));
     assert_eq!(
         Value::from_iter(summary),
-        json!([[4, "current", {"n": 2}, true], [3, "superseded", null, false], [2, "superseded", {"n": 1}, false]])
+        json!([["current", {"n": 2}], ["superseded", null], ["superseded", {"n": 1}]])
     );
+    assert!(versions[0]["commit"] == last[0] && versions.iter().all(|row| row["time"].is_string()));
+    assert!(versions.is_sorted_by(|new, old| new["commit"].as_u64() > old["commit"].as_u64()));
     sh.run("history s A:2").fails(1, "no file has a version of A:2");
     for line in ["stats s", "verify s", "inspect s", "repair s"] {
         sh.run(line).ok();
@@ -262,5 +265,26 @@ fn a_closed_pipe_hides_neither_damage_nor_lines_that_were_not_applied() {
             (Some(status), status == 1),
             "{line}"
         );
+    }
+}
+
+#[test]
+fn a_log_that_has_lost_its_end_is_damage_and_repair_names_the_commits() {
+    for lose in [Vec::truncate, |bytes: &mut Vec<u8>, at| bytes[at..].fill(0)] {
+        let sh = Shell::new();
+        let put =
+            |n| json!({"put": [{"__key__": format!("A:{n}"), "text": format!("number {n}.")}]});
+        let commits = apply_and_kill(&sh, &Vec::from_iter((1..=100).map(put)));
+        let log = sh.files("s").into_keys().find(|name| name.ends_with(".wal")).unwrap();
+        edit(&sh, &format!("s/{log}"), |bytes| {
+            let at = position(bytes, "number 31.");
+            lose(bytes, at);
+        });
+        for line in ["get s A:1", "put s B:1 {}", "verify s"] {
+            sh.run(line).fails(3, "repair");
+        }
+        let report = &lines(&sh.run("repair s").fails(4, ""))[0];
+        assert_eq!(report["lost_commits"], json!([[commits[30], commits[99]]]));
+        assert_eq!(sh.keys("scan s").len(), 30);
     }
 }

@@ -7,8 +7,9 @@ use crate::shell::Shell;
 #[test]
 fn a_refused_put_neither_creates_nor_changes_a_store() {
     let sh = Shell::new();
-    sh.run("init old").ok();
+    sh.run("init old --rules classic").ok();
     let before = sh.files("old");
+    sh.run("put old A:7up {}").fails(1, "--rules modern");
     let deep = format!("A:1 {}1{}", r#"{"a":"#.repeat(23), "}".repeat(23));
     let bottomless = format!(r#"A:1 {{"a":{}{}}}"#, "[".repeat(20_000), "]".repeat(20_000));
     for (arguments, status, message) in [
@@ -16,7 +17,6 @@ fn a_refused_put_neither_creates_nor_changes_a_store() {
         ("A:0 {}", 1, "an id cannot be 0"),
         ("A:__x__ {}", 1, "is reserved"),
         ("__A__:x {}", 1, "are reserved"),
-        ("A:7up {}", 1, "--rules modern"),
         ("A:1 {} --namespace a/b", 1, "not a legal namespace"),
         ("x::A:1 {} --namespace y", 2, "--namespace says"),
         ("A:1 {", 1, "not JSON"),
@@ -121,6 +121,7 @@ fn wrong_usage_gives_status_2() {
 #[test]
 fn a_refused_line_adopts_no_project_and_an_export_cannot_land_on_the_store() {
     let sh = Shell::new();
+    sh.run("init s --rules classic").ok();
     sh.run("put s A:1 {}").ok();
     let before = sh.files("s");
     sh.pipe(r#"{"put":[{"__key__":"p::\"\"::\"\"::A:1"},{"__key__":"B:1"}]}"#, "apply s")

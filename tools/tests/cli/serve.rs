@@ -238,3 +238,13 @@ fn what_exposes_or_destroys_data_needs_a_flag() {
     assert_eq!(temporary.status("POST /shutdown", &[], ""), 200);
     assert_eq!((temporary.child.wait().unwrap().code(), folders(&shell.path(""))), (Some(0), 1));
 }
+
+#[test]
+fn a_temporary_store_is_private() {
+    use std::os::unix::fs::MetadataExt;
+    let shell = Shell::new();
+    let _server = Running::start(&shell, "--temporary");
+    let folders = std::fs::read_dir(shell.path("")).unwrap();
+    let modes = folders.map(|entry| entry.unwrap().metadata().unwrap().mode() & 0o777);
+    assert_eq!(Vec::from_iter(modes), [0o700]);
+}

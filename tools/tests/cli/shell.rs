@@ -107,3 +107,8 @@ pub fn outside_data(name: &str) -> Option<PathBuf> {
     }
     path.exists().then_some(path)
 }
+
+/// `text` with `new` for each id that a store has chosen.
+pub fn without_new_ids(text: &str) -> String {
+    regex_lite::Regex::new(r":\d{16}\b").unwrap().replace_all(text, ":new").into()
+}

@@ -74,7 +74,7 @@ fn a_process_killed_in_mid_write_keeps_every_acknowledged_commit_and_no_part_of_
     assert_recovers(&sh, "s", stored);
 }
 
-fn can_run(sh: &Shell, program: &str, args: &[&str], need: &str) -> bool {
+pub fn can_run(sh: &Shell, program: &str, args: &[&str], need: &str) -> bool {
     let works = sh.program(program, args).output().is_ok_and(|output| output.status.success());
     if !works {
         eprintln!("skipped: this test needs {need}");
@@ -101,7 +101,7 @@ fn a_failing_or_fatal_system_call_loses_no_acknowledged_commit() {
     if !can_run(&sh, "strace", &["-e", "inject=getpid:error=EIO", "true"], "strace") {
         return;
     }
-    let calls = ["pwrite64", "fdatasync", "fsync", "/^rename", "/^unlink"];
+    let calls = ["pwrite64", "fallocate", "fdatasync", "fsync", "/^rename", "/^unlink"];
     let faults = ["error=EIO", "error=ENOSPC", "signal=KILL"];
     let mut struck = 0;
     for (number, (call, fault)) in
@@ -112,15 +112,22 @@ fn a_failing_or_fatal_system_call_loses_no_acknowledged_commit() {
                 (format!("s{number}-{when}"), format!("inject={call}:{fault}:when={when}"));
             let (outcome, trace) =
                 apply_traced(&sh, &store, 30, &["-e", &format!("trace={call}"), "-e", &inject]);
-            let has_failed = trace.contains("(INJECTED)");
-            struck += usize::from(has_failed || outcome.status.is_none());
-            // A file that cannot be removed is left for the next open. Nothing else may pass unsaid.
-            if has_failed && !call.contains("unlink") {
-                assert!(
-                    outcome.status == Some(1) && outcome.stderr.contains("os error"),
-                    "{inject}: {outcome:?}"
-                );
-            }
+            let failed = trace.lines().filter(|line| line.contains("(INJECTED)"));
+            struck += usize::from(failed.clone().count() > 0 || outcome.status.is_none());
+            // No commit depends on these two files, one that cannot be removed is left for the next
+            // open, and a write is made again once there is space. Nothing else may pass unsaid.
+            let is_spare = |line: &str| line.contains("/HEAD>") || line.contains("/RESERVE>");
+            let is_shortage = fault.contains("ENOSPC") && ["pwrite64", "fallocate"].contains(call);
+            let may_go_on = call.contains("unlink") || is_shortage || failed.clone().all(is_spare);
+            let is_as_promised = match outcome.status {
+                Some(0) => may_go_on && outcome.stdout.lines().count() == 30,
+                Some(1) => {
+                    outcome.stderr.contains("os error")
+                        || is_shortage && outcome.stderr.contains("No space")
+                }
+                status => status.is_none() && fault.contains("KILL"),
+            };
+            assert!(is_as_promised, "{inject}: {outcome:?}");
             assert_recovers(&sh, &store, outcome.stdout.lines().count());
         }
     }
@@ -139,7 +146,7 @@ fn a_commit_is_acknowledged_only_after_its_log_is_synced() {
     let (mut unsynced_log, mut synced_records) = (None, 0);
     for call in trace.lines().filter(|line| line.split(' ').next() == Some(main_thread)) {
         let file = call.split(['<', '>']).nth(1);
-        if call.contains("pwrite64(") && call.contains("\"KCMT") {
+        if call.contains("pwrite64(") && call.contains("\"KCM2") {
             unsynced_log = file;
         } else if call.contains("fdatasync(")
             && unsynced_log.take_if(|log| Some(*log) == file).is_some()
@@ -160,19 +167,41 @@ impl Drop for Mount<'_> {
     }
 }
 
+impl<'a> Mount<'a> {
+    fn tmpfs(sh: &'a Shell, size: &str) -> Option<Self> {
+        fs::create_dir(sh.path("small")).unwrap();
+        let args = ["-t", "tmpfs", "-o", &format!("size={size}"), "tmpfs", "small"];
+        can_run(sh, "mount", &args, "root, to mount a small tmpfs").then_some(Self(sh))
+    }
+
+    fn take_the_rest(&self) -> File {
+        let mut filler = File::create(self.0.path("small/filler")).unwrap();
+        while filler.write_all(&[1; 4096]).is_ok() {}
+        filler
+    }
+}
+
+#[test]
+fn the_commands_alone_free_a_full_disk() {
+    for way_out in ["Log:x --tree", "--kind Part"] {
+        let sh = Shell::new();
+        let Some(mount) = Mount::tmpfs(&sh, "6m") else { return };
+        let input: String = (1..=5000).map(commit_line).collect();
+        sh.pipe(input, "apply small/s").fails(1, "No space left on device");
+        let _filler = mount.take_the_rest();
+        let large = format!(r#"{{"text":"{}"}}"#, "x".repeat(100_000));
+        sh.pipe(&*large, "put small/s A:1 -").fails(1, "delete");
+        sh.run(&format!("delete small/s {way_out}")).ok();
+        sh.run("compact small/s").ok();
+        sh.pipe(large, "put small/s A:1 -").ok();
+        sh.run("verify small/s").ok();
+    }
+}
+
 #[test]
 fn a_full_disk_stops_writes_with_a_clear_error_and_loses_nothing() {
     let sh = Shell::new();
-    fs::create_dir(sh.path("small")).unwrap();
-    if !can_run(
-        &sh,
-        "mount",
-        &["-t", "tmpfs", "-o", "size=600k", "tmpfs", "small"],
-        "root, to mount a small tmpfs",
-    ) {
-        return;
-    }
-    let _mount = Mount(&sh);
+    let Some(mount) = Mount::tmpfs(&sh, "600k") else { return };
     let resize = |size: &str| {
         assert!(
             sh.program("mount", &["-o", &format!("remount,size={size}"), "small"])
@@ -189,8 +218,7 @@ fn a_full_disk_stops_writes_with_a_clear_error_and_loses_nothing() {
             .fails(1, "No space left on device");
         let acknowledged = outcome.stdout.lines().count();
 
-        let mut filler = File::create(sh.path("small/filler")).unwrap();
-        while filler.write_all(&[1; 4096]).is_ok() {}
+        let filler = mount.take_the_rest();
         assert!(
             acknowledged > 20 && whole_commits(&sh, store) >= acknowledged,
             "it can be read while the disk is full"

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value as Json, json};
 
-use crate::shell::{Outcome, Shell};
+use crate::shell::{Outcome, Shell, without_new_ids};
 
 const CLEAN: &str = "id,name,price,zip,active,day\n\
     1,\"Zoë, \"\"Z\"\"\",1234.5,01234,true,2025-03-04\n\
@@ -302,9 +302,11 @@ fn keys_come_from_columns_or_from_the_store() {
     .ok();
     sh.pipe("day\n2025-03-04\n", "import s - --kind C --key day --namespace n").ok();
     sh.pipe("n\n30\n10\n20\n", "import s - --kind D").ok();
-    let keys = ["A:8", "Customer:ann/A:7", "D:1", "D:2", "D:3", "P:12/B:\"07\"", "n::C:2025-03-04"];
-    assert_eq!(sh.keys("scan s"), keys);
-    assert_eq!(sh.run("get s D:1").ok(), "{\"__key__\":\"D:1\",\"n\":30}\n");
+    let keys =
+        ["A:8", "Customer:ann/A:7", "D:new", "D:new", "D:new", "P:12/B:\"07\"", "n::C:2025-03-04"];
+    assert_eq!(sh.keys("scan s").iter().map(|key| without_new_ids(key)).collect::<Vec<_>>(), keys);
+    let rows = [30, 10, 20].map(|n| format!("{{\"__key__\":\"D:new\",\"n\":{n}}}\n"));
+    assert_eq!(without_new_ids(&sh.query("s", "SELECT * FROM D", &[]).ok()), rows.concat());
     assert!(!sh.run("scan s P:12").ok().contains("owner"));
     sh.pipe("no,owner\n7,ann\n", "import s - --kind A --parent owner").fails(1, "--parent-kind");
     sh.pipe("no\n7\n", "import s -").fails(1, "--kind");

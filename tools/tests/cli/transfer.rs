@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::shell::{Shell, outside_data};
+use crate::shell::{Shell, outside_data, without_new_ids};
 
 pub const EVERY_TYPE: &str = concat!(
     r#"{"key":{"partitionId":{"projectId":"p"},"path":[{"id":"-7","kind":"A"},{"kind":"B","name":"1"}]},"properties":{"#,
@@ -122,7 +122,7 @@ fn records_without_keys_get_them_from_a_property_or_from_the_store() {
     let sh = Shell::new();
     sh.pipe("{\"id\":7}\n{\"id\":\"07\"}", "import s - --kind A --key id --namespace n").ok();
     sh.pipe("{\"new\":true}\n{\"__key__\":\"B:1\"}", "import s - --kind B").ok();
-    assert_eq!(sh.keys("scan s"), ["B:1", "B:3", "n::A:7", "n::A:\"07\""]);
+    assert_eq!(without_new_ids(&sh.keys("scan s").join(" ")), "B:1 B:new n::A:7 n::A:\"07\"");
 
     let records = r#"[{"Id":1,"up":"P:ann"},{"id":2,"up":""},{"id":3}]"#;
     sh.pipe(records, "import t - --kind A --key id --parent typo").fails(1, "no record in");
@@ -219,7 +219,7 @@ fn a_repeated_key_is_reported_and_loses_nothing_without_consent() {
 #[test]
 fn whatever_the_store_would_refuse_is_found_before_anything_is_written() {
     let sh = Shell::new();
-    sh.run("init s").ok();
+    sh.run("init s --rules classic").ok();
     sh.run("index add s A a b").ok();
     let before = sh.run("stats s").ok();
     let many: Vec<u32> = (0..150).collect();
@@ -298,8 +298,11 @@ fn an_export_that_fails_leaves_nothing_and_replaces_nothing() {
     let sh = Shell::new();
     let rows: String = (1..=3000).map(|id| format!("{id},row {id:050}\n")).collect();
     sh.pipe(format!("id,text\n{rows}"), "import s - --kind A --key id").ok();
-    let (name, mut segment) =
-        sh.files("s").into_iter().max_by_key(|(_, bytes)| bytes.len()).unwrap();
+    let (name, mut segment) = sh
+        .files("s")
+        .into_iter()
+        .max_by_key(|(name, bytes)| (name.ends_with(".seg"), bytes.len()))
+        .unwrap();
     let middle = segment.len() / 2;
     segment[middle] ^= 1;
     fs::write(sh.path("s").join(name), segment).unwrap();
@@ -329,11 +332,29 @@ fn a_large_import_gives_the_same_store_through_segments_as_through_commits() {
         .ok();
         sh.pipe(&*lines, &format!("import {store} - --repeated last{flags}")).ok();
         sh.run(&format!("verify {store}")).ok();
-        sh.run(&format!("scan {store}")).ok()
+        without_new_ids(&sh.run(&format!("scan {store}")).ok())
     });
     assert!(stores[0] == stores[1]);
     assert_eq!(stores[0].lines().count(), 4 * 1600 + 180 + 1);
     assert!(stores[0].contains("{\"__key__\":\"A:8997\",\"n\":3,"));
-    let version = |store| sh.run(&format!("history {store} n::B:b2")).ok();
-    assert_ne!(version("s"), version("t"), "both went the same way");
+    let commits = |store| {
+        let db = kindred_db::Db::open(sh.path(store)).unwrap();
+        let versions = db.scan(..).unwrap().map(|entity| entity.unwrap().version);
+        std::collections::BTreeSet::from_iter(versions).len()
+    };
+    assert!(commits("s") < commits("t"), "both went the same way");
+}
+
+#[test]
+fn no_id_comes_back_that_the_store_or_the_source_of_its_import_has_held() {
+    let sh = Shell::new();
+    let add = |store| sh.run(&format!("put {store} User {{}}")).ok();
+    let used = [add("source"), add("source"), add("source")];
+    sh.run(&format!("delete source {}", used[2].trim())).ok();
+    sh.pipe(sh.run("export source").ok(), "import copy -").ok();
+    assert!(!used.contains(&add("copy")));
+
+    sh.pipe("id\n1\n2\n", "import table - --kind User --key id").ok();
+    sh.run("delete table User:1").ok();
+    assert_eq!(without_new_ids(&add("table")), "\"User:new\"\n");
 }

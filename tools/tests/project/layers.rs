@@ -9,11 +9,11 @@ use regex_lite::Regex;
 const LAYERS: [(&str, &str); 5] = [
     (
         "format/src",
-        "manifest segment log index typed catalog entity space key header checksum bytes limits numbers error",
+        "manifest head segment log index typed catalog entity space key header checksum bytes limits numbers error",
     ),
     (
         "engine/src",
-        "testing internals api query store commit tree files options settings_change entity record sync fs error limits",
+        "testing internals api query store commit tree files options settings_change entity record sync error fs limits",
     ),
     ("tools/offline/src", "explain repair survey log segment report files handle error"),
     ("tools/server/src", "client http service wire fault"),

@@ -15,7 +15,7 @@ from pathlib import Path
 import sample_stores
 from conventions import HEADER_SIZE, StoreError, crc
 from logs import RECORD_HEADER
-from sample_stores import CheckError, Kindred, expect, logged_commits
+from sample_stores import LOST_HEAD, CheckError, Kindred, expect, logged_commits
 from segments import FOOTER_SIZE, PAGE_SIZE
 from store import Store
 
@@ -90,20 +90,24 @@ def flips(name: str, folder: Path) -> Iterator[Flip]:
         yield Flip([segment.path], segment.frame_table.offset, "the table of frames fails")
 
 
+def expect_refusal(folder: Path, words: str, after: object) -> None:
+    reader = run_reader(folder)
+    message = reader.stderr.decode()
+    refused = reader.returncode != 0 and words in message and message.count("\n") == 1
+    expect(
+        refused, f"after {after}, the reader exited with {reader.returncode} and said {message!r}"
+    )
+
+
 def check_refusal(folder: Path, flip: Flip) -> None:
     originals = {path: path.read_bytes() for path in flip.files}
     for path, original in originals.items():
         data = bytearray(original)
-        data[flip.offset] ^= 0x02
+        data[flip.offset] ^= 0x04
         if flip.reseal_header:
             data[60:64] = crc(0, 0, bytes(data[:60])).to_bytes(4, "little")
         path.write_bytes(data)
-    reader = run_reader(folder)
-    message = reader.stderr.decode()
-    refused = reader.returncode != 0 and flip.refusal in message and message.count("\n") == 1
-    expect(
-        refused, f"after {flip}, the reader exited with {reader.returncode} and said {message!r}"
-    )
+    expect_refusal(folder, flip.refusal, after=flip)
     for path, original in originals.items():
         path.write_bytes(original)
 
@@ -116,6 +120,9 @@ def check_sample(kindred: Kindred, name: str) -> str:
         changes = list(flips(name, folder))
         for flip in changes:
             check_refusal(folder, flip)
+        if name == "torn":
+            (folder / LOST_HEAD).rename(folder / "HEAD")
+            expect_refusal(folder, "was once on disk", after="putting the head back")
         return f"{outcome}, {len(changes)} flipped bytes refused" if changes else outcome
 
 

@@ -5,8 +5,8 @@ import zlib
 from dataclasses import dataclass
 
 HEADER_SIZE = 64
-FORMAT_VERSION = 1
-MAGICS = (b"KINDREDM", b"KINDREDL", b"KINDREDS")
+FORMAT_VERSION = 2
+MAGICS = (b"KINDREDM", b"KINDREDL", b"KINDREDS", b"KINDREDH")
 
 
 class StoreError(Exception):

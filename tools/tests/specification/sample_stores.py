@@ -11,6 +11,8 @@ from logs import RECORD_HEADER, Record, find_records
 from sample_data import PROJECT, Json, SampleData
 from store import Store, live_entries
 
+LOST_HEAD = "lost-head"
+
 
 class CheckError(Exception):
     pass
@@ -139,7 +141,8 @@ def make_torn(kindred: Kindred, folder: Path) -> None:
     data = fill(kindred, folder, seed=4)
     acknowledged = kindred.apply_and_kill(folder, data.transactions(4))
     log, last = logged_commits(folder)[-1]
-    # The cut also takes any marker after the record, which would prove that it was once whole.
+    # The head proves that the record was once whole, so it has to go for this to be a torn tail.
+    (folder / "HEAD").rename(folder / LOST_HEAD)
     log.write_bytes(
         log.read_bytes()[: last.offset + RECORD_HEADER.size + len(last.payload or b"") // 2]
     )
@@ -147,7 +150,7 @@ def make_torn(kindred: Kindred, folder: Path) -> None:
     expect(torn.commit == acknowledged and torn.payload is None, "the last record is not torn")
     store = Store(folder)
     expect(
-        store.manifest.flushed < store.replayed.last_commit == acknowledged - 1,
+        store.manifest.flushed < store.replayed.last_commit == torn.follows,
         "the replay does not end before it",
     )
 

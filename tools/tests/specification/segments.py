@@ -15,7 +15,8 @@ PAGE_SIZE = 4096
 PAGES_PER_CHECKSUM_PAGE = 1019
 FOOTER_SIZE = 128
 MAX_FRAME = 25_165_824
-PUT, TOMBSTONE, DEFINITION, STARTS_GROUP = 0x01, 0x02, 0x03, 0x10
+PUT, TOMBSTONE, DEFINITION = 0x01, 0x02, 0x03
+STARTS_GROUP, FROM_BASE = 0x10, 0x20
 
 
 @dataclass(frozen=True)
@@ -82,10 +83,11 @@ class Segment:
             fragments.append(dictionary.sized())
 
         count, previous_key = 0, b""
+        commits = range(self.summary.lowest_commit, self.summary.highest_commit + 1)
         for content in self.items():
             if content.startswith(bytes([DEFINITION])):
                 continue
-            key, body = read_entry(Cursor(content), fragments)
+            key, body = read_entry(Cursor(content), fragments, commits)
             require(key > previous_key, "entries are out of order")
             count, previous_key = count + 1, key
             yield key, body
@@ -142,13 +144,18 @@ class Segment:
             yield first_item, tag, items
 
 
-def read_entry(item: Cursor, fragments: list[bytes]) -> tuple[bytes, Body | None]:
+def read_entry(item: Cursor, fragments: list[bytes], commits: range) -> tuple[bytes, Body | None]:
     def fragment(number: int) -> bytes:
         require(number < len(fragments), "an entry names a fragment that is not in the dictionary")
         return fragments[number]
 
-    item_type = item.u8() & ~STARTS_GROUP
-    item.varint()  # The commit. The order of the runs, not this, says which entry is current.
+    flags, commit = item.u8(), item.varint()
+    item_type = flags & ~(STARTS_GROUP | FROM_BASE)
+    if flags & FROM_BASE:
+        require(len(fragment(1)) == 8, "an entry counts from a base that is not there")
+        commit = (int.from_bytes(fragment(1), "little") + ((commit >> 1) ^ -(commit & 1))) % 2**64
+    # The order of the runs, not the commit, says which entry is current.
+    require(commit in commits, "an entry's commit is outside the summary's")
     key = fragment(item.varint()) + item.sized()
     check_tag(key)
     if item_type == TOMBSTONE:

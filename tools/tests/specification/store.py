@@ -2,9 +2,10 @@
 
 import fcntl
 import heapq
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from conventions import HEADER_SIZE, DamagedError, Header, StoreError, read_header, require
 from entities import Body, Decoder, Json
 from keys import CATALOG, ENTITY
-from logs import Record, Write, find_records, replay
+from logs import Record, Write, find_records, head_durable, replay
 from manifest import ListedSegment, current_manifest
 from segments import PAGE_SIZE, Segment, data_pages_from_length, file_pages
 
@@ -28,14 +29,14 @@ MAGIC = {".wal": b"KINDREDL", ".seg": b"KINDREDS"}
 
 @contextmanager
 def shared_lock(folder: Path) -> Iterator[None]:
-    if not (folder / "LOCK").exists():
-        yield
-        return
-    with (folder / "LOCK").open("rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError("a writer has the store") from None
+    with ExitStack() as locks:
+        for path in filter(Path.exists, (folder, folder / "LOCK")):
+            descriptor = os.open(path, os.O_RDONLY)
+            locks.callback(os.close, descriptor)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise StoreError("a writer has the store") from None
         yield
 
 
@@ -80,7 +81,8 @@ class Store:
                         highest_commit <= self.manifest.flushed,
                         "the file is newer than the manifest",
                     )
-        self.replayed = replay(self.log_records(), self.manifest.flushed)
+        vouched = head_durable(folder, self.manifest.store_id)
+        self.replayed = replay(self.log_records(), self.manifest.flushed, vouched)
         if self.replayed.last_commit == 0:
             raise StoreError("the store's creation was cut short")
 

@@ -1,22 +1,25 @@
 //! A file system in memory that can lose power, and fail any call.
 
+mod directory;
 mod state;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use kindred_db::Options;
-use kindred_db::internals::{File, FileSystem, LockGuard, LockMode, Mapping};
+use kindred_db::internals::{Directory, FileSystem};
 use kindred_db::testing::TestOptions;
 use parking_lot::Mutex;
 
-use self::state::{Change, FileState, FolderState, Node, Volume};
+use self::directory::SimDirectory;
+use self::state::{FileState, Node, ROOT, Volume};
 
 const EIO: i32 = 5;
+const EMFILE: i32 = 24;
 const ENOSPC: i32 = 28;
 
 /// What goes wrong at one step.
@@ -30,6 +33,8 @@ pub enum Fault {
     ErrorAfterEffect,
     /// From this call on, all that needs space gives `ENOSPC`. The first write is a short one.
     DiskFull,
+    /// From this call on, all that opens or creates a file gives `EMFILE`.
+    NoDescriptors,
 }
 
 /// The kinds of call, each of which is one step.
@@ -42,6 +47,7 @@ pub enum Call {
     SyncFolder,
     Rename,
     Remove,
+    Open,
     Read,
 }
 
@@ -56,9 +62,12 @@ struct Machine {
     planned: Option<(u64, Fault)>,
     /// A fault that has struck, with the call that it struck.
     struck: Option<(Fault, Call)>,
-    /// The holders of each file's lock: a count of readers, or -1 for a writer.
-    locks: BTreeMap<usize, isize>,
+    /// The holders of each lock: a count of readers, or -1 for a writer.
+    locks: BTreeMap<Node, isize>,
     bytes_read: u64,
+    changes: u64,
+    /// Otherwise a second passes with each step.
+    stopped_clock: Option<i64>,
 }
 
 /// How much of its work a failing call does.
@@ -72,6 +81,8 @@ impl Machine {
     fn fate(&mut self, call: Call) -> Option<(io::Error, Effect)> {
         let is_due = self.planned.take_if(|(step, _)| *step <= self.steps);
         self.steps += 1;
+        self.changes +=
+            u64::from(matches!(call, Call::Create | Call::Write | Call::Rename | Call::Remove));
         self.struck = is_due.map(|(_, fault)| (fault, call)).or(self.struck);
         let error = io::Error::from_raw_os_error;
         match (self.struck?.0, call) {
@@ -82,6 +93,9 @@ impl Machine {
             (Fault::DiskFull, Call::Create | Call::Write) => Some((error(ENOSPC), Effect::None)),
             (Fault::DiskFull, Call::Sync) if is_due.is_some() => {
                 Some((error(ENOSPC), Effect::None))
+            }
+            (Fault::NoDescriptors, Call::Create | Call::Open) => {
+                Some((error(EMFILE), Effect::None))
             }
             (Fault::Error, _) if is_due.is_some() => Some((error(EIO), Effect::None)),
             (Fault::ErrorAfterEffect, _) if is_due.is_some() => Some((error(EIO), Effect::Some)),
@@ -110,6 +124,8 @@ impl SimDisk {
             struck: None,
             locks,
             bytes_read: 0,
+            changes: 0,
+            stopped_clock: None,
         })))
     }
 
@@ -129,6 +145,26 @@ impl SimDisk {
     /// The number of calls so far.
     pub fn steps(&self) -> u64 {
         self.0.lock().steps
+    }
+
+    /// The number of calls so far that could have changed a file or a name.
+    pub fn changes(&self) -> u64 {
+        self.0.lock().changes
+    }
+
+    /// Has the clock stand at `unix_micros`, or with `None` run again.
+    pub fn stop_clock(&self, unix_micros: Option<i64>) {
+        self.0.lock().stopped_clock = unix_micros;
+    }
+
+    /// Gives the disk this size. Each file takes whole pages of it, for as long as it is named or in use.
+    pub fn resize(&self, bytes: usize) {
+        self.0.lock().volume.capacity_bytes = Some(bytes);
+    }
+
+    /// How much of the disk is taken.
+    pub fn used_bytes(&self) -> usize {
+        self.0.lock().volume.used_bytes()
     }
 
     /// The bytes read so far, other than through mappings.
@@ -174,8 +210,8 @@ impl SimDisk {
     /// The name and contents of each file in `folder`.
     pub fn files(&self, folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
         let volume = &mut self.0.lock().volume;
-        let names =
-            volume.folder(folder.as_ref()).map(|folder| folder.cached.clone()).unwrap_or_default();
+        let folder = volume.folder(ROOT, folder.as_ref());
+        let names = folder.map(|folder| volume.folders[folder].cached.clone()).unwrap_or_default();
         let read = |(name, node): (OsString, Node)| match node {
             Node::File(file) => {
                 Some((name.into_string().ok()?, Vec::clone(&volume.files[file].cached)))
@@ -185,20 +221,27 @@ impl SimDisk {
         names.into_iter().filter_map(read).collect()
     }
 
+    /// The same, less those that hold no data and that a crash may leave in any state.
+    pub fn data_files(&self, folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
+        let mut files = self.files(folder);
+        files.retain(|name, _| !["LOCK", "HEAD", "RESERVE"].contains(&name.as_str()));
+        files
+    }
+
     /// Replaces, creates or with `None` removes a file, durably, as another program might.
     pub fn set_file(&self, path: impl AsRef<Path>, contents: Option<Vec<u8>>) {
         let (volume, path) = (&mut self.0.lock().volume, path.as_ref());
-        let _ = volume.unlink(path);
+        let _ = volume.unlink(ROOT, path);
         if let Some(bytes) = contents {
-            volume.create(path, FileState::with_contents(bytes)).expect("the folder exists");
+            volume.create(ROOT, path, FileState::with_contents(bytes)).expect("the folder exists");
         }
-        volume.place(path).expect("the folder exists").0.sync();
+        volume.place(ROOT, path).expect("the folder exists").0.sync();
     }
 
     /// Makes every read of one byte of a file fail with `EIO`, as a bad sector does.
     pub fn spoil(&self, path: impl AsRef<Path>, offset: usize) {
         let volume = &mut self.0.lock().volume;
-        let file = volume.file(path.as_ref()).expect("the file exists");
+        let file = volume.file(ROOT, path.as_ref()).expect("the file exists");
         volume.files[file].unreadable = Some(offset);
     }
 
@@ -214,84 +257,11 @@ impl SimDisk {
             Some((error, Effect::None)) => Err(error),
         }
     }
-
-    fn handle(&self, volume: &Volume, file: usize) -> Box<dyn File> {
-        Box::new(SimFile {
-            disk: self.clone(),
-            file,
-            _handle: Arc::clone(&volume.files[file].handles),
-        })
-    }
 }
 
 impl FileSystem for SimDisk {
-    fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.call(Call::Create, |Machine { volume, .. }| {
-            volume.link(path, Node::Folder(volume.folders.len()))?;
-            volume.folders.push(FolderState::default());
-            Ok(())
-        })
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
-        self.call(Call::Read, |machine| {
-            Ok(machine.volume.folder(dir)?.cached.keys().cloned().collect())
-        })
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.call(Call::SyncFolder, |machine| machine.volume.sync_folder(dir))
-    }
-
-    fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.call(Call::Create, |Machine { volume, .. }| {
-            volume.create(path, FileState::default()).map(|file| self.handle(volume, file))
-        })
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        self.call(Call::Read, |Machine { volume, .. }| Ok(self.handle(volume, volume.file(path)?)))
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        assert_eq!(from.parent(), to.parent(), "only renames within a folder are simulated");
-        self.call(Call::Rename, |Machine { volume, .. }| {
-            let node = volume.find(from)?;
-            volume.unlinked.extend(volume.file(to));
-            let (folder, name) = volume.place(to)?;
-            folder.change(Change {
-                removed: from.file_name().map(Into::into),
-                added: Some((name, node)),
-            });
-            Ok(())
-        })
-    }
-
-    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
-        self.call(Call::Create, |Machine { volume, .. }| volume.link(new, volume.find(existing)?))
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.call(Call::Remove, |machine| machine.volume.unlink(path))
-    }
-
-    fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
-        let creates = mode == LockMode::Exclusive && self.0.lock().volume.file(path).is_err();
-        let file = self.call(
-            if creates { Call::Create } else { Call::Read },
-            |Machine { volume, .. }| {
-                if creates { volume.create(path, FileState::default()) } else { volume.file(path) }
-            },
-        )?;
-        let mut machine = self.0.lock();
-        let holders = machine.locks.entry(file).or_default();
-        let change = match (mode, *holders) {
-            (LockMode::Exclusive, 0) => -1,
-            (LockMode::Shared, 0..) => 1,
-            _ => return Err(ErrorKind::WouldBlock.into()),
-        };
-        *holders += change;
-        Ok(Box::new(SimLock { disk: self.clone(), file, change }))
+    fn working_directory(&self) -> Arc<dyn Directory> {
+        Arc::new(SimDirectory { disk: self.clone(), folder: ROOT })
     }
 
     fn random(&self) -> io::Result<u64> {
@@ -299,77 +269,7 @@ impl FileSystem for SimDisk {
     }
 
     fn unix_micros(&self) -> i64 {
-        // A second passes with each step.
-        1_800_000_000_000_000 + 1_000_000 * self.steps() as i64
-    }
-}
-
-struct SimLock {
-    disk: SimDisk,
-    file: usize,
-    change: isize,
-}
-
-impl Drop for SimLock {
-    fn drop(&mut self) {
-        *self.disk.0.lock().locks.entry(self.file).or_default() -= self.change;
-    }
-}
-
-struct SimFile {
-    disk: SimDisk,
-    file: usize,
-    _handle: Arc<()>,
-}
-
-impl File for SimFile {
-    fn len(&self) -> io::Result<u64> {
-        self.disk
-            .call(Call::Read, |machine| Ok(machine.volume.files[self.file].cached.len() as u64))
-    }
-
-    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.disk.call(Call::Read, |machine| {
-            machine.bytes_read += buffer.len() as u64;
-            let wanted = offset as usize..offset as usize + buffer.len();
-            if machine.volume.files[self.file].unreadable.is_some_and(|bad| wanted.contains(&bad)) {
-                return Err(io::Error::from_raw_os_error(EIO));
-            }
-            let rest =
-                machine.volume.files[self.file].cached.get(offset as usize..).unwrap_or_default();
-            buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(ErrorKind::UnexpectedEof)?);
-            Ok(())
-        })
-    }
-
-    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        let mut machine = self.disk.0.lock();
-        let (len, outcome) = match machine.fate(Call::Write) {
-            None => (bytes.len(), Ok(())),
-            Some((error, Effect::Some)) => (machine.rng.usize(..=bytes.len()), Err(error)),
-            Some((error, Effect::None)) => return Err(error),
-        };
-        machine.volume.files[self.file].write(offset as usize, &bytes[..len]);
-        outcome
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        let mut machine = self.disk.0.lock();
-        let (fate, is_dead, evicted) =
-            (machine.fate(Call::Sync), machine.is_dead(), machine.rng.bool());
-        let file = &mut machine.volume.files[self.file];
-        match fate {
-            Some((_, Effect::None)) if is_dead => {}
-            Some((_, Effect::None)) => file.give_up_on_unsynced(evicted),
-            None | Some((_, Effect::Some)) => file.sync(),
-        }
-        fate.map_or(Ok(()), |(error, _)| Err(error))
-    }
-
-    fn map(&self) -> io::Result<Mapping> {
-        let contents = self
-            .disk
-            .call(Call::Read, |machine| Ok(Arc::clone(&machine.volume.files[self.file].cached)));
-        contents.map(Mapping::Simulated)
+        let machine = self.0.lock();
+        machine.stopped_clock.unwrap_or(1_800_000_000_000_000 + 1_000_000 * machine.steps as i64)
     }
 }

@@ -1,6 +1,6 @@
 //! Files and folders that know what has been synced, and what a power cut may make of the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::{Component, Path};
@@ -9,8 +9,11 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 const SECTOR_BYTES: usize = 512;
+const PAGE_BYTES: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) const ROOT: usize = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Node {
     File(usize),
     Folder(usize),
@@ -41,13 +44,13 @@ pub(super) struct FolderState {
     unsynced: Vec<Change>,
 }
 
-/// The first folder is the root.
 #[derive(Clone)]
 pub(super) struct Volume {
     pub files: Vec<FileState>,
     pub folders: Vec<FolderState>,
     /// Files that have lost a name, and whose memory has not been freed.
     pub unlinked: Vec<usize>,
+    pub capacity_bytes: Option<usize>,
 }
 
 fn write_into(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
@@ -69,6 +72,25 @@ impl FileState {
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
         write_into(Arc::make_mut(&mut self.cached), offset, bytes);
         self.unsynced.push((offset, bytes.to_vec()));
+    }
+
+    /// Like a write of nothing at `len`, so the new length is not durable either.
+    pub fn extend(&mut self, len: usize) {
+        if len > self.cached.len() {
+            self.write(len, &[]);
+        }
+    }
+
+    /// Only a file without data is ever shortened, so what a crash makes of that does not matter.
+    pub fn truncate(&mut self, len: usize) {
+        Arc::make_mut(&mut self.cached).truncate(len);
+        self.durable = Arc::clone(&self.cached);
+        self.unsynced.clear();
+    }
+
+    /// Has reads come from the disk, which all has been synced to.
+    pub fn evict(&mut self) {
+        self.cached = Arc::clone(&self.durable);
     }
 
     pub fn sync(&mut self) {
@@ -152,11 +174,13 @@ impl FolderState {
 
 impl Volume {
     pub fn new() -> Self {
-        Self { files: Vec::new(), folders: vec![FolderState::default()], unlinked: Vec::new() }
+        let folders = vec![FolderState::default()];
+        Self { files: Vec::new(), folders, unlinked: Vec::new(), capacity_bytes: None }
     }
 
-    pub fn find(&self, path: &Path) -> io::Result<Node> {
-        path.components().try_fold(Node::Folder(0), |node, component| match (node, component) {
+    /// Follows `path` from the folder `base`.
+    pub fn find(&self, base: usize, path: &Path) -> io::Result<Node> {
+        path.components().try_fold(Node::Folder(base), |node, component| match (node, component) {
             (Node::Folder(folder), Component::Normal(name)) => {
                 self.folders[folder].cached.get(name).copied().ok_or(ErrorKind::NotFound.into())
             }
@@ -165,26 +189,29 @@ impl Volume {
         })
     }
 
-    pub fn file(&self, path: &Path) -> io::Result<usize> {
-        let Node::File(file) = self.find(path)? else { return Err(ErrorKind::IsADirectory.into()) };
+    pub fn file(&self, base: usize, path: &Path) -> io::Result<usize> {
+        let Node::File(file) = self.find(base, path)? else {
+            return Err(ErrorKind::IsADirectory.into());
+        };
         Ok(file)
     }
 
-    pub fn folder(&mut self, path: &Path) -> io::Result<&mut FolderState> {
-        let Node::Folder(folder) = self.find(path)? else {
+    pub fn folder(&self, base: usize, path: &Path) -> io::Result<usize> {
+        let Node::Folder(folder) = self.find(base, path)? else {
             return Err(ErrorKind::NotADirectory.into());
         };
-        Ok(&mut self.folders[folder])
+        Ok(folder)
     }
 
     /// The folder that holds `path`, and the name there.
-    pub fn place(&mut self, path: &Path) -> io::Result<(&mut FolderState, OsString)> {
+    pub fn place(&mut self, base: usize, path: &Path) -> io::Result<(&mut FolderState, OsString)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::AlreadyExists)?;
-        Ok((self.folder(parent)?, name.to_owned()))
+        let folder = self.folder(base, parent)?;
+        Ok((&mut self.folders[folder], name.to_owned()))
     }
 
-    pub fn link(&mut self, path: &Path, node: Node) -> io::Result<()> {
-        let (folder, name) = self.place(path)?;
+    pub fn link(&mut self, base: usize, path: &Path, node: Node) -> io::Result<()> {
+        let (folder, name) = self.place(base, path)?;
         if folder.cached.contains_key(&name) {
             return Err(ErrorKind::AlreadyExists.into());
         }
@@ -192,23 +219,54 @@ impl Volume {
         Ok(())
     }
 
-    pub fn create(&mut self, path: &Path, file: FileState) -> io::Result<usize> {
-        self.link(path, Node::File(self.files.len()))?;
+    pub fn create(&mut self, base: usize, path: &Path, file: FileState) -> io::Result<usize> {
+        self.link(base, path, Node::File(self.files.len()))?;
         self.files.push(file);
         Ok(self.files.len() - 1)
     }
 
-    pub fn unlink(&mut self, path: &Path) -> io::Result<()> {
-        self.unlinked.push(self.file(path)?);
-        let (folder, name) = self.place(path)?;
+    pub fn unlink(&mut self, base: usize, path: &Path) -> io::Result<()> {
+        self.unlinked.push(self.file(base, path)?);
+        let (folder, name) = self.place(base, path)?;
         folder.change(Change { removed: Some(name), added: None });
         Ok(())
     }
 
+    fn named_files(&self) -> impl Iterator<Item = usize> {
+        let nodes = self.folders.iter().flat_map(|folder| folder.cached.values());
+        nodes.filter_map(|node| if let Node::File(file) = node { Some(*file) } else { None })
+    }
+
+    pub fn is_named(&self, file: usize) -> bool {
+        self.named_files().any(|named| named == file)
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        let in_use =
+            self.unlinked.iter().filter(|&&file| Arc::strong_count(&self.files[file].handles) > 1);
+        let files = BTreeSet::from_iter(self.named_files().chain(in_use.copied()));
+        files
+            .into_iter()
+            .map(|file| self.files[file].cached.len().next_multiple_of(PAGE_BYTES))
+            .sum()
+    }
+
+    pub fn free_bytes(&self) -> Option<usize> {
+        self.capacity_bytes.map(|capacity| capacity.saturating_sub(self.used_bytes()))
+    }
+
+    /// Fails unless `file` can grow to `len`.
+    pub fn make_room(&self, file: usize, len: usize) -> io::Result<()> {
+        let held_bytes = self.files[file].cached.len().next_multiple_of(PAGE_BYTES);
+        let fits =
+            len <= held_bytes || self.free_bytes().is_none_or(|free| len - held_bytes <= free);
+        if fits { Ok(()) } else { Err(io::Error::from_raw_os_error(super::ENOSPC)) }
+    }
+
     /// Syncs a folder, and frees the files that nothing can reach any more.
-    pub fn sync_folder(&mut self, path: &Path) -> io::Result<()> {
-        self.folder(path)?.sync();
-        let Self { files, folders, unlinked } = self;
+    pub fn sync_folder(&mut self, folder: usize) {
+        self.folders[folder].sync();
+        let Self { files, folders, unlinked, .. } = self;
         unlinked.retain(|&file| {
             let is_named = |folder: &FolderState| {
                 let pending =
@@ -222,7 +280,6 @@ impl Volume {
             }
             is_reachable
         });
-        Ok(())
     }
 
     pub fn cut_power(&mut self, rng: &mut Rng) {

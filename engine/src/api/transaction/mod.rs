@@ -85,7 +85,12 @@ impl Transaction {
     /// Begins a transaction even if they are switched off.
     #[inline]
     fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
-        let basis = if read_only { store.acknowledged()? } else { store.applied()? };
+        let basis = if read_only {
+            store.acknowledged()?
+        } else {
+            store.resume_freeing_space();
+            store.basis()?
+        };
         let read_only = read_only || store.options.read_only;
         Ok(Self { store, read_only, state: State::Open(Work::new(basis)) })
     }
@@ -112,8 +117,8 @@ impl Transaction {
     /// It gives the commit's number, which is the new version of each entity that was put. A
     /// transaction that wrote nothing cannot conflict, and gives the number of its snapshot.
     pub fn commit(&mut self) -> Result<CommitNumber> {
-        if let State::Direct { is_active } = &mut self.state {
-            *is_active = false;
+        if let (_, None) = self.work()? {
+            self.state = State::Direct { is_active: false };
             return Ok(self.store.journal.acknowledged());
         }
         let work = self.take_work().ok_or(Error::TransactionEnded)?;
@@ -134,7 +139,7 @@ impl Transaction {
     #[inline]
     fn work(&mut self) -> Result<(&Arc<Store>, Option<&mut Work>)> {
         match &mut self.state {
-            State::Open(work) => Ok((&self.store, Some(work))),
+            State::Open(work) => work.check_process().map(|()| (&*self.store, Some(work))),
             State::Direct { .. } => Ok((&self.store, None)),
             State::Ended => Err(Error::TransactionEnded),
         }
@@ -236,12 +241,10 @@ impl Transaction {
 
     /// Deletes the entity under `ancestor` and all its descendants, and says how many there were.
     pub fn delete_tree(&mut self, ancestor: &Key) -> Result<u64> {
-        if let (store, None) = self.writable_work()? {
-            return retry::delete_tree(store, ancestor);
+        match self.writable_work()? {
+            (store, Some(work)) => work.delete_tree(store, ancestor),
+            (store, None) => retry::delete_tree(store, ancestor),
         }
-        let keys: Vec<Key> =
-            self.scan_tree(ancestor)?.map(|found| Ok(found?.key)).collect::<Result<_>>()?;
-        self.delete_many(&keys).map(|()| keys.len() as u64)
     }
 }
 

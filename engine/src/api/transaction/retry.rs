@@ -2,6 +2,7 @@
 //!
 //! Optimism alone lets a transaction lose again and again. So after a few conflicts it takes the
 //! turns of its groups before its snapshot, and other committers keep off them until it is applied.
+//! If it then goes to other groups and loses there, it takes a turn on them all.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +18,9 @@ use crate::store::Store;
 use crate::{Error, Result};
 
 const CONFLICTS_BEFORE_TURNS: u32 = 2;
+
+/// A turn on some groups yields to one on all, so a transaction that keeps meeting those takes one too.
+const CONFLICTS_BEFORE_TURN_ON_ALL: u32 = 8;
 
 /// A turn lasts at least this long, which outlasts most delays in scheduling a thread.
 const MIN_TURN: Duration = Duration::from_millis(100);
@@ -89,14 +93,15 @@ fn run<T, E: From<Error>>(
     lend_store: impl Fn() -> Guard<Arc<Store>>,
     mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
 ) -> Result<T, E> {
-    let mut contested = SmallVec::<[GroupHash; 4]>::new();
+    // `None` stands for all groups.
+    let mut contested = Some(SmallVec::<[GroupHash; 4]>::new());
     let mut turn_length = MIN_TURN;
     let mut conflicts = 0;
     loop {
         let turns = (conflicts >= CONFLICTS_BEFORE_TURNS)
-            .then(|| store.groups.take_turns(&contested, turn_length));
+            .then(|| store.groups.take_turns(contested.as_deref(), turn_length));
         let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
-        let start = (conflicts > 0 && turns.is_none()).then(Instant::now);
+        let start = (conflicts > 0).then(Instant::now);
         let mut tx = Transaction::begin_real(lend_store(), false)?;
         let value = match work(&mut tx) {
             Ok(value) => value,
@@ -116,10 +121,17 @@ fn run<T, E: From<Error>>(
             return Ok(attempt.conclude(store, applied).map(|_| value)?);
         }
         conflicts += 1;
-        contested = attempt.group_hashes();
+        let touched = attempt.group_hashes();
+        let has_strayed =
+            |own: &[GroupHash]| touched.iter().any(|hash| own.binary_search(hash).is_err());
+        let was_covered =
+            priority == Priority::HasTurn && !contested.as_deref().is_some_and(has_strayed);
+        let needs_all = priority == Priority::HasTurn && !was_covered
+            || conflicts >= CONFLICTS_BEFORE_TURN_ON_ALL;
+        contested = contested.filter(|_| !needs_all).and(Some(touched));
         turn_length = turn_length.max(match start {
+            Some(_) if was_covered => MAX_GROWN_TURN.min(2 * turn_length),
             Some(start) => 4 * start.elapsed(),
-            None if priority == Priority::HasTurn => MAX_GROWN_TURN.min(2 * turn_length),
             None => MIN_TURN,
         });
     }

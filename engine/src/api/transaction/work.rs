@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use kindred_format::CommitNumber;
-use kindred_format::catalog::Rules;
+use kindred_format::catalog::{IdLedger, Rules};
 use kindred_format::entity::{EncodedProperties, Properties};
-use kindred_format::key::{EncodedKey, Key};
+use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
@@ -14,16 +15,26 @@ use crate::api::writes::{self, Write};
 use crate::api::{Scan, rules, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
 use crate::query::{self, Query, Source};
-use crate::record::{KeyBuffer, KeyRange};
+use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
 use crate::store::{Condition, Store};
 use crate::tree::Moment;
 use crate::{ClassicRule, Entity, Error, Result};
+
+/// Deleted trees go through the log, key by key, while that takes no more memory than a table may.
+const BYTES_PER_LISTED_DELETE: u64 = 512;
+
+/// How many ids are gathered for one commit of the ledger.
+const MAX_FUTURE_IDS: usize = 1 << 16;
 
 pub(super) struct Work {
     basis: Moment,
     /// The stored roots of the groups that have been read or written.
     groups: BTreeSet<KeyBuffer>,
     writes: BTreeMap<Key, Pending>,
+    /// Whatever the snapshot has in these is deleted, unless `writes` has it. They are in order, and apart.
+    deleted_trees: Vec<KeyRange>,
+    /// At most how many entities that is.
+    tree_entities: u64,
     size_bytes: usize,
 }
 
@@ -36,12 +47,28 @@ struct Pending {
 impl Work {
     #[inline]
     pub fn new(basis: Moment) -> Self {
-        Self { basis, groups: BTreeSet::new(), writes: BTreeMap::new(), size_bytes: 0 }
+        Self {
+            basis,
+            groups: BTreeSet::new(),
+            writes: BTreeMap::new(),
+            deleted_trees: Vec::new(),
+            tree_entities: 0,
+            size_bytes: 0,
+        }
     }
 
     /// The last commit that the snapshot holds.
     pub fn seen(&self) -> CommitNumber {
         self.basis.at
+    }
+
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        self.basis.view.check_process()
+    }
+
+    fn has_writes(&self) -> bool {
+        !self.writes.is_empty() || !self.deleted_trees.is_empty()
     }
 
     fn is_classic(&self) -> bool {
@@ -74,11 +101,19 @@ impl Work {
         let key = rules::complete_key(&self.basis.view.settings, key)?;
         self.enter(&key)?;
         let Some(Pending { properties, .. }) = self.writes.get(&key) else {
-            return snapshot::get(&self.basis.view, self.basis.at, &key);
+            return match range_holding(&self.deleted_trees, key.encoded()) {
+                Some(_) => Ok(None),
+                None => snapshot::get(&self.basis.view, self.basis.at, &key),
+            };
         };
         Ok(properties
             .clone()
             .map(|properties| Entity::found(&key, (CommitNumber::ZERO, properties))))
+    }
+
+    #[inline]
+    fn own_writes(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&Properties>)> {
+        self.writes.iter().map(|(key, write)| (key.encoded(), write.properties.as_ref()))
     }
 
     fn own_writes_under<'a>(
@@ -97,7 +132,46 @@ impl Work {
         self.enter(ancestor)?;
         let own = self.own_writes_under(ancestor);
         let own_writes = own.map(|(key, write)| (key.clone(), write.properties.clone())).collect();
-        Ok(Source { moment: self.basis.clone(), own_writes })
+        let overlapping = self.trees_overlapping(&KeyRange::prefixed(ancestor.encoded()));
+        let deleted_trees = self.deleted_trees[overlapping].to_vec();
+        Ok(Source { moment: self.basis.clone(), own_writes, deleted_trees })
+    }
+
+    /// The positions of the deleted trees that lie within `tree`, or of the one that it lies in.
+    fn trees_overlapping(&self, tree: &KeyRange) -> Range<usize> {
+        let first = self.deleted_trees.partition_point(|other| other.end <= tree.start);
+        first..self.deleted_trees.partition_point(|other| other.start < tree.end)
+    }
+
+    /// Notes the tree, and none of its keys, of which there may be any number.
+    pub fn delete_tree(&mut self, store: &Store, ancestor: &Key) -> Result<u64> {
+        let ancestor = rules::complete_key(&self.basis.view.settings, ancestor)?;
+        let tree = KeyRange::prefixed(ancestor.encoded());
+        let mut merge = self.read_tree(&ancestor)?.merge(tree.clone(), Direction::Forward, None);
+        let (mut count, mut future_ids, future) =
+            (0, Vec::new(), store.least_fresh_id()..IdLedger::END);
+        loop {
+            let has_entity = merge.advance_to_live()?;
+            if future_ids.len() > MAX_FUTURE_IDS || !has_entity && !future_ids.is_empty() {
+                store.retire_ids(future_ids.drain(..))?;
+            }
+            if !has_entity {
+                break;
+            }
+            future_ids.extend(stored::ids(merge.key()).filter(|id| future.contains(id)));
+            count += 1;
+        }
+
+        let own =
+            self.writes.range_mut(&*ancestor..).take_while(|(key, _)| key.starts_with(&ancestor));
+        for (_, Pending { properties, .. }) in own {
+            self.size_bytes -= properties.take().map_or(0, |properties| properties.size_bytes());
+        }
+        if count > 0 && range_holding(&self.deleted_trees, ancestor.encoded()).is_none() {
+            self.deleted_trees.splice(self.trees_overlapping(&tree), [tree]);
+            self.tree_entities += count;
+        }
+        Ok(count)
     }
 
     /// What `query` is to read. Only a group has a version, so a transaction that may write cannot
@@ -200,25 +274,67 @@ impl Work {
     /// check: the transaction takes its place in history at its snapshot.
     #[inline]
     pub fn apply(&self, store: &Store, priority: Priority) -> Result<CommitNumber> {
-        if self.writes.is_empty() {
+        if !self.has_writes() {
             return Ok(self.basis.at);
-        }
-        let parts = self.groups.len() + self.writes.len();
-        let mut proposal = Proposal::new(store.factory.store, self.size_bytes + 48 * parts);
-        let mut writes = self.writes.iter().peekable();
-        for root in &self.groups {
-            proposal.enter(root);
-            while let Some((key, write)) =
-                writes.next_if(|(key, _)| *key.encoded_root() == root[..])
+        } else if self.deleted_trees.is_empty() {
+            return store.apply_transaction(
+                &mut self.propose(self.own_writes())?,
+                &self.basis,
+                priority,
+            );
+        } else if self.tree_entities <= store.table_bytes() / BYTES_PER_LISTED_DELETE {
+            let deletes = self.keys_in_deleted_trees()?;
+            let mut all =
+                Vec::from_iter(self.own_writes().chain(deletes.iter().map(|key| (&key[..], None))));
+            all.sort_by_key(|(key, _)| *key);
+            all.dedup_by_key(|(key, _)| *key);
+            let listed = self.propose(all.into_iter());
+            match listed.and_then(|mut it| store.apply_transaction(&mut it, &self.basis, priority))
             {
-                proposal.write(
-                    key.encoded(),
-                    root.len(),
-                    write.properties.as_ref().map(Properties::body),
-                )?;
+                Err(error) if error.is_too_large() => {}
+                outcome => return outcome,
             }
         }
-        store.apply_transaction(&mut proposal, &self.basis, priority)
+        store.delete_trees(
+            &self.deleted_trees,
+            &mut self.propose(self.own_writes())?,
+            &self.basis,
+            priority,
+        )
+    }
+
+    fn keys_in_deleted_trees(&self) -> Result<Vec<KeyBuffer>> {
+        let mut keys = Vec::new();
+        for tree in &self.deleted_trees {
+            let mut merge = self.basis.merge(tree.clone(), Direction::Forward);
+            while merge.advance_to_live()? {
+                let is_sound =
+                    Key::from_encoded(merge.key()).is_some() && tree.contains(merge.key());
+                is_sound
+                    .then_some(())
+                    .ok_or_else(|| merge.damaged("an entry's key is malformed"))?;
+                keys.push(KeyBuffer::from_slice(merge.key()));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The commit of `writes`, which are in key order, that depends on every group that was entered.
+    #[inline]
+    fn propose<'a>(
+        &'a self,
+        writes: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a Properties>)>,
+    ) -> Result<Proposal<'a>> {
+        let parts = self.groups.len() + writes.len();
+        let mut proposal = Proposal::new(self.basis.view.store, self.size_bytes + 48 * parts);
+        let mut writes = writes.peekable();
+        for root in &self.groups {
+            proposal.enter(root);
+            while let Some((key, properties)) = writes.next_if(|(key, _)| key.starts_with(root)) {
+                proposal.write(key, root.len(), properties.map(Properties::body))?;
+            }
+        }
+        Ok(proposal)
     }
 
     pub fn group_hashes(&self) -> SmallVec<[GroupHash; 4]> {
@@ -230,13 +346,13 @@ impl Work {
     /// Waits for the outcome of [`apply`](Self::apply) to be one that the caller may be told.
     #[inline]
     pub fn conclude(self, store: &Store, applied: Result<CommitNumber>) -> Result<CommitNumber> {
-        let (seen, has_writes) = (self.basis.at, !self.writes.is_empty());
+        let (seen, has_writes) = (self.basis.at, self.has_writes());
         drop(self);
         match applied {
             Ok(number) if has_writes => store.journal.wait(number).map(|()| number),
             // The commit that won must not be one that is then lost.
             Err(conflict @ Error::Conflict { .. }) => {
-                store.confirm(store.journal.last_taken()).and(Err(conflict))
+                store.confirm(store.journal.applied()).and(Err(conflict))
             }
             other => store.confirm(seen).and(other),
         }

@@ -61,7 +61,7 @@ impl SegmentCursor {
         self.key.reserve(USUAL_KEY_BYTES);
         self.key.extend_from_slice(resolved.key_start);
         self.key.extend_from_slice(resolved.entry.key_rest);
-        self.commit = resolved.entry.commit;
+        self.commit = resolved.commit;
         self.body = resolved.entry.content.map(|(shape, values)| {
             let (shape_fragment, inline_shape_len) = match shape {
                 Shape::Inline(shape) => (0, shape.len()),

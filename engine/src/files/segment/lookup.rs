@@ -63,7 +63,7 @@ impl Segment {
     pub fn get(&self, key: HashedKey<'_>) -> Result<Option<Version>> {
         let Some(directory) = self.directory_for(key) else { return self.get_in_order(key.bytes) };
         self.search(directory, key.hash, |found, _| {
-            found.key_is(key.bytes).then(|| Version::new(found.entry.commit, found.body))
+            found.key_is(key.bytes).then(|| Version::new(found.commit, found.body))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Segment files: written once, then read by key or in order.
 
-mod copy;
+mod check;
 mod cursor;
 mod frames;
 mod kinds;

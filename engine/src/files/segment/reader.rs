@@ -13,7 +13,7 @@ use kindred_format::segment::{self, BlockIndex, Dictionary};
 use kindred_format::segment::{
     ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Kinds, Section,
 };
-use kindred_format::{Damage, StoreId};
+use kindred_format::{CommitNumber, Damage, StoreId};
 
 use super::frames::{FrameCache, Frames};
 use super::kinds::KindMap;
@@ -35,6 +35,7 @@ pub(crate) struct Segment {
 /// A checked entry, with its fragments looked up.
 pub(super) struct Resolved<'a> {
     pub entry: Entry<'a>,
+    pub commit: CommitNumber,
     pub key_start: &'a [u8],
     pub body: Option<Body<'a>>,
 }
@@ -229,8 +230,9 @@ impl Segment {
         let Item::Entry(entry) = Item::decode(bytes, self.salt, offset).map_err(damaged)? else {
             return Ok((None, end));
         };
-        let (key_start, body) = entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
-        Ok((Some(Resolved { entry, key_start, body }), end))
+        let segment::Resolved { commit, key_start, body } =
+            entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
+        Ok((Some(Resolved { entry, commit, key_start, body }), end))
     }
 
     /// Prepares for a walk that has come to the item at `offset`. Frames see to that themselves.

@@ -84,9 +84,11 @@ impl Planner<'_> {
 
     /// The indexes that have every entity of the query's kind at the source's moment.
     fn usable_indexes(&self) -> impl Iterator<Item = (usize, &StoredIndex)> {
-        let Source { moment, own_writes } = self.source;
+        let Source { moment, own_writes, deleted_trees } = self.source;
         let catalog = &moment.view.indexes.catalog;
-        let is_current = own_writes.is_empty() && catalog.collator == self.query.collator;
+        let is_current = own_writes.is_empty()
+            && deleted_trees.is_empty()
+            && catalog.collator == self.query.collator;
         catalog.indexes.iter().enumerate().filter(move |(_, index)| {
             is_current
                 && matches!(index.stage, Stage::Ready(since) if since <= moment.at)

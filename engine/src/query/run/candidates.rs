@@ -5,10 +5,10 @@ use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::index::code::ABSENT;
 use kindred_format::key::{EncodedKey, Key};
 
-use super::sorter::Held;
-use super::{Execution, State};
+use super::sorter::{Held, Sorter};
+use super::{Context, Execution, State};
 use crate::query::cursor::Gap;
-use crate::query::evaluate::TooManyResults;
+use crate::query::evaluate::{Row, TooManyResults};
 use crate::query::invalid;
 use crate::{Error, Result};
 
@@ -17,7 +17,6 @@ const SKIPS_BEFORE_SEEK: u64 = 32;
 
 /// An entity with more values than this is not evaluated again for each of its entries.
 const MANY_VALUES: usize = 16;
-const MAX_SETTLED: usize = 1 << 16;
 
 impl Execution {
     /// Deals with the current lead, and says whether the execution now stands on a result of it.
@@ -44,7 +43,9 @@ impl Execution {
         } else if is_result {
             self.stand_on_lead();
             return Ok(true);
-        } else if self.settled.is_empty() || !self.settled.contains(lead.path()) {
+        } else if self.deferred.has(lead.path()) {
+            self.sort_deferred()?;
+        } else {
             self.skips = 0;
             return self.evaluate_lead();
         }
@@ -93,38 +94,38 @@ impl Execution {
         entity.inspect(|(_, body)| evaluator.read(query, *body));
         evaluator.evaluate(query, lead.path()).map_err(|TooManyResults| too_many_results(key))?;
 
-        let is_due = |position: &[u8]| {
-            position.starts_with(&lead.rank)
-                && (!context.needs_order || !floor.is_above(position))
-                && self.end.as_ref().is_none_or(|end| end.is_above(position))
-        };
+        let is_due = |position: &[u8]| is_due(position, &lead.rank, context, floor, &self.end);
         let rows = evaluator.rows.iter().map(|row| (row, evaluator.position(row)));
-        if evaluator.code_count() > MANY_VALUES
+        let is_deferred = evaluator.code_count() > MANY_VALUES
             && access.index.is_some()
-            && rows
-                .clone()
-                .all(|(_, position)| position.starts_with(&lead.rank) || *position < lead.rank[..])
-        {
-            if self.settled.len() == MAX_SETTLED {
-                self.settled.clear();
-            }
-            self.settled.insert(lead.path().to_vec());
-        }
-        let mut rows = rows.filter(|(_, position)| is_due(position)).peekable();
-        if rows.peek().is_none() {
+            && self.deferred.has_room(context.sort_budget_bytes / 2);
+        let mut rows = rows.filter(|(_, position)| is_deferred || is_due(position)).peekable();
+        if rows.peek().is_none() && !is_deferred {
             return Ok(false);
         }
 
         let selector =
             entity.filter(|_| is_selecting).map(|(_, body)| evaluator.selector(query, body));
         let wants_entity = query.selection.is_none() && !work.is_counting;
-        let content = |row, keeps_entity: bool| match (&selector, entity) {
+        let content = |row: &Row, keeps_entity: bool| match (&selector, entity) {
             (Some(select), _) => Some((CommitNumber::ZERO, select(row))),
             (None, Some((version, body))) if keeps_entity => {
                 Some((version, Properties::from_body(body)))
             }
             _ => None,
         };
+        if is_deferred {
+            let held = |row: &'_ Row| Held {
+                identifying_bytes: row.identifying_bytes,
+                content: content(row, false).map(Box::new),
+            };
+            self.deferred.keep(
+                lead.path(),
+                rows.map(|(row, position)| (position.into(), held(row))).collect(),
+            );
+            drop(selector);
+            return self.sort_deferred().map(|()| false);
+        }
         let is_alone = lead.is_precise
             || !context.needs_order && lead.is_complete && context.plan.accesses.len() == 1;
         if is_alone && evaluator.rows.len() == 1 {
@@ -145,17 +146,57 @@ impl Execution {
                     self.wanted,
                 );
             }
-            if sorter.size_bytes as u64 > context.sort_budget_bytes {
-                let (budget_bytes, indexes) =
-                    (context.sort_budget_bytes, context.missing_indexes());
-                return Err(Error::SortTooLarge { budget_bytes, indexes });
+            check_budget(sorter, context)?;
+        }
+        drop(selector);
+        self.await_tie();
+        Ok(false)
+    }
+
+    /// Gives the sorter the kept results that the current lead stands for.
+    fn sort_deferred(&mut self) -> Result<()> {
+        let (lead, mut has_sorted) = (&self.leads.current().lead, false);
+        while let Some((position, held)) = self.deferred.take_next(lead.path(), &lead.rank) {
+            if is_due(&position, &lead.rank, &self.context, &self.floor, &self.end)
+                && self.sorter.would_keep(&position, self.wanted)
+            {
+                self.sorter.insert(&position, held, self.wanted);
+                check_budget(&self.sorter, &self.context)?;
+                has_sorted = true;
             }
         }
+        if has_sorted {
+            self.skips = 0;
+            self.await_tie();
+        }
+        Ok(())
+    }
+
+    /// Has the sorter keep its results for as long as other leads can share the current one's rank.
+    fn await_tie(&mut self) {
+        let lead = &self.leads.current().lead;
         lead.rank.clone_into(&mut self.tie);
         if lead.is_precise {
             self.state = State::Draining;
         }
-        Ok(false)
+    }
+}
+
+/// Whether a lead of `rank` stands for the result at `position`, and that is still to be given.
+#[inline]
+fn is_due(position: &[u8], rank: &[u8], context: &Context, floor: &Gap, end: &Option<Gap>) -> bool {
+    position.starts_with(rank)
+        && (!context.needs_order || !floor.is_above(position))
+        && end.as_ref().is_none_or(|end| end.is_above(position))
+}
+
+#[inline]
+fn check_budget(sorter: &Sorter, context: &Context) -> Result<()> {
+    match context.sort_budget_bytes {
+        budget_bytes if sorter.size_bytes as u64 > budget_bytes => {
+            Err(Error::SortTooLarge { budget_bytes, indexes: context.missing_indexes() })
+        }
+        _ => Ok(()),
     }
 }
 

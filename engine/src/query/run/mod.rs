@@ -5,16 +5,16 @@
 
 mod candidates;
 mod context;
+mod deferred;
 mod leads;
 mod sorter;
 mod walk;
-
-use std::collections::HashSet;
 
 use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key};
 
 pub(super) use self::context::Context;
+use self::deferred::Deferred;
 use self::leads::Leads;
 use self::sorter::{Content, Held, Sorter};
 use super::compile::Compiled;
@@ -54,8 +54,7 @@ pub(crate) struct Execution {
     skips: u64,
     /// How many results there had been at the last seek. Another to the same place would not end.
     given_at_seek: u64,
-    /// The paths of some entities whose only result has been dealt with.
-    settled: HashSet<Vec<u8>>,
+    deferred: Deferred,
     /// The stored key of the result that the execution stands on, and what has been read of it.
     key: Vec<u8>,
     content: Option<Content>,
@@ -81,6 +80,7 @@ impl Execution {
         sort_budget_bytes: u64,
         purpose: Purpose,
     ) -> Result<Self> {
+        source.moment.view.check_process()?;
         let compiled = Compiled::new(query, &source.moment.view.settings)?;
         metadata::provide(&compiled, &mut source)?;
         let gap =
@@ -134,7 +134,7 @@ impl Execution {
             wanted: wanted.unwrap_or(u64::MAX),
             skips: 0,
             given_at_seek: 0,
-            settled: HashSet::new(),
+            deferred: Deferred::default(),
             key: Vec::with_capacity(64),
             content: None,
             is_result_untaken: false,
@@ -165,6 +165,7 @@ impl Execution {
     /// Steps onto the next result and takes it. It must not be mixed with [`advance`](Self::advance).
     #[inline]
     pub fn next_entity(&mut self) -> Result<Option<Entity>> {
+        self.context.source.moment.view.check_process()?;
         if self.is_plain_walk && self.work.results > 0 {
             return self.next_of_plain_walk();
         }
@@ -175,10 +176,8 @@ impl Execution {
     #[inline]
     fn next_of_plain_walk(&mut self) -> Result<Option<Entity>> {
         let (context, walk) = (&self.context, &mut self.leads.walks[0]);
-        while self.wanted > 0 && walk.advance_record(context)? {
-            let Record { key: stored, commit: version, body: Some(body) } = walk.record() else {
-                continue;
-            };
+        if self.wanted > 0 && walk.advance_record(context)? {
+            let Record { key: stored, commit: version, body } = walk.record();
             let Some(key) = Key::from_encoded(stored).filter(Key::is_complete) else {
                 return Err(context.damaged(stored, "an entry's key is malformed"));
             };
@@ -187,7 +186,11 @@ impl Execution {
             context.query.order.columns[0].put(&mut self.floor.position, path);
             self.wanted -= 1;
             self.work.results += 1;
-            return Ok(Some(Entity { key, version, properties: Properties::from_body(body) }));
+            return Ok(Some(Entity {
+                key,
+                version,
+                properties: Properties::from_body(body.unwrap_or_default()),
+            }));
         }
         self.wanted = 0;
         Ok(None)

@@ -27,7 +27,7 @@ pub(super) struct Sorter {
     pub peak_bytes: usize,
 }
 
-fn size_of_row(position: &[u8], held: &Held) -> usize {
+pub(super) fn size_of_row(position: &[u8], held: &Held) -> usize {
     let content_bytes = |content: &Content| size_of::<Content>() + 32 + content.1.size_bytes();
     ROW_OVERHEAD_BYTES + position.len() + held.content.as_deref().map_or(0, content_bytes)
 }

@@ -6,7 +6,6 @@
 use std::cmp::Ordering;
 
 use kindred_format::index::{code, is_sole};
-use kindred_format::key::stored;
 use smallvec::SmallVec;
 
 use super::Context;
@@ -198,20 +197,15 @@ impl Walk {
     #[inline]
     fn step(&mut self, context: &Context) -> Result<bool> {
         let access = &context.plan.accesses[self.access];
-        while self.step_in_frame(context)? {
-            let merge = self.merge.as_ref().expect("it stands on a record");
-            let record = merge.record();
-            if record.body.is_some() {
-                let read = self.lead.read(context, access, record);
-                return read
-                    .map(|()| true)
-                    .ok_or_else(|| merge.damaged("an entry's key is malformed"));
-            }
+        if !self.step_in_frame(context)? {
+            return Ok(false);
         }
-        Ok(false)
+        let merge = self.merge.as_ref().expect("it stands on a record");
+        let read = self.lead.read(context, access, merge.record());
+        read.map(|()| true).ok_or_else(|| merge.damaged("an entry's key is malformed"))
     }
 
-    /// Steps a walk of the entities onto the next record, perhaps a tombstone, and makes no lead of it.
+    /// Steps a walk of the entities onto the next one, and makes no lead of it.
     #[inline]
     pub fn advance_record(&mut self, context: &Context) -> Result<bool> {
         while !self.frames.is_empty() {
@@ -222,7 +216,7 @@ impl Walk {
         Ok(false)
     }
 
-    /// Steps onto the last frame's next record of the query's kind, or ends the frame.
+    /// Steps onto the last frame's next live record of the query's kind, or ends the frame.
     #[inline]
     fn step_in_frame(&mut self, context: &Context) -> Result<bool> {
         let access = &context.plan.accesses[self.access];
@@ -231,12 +225,10 @@ impl Walk {
         if self.merge.is_some() || !range.is_empty() {
             let open = || context.source.merge(range.clone(), self.directions[*place], kind);
             let merge = self.merge.get_or_insert_with(open);
-            while merge.advance()? {
-                self.steps += 1;
-                let path = || merge.key().get(access.start_bytes..).unwrap_or_default();
-                if kind.is_none_or(|kind| stored::last_kind(path()) == Some(kind)) {
-                    return Ok(true);
-                }
+            let has_record = merge.advance_to_live()?;
+            self.steps += merge.take_passed() + u64::from(has_record);
+            if has_record {
+                return Ok(true);
             }
         }
         self.merge = None;

@@ -14,6 +14,7 @@ use super::{Indexing, MAX_STEP_KEYS};
 use crate::Result;
 use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Proposal};
 use crate::record::{Direction, KeyBuffer, KeyRange, successor};
+use crate::store::room::Growth;
 use crate::store::{Store, settings};
 use crate::tree::{Merge, Moment};
 
@@ -46,24 +47,24 @@ impl Store {
         first: &StoredIndex,
     ) -> Result<()> {
         let (mut pass, kind) = self.current_pass(now, first)?;
-        let mut batch = self.read_batch(now, &mut pass, kind)?;
+        let batch = self.read_batch(now, &mut pass, kind)?;
         if batch.outcome.is_none() || !batch.entities.is_empty() {
-            self.check_quota(batch.entries.size_bytes())?;
+            self.fit_quota(batch.entries.size_bytes())?;
             let mut proposal = Proposal::new(self.factory.store, 2 * batch.entries.size_bytes());
             proposal.write(BACKFILL_KEY, BACKFILL_KEY.len(), Some(pass.encode().body()))?;
             let groups: Vec<GroupHash> = batch.entities.iter().map(|entity| entity.group).collect();
             let complete = |proposal: &mut Proposal<'_>, locks: &Locks<'_>| {
-                self.leave_out_written(&mut batch, locks, now.at)?;
-                proposal.add_index_changes(&mut batch.entries)
+                proposal.remove_index_changes();
+                proposal.add_index_changes(&mut self.entries_of_unwritten(&batch, locks, now.at)?)
             };
-            self.commit_own(&mut proposal, &groups, complete, || ())?;
+            self.commit_own(&mut proposal, &groups, Growth::Adds, complete, || ())?;
         }
 
         let Some(outcome) = batch.outcome else { return Ok(()) };
         let mut catalog = now.view.indexes.catalog.clone();
         for index in catalog.indexes.iter_mut().filter(|index| pass.ids.contains(&index.id)) {
             match &outcome {
-                Outcome::Finished => index.stage = Stage::Ready(self.journal.last_taken()),
+                Outcome::Finished => index.stage = Stage::Ready(self.journal.applied()),
                 Outcome::TooManyEntries(id, key) if *id == index.id => {
                     tracing::warn!(index = %index.definition, %key, "gave up an index: an entity has too many entries");
                     (index.stage, catalog.has_leftovers) =
@@ -151,22 +152,22 @@ impl Store {
         Ok(batch)
     }
 
-    fn leave_out_written(
+    fn entries_of_unwritten(
         &self,
-        batch: &mut Batch,
+        batch: &Batch,
         locks: &Locks<'_>,
         read_at: CommitNumber,
-    ) -> Result<()> {
-        let now = self.applied()?;
+    ) -> Result<IndexChanges> {
+        let (now, mut entries) = (self.applied()?, batch.entries.clone());
         for entity in batch.entities.iter().rev() {
             let (GroupVersion::Exactly(bound) | GroupVersion::AtMost(bound)) =
                 locks.version(entity.group);
             if bound > read_at
                 && now.get(&entity.key)?.map(|(version, _)| version) != Some(entity.version)
             {
-                batch.entries.remove(entity.entries.clone());
+                entries.remove(entity.entries.clone());
             }
         }
-        Ok(())
+        Ok(entries)
     }
 }

@@ -8,15 +8,15 @@ use std::collections::BTreeMap;
 
 use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{
-    BACKFILL_KEY, Backfill, Entries, Entry, Index, IndexId, Stage, StoredIndex, code,
+    BACKFILL_KEY, Backfill, Entries, Entry, Index, IndexId, Stage, StoredIndex,
 };
-use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::space;
 
 use crate::Result;
-use crate::record::{Direction, KeyBuffer, KeyRange};
+use crate::record::{Direction, KeyRange};
 use crate::store::settings;
-use crate::tree::Moment;
+use crate::tree::{Moment, entity_of};
 
 const SUMS: usize = 1 << 14;
 const MAX_EXAMPLES: usize = 10;
@@ -102,19 +102,6 @@ fn note<'a>(
         key.and_then(|key| Key::from_encoded(&key)).filter(|key| !fault.examples.contains(key));
     fault.examples.extend(key);
     fault
-}
-
-/// The stored key of the entity that `entry` is for.
-fn entity_of(index: &StoredIndex, entry: &[u8]) -> Option<KeyBuffer> {
-    let tagged = [&[space::ENTITIES], entry.get(space::INDEX_ROOT_BYTES..)?].concat();
-    let (partition, mut rest) = stored::split(&tagged)?;
-    if index.definition.is_by_ancestor() {
-        rest = rest.get(stored::elements(rest).last()?.1 + 1..)?;
-    }
-    for _ in index.definition.properties() {
-        rest = rest.get(code::indexed_len(rest)?.0..)?;
-    }
-    Some([partition, rest].concat().into())
 }
 
 impl Check<'_> {

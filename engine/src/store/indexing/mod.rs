@@ -18,6 +18,7 @@ use kindred_format::index::{
 use kindred_format::limits::MAX_INDEXES;
 
 use super::Store;
+use super::room::Growth;
 use crate::commit::{GroupHash, Locks, Priority, Proposal};
 use crate::record::KeyBuffer;
 use crate::tree::Indexes;
@@ -41,6 +42,7 @@ pub(super) struct Indexing {
 
 impl Store {
     pub fn declare_indexes(&self, wanted: &[Index]) -> Result<()> {
+        self.check_process()?;
         let mut indexing = self.indexing.lock();
         let current = self.current_catalog()?;
         let mut catalog = current.clone();
@@ -72,8 +74,8 @@ impl Store {
     }
 
     pub fn drop_index(&self, index: &Index) -> Result<bool> {
+        self.check_writable()?;
         let mut indexing = self.indexing.lock();
-        self.journal.check_open()?;
         let mut catalog = self.current_catalog()?;
         let Some(position) = catalog.indexes.iter().position(|stored| stored.definition == *index)
         else {
@@ -99,6 +101,7 @@ impl Store {
 
     /// Does a little of whatever the catalog leaves to do, and says whether there was anything.
     pub(crate) fn indexing_step(&self) -> Result<bool> {
+        self.check_process()?;
         let mut indexing = self.indexing.lock();
         let now = self.applied()?;
         let catalog = &now.view.indexes.catalog;
@@ -123,8 +126,14 @@ impl Store {
         Ok(true)
     }
 
+    /// Deletes the entries of indexes that are not kept, which still hold what entities once did.
+    pub(super) fn sweep_leftovers(&self) -> Result<()> {
+        while self.view()?.indexes.catalog.has_leftovers && self.indexing_step()? {}
+        Ok(())
+    }
+
     fn step_bytes(&self) -> usize {
-        MAX_STEP_BYTES.min(self.options.write_buffer_bytes / 4).max(1) as usize
+        MAX_STEP_BYTES.min(self.table_bytes() / 4).max(1) as usize
     }
 
     /// Makes `catalog` the store's, durably.
@@ -137,32 +146,36 @@ impl Store {
         indexing.swept_below.clear();
         let indexes = Arc::new(Indexes::new(catalog));
         let announce = || self.edit_view(|view| view.indexes = Arc::clone(&indexes));
-        self.commit_own(&mut proposal, &[], |_, _| Ok(()), announce)?;
+        self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), announce)?;
         self.signals.index.raise();
         self.journal.sync()
     }
 
     /// Commits `proposal`, which has no entities, and waits for the outcome. `complete` runs while
-    /// the entity groups `held` are locked, and `announce` while no other commit can be applied.
+    /// the entity groups `held` are locked, perhaps more than once, and `announce` while no other commit can be applied.
     fn commit_own(
         &self,
         proposal: &mut Proposal<'_>,
         held: &[GroupHash],
-        complete: impl FnOnce(&mut Proposal<'_>, &Locks<'_>) -> Result<()>,
-        announce: impl FnOnce(),
+        growth: Growth,
+        mut complete: impl FnMut(&mut Proposal<'_>, &Locks<'_>) -> Result<()>,
+        announce: impl Fn(),
     ) -> Result<()> {
-        self.make_room(self.step_bytes())?;
-        let unix_micros = self.factory.folder.unix_micros();
         let hashes = GroupHash::lock_order(held.iter().copied().chain(proposal.lock_order()));
-        // No version of theirs is raised, so a transaction that has a turn loses nothing by this.
-        let mut locks = self.groups.lock(&hashes, Priority::HasTurn);
-        complete(proposal, &locks)?;
         let admit = || {
             announce();
             true
         };
-        let number = self.append(proposal, &mut locks, unix_micros, admit)?;
-        drop(locks);
-        self.journal.wait(number.expect("it was admitted"))
+        loop {
+            self.make_room(proposal.size_bytes(), growth)?;
+            let unix_micros = self.factory.folder.unix_micros();
+            // No version of theirs is raised, so a transaction that has a turn loses nothing by this.
+            let mut locks = self.groups.lock(&hashes, Priority::Internal);
+            complete(proposal, &locks)?;
+            if let Some(number) = self.append(proposal, &mut locks, unix_micros, admit)? {
+                drop(locks);
+                return self.journal.wait(number);
+            }
+        }
     }
 }

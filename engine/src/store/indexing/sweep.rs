@@ -8,6 +8,7 @@ use crate::Result;
 use crate::commit::{IndexChanges, Proposal};
 use crate::record::{Direction, KeyBuffer, KeyRange, successor};
 use crate::store::Store;
+use crate::store::room::Growth;
 use crate::tree::Moment;
 
 impl Store {
@@ -39,7 +40,7 @@ impl Store {
         if deletes.count() > 0 {
             let mut proposal = Proposal::new(self.factory.store, 2 * deletes.size_bytes());
             proposal.add_index_changes(&mut deletes)?;
-            self.commit_own(&mut proposal, &[], |_, _| Ok(()), || ())?;
+            self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), || ())?;
         }
         indexing.swept_below = rest.start;
         if is_finished {

@@ -20,6 +20,10 @@ const MAX_BATCH_BYTES: usize = 64 << 10;
 /// A guess at a group's size, from which the number of roots in a batch follows.
 const GROUP_BYTES: usize = 1 << 10;
 
+fn first_batch_bytes(range: &KeyRange) -> usize {
+    if space::is_index_entry(&range.start) { FIRST_INDEX_BATCH_BYTES } else { FIRST_BATCH_BYTES }
+}
+
 pub(crate) struct TableCursor {
     table: Arc<Memtable>,
     at: CommitNumber,
@@ -45,16 +49,21 @@ impl TableCursor {
         if let Some(root) = scope.group() {
             table.group_version(root)?;
         }
-        let is_index = space::is_index_entry(&scope.range.start);
         Some(Self {
             table: Arc::clone(table),
             at,
             direction: scope.direction,
             kind,
             remaining: scope.range.clone(),
-            batch_bytes: if is_index { FIRST_INDEX_BATCH_BYTES } else { FIRST_BATCH_BYTES },
+            batch_bytes: first_batch_bytes(&scope.range),
             batch: RecordBuffer::default(),
         })
+    }
+
+    /// Goes back to before the first record of `range`, which is part of what remained.
+    pub fn restart(&mut self, range: &KeyRange) {
+        self.batch.clear();
+        (self.remaining, self.batch_bytes) = (range.clone(), first_batch_bytes(range));
     }
 
     pub fn log_path(&self) -> &Path {

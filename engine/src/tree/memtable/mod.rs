@@ -10,7 +10,7 @@ mod roots;
 mod sorted;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam::utils::CachePadded;
 use hashbrown::HashTable;
@@ -46,6 +46,11 @@ pub(crate) struct Memtable {
     pub log: LogRef,
     log_path: PathBuf,
     store: StoreId,
+    capacity_bytes: u64,
+    /// How many bytes of records the disk has set aside in the log.
+    log_room_bytes: AtomicU64,
+    /// Whether it takes no more commits, though it is not full.
+    is_sealed: AtomicBool,
     shards: Box<[CachePadded<RwLock<Shard>>]>,
     /// A bit for each group's hash, so that most misses take no lock.
     filter: Box<[AtomicU64]>,
@@ -103,13 +108,16 @@ impl Group {
 }
 
 impl Memtable {
-    /// An empty table that is expected to grow to `capacity_bytes`.
+    /// An empty table that is full once it has more than `capacity_bytes`.
     pub fn new(factory: &SegmentFactory, log: LogRef, capacity_bytes: u64) -> Self {
         let filter_words = (capacity_bytes / 1024).clamp(1, 1 << 16).next_power_of_two();
         Self {
             log,
             log_path: factory.folder.path_of(FileName::Log(log.number)),
             store: factory.store,
+            capacity_bytes,
+            log_room_bytes: AtomicU64::new(0),
+            is_sealed: AtomicBool::new(false),
             shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
             filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
             roots: Roots::default(),
@@ -144,6 +152,26 @@ impl Memtable {
     #[inline]
     pub fn size_bytes(&self) -> u64 {
         self.memory_bytes().max(self.log_bytes())
+    }
+
+    /// Whether commits have to go to another table.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.size_bytes() > self.capacity_bytes || self.is_sealed.load(Ordering::Relaxed)
+    }
+
+    pub fn seal(&self) {
+        self.is_sealed.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn has_log_room(&self, commit_bytes: usize) -> bool {
+        let record_bytes = (RECORD_HEADER_BYTES + commit_bytes) as u64;
+        self.log_bytes() + record_bytes <= self.log_room_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn allow_log_bytes(&self, record_bytes: u64) {
+        self.log_room_bytes.fetch_max(record_bytes, Ordering::Relaxed);
     }
 
     /// The hash table uses a hash's lowest and highest bits, so shards and the filter use others.

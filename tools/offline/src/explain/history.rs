@@ -40,7 +40,7 @@ pub struct KeyVersion {
     pub file: String,
     /// The offset of its entry, or of its log record.
     pub offset: u64,
-    /// When it was written, which only a log says.
+    /// When it was written, unless release 1.0 has moved it into a segment.
     pub unix_micros: Option<i64>,
     /// `None` for a delete.
     pub properties: Option<Properties>,
@@ -131,7 +131,7 @@ impl Trace<'_> {
                 standing,
                 file,
                 offset: found.bytes.start,
-                unix_micros: None,
+                unix_micros: found.commit.time().map(|time| time.unix_micros()),
                 properties,
             });
         }
@@ -150,7 +150,7 @@ impl Trace<'_> {
                     standing: standing(commit),
                     file: image.name.to_string(),
                     offset: found.offset,
-                    unix_micros: Some(found.header.unix_micros),
+                    unix_micros: Some(found.unix_micros),
                     properties: body.map(Properties::from_body),
                 }
             }));

@@ -1,12 +1,12 @@
 //! Explains the structure of a store, or of one file, as rows under headings.
 
 use kindred_db::Key;
-use kindred_db::internals::{FileName, Folder};
+use kindred_db::internals::{FileName, Folder, read_head};
 use kindred_format::FileNumber;
-use kindred_format::header::{FORMAT_VERSION, FileKind, HEADER_BYTES, Header};
+use kindred_format::head::{HEAD_BYTES, Head};
+use kindred_format::header::{FileKind, HEADER_BYTES, Header};
 use kindred_format::index::IndexId;
 use kindred_format::key::EncodedKey;
-use kindred_format::log::RecordKind;
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{
     BUCKET_BYTES, BlockIndex, FOOTER_BYTES, FrameTable, Framing, PAGE_BYTES,
@@ -37,11 +37,11 @@ fn key_text(stored: &[u8]) -> String {
     Key::from_encoded(stored).map_or_else(own, |key| key.to_string())
 }
 
-fn header_row(name: &str, bytes: u64, header: Option<Header>) -> Json {
+fn header_row(name: &str, bytes: u64, header: Option<Header>, version: Option<u32>) -> Json {
     json!({
         "file": name,
         "bytes": bytes,
-        "format_version": header.map(|_| FORMAT_VERSION),
+        "format_version": version,
         "store": header.map(|header| format!("{:032x}", header.store.0)),
         "number": header.map(|header| header.number.0),
     })
@@ -97,13 +97,15 @@ impl Offline {
                 json!({"file": log.name.to_string(), "bytes": log.bytes.len(), "records": log.records().count(), "commits": commits}),
             );
         }
+        let head = read_head(&self.folder, &listing, plan.survey.store)?;
+        head.inspect(|durable| sink("head", json!({"synced_through": durable.get()})));
         Ok(plan.report.findings)
     }
 
     /// For a path that is a file: explains the manifest, log or segment, and gives the findings. It takes no
     /// lock, and needs no other file, though an intact manifest beside it helps with a damaged one.
     pub fn inspect_file(&self, sink: Sink<'_>) -> Result<Vec<Finding>> {
-        let (itself, beside) = (&self.folder, self.folder.parent());
+        let (itself, beside) = (&self.folder, self.folder.parent()?);
         let label = itself.path().file_name().unwrap_or_default().to_string_lossy();
         let known = FileName::parse(&label);
         let read_manifest = |name| Copy::read(&beside, name).ok()?.decoded.ok();
@@ -123,17 +125,18 @@ fn describe_file(
     sink: Sink<'_>,
 ) -> Result<Vec<Finding>> {
     let (header, bytes) = files::identify(file, FileName::Itself)?;
-    let magic = files::read(file, FileName::Itself, 8, Vec::new())?.bytes;
+    let start = files::read(file, FileName::Itself, HEAD_BYTES as u64, Vec::new())?.bytes;
     let by_name = match known {
         Some(FileName::Log(_)) => Some(FileKind::Log),
         Some(FileName::Segment(_)) => Some(FileKind::Segment),
         Some(FileName::Manifest | FileName::ManifestCopy) => Some(FileKind::Manifest),
+        Some(FileName::Head) => Some(FileKind::Head),
         _ => None,
     };
-    let kind = FileKind::from_magic(&magic)
+    let kind = FileKind::from_magic(start.get(..8).unwrap_or_default())
         .or(by_name)
         .ok_or_else(|| Error::UnknownFile(file.path().to_owned()))?;
-    sink("file", header_row(label, bytes, header));
+    sink("file", header_row(label, bytes, header, Header::version(&start)));
     // An intact header says which file this is. Otherwise its name has to.
     let is_this = |number: FileNumber, salt| {
         header
@@ -153,6 +156,16 @@ fn describe_file(
                     verdict,
                     damage.problem,
                 )]
+            }
+        }),
+        FileKind::Head => Ok(match Head::decode(&start) {
+            Ok(head) => {
+                sink("head", json!({"synced_through": head.durable.get()}));
+                Vec::new()
+            }
+            Err(_) => {
+                let problem = "it vouches for no commit, as a crash may leave it";
+                vec![Finding::new(FileName::Itself, 0..0, Verdict::Normal, problem)]
             }
         }),
         FileKind::Log => {
@@ -183,8 +196,8 @@ fn describe_log(log: &LogImage, sink: Sink<'_>) {
         for (key, body) in commit.into_iter().flat_map(log::writes) {
             if body.is_some() { &mut puts } else { &mut deletes }.push(key_text(&key));
         }
-        let holds = match (found.header.kind, commit) {
-            (RecordKind::Marker, _) => "marker",
+        let holds = match (found.header.commit(), commit) {
+            (None, _) => "marker",
             (_, Some(_)) => "commit",
             (_, None) => "unreadable commit",
         };
@@ -193,7 +206,7 @@ fn describe_log(log: &LogImage, sink: Sink<'_>) {
             "holds": holds,
             "commit": log::commit_number(&found).map(|number| number.get()),
             "synced_through": found.header.durable.get(),
-            "unix_micros": found.header.unix_micros,
+            "unix_micros": found.unix_micros,
             "put": puts,
             "delete": deletes,
         });

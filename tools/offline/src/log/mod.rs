@@ -10,13 +10,12 @@ use kindred_format::checksum::Salt;
 use kindred_format::entity::Body;
 use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::key::EncodedKey;
-use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, RecordKind, Scan};
+use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, Scan};
 use kindred_format::space;
 
 pub use self::replay::HeldCommit;
 pub(crate) use self::replay::{Replay, Writes};
 use crate::files::{self, Contents};
-use crate::segment::MAX_COMMIT;
 
 /// One log file in memory.
 pub(crate) struct LogImage {
@@ -94,9 +93,10 @@ impl LogImage {
         let written =
             self.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last as u64 + 1);
         let (mut ranges, mut end) = (Vec::new(), HEADER_BYTES as u64);
-        for found in self.records().filter(|found| {
-            found.header.kind == RecordKind::Marker || valid_commit(found).is_some()
-        }) {
+        for found in self
+            .records()
+            .filter(|found| found.header.commit().is_none() || valid_commit(found).is_some())
+        {
             ranges.push(std::mem::replace(&mut end, found.end)..found.offset);
         }
         ranges.push(end..written);
@@ -106,10 +106,7 @@ impl LogImage {
 }
 
 pub(crate) fn commit_number(found: &Found<'_>) -> Option<CommitNumber> {
-    match found.header.kind {
-        RecordKind::Commit(number) if number < MAX_COMMIT => Some(number),
-        _ => None,
-    }
+    found.header.commit().filter(|&number| number < CommitNumber::END)
 }
 
 /// The record's commit, if it is whole and breaks no rule.

@@ -7,15 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use kindred_db::internals::FileName;
 use kindred_db::{CommitNumber, Key, Properties};
 use kindred_format::entity::EncodedProperties;
 use kindred_format::key::EncodedKey;
-use kindred_format::log::{Commit, RecordKind};
+use kindred_format::log::Commit;
 use kindred_format::space;
 
 use super::{Fault, LogImage, commit_number, valid_commit, writes};
 use crate::report::{Finding, Span, Verdict};
-use crate::segment::MAX_COMMIT;
 
 /// A whole commit that a repair did not apply, because one that it built on is lost.
 #[derive(Clone, Debug)]
@@ -29,6 +29,9 @@ pub struct HeldCommit {
 
 /// The last version of each key that some commits wrote.
 pub(crate) type Writes = BTreeMap<Vec<u8>, (CommitNumber, Option<Properties>)>;
+
+/// Whole commits by their numbers, each with the one that it follows.
+type BeyondHole<'a> = BTreeMap<CommitNumber, (CommitNumber, Commit<'a>)>;
 
 /// What a sequence of logs comes to.
 #[derive(Default)]
@@ -44,28 +47,40 @@ pub(crate) struct Replay {
     pub is_damaged: bool,
     /// Whether commits are lost of which nothing gives even the numbers, as when the newest log is.
     pub has_untold_loss: bool,
-    /// Whether the last record says that the store then went idle.
-    pub ends_with_marker: bool,
+    /// Whether `HEAD`, or a marker, says that the last commit found was synced.
+    pub is_end_vouched: bool,
     pub findings: Vec<Finding>,
     /// The keys and bodies of all the writes that were applied, superseded ones included.
     pub applied_bytes: u64,
 }
 
 impl Replay {
-    /// Replays `logs` from the commit after `base`. `prefix_only` holds back all beyond a hole.
-    pub fn of(logs: &[LogImage], base: CommitNumber, prefix_only: bool) -> Self {
+    /// Replays `logs` from the commit after `base`, and at least as far as `head` says that they were
+    /// synced. `prefix_only` holds back all beyond a hole.
+    pub fn of(
+        logs: &[LogImage],
+        base: CommitNumber,
+        head: Option<CommitNumber>,
+        prefix_only: bool,
+    ) -> Self {
         let mut replay = Self { last: base, ..Self::default() };
-        let (mut vouched, mut highest, mut beyond_hole) = (base, base, BTreeMap::new());
+        let (mut vouched, mut highest, mut beyond_hole) =
+            (base.max(head.unwrap_or(base)), base, BTreeMap::new());
+        // The commit after each, wherever a header can be read.
+        let mut successors = BTreeMap::new();
         let mut is_past_hole = false;
         for (log, found) in logs.iter().flat_map(|log| log.records().map(move |found| (log, found)))
         {
             vouched = vouched.max(found.header.durable);
-            replay.ends_with_marker = found.header.kind == RecordKind::Marker;
-            let RecordKind::Commit(number) = found.header.kind else { continue };
+            replay.is_end_vouched = found.header.commit().is_none();
+            let (Some(number), follows) = (found.header.commit(), found.header.follows) else {
+                continue;
+            };
+            successors.insert(follows, number);
             highest = highest.max(commit_number(&found).unwrap_or(base));
-            let is_next = !is_past_hole && number == replay.last.next();
+            let is_next = !is_past_hole && follows == replay.last;
             match valid_commit(&found) {
-                _ if !is_past_hole && number <= replay.last => {
+                _ if !is_past_hole && follows < replay.last => {
                     replay.is_damaged = true;
                     replay.findings.push(Finding::new(
                         log.name,
@@ -83,7 +98,9 @@ impl Replay {
                     replay.is_damaged |= is_next && found.payload.is_some();
                     is_past_hole = true;
                     beyond_hole.extend(
-                        commit.filter(|_| number > replay.last).map(|commit| (number, commit)),
+                        commit
+                            .filter(|_| number > replay.last)
+                            .map(|commit| (number, (follows, commit))),
                     );
                 }
             }
@@ -92,19 +109,19 @@ impl Replay {
         replay.is_damaged |= vouched > replay.last || logs.iter().any(|log| log.fault.is_some());
         let prefix_end = replay.last;
         if replay.is_damaged {
-            replay.last = highest.max(vouched.min(MAX_COMMIT));
-            replay.save_beyond_hole(beyond_hole, prefix_end, prefix_only);
+            replay.last = highest.max(vouched.min(CommitNumber::END));
+            replay.save_beyond_hole(&beyond_hole, prefix_end, prefix_only);
+            replay.name_lost(&beyond_hole, &successors, prefix_end);
         }
+        replay.is_end_vouched |= head >= Some(highest);
         replay.explain_faults(logs);
         logs.iter().for_each(|log| replay.explain(log, prefix_end));
         let is_explained = replay.findings.iter().any(|finding| finding.verdict == Verdict::Lossy);
-        if let Some(log) = logs.first().filter(|_| !replay.lost.is_empty() && !is_explained) {
-            replay.findings.push(Finding::new(
-                log.name,
-                0..0,
-                Verdict::Lossy,
-                "commits that were synced are missing from the logs",
-            ));
+        if !replay.lost.is_empty() && !is_explained {
+            let last_written = logs.iter().rfind(|log| log.records().next().is_some());
+            let file = last_written.or(logs.first()).map_or(FileName::Head, |log| log.name);
+            let problem = "commits that were synced are missing from the logs";
+            replay.findings.push(Finding::new(file, 0..0, Verdict::Lossy, problem));
         }
         replay
     }
@@ -119,11 +136,11 @@ impl Replay {
 
     fn save_beyond_hole(
         &mut self,
-        commits: BTreeMap<CommitNumber, Commit<'_>>,
+        commits: &BeyondHole<'_>,
         prefix_end: CommitNumber,
         prefix_only: bool,
     ) {
-        for (number, commit) in commits {
+        for (&number, &(_, commit)) in commits {
             let is_there = |previous| previous <= prefix_end || self.applied.contains(&previous);
             // Each of the store's own records is whole in itself, and the newest is the best.
             // Indexes are built afresh after any loss.
@@ -141,10 +158,25 @@ impl Replay {
                 });
             }
         }
-        let mut next = prefix_end.next();
-        for &number in self.applied.range(next..).chain([&self.last.next()]) {
-            self.lost.extend((number > next).then(|| [next.get(), number.get() - 1]));
-            next = number.next();
+    }
+
+    /// Lists what lies between the commits that have been applied, and after the last of them.
+    fn name_lost(
+        &mut self,
+        commits: &BeyondHole<'_>,
+        successors: &BTreeMap<CommitNumber, CommitNumber>,
+        prefix_end: CommitNumber,
+    ) {
+        let applied = commits.iter().filter(|(number, _)| self.applied.contains(number));
+        let links = applied.map(|(&number, &(follows, _))| (follows, number));
+        let mut reached = prefix_end;
+        for (follows, number) in links.chain([(self.last, self.last)]) {
+            if follows > reached {
+                let first =
+                    successors.get(&reached).map_or(reached.next(), |&next| next.min(follows));
+                self.lost.push([first.get(), follows.get()]);
+            }
+            reached = number;
         }
     }
 
@@ -171,10 +203,7 @@ impl Replay {
     fn explain(&mut self, log: &LogImage, prefix_end: CommitNumber) {
         let is_lossy = self.has_untold_loss || !self.lost.is_empty();
         let (verdict, problem) = match (self.is_damaged, is_lossy) {
-            (false, _) => (
-                Verdict::Normal,
-                "a torn write, as a crash leaves; a log that lost its end looks the same",
-            ),
+            (false, _) => (Verdict::Normal, "a torn write, as a crash leaves"),
             (true, false) => (Verdict::Healable, "unreadable bytes that held no synced commit"),
             (true, true) => (Verdict::Lossy, "records are unreadable"),
         };

@@ -18,7 +18,7 @@ use kindred_format::FileNumber;
 use kindred_format::manifest::Manifest;
 
 pub(crate) use self::plan::Plan;
-pub use self::salvaged::Salvaged;
+pub use self::salvaged::{Salvaged, temporary_folder};
 use self::segments::{Writer, arrange};
 use crate::log::HeldCommit;
 use crate::report::{Outcome, Report, Verdict};
@@ -98,7 +98,7 @@ impl Offline {
         }
         let earlier = self.report_of_unfinished(&listing, &plan)?;
         let mark = listing.unfinished_repair().map_or_else(|| self.free_number(&plan), Ok)?;
-        let kept = self.folder.subfolder(&kept_name(mark));
+        let kept = self.folder.subfolder(&kept_name(mark))?;
         plan.report.kept_in = Some(kept_name(mark));
 
         if let Some((earlier, manifest)) = earlier.clone().zip(plan.survey.manifest.as_ref()) {
@@ -138,7 +138,7 @@ impl Offline {
         let Some(mark) = listing.unfinished_repair().filter(may_have_switched) else {
             return Ok(None);
         };
-        let saved = match files::read_all(&self.folder.subfolder(&kept_name(mark)), REPORT) {
+        let saved = match files::read_all(&self.folder.subfolder(&kept_name(mark))?, REPORT) {
             Ok(contents) => serde_json::from_slice(&contents.bytes).ok(),
             Err(crate::Error::Store(kindred_db::Error::Damaged { .. })) => None,
             Err(other) => return Err(other),
@@ -149,7 +149,7 @@ impl Offline {
     /// A number that no file has, and no folder of an earlier repair.
     fn free_number(&self, plan: &Plan) -> Result<FileNumber> {
         let mut number = plan.survey.next_file();
-        while self.folder.subfolder(&kept_name(number)).list()?.is_some() {
+        while self.folder.subfolder(&kept_name(number))?.list()?.is_some() {
             number = number.next();
         }
         Ok(number)
@@ -209,7 +209,9 @@ impl Offline {
             .try_for_each(|&name| folder.remove(name))?;
         manifest.generation = manifest.generation.next();
         store_manifest(folder, &manifest)?;
-        unnamed_files(listing, &manifest).try_for_each(|name| folder.remove(name))?;
+        unnamed_files(listing, &manifest)
+            .chain([FileName::Head])
+            .try_for_each(|name| folder.remove(name))?;
         folder.sync()?;
         folder.remove(FileName::RepairMark(mark))?;
         Ok(folder.sync()?)
@@ -243,6 +245,7 @@ fn replaced_files(plan: &Plan, listing: &Listing) -> Vec<FileName> {
         FileName::Manifest | FileName::ManifestCopy => {
             rewrites || survey.manifests.twin_to_restore().is_some_and(|(twin, _)| twin == *name)
         }
+        FileName::Head => rewrites,
         _ if name.number().is_none() => false,
         _ => conditions.get(name).map_or(rewrites, |condition| *condition != Condition::Sound),
     };

@@ -126,7 +126,7 @@ impl Plan {
             .survey
             .replays
             .iter()
-            .any(|replay| replay.is_damaged && !replay.ends_with_marker)
+            .any(|replay| replay.is_damaged && !replay.is_end_vouched)
         {
             report.warnings.push(format!(
                 "Nothing vouches for the end of the damaged log. Commit {} is the last that it shows; \
@@ -189,21 +189,18 @@ impl Plan {
         );
     }
 
-    /// A lost ledger cannot say how far ids had got. But they start at 1, or at the time of an
-    /// earlier repair, and are taken at less than one a microsecond. So they are behind the clock.
-    fn protect_ids(&mut self, unix_micros: i64) {
+    /// Ids come from the clock, so a lost ledger matters only for those that were ahead of it.
+    fn protect_ids(&mut self, unix_micros: u64) {
         let stored = self.record(IDS_KEY, IdLedger::decode);
         if stored != Some(None) && self.survey.manifest.is_some() && !self.may_have_lost(IDS_KEY) {
             return;
         }
         let mut ledger = stored.flatten().unwrap_or_default();
-        let next =
-            if ledger.next() < unix_micros { unix_micros } else { ledger.next() + (1 << 32) };
-        ledger.withhold(1..=next - 1);
+        let now = unix_micros.cast_signed();
+        ledger.withhold(1..=if ledger.next() <= now { now } else { ledger.next() + (1 << 32) });
         self.rewrite(IDS_KEY, ledger.encode());
         self.report.warnings.push(
-            "The record of used ids may be out of date, so new ids start far above all that were handed out, \
-             and have 16 digits. Reserve again any range of ids that large.".into(),
+            "The record of reserved ids may be out of date. Reserve again any range of ids with 16 digits.".into(),
         );
     }
 

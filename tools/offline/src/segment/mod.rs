@@ -17,7 +17,7 @@ use kindred_format::segment::{
 };
 
 use self::pages::Pages;
-pub(crate) use self::walk::{Found, MAX_COMMIT, Walk};
+pub(crate) use self::walk::{Found, Walk};
 use crate::Result;
 use crate::files::{self, Contents};
 

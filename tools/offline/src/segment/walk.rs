@@ -5,16 +5,13 @@ use std::ops::{Bound, Range};
 use kindred_db::{CommitNumber, Key};
 use kindred_format::entity::Body;
 use kindred_format::key::EncodedKey;
-use kindred_format::segment::{Entry, Item, Summary};
+use kindred_format::segment::{Entry, Item, Resolved, Summary};
 use kindred_format::{Damage, space};
 
 use super::Image;
 use super::items::{Place, Step};
 use super::sections::SectionCheck;
 use crate::report::Span;
-
-/// Commit numbers from here on cannot be real, and would leave a manifest no room to count on.
-pub(crate) const MAX_COMMIT: CommitNumber = CommitNumber::new(1 << 59);
 
 /// An entry that passes its checksum and the format's rules.
 pub(crate) struct Found<'a> {
@@ -74,7 +71,7 @@ impl Image {
         let (mut walk, items, mut key) = (Walk::default(), self.items(), Vec::new());
         let mut check = self.is_exact.then(|| SectionCheck::new(self));
         let (mut gap, searched_bytes) = (None::<Range<u64>>, items.bytes.len() as u64);
-        let newest = newest.unwrap_or(MAX_COMMIT);
+        let newest = newest.unwrap_or(CommitNumber::END);
         let end = items.walk(|step| {
             let mut widen_gap =
                 |bytes: Range<u64>| gap.get_or_insert(bytes.clone()).end = bytes.end;
@@ -86,12 +83,13 @@ impl Image {
                 }
                 Step::Gap(bytes) => return widen_gap(bytes),
             };
-            let is_in_order = |key: &[u8]| key > &walk.last_key[..] && entry.commit <= newest;
-            let Some((body, parsed)) = self.resolve(&entry, &mut key).filter(|_| is_in_order(&key))
+            let resolved = self.resolve(&entry, &mut key);
+            let Some((Resolved { commit, body, .. }, parsed)) =
+                resolved.filter(|(resolved, _)| key > walk.last_key && resolved.commit <= newest)
             else {
                 return widen_gap(stored);
             };
-            let found = Found { bytes: stored, offsets, key: &key, commit: entry.commit, body };
+            let found = Found { bytes: stored, offsets, key: &key, commit, body };
             if let Some(gap) = gap.take() {
                 walk.note_gap(gap, Bound::Excluded(key.clone()));
             }
@@ -114,21 +112,21 @@ impl Image {
         walk
     }
 
-    /// Puts the entry's key into `key`, and gives its body and its entity's key, if all are valid.
+    /// Puts the entry's key into `key`, and gives its other parts and its entity's key, if all are valid.
     #[inline]
     fn resolve<'a>(
         &'a self,
         entry: &Entry<'a>,
         key: &mut Vec<u8>,
-    ) -> Option<(Option<Body<'a>>, Option<Key>)> {
-        let (key_start, body) = entry.resolve(&self.dictionary, 0).ok()?;
+    ) -> Option<(Resolved<'a>, Option<Key>)> {
+        let resolved = entry.resolve(&self.dictionary, 0).ok()?;
         key.clear();
-        key.extend_from_slice(key_start);
+        key.extend_from_slice(resolved.key_start);
         key.extend_from_slice(entry.key_rest);
         let parsed = match space::is_internal(key) {
             true => None,
             false => Some(Key::from_encoded(key).filter(Key::is_complete)?),
         };
-        body.is_none_or(|body| body.check().is_ok()).then_some((body, parsed))
+        resolved.body.is_none_or(|body| body.check().is_ok()).then_some((resolved, parsed))
     }
 }

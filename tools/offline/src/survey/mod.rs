@@ -7,7 +7,7 @@ mod segments;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kindred_db::internals::{FileName, Folder, Listing};
+use kindred_db::internals::{FileName, Folder, Listing, read_head};
 use kindred_db::{CommitNumber, Properties};
 use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{LogRef, Manifest};
@@ -138,9 +138,10 @@ impl Survey {
             findings,
         };
         survey.drop_outdated_manifest(folder)?;
+        let head = read_head(folder, listing, survey.store)?;
         match survey.manifest.clone() {
-            Some(manifest) => survey.read_named_files(offline, &manifest, prefix_only)?,
-            None => survey.read_all_files(offline, prefix_only)?,
+            Some(manifest) => survey.read_named_files(offline, &manifest, head, prefix_only)?,
+            None => survey.read_all_files(offline, head, prefix_only)?,
         }
         let drafts = listing.names.iter().filter(|name| name.is_draft());
         survey
@@ -155,6 +156,7 @@ impl Survey {
         &mut self,
         offline: &Offline,
         manifest: &Manifest,
+        head: Option<CommitNumber>,
         prefix_only: bool,
     ) -> Result<()> {
         self.read_named_segments(offline, manifest)?;
@@ -162,7 +164,7 @@ impl Survey {
             let image = self.read_named_log(offline, log)?;
             self.logs.push(image);
         }
-        self.replays.push(Replay::of(&self.logs, manifest.flushed, prefix_only));
+        self.replays.push(Replay::of(&self.logs, manifest.flushed, head, prefix_only));
 
         let named = named_files(manifest);
         let strays = self.inventory.files.keys().filter(|name| !named.contains(name));

@@ -13,7 +13,7 @@ use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::Geometry;
 
 use super::{Condition, SegmentState, Survey, named_files};
-use crate::log::{LogImage, Replay};
+use crate::log::{LogImage, Replay, commit_number};
 use crate::report::{Finding, Span, Verdict};
 use crate::segment::Image;
 use crate::{Offline, Result, files};
@@ -84,7 +84,12 @@ impl Survey {
         Ok(())
     }
 
-    pub(super) fn read_all_files(&mut self, offline: &Offline, prefix_only: bool) -> Result<()> {
+    pub(super) fn read_all_files(
+        &mut self,
+        offline: &Offline,
+        head: Option<CommitNumber>,
+        prefix_only: bool,
+    ) -> Result<()> {
         for (name, (header, _)) in self.inventory.files.clone() {
             let is_log = header
                 .map_or(matches!(name, FileName::Log(_)), |header| header.kind == FileKind::Log);
@@ -103,6 +108,9 @@ impl Survey {
             } else {
                 self.read_unnamed_segment(offline, name)?;
             }
+        }
+        if head > Some(self.last_commit()) {
+            self.replays.push(Replay::of(&[], self.last_commit(), head, prefix_only));
         }
         Ok(())
     }
@@ -155,14 +163,15 @@ pub(crate) fn read_log(folder: &Folder, name: FileName) -> Result<LogImage> {
 
 /// Replays one log from its own first commit.
 pub(crate) fn replay_alone(log: &LogImage, prefix_only: bool) -> Replay {
-    let first = log.commit_numbers().next().map_or(0, |first| first.get() - 1);
-    let mut replay = Replay::of(std::slice::from_ref(log), CommitNumber::new(first), prefix_only);
+    let first = log.records().find(|found| commit_number(found).is_some());
+    let base = first.map(|first| first.header.follows).unwrap_or_default();
+    let mut replay = Replay::of(std::slice::from_ref(log), base, None, prefix_only);
     // Damage before the first readable commit leaves no hole in the numbers to show it.
     let first_offset = log.records().next().map_or(log.bytes.len() as u64, |found| found.offset);
     let is_before_first = |finding: &&mut Finding| {
         finding.offset == HEADER_BYTES as u64 && finding.offset + finding.bytes <= first_offset
     };
-    let is_vouched_for = log.records().any(|found| found.header.durable.get() >= first.max(1));
+    let is_vouched_for = log.records().any(|found| found.header.durable.get() >= base.get().max(1));
     if let Some(finding) =
         replay.findings.iter_mut().find(is_before_first).filter(|_| is_vouched_for)
     {

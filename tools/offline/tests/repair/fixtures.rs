@@ -150,9 +150,9 @@ impl Veteran {
 
 /// Repairs the store, checks all that holds of any repair, and gives the report and the store.
 pub fn repair_and_check(disk: &SimDisk, options: RepairOptions) -> (Report, Db) {
-    let before = disk.files(STORE);
+    let (before, changes) = (disk.data_files(STORE), disk.changes());
     let planned = offline(disk).plan_repair(&options).unwrap();
-    assert!(disk.files(STORE) == before, "planning changed a file");
+    assert!(disk.changes() == changes, "planning changed a file");
     let report = try_repair(disk, options).unwrap();
     let mut unplaced = report.clone();
     unplaced.kept_in = None;

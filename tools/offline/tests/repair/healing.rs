@@ -25,8 +25,8 @@ fn assert_healed_exactly(original: &SimDisk, damaged: &SimDisk, name: &str, offs
 #[test]
 fn every_single_byte_change_to_any_file_is_found_and_healed_exactly() {
     let ((disk, ..), mut rng) = (one_segment(60), Rng::with_seed(1));
-    let files = disk.files(STORE);
-    assert_eq!(files.len(), 5);
+    let files = disk.data_files(STORE);
+    assert_eq!(files.len(), 4);
     for (name, position) in files
         .iter()
         .flat_map(|(name, bytes)| (0..bytes.len()).map(move |position| (name, position)))
@@ -206,7 +206,7 @@ fn empty_and_all_deleted_stores_are_healthy_even_without_their_lock_file() {
 #[test]
 fn a_store_with_any_file_of_a_newer_format_is_refused_untouched() {
     let disk = edited(&Veteran::new(1, true).disk, "MANIFEST.copy", |bytes| bytes[100] ^= 1);
-    for name in disk.files(STORE).keys().filter(|name| *name != "LOCK") {
+    for name in disk.files(STORE).keys().filter(|name| *name != "LOCK" && *name != "RESERVE") {
         let disk = edited(&disk, name, |bytes| {
             bytes[8] += 1;
             let checksum = Salt(0).checksum(0, &bytes[..60]);

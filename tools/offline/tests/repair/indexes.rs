@@ -7,7 +7,7 @@ use kindred_format::entity::EncodedProperties;
 use kindred_format::header::Header;
 use kindred_format::index::{Collator, Entries, IndexId, Stage, StoredIndex};
 use kindred_format::key::EncodedKey;
-use kindred_format::log::{CommitBuilder, Payload, RecordHeader, RecordKind, Scan};
+use kindred_format::log::{CommitBuilder, Payload, RecordHeader, Scan};
 use kindred_harness::SimDisk;
 use kindred_offline::{Outcome, RepairOptions};
 
@@ -72,7 +72,7 @@ fn an_index_that_disagrees_under_right_checksums_is_found_with_its_keys_and_rebu
     let (disk, db) = indexed();
     let true_version = db.get(&key(1, 1)).unwrap().unwrap().properties;
     db.delete(&key(0, 0)).unwrap();
-    let next: CommitNumber = db.stats().unwrap().last_commit.next();
+    let follows = db.stats().unwrap().last_commit;
     disk.kill(db);
     assert_eq!(offline(&disk).verify().unwrap().outcome, Outcome::Clean);
 
@@ -91,11 +91,7 @@ fn an_index_that_disagrees_under_right_checksums_is_found_with_its_keys_and_rebu
         let salt = Header::decode(log).unwrap().salt;
         let end = Scan::new(log, salt).last().unwrap().end;
         log.truncate(end as usize);
-        let header = RecordHeader {
-            kind: RecordKind::Commit(next),
-            unix_micros: 0,
-            durable: CommitNumber::ZERO,
-        };
+        let header = RecordHeader { number: follows.next(), follows, durable: CommitNumber::ZERO };
         header.put(log, Payload::new(forged.commit().bytes()), salt, end);
     });
 

@@ -14,7 +14,7 @@ fn a_repair_cut_short_at_any_step_comes_to_the_same_store_and_the_same_loss() {
         let (store, mut rng) = (Veteran::new(seed % 4, seed % 2 == 1), Rng::with_seed(seed));
         let damaged = store.disk.fork();
         (0..3).for_each(|_| harm(&store, &damaged, &mut rng));
-        let originals = damaged.files(STORE);
+        let originals = damaged.data_files(STORE);
         let (expected_report, db) = repair_and_check(&damaged.fork(), options);
         let expected = contents(db.scan(..)).unwrap();
 

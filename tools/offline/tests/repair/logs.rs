@@ -1,14 +1,16 @@
 //! Holes in logs.
 
-use kindred_db::{Db, Properties, Rules};
+use kindred_db::{CommitNumber, Db, Properties, Rules};
+use kindred_format::head::Head;
 use kindred_harness::SimDisk;
 use kindred_offline::{Outcome, RepairOptions, Risk, Standing, Verdict};
 
 use crate::fixtures::*;
 
-/// A killed store in which commit `n` writes `n`. Commit 4 is to be damaged.
+/// A killed store in which commit 10 × `n` writes `n`. Commit 40 is to be damaged.
 fn crashed() -> (SimDisk, String, Vec<usize>) {
     let disk = SimDisk::new(1);
+    disk.stop_clock(Some(10));
     let db = disk.options().rules(Rules::Modern).open(STORE).unwrap();
     // The groups that each commit reads and writes.
     let commits: [(&[usize], &[usize]); 8] = [
@@ -22,21 +24,30 @@ fn crashed() -> (SimDisk, String, Vec<usize>) {
         (&[1], &[4]),
     ];
     for ((reads, writes), n) in commits.into_iter().zip(2..) {
+        disk.stop_clock(Some(10 * n));
         let mut tx = db.begin().unwrap();
         tx.get_many(reads.iter().map(|&group| key(group, 0))).unwrap();
         tx.put_many(writes.iter().map(|&group| (key(group, 0), Properties::new().with("n", n))))
             .unwrap();
-        assert_eq!(tx.commit().unwrap().get(), n as u64);
+        assert_eq!(tx.commit().unwrap().get(), 10 * n as u64);
     }
+    disk.stop_clock(None);
     disk.kill(db);
     let name = names(&disk, ".wal").remove(0);
     let starts = disk.files(STORE)[&name]
         .windows(4)
         .enumerate()
-        .filter(|(_, tag)| tag == b"KCMT")
+        .filter(|(_, tag)| tag == b"KCM2")
         .map(|(start, _)| start)
         .collect();
     (disk, name, starts)
+}
+
+/// The store as it would be had its last commit not been synced.
+fn before_last_sync(disk: &SimDisk) -> SimDisk {
+    edited(disk, "HEAD", |bytes| {
+        *bytes = Head { durable: CommitNumber::new(80), ..Head::decode(bytes).unwrap() }.encode()
+    })
 }
 
 fn numbers(db: &Db) -> Vec<Option<i64>> {
@@ -59,9 +70,11 @@ fn after_a_hole_each_group_that_is_still_whole_is_kept_and_the_rest_is_held_back
 
         let (report, db) = repair_and_check(&disk, RepairOptions::default());
         assert_eq!(numbers(&db), [Some(2), Some(5), None, None, Some(9)]);
+        // Without its header, only the commit before it says where the loss starts.
+        let first_lost = if position < starts[3] + 40 { 31 } else { 40 };
         assert_eq!(
             (report.outcome, &report.lost_commits[..]),
-            (Outcome::Lossy, &[[4, 4], [6, 8]][..])
+            (Outcome::Lossy, &[[first_lost, 40], [60, 80]][..])
         );
         assert_eq!(
             (report.findings[0].offset, report.findings[0].verdict),
@@ -76,9 +89,9 @@ fn after_a_hole_each_group_that_is_still_whole_is_kept_and_the_rest_is_held_back
         );
         assert_eq!(
             disk.files(format!("{STORE}/{}", report.kept_in.unwrap()))["held-back.jsonl"],
-            b"6\n7\n8\n"
+            b"60\n70\n80\n"
         );
-        assert!(db.stats().unwrap().last_commit.get() >= 9, "no commit number is used again");
+        assert!(db.stats().unwrap().last_commit.get() >= 90, "no commit number is used again");
     }
 }
 
@@ -90,14 +103,16 @@ fn on_request_only_the_prefix_before_a_hole_is_kept() {
         RepairOptions { prefix_only: true },
     );
     assert_eq!(numbers(&db), [Some(2), Some(3), None, None, None]);
-    assert_eq!((report.lost_commits, report.held_back_commits), (vec![[4, 9]], 5));
+    assert_eq!((report.lost_commits, report.held_back_commits), (vec![[31, 90]], 5));
 }
 
 #[test]
 fn a_torn_tail_is_told_from_damage_and_a_damaged_header_costs_nothing() {
     let (disk, name, starts) = crashed();
     let torn =
-        offline(&edited(&disk, &name, |bytes| bytes[starts[8] + 50..].fill(0))).verify().unwrap();
+        offline(&before_last_sync(&edited(&disk, &name, |bytes| bytes[starts[8] + 50..].fill(0))))
+            .verify()
+            .unwrap();
     assert!(
         torn.outcome == Outcome::Clean
             && torn.findings[0].verdict == Verdict::Normal
@@ -112,6 +127,24 @@ fn a_torn_tail_is_told_from_damage_and_a_damaged_header_costs_nothing() {
         (report.outcome, numbers(&db)),
         (Outcome::Healed, [6, 5, 8, 8, 9].map(Some).to_vec())
     );
+}
+
+#[test]
+fn a_log_that_has_lost_its_end_is_damage_and_its_commits_are_named() {
+    let (disk, name, starts) = crashed();
+    let end = disk.files(STORE)[&name].iter().rposition(|&byte| byte != 0).unwrap();
+    for cut in starts[1]..=end {
+        let disk = edited(&disk, &name, |bytes| match cut % 2 {
+            0 => bytes.truncate(cut),
+            _ => bytes[cut..].fill(0),
+        });
+        let refusal = disk.options().open(STORE).unwrap_err().to_string();
+        assert!(refusal.contains(&name) && refusal.contains("was synced"), "{refusal}");
+        let (report, _) = repair_and_check(&disk, RepairOptions::default());
+        let last_kept = 10 * starts.iter().rposition(|&start| start <= cut).unwrap() as u64;
+        let [[first, 90]] = report.lost_commits[..] else { panic!("{report:?}") };
+        assert!(report.outcome == Outcome::Lossy && (1..=10).contains(&(first - last_kept)));
+    }
 }
 
 #[test]
@@ -144,8 +177,10 @@ fn a_log_that_is_gone_or_ends_in_a_bad_sector_puts_everything_in_doubt() {
 fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unvouched_end_is_mentioned() {
     let (disk, name, _) = crashed();
     let disk = edited(&disk, &name, |bytes| bytes[48] ^= 0x55);
+    assert_eq!(offline(&disk).verify().unwrap().warnings, [""; 0]);
+    let disk = before_last_sync(&disk);
     let warnings = offline(&disk).verify().unwrap().warnings;
-    assert!(warnings.len() == 1 && warnings[0].contains("Commit 9 is the last"), "{warnings:?}");
+    assert!(warnings.len() == 1 && warnings[0].contains("Commit 90 is the last"), "{warnings:?}");
     ["MANIFEST", "MANIFEST.copy"].iter().for_each(|name| set(&disk, name, None));
     assert_eq!(
         numbers(&repair_and_check(&disk, RepairOptions::default()).1),

@@ -280,7 +280,7 @@ fn sections_that_lie_under_right_checksums_are_found_and_rebuilt() {
     // The definition of the start that the keys share.
     let definition = disk.files(STORE)[&name]
         .windows(9)
-        .position(|bytes| bytes == b"\x03\x01\x02\x01Group")
+        .position(|bytes| bytes == b"\x03\x02\x02\x01Group")
         .unwrap();
     for (position, problem) in [
         (definition, "an item is malformed"),

@@ -122,8 +122,7 @@ impl<'a> Mutation<'a> {
             base_time.is_none() || given.base_version.is_none(),
             "base_version and update_time cannot both be set"
         );
-        let base =
-            given.base_version.or(base_time.map(Timestamp::unix_micros)).map(Version::from_number);
+        let base = given.base_version.map(Version::from_number).or(base_time.map(Version::at));
         let on_conflict = OnConflict::of(given.conflict_resolution_strategy)?;
         require!(
             base.is_some() || on_conflict == OnConflict::Unspecified,

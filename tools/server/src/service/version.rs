@@ -1,6 +1,6 @@
 //! The versions that clients see.
 
-use kindred_db::CommitNumber;
+use kindred_db::{CommitNumber, Timestamp};
 
 use crate::wire::Time;
 
@@ -30,9 +30,14 @@ impl Version {
         self.0 != 0 && self.0 % 2 == 0
     }
 
-    /// A store keeps no times, so this is the version itself, as microseconds since 1970.
+    /// The version of an entity whose [`update_time`](Self::update_time) is `time`.
+    pub fn at(time: Timestamp) -> Self {
+        Self(time.unix_micros().saturating_mul(2))
+    }
+
+    /// A commit's number is its time, in microseconds since 1970.
     pub fn update_time(self) -> Option<Time> {
-        self.is_of_entity().then(|| Time::from_micros(self.0))
+        self.is_of_entity().then(|| Time::from_micros(self.0 / 2))
     }
 
     /// Whether it is still the version of an entity that `written_by` wrote, or of an absence.

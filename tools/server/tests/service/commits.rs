@@ -196,22 +196,26 @@ fn each_transform_gives_what_the_protocol_says() {
 
 #[test]
 fn an_id_is_never_one_that_is_reserved_allocated_or_named_in_the_same_commit() {
-    let served = Served::new();
-    served
-        .call(
-            Method::ReserveIds,
-            json!({"keys": [key("A:2"), key("A:1"), key("A:4"), key("A:name")]}),
-        )
-        .unwrap();
+    const NOW: i64 = 1_800_000_000_000_000;
+    let disk = kindred_harness::SimDisk::new(1);
+    disk.stop_clock(Some(NOW - 1000));
+    let served = Served::on(&disk, kindred_db::Rules::Modern);
+    let at = |path: &str, lead: i64| format!("{path}:{}", NOW + lead);
+    let reserved = [at("A", 2), at("A", 1), at("A", 4), "A:name".into()].map(|path| key(&path));
+    served.call(Method::ReserveIds, json!({"keys": reserved})).unwrap();
+    disk.stop_clock(Some(NOW + 1));
     let allocated =
         served.call(Method::AllocateIds, json!({"keys": [key("A"), key("B:1/C")]})).unwrap();
-    assert_eq!(allocated["keys"][0]["path"], key("A:3")["path"]);
-    assert_eq!(allocated["keys"][1]["path"], key("B:1/C:5")["path"]);
+    assert_eq!(allocated["keys"][0]["path"], key(&at("A", 3))["path"]);
+    assert_eq!(allocated["keys"][1]["path"], key(&at("B:1/C", 5))["path"]);
     let response = served
-        .write(json!([{"insert": entity("A", json!({}))}, {"insert": entity("A:6", json!({}))}]))
+        .write(
+            json!([{"insert": entity("A", json!({}))}, {"insert": entity(&at("A", 6), json!({}))}]),
+        )
         .unwrap();
     let results = &response["mutationResults"];
-    assert!(results[0]["key"]["path"][0]["id"].as_str().unwrap().parse::<i64>().unwrap() > 6);
+    assert!(results[0]["key"]["path"][0]["id"].as_str().unwrap().parse::<i64>().unwrap() > NOW + 6);
+    assert!(results[0]["updateTime"].as_str().unwrap().starts_with("2027-01-15T08:00:00"));
     assert!(results[1]["key"].is_null());
 }
 

@@ -17,7 +17,11 @@ impl Served {
     }
 
     pub fn with_rules(rules: Rules) -> Self {
-        let options = SimDisk::new(1).options().rules(rules).collation(Collation::Datastore);
+        Self::on(&SimDisk::new(1), rules)
+    }
+
+    pub fn on(disk: &SimDisk, rules: Rules) -> Self {
+        let options = disk.options().rules(rules).collation(Collation::Datastore);
         let db = options.open("/store").unwrap();
         Self { datastore: Datastore::new(db.clone()).unwrap(), db }
     }

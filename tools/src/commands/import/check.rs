@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kindred_db::internals::{check_index_entries, check_put};
-use kindred_db::{Db, Key, Properties, Rules};
+use kindred_db::{Db, Key, Properties};
 use kindred_format::entity::Body;
 use kindred_format::key::EncodedKey;
 
@@ -63,7 +63,7 @@ fn stage(
     adopted: Option<Key>,
 ) -> Result<Checked> {
     let settings = store.map(Db::settings).transpose()?;
-    let rules = settings.as_ref().map_or(Rules::Modern, |settings| settings.rules);
+    let rules = settings.as_ref().map(|settings| settings.rules).unwrap_or_default();
     let project = adopted.as_ref().map(|key| key.partition().project().to_owned());
     let project = project.or(settings.and_then(|settings| settings.project)).unwrap_or_default();
     let mut may_adopt = project.is_empty();

@@ -7,16 +7,17 @@ mod source;
 mod staging;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kindred_db::internals::bulk_load;
+use kindred_db::internals::{Folder, OsFileSystem, Permissions, bulk_load};
 use kindred_db::{Collation, Db, Durability, Properties};
 use kindred_format::entity::EncodedProperties;
 use kindred_format::key::EncodedKey;
 use serde_json::json;
 
 use self::check::Checked;
-use super::{create_modern, open_if_present};
+use super::{create, open_if_present};
 use crate::args::Import;
 use crate::keys;
 use crate::streams::output::{Output, counted, entity_bar, message};
@@ -39,18 +40,21 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
         return output.value(&json!({"imported": 0, "checked": checked.entities}));
     }
 
+    if existing.is_none() {
+        keep_private(&args.path, store)?;
+    }
     let mut db = match existing {
         Some(db) => db,
         // Datastore's keys always have a project id. Without one, this is an export of Kindred's own.
         None if source.is_from_datastore() && checked.adopted.is_some() => {
-            let db = create_modern(options, Collation::Datastore, store)?;
+            let db = create(options, Collation::Datastore, store)?;
             message(
                 "As in Datastore, every integer is then below every double; \
                  `kindred configure STORE --collation natural` compares them by value.",
             );
             db
         }
-        None => create_modern(options, Collation::Natural, store)?,
+        None => create(options, Collation::Natural, store)?,
     };
     if let Some(key) = &checked.adopted {
         keys::adopt_project(&db, key)?;
@@ -67,6 +71,17 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
         message(format_args!("{given}; importing again would add copies."));
     }
     output.value(&json!({"imported": checked.entities}))
+}
+
+/// Makes the folder of a new store no more open than its input.
+fn keep_private(input: &Path, store: &Path) -> Result<()> {
+    if !store.exists()
+        && (input.is_file() || input.is_dir())
+        && let Some(permissions) = Permissions::unless_public(input)?
+    {
+        Folder::new(Arc::new(OsFileSystem), store)?.limited_to(permissions).create()?;
+    }
+    Ok(())
 }
 
 /// Where files without names are kept meanwhile: on the store's disk, since the system's temporary

@@ -1,4 +1,4 @@
-//! Copies a segment byte for byte, and checks every byte on the way.
+//! Checks every byte of a segment, those that no read uses included.
 
 use kindred_format::segment::{Geometry, PAGE_BYTES, PageGuard};
 
@@ -6,18 +6,15 @@ use super::Segment;
 use super::storage::Window;
 use super::writer::WRITE_BYTES;
 use crate::Result;
-use crate::files::OpenFile;
 
 impl Segment {
-    /// Writes and syncs a copy. It reads through the open segment, whose name may be gone by now.
-    pub fn copy_to(&self, target: &OpenFile, geometry: Geometry) -> Result<()> {
+    /// It reads through the open segment, whose name may be gone by now.
+    pub fn check(&self, geometry: Geometry) -> Result<()> {
         let (mut window, mut guard) = (Window::default(), PageGuard::new(self.salt));
         let data_bytes = geometry.data_bytes();
         for offset in (0..data_bytes).step_by(WRITE_BYTES) {
             let len = (data_bytes - offset).min(WRITE_BYTES as u64) as usize;
-            let pages = self.storage.read(&mut window, offset, len)?;
-            guard.add(pages);
-            target.write(pages, offset)?;
+            guard.add(self.storage.read(&mut window, offset, len)?);
         }
 
         // The page checksums and the parity follow from the data, so they come out the same.
@@ -31,7 +28,6 @@ impl Segment {
             let offset = geometry.page_checked_at(position).unwrap_or(own_page);
             return Err(self.damaged(offset, "a page and its checksum or parity disagree"));
         }
-        target.write(stored, data_bytes)?;
-        target.sync()
+        Ok(())
     }
 }

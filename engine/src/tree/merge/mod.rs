@@ -1,19 +1,19 @@
 //! Walks several tables and runs as one, giving the newest version of each key, tombstones too.
 
+mod live;
+
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use kindred_format::{CommitNumber, Damage, StoreId};
 use smallvec::SmallVec;
 
+use self::live::Skipping;
 use super::memtable::TableCursor;
 use super::run::RunCursor;
-use super::{DeadRanges, Memtable, RecordBuffer, Run};
+use super::{Memtable, RecordBuffer, Run};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::{Error, Result};
-
-/// With this many tombstones at its start, a walk tells later ones where they end.
-const MANY_TOMBSTONES: usize = 8;
 
 enum Source {
     /// Records that are already in range and in order, such as a transaction's own writes.
@@ -57,25 +57,24 @@ pub(crate) struct Merge {
     /// The sources that stand on a record, by key and then by age. The first has the current one.
     order: SmallVec<[usize; 8]>,
     started: bool,
-    lesson: Option<Lesson>,
-}
-
-/// Whom to tell if the keys from `start` on are dead after the commit `at`.
-struct Lesson {
-    dead_ranges: Arc<DeadRanges>,
-    start: KeyBuffer,
-    at: CommitNumber,
+    skipping: Skipping,
 }
 
 impl Merge {
     pub fn new(store: StoreId, range: KeyRange, direction: Direction) -> Self {
         let group = range.group().map(|root| (root.len(), store.hash(root)));
         let scope = Scope { range, direction, kind: None, group };
-        Self { scope, sources: Vec::new(), order: SmallVec::new(), started: false, lesson: None }
+        Self {
+            scope,
+            sources: Vec::new(),
+            order: SmallVec::new(),
+            started: false,
+            skipping: Skipping::default(),
+        }
     }
 
-    /// Looks only for the escaped `kind`. It still gives some keys of other kinds, and perhaps in
-    /// old versions, so the caller must ignore those.
+    /// Looks only for the escaped `kind`. [`advance`](Self::advance) still gives some keys of other
+    /// kinds, and perhaps in old versions, so its caller must ignore those.
     #[inline]
     pub fn of_kind(mut self, kind: Option<&[u8]>) -> Self {
         self.scope.kind = kind.map(KeyBuffer::from_slice);
@@ -84,26 +83,6 @@ impl Merge {
 
     pub fn add_buffered(&mut self, buffer: RecordBuffer) {
         self.sources.push(Source::Buffered(buffer));
-    }
-
-    /// Leaves out tombstones at the start of the store as it was after the commit `at`, whose tables
-    /// and runs are added next.
-    pub(super) fn skip_dead_start(&mut self, dead_ranges: &Arc<DeadRanges>, at: CommitNumber) {
-        let Scope { range, direction: Direction::Forward, kind, .. } = &mut self.scope else {
-            return;
-        };
-        if range.is_empty() {
-            return;
-        }
-        // A transaction's own deletes say nothing of the store.
-        self.lesson = self.sources.is_empty().then(|| Lesson {
-            dead_ranges: Arc::clone(dead_ranges),
-            start: KeyBuffer::from_slice(&range.start),
-            at,
-        });
-        if let Some(end) = dead_ranges.end(&range.start, kind.as_deref(), at) {
-            range.start = if end < range.end { end } else { range.end.clone() };
-        }
     }
 
     /// Adds what `table` held after the commit `at`.
@@ -147,20 +126,37 @@ impl Merge {
                 self.step(0)?;
             }
         }
-        let mut has_record = self.stop_at_end();
-        let Some(Lesson { dead_ranges, start, at }) = self.lesson.take() else {
-            return Ok(has_record);
-        };
-        let mut tombstones = 0;
-        while has_record && self.record().body.is_none() {
-            (has_record, tombstones) = (self.advance()?, tombstones + 1);
+        Ok(self.stop_at_end())
+    }
+
+    /// Takes all before `boundary` out of the range.
+    fn narrow(&mut self, boundary: KeyBuffer) {
+        let KeyRange { start, end } = &mut self.scope.range;
+        match self.scope.direction {
+            Direction::Forward if boundary > *start => *start = boundary.min(end.clone()),
+            Direction::Backward if boundary < *end => *end = boundary.max(start.clone()),
+            _ => {}
         }
-        if tombstones >= MANY_TOMBSTONES {
-            let range = KeyRange { start, end: self.scope.range.end.clone() };
-            let end = if has_record { self.key() } else { &range.end };
-            dead_ranges.learn(&range, self.scope.kind.as_deref(), at, end);
+    }
+
+    /// Moves the tables and runs on to `boundary`, and says whether the walk then stands on a record.
+    fn seek(&mut self, boundary: KeyBuffer) -> Result<bool> {
+        self.narrow(boundary);
+        // From the last, so that each source moves back among others that are in order.
+        for rank in (0..self.order.len()).rev() {
+            let (source, Scope { range, direction, .. }) =
+                (&mut self.sources[self.order[rank]], &self.scope);
+            match source {
+                _ if range.contains(source.key()) || range.is_passed(source.key(), *direction) => {
+                    continue;
+                }
+                Source::Buffered(_) => continue,
+                Source::Table(cursor) => cursor.restart(range),
+                Source::Run(cursor) => cursor.restart(range),
+            }
+            self.step(rank)?;
         }
-        Ok(has_record)
+        Ok(self.stop_at_end())
     }
 
     /// Ends the walk if it has left the range, and says whether it stands on a record.
@@ -198,17 +194,6 @@ impl Merge {
             rank += 1;
         }
         Ok(())
-    }
-
-    /// Steps onto the next key that is not deleted.
-    #[inline]
-    pub fn advance_to_live(&mut self) -> Result<bool> {
-        while self.advance()? {
-            if self.record().body.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
     }
 
     #[inline]

@@ -1,0 +1,236 @@
+//! The calls that a store makes on the simulated disk.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use kindred_db::internals::{Directory, File, LockGuard, LockMode, Mapping, Permissions};
+
+use super::state::{Change, FileState, FolderState, Node, Volume};
+use super::{Call, EIO, Effect, Machine, SimDisk};
+
+pub(super) struct SimDirectory {
+    pub disk: SimDisk,
+    pub folder: usize,
+}
+
+impl SimDirectory {
+    fn call<T>(
+        &self,
+        call: Call,
+        work: impl FnOnce(&mut Volume) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.disk.call(call, |machine| work(&mut machine.volume))
+    }
+
+    fn handle(&self, volume: &Volume, file: usize) -> Box<dyn File> {
+        let _handle = Arc::clone(&volume.files[file].handles);
+        Box::new(SimFile { disk: self.disk.clone(), file, _handle })
+    }
+}
+
+impl Directory for SimDirectory {
+    fn open_directory(&self, path: &Path) -> io::Result<Arc<dyn Directory>> {
+        let folder = self.call(Call::Open, |volume| volume.folder(self.folder, path))?;
+        Ok(Arc::new(Self { disk: self.disk.clone(), folder }))
+    }
+
+    fn create_directory(&self, path: &Path, _: Permissions) -> io::Result<()> {
+        self.call(Call::Create, |volume| {
+            volume.link(self.folder, path, Node::Folder(volume.folders.len()))?;
+            volume.folders.push(FolderState::default());
+            Ok(())
+        })
+    }
+
+    fn list(&self) -> io::Result<Vec<OsString>> {
+        self.call(Call::Open, |volume| {
+            Ok(volume.folders[self.folder].cached.keys().cloned().collect())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.call(Call::SyncFolder, |volume| {
+            volume.sync_folder(self.folder);
+            Ok(())
+        })
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        self.sync()
+    }
+
+    fn sync_own_name(&self) -> io::Result<()> {
+        self.call(Call::SyncFolder, |volume| {
+            let own = Node::Folder(self.folder);
+            let is_parent = |folder: &FolderState| folder.cached.values().any(|node| *node == own);
+            volume.folders.iter().position(is_parent).inspect(|&parent| volume.sync_folder(parent));
+            Ok(())
+        })
+    }
+
+    fn create(&self, path: &Path, _: Permissions) -> io::Result<Box<dyn File>> {
+        self.call(Call::Create, |volume| {
+            volume
+                .create(self.folder, path, FileState::default())
+                .map(|file| self.handle(volume, file))
+        })
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.call(Call::Open, |volume| Ok(self.handle(volume, volume.file(self.folder, path)?)))
+    }
+
+    fn open_for_writing(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        self.open(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        assert_eq!(from.parent(), to.parent(), "only renames within a folder are simulated");
+        self.call(Call::Rename, |volume| {
+            let node = volume.find(self.folder, from)?;
+            volume.unlinked.extend(volume.file(self.folder, to));
+            let (folder, name) = volume.place(self.folder, to)?;
+            folder.change(Change {
+                removed: from.file_name().map(Into::into),
+                added: Some((name, node)),
+            });
+            Ok(())
+        })
+    }
+
+    fn link(&self, existing: &Path, new: &Path) -> io::Result<()> {
+        self.call(Call::Create, |volume| {
+            volume.link(self.folder, new, volume.find(self.folder, existing)?)
+        })
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.call(Call::Remove, |volume| volume.unlink(self.folder, path))
+    }
+
+    fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
+        let node = self.call(Call::Open, |volume| volume.find(self.folder, path))?;
+        let mut machine = self.disk.0.lock();
+        let holders = machine.locks.entry(node).or_default();
+        let change = match (mode, *holders) {
+            (LockMode::Exclusive, 0) => -1,
+            (LockMode::Shared, 0..) => 1,
+            _ => return Err(ErrorKind::WouldBlock.into()),
+        };
+        *holders += change;
+        Ok(Box::new(SimLock { disk: self.disk.clone(), node, change }))
+    }
+
+    fn permissions(&self, _: &Path) -> io::Result<Permissions> {
+        Ok(Permissions::USUAL)
+    }
+
+    fn restrict(&self, _: Permissions) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Option<u64> {
+        self.disk.0.lock().volume.free_bytes().map(|bytes| bytes as u64)
+    }
+}
+
+struct SimLock {
+    disk: SimDisk,
+    node: Node,
+    change: isize,
+}
+
+impl Drop for SimLock {
+    fn drop(&mut self) {
+        *self.disk.0.lock().locks.entry(self.node).or_default() -= self.change;
+    }
+}
+
+struct SimFile {
+    disk: SimDisk,
+    file: usize,
+    _handle: Arc<()>,
+}
+
+impl File for SimFile {
+    fn len(&self) -> io::Result<u64> {
+        self.disk
+            .call(Call::Read, |machine| Ok(machine.volume.files[self.file].cached.len() as u64))
+    }
+
+    fn allocated_bytes(&self) -> io::Result<u64> {
+        self.len()
+    }
+
+    fn is_removed(&self) -> io::Result<bool> {
+        Ok(!self.disk.0.lock().volume.is_named(self.file))
+    }
+
+    fn allocate(&self, bytes: Range<u64>) -> io::Result<()> {
+        self.disk.call(Call::Write, |Machine { volume, .. }| {
+            volume.make_room(self.file, bytes.end as usize)?;
+            volume.files[self.file].extend(bytes.end as usize);
+            Ok(())
+        })
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.disk.call(Call::Remove, |machine| {
+            machine.volume.files[self.file].truncate(len as usize);
+            Ok(())
+        })
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        self.sync().map(|()| self.disk.0.lock().volume.files[self.file].evict())
+    }
+
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.disk.call(Call::Read, |machine| {
+            machine.bytes_read += buffer.len() as u64;
+            let wanted = offset as usize..offset as usize + buffer.len();
+            if machine.volume.files[self.file].unreadable.is_some_and(|bad| wanted.contains(&bad)) {
+                return Err(io::Error::from_raw_os_error(EIO));
+            }
+            let rest =
+                machine.volume.files[self.file].cached.get(offset as usize..).unwrap_or_default();
+            buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(ErrorKind::UnexpectedEof)?);
+            Ok(())
+        })
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut machine = self.disk.0.lock();
+        let (len, outcome) = match machine.fate(Call::Write) {
+            None => (bytes.len(), Ok(())),
+            Some((error, Effect::Some)) => (machine.rng.usize(..=bytes.len()), Err(error)),
+            Some((error, Effect::None)) => return Err(error),
+        };
+        machine.volume.make_room(self.file, offset as usize + len)?;
+        machine.volume.files[self.file].write(offset as usize, &bytes[..len]);
+        outcome
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let mut machine = self.disk.0.lock();
+        let (fate, is_dead, evicted) =
+            (machine.fate(Call::Sync), machine.is_dead(), machine.rng.bool());
+        let file = &mut machine.volume.files[self.file];
+        match fate {
+            Some((_, Effect::None)) if is_dead => {}
+            Some((_, Effect::None)) => file.give_up_on_unsynced(evicted),
+            None | Some((_, Effect::Some)) => file.sync(),
+        }
+        fate.map_or(Ok(()), |(error, _)| Err(error))
+    }
+
+    fn map(&self) -> io::Result<Mapping> {
+        self.disk.call(Call::Read, |machine| {
+            let FileState { cached, handles, .. } = &machine.volume.files[self.file];
+            Ok(Mapping::Simulated(Arc::clone(cached), Arc::clone(handles)))
+        })
+    }
+}

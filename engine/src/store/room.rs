@@ -1,0 +1,201 @@
+//! Gets room for a commit before it is taken: in a table, in its log, under the quota and on the disk.
+//! So a commit that finds none is refused whole.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kindred_format::log::RECORD_HEADER_BYTES;
+
+use super::Store;
+use super::stats::Retired;
+use crate::sync::{Ordering, thread};
+use crate::tree::{Memtable, View, policy};
+use crate::{Error, Result};
+
+/// Shorter pauses are saved up, since a sleep cannot be much shorter.
+const MIN_PAUSE: Duration = Duration::from_micros(200);
+
+/// The most that one commit pauses, however large it is.
+const MAX_PAUSE: Duration = Duration::from_millis(50);
+
+/// A log doubles within these bounds, so that a short-lived process pays little.
+const MIN_LOG_STEP_BYTES: u64 = 16 << 10;
+const MAX_LOG_STEP_BYTES: u64 = 1 << 20;
+
+/// The share of the reserve that deletes may take before the space that they free is reclaimed, and
+/// the most that one commit may. The rest is for flushing them, and for rewriting segments.
+const DELETES_PER_RESERVE: u64 = 16;
+const COMMITS_PER_RESERVE: u64 = 4;
+
+/// What a commit does to the size of the store, in the end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Growth {
+    /// It is refused when only the reserve is left.
+    Adds,
+    /// It only deletes, or changes the store's own records.
+    Frees,
+}
+
+fn needs_table(view: &View) -> bool {
+    view.tables.first().is_none_or(|table| table.is_full())
+}
+
+impl Store {
+    /// Makes sure that there is a table and a log to commit to, and holds the writer back if upkeep is behind.
+    #[inline]
+    pub(super) fn make_room(&self, commit_bytes: usize, growth: Growth) -> Result<()> {
+        let view = self.view()?;
+        let is_ready = self.has_room(&view, commit_bytes, growth);
+        let pause_nanos = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+        drop(view);
+        if !is_ready {
+            self.find_room(commit_bytes, growth).map_err(|error| match growth {
+                Growth::Adds if error.is_disk_full() => self.only_reserve_left(),
+                _ => error,
+            })?;
+        } else if pause_nanos > 0 && self.options.internals.background_threads {
+            self.pause(pause_nanos * commit_bytes as u64);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn has_room(&self, view: &View, commit_bytes: usize, growth: Growth) -> bool {
+        view.tables
+            .first()
+            .is_some_and(|table| !table.is_full() && table.has_log_room(commit_bytes))
+            && !self.journal.has_failed()
+            && (growth == Growth::Frees || !self.reserve.is_short())
+    }
+
+    fn pause(&self, nanos: u64) {
+        if Duration::from_nanos(self.tallies.owed_pause_nanos.add(nanos)) >= MIN_PAUSE {
+            let pause = Duration::from_nanos(self.tallies.owed_pause_nanos.take()).min(MAX_PAUSE);
+            tracing::trace!(?pause, "slowing a writer, because flushes or merges are behind");
+            self.tallies.stall_nanos.add(pause.as_nanos() as u64);
+            thread::sleep(pause);
+        }
+    }
+
+    #[cold]
+    fn find_room(&self, commit_bytes: usize, growth: Growth) -> Result<()> {
+        let extend = || self.extend_log(commit_bytes, growth, None);
+        match extend() {
+            Err(full)
+                if full.is_disk_full() && (growth == Growth::Frees || self.has_garbage()?) => {}
+            other => return other,
+        }
+        let freed = self.free_space();
+        let is_held_up = self.publisher.lock().retired.iter().any(Retired::is_pinned);
+        self.reserve.is_held_up.store(is_held_up, Ordering::Relaxed);
+        freed?;
+        match extend() {
+            Err(full) if full.is_disk_full() && growth == Growth::Frees => {
+                self.spend_reserve(|reserve_bytes| {
+                    match commit_bytes as u64 * COMMITS_PER_RESERVE {
+                        needed_bytes if needed_bytes > reserve_bytes => Err(full),
+                        _ => self.extend_log(
+                            commit_bytes,
+                            growth,
+                            Some(reserve_bytes / DELETES_PER_RESERVE),
+                        ),
+                    }
+                })
+            }
+            other => other,
+        }
+    }
+
+    fn free_space(&self) -> Result<()> {
+        self.spend_reserve(|reserve_bytes| {
+            self.flush_all()?;
+            // What could not be freed now may be after more deletes.
+            self.reclaim_at_least(2 * reserve_bytes).or_else(unless_disk_full)
+        })
+    }
+
+    /// A transaction that frees space as it commits is in its own way, since its snapshot keeps the
+    /// files that it replaces. So the next one does the rest, before it has a snapshot.
+    #[inline]
+    pub fn resume_freeing_space(&self) {
+        let is_held_up = &self.reserve.is_held_up;
+        if is_held_up.load(Ordering::Relaxed) && is_held_up.swap(false, Ordering::Relaxed) {
+            // Its commit will meet whatever stands in the way.
+            let _ = self.check_process().and_then(|()| self.free_space());
+        }
+    }
+
+    /// Sets space aside in the log for a commit and some more: `granted_bytes` of the reserve, or
+    /// else only what leaves that whole.
+    fn extend_log(
+        &self,
+        commit_bytes: usize,
+        growth: Growth,
+        granted_bytes: Option<u64>,
+    ) -> Result<()> {
+        self.rotate(needs_table)?;
+        let _rotation = self.rotation.lock();
+        self.journal.check_open()?;
+        let view = self.view()?;
+        let table = view.tables.first().filter(|_| !self.has_room(&view, commit_bytes, growth));
+        let Some(table) = table.filter(|table| !table.is_full()) else { return Ok(()) };
+        let step_bytes = table.log_bytes().min(self.table_bytes() / 4);
+        let step_bytes = step_bytes.clamp(MIN_LOG_STEP_BYTES, MAX_LOG_STEP_BYTES);
+        let more_bytes =
+            (RECORD_HEADER_BYTES + commit_bytes) as u64 + granted_bytes.unwrap_or(step_bytes);
+        if granted_bytes.is_none() {
+            self.keep_reserve(table.size_bytes() + more_bytes)?;
+        }
+        self.journal.extend_log(more_bytes).map_err(|fault| self.stop(fault))
+    }
+
+    /// Fails if a commit of `commit_bytes` would pass the quota, even after space has been freed.
+    #[inline]
+    pub(super) fn fit_quota(&self, commit_bytes: usize) -> Result<()> {
+        match self.check_quota(commit_bytes) {
+            Err(Error::QuotaExceeded { quota_bytes, .. }) => {
+                self.free_quota(quota_bytes).and_then(|()| self.check_quota(commit_bytes))
+            }
+            outcome => outcome,
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_quota(&self, commit_bytes: usize) -> Result<()> {
+        let Some(quota_bytes) = self.options.quota_bytes else { return Ok(()) };
+        match self.view()?.stored_bytes() {
+            used_bytes
+                if used_bytes + (RECORD_HEADER_BYTES + commit_bytes) as u64 > quota_bytes =>
+            {
+                Err(Error::QuotaExceeded { used_bytes, quota_bytes })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Does now the upkeep that would free space later: a store that refuses puts never fills its
+    /// table, so nothing else would start it.
+    #[cold]
+    fn free_quota(&self, quota_bytes: u64) -> Result<()> {
+        self.journal.check_open()?;
+        let is_worth_flushing =
+            |table: &Arc<Memtable>| table.has_tombstones() || table.log_bytes() > quota_bytes / 64;
+        if self.view()?.tables.iter().any(is_worth_flushing) {
+            self.flush()?;
+        }
+        let mut merged = Ok(true);
+        while matches!(merged, Ok(true)) {
+            merged = self.compaction_step();
+        }
+        match merged {
+            Err(full) if full.is_disk_full() && self.has_garbage()? => {
+                self.spend_reserve(|_| self.reclaim_at_least(u64::MAX))
+            }
+            other => other.map(drop),
+        }
+    }
+}
+
+pub(super) fn unless_disk_full(error: Error) -> Result<()> {
+    if error.is_disk_full() { Ok(()) } else { Err(error) }
+}

@@ -1,0 +1,219 @@
+//! Commits a transaction that deletes more than a table or a log record can list.
+//!
+//! Segments are dropped or clipped as far as they hold only what is deleted, and tombstones for the rest are written
+//! straight into a new run. One manifest then makes all of that visible and durable, as one commit.
+//! Every table is flushed first, and other writers wait, so that the new run is the newest of all.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use kindred_format::index::IndexId;
+use kindred_format::key::stored;
+use kindred_format::manifest::SegmentRef;
+use kindred_format::{CommitNumber, space};
+
+use super::Store;
+use crate::commit::{GroupHash, IndexChanges, Priority, Proposal};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, joined, range_holding};
+use crate::tree::{Memtable, Merge, Moment, Output, Part, Run, View, entity_of};
+use crate::{Error, Result};
+
+impl Store {
+    /// Applies `proposal` and deletes all else in `trees`, which are in order, apart and within its
+    /// groups, unless one of those has changed since `basis`. The commit is durable on return.
+    pub fn delete_trees(
+        &self,
+        trees: &[KeyRange],
+        proposal: &mut Proposal<'_>,
+        basis: &Moment,
+        priority: Priority,
+    ) -> Result<CommitNumber> {
+        self.retire_deleted_ids(proposal)?;
+        if proposal.puts_entities() {
+            self.fit_quota(proposal.size_bytes())?;
+        }
+        let _project = self.hold_project(proposal)?;
+        // Turns are waited for now, since their holders cannot commit once the journal is sealed.
+        drop(self.groups.lock(&proposal.lock_order(), priority));
+        match self.commit_past_log(trees, proposal, basis) {
+            Err(full) if full.is_disk_full() => {
+                self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
+            }
+            other => other,
+        }
+    }
+
+    fn commit_past_log(
+        &self,
+        trees: &[KeyRange],
+        proposal: &mut Proposal<'_>,
+        basis: &Moment,
+    ) -> Result<CommitNumber> {
+        let mut rotation = self.rotation.lock();
+        self.journal.check_open()?;
+        self.recover(&mut rotation)?;
+        // Beside a manifest that names no log, the new segments would show it to be an old one.
+        let log = self.prepare_spare_log()?;
+        self.journal.seal();
+        self.flush_while(|view| !view.tables.is_empty())?;
+
+        let _merges = self.compactions.lock();
+        let mut locks = self.groups.lock(&proposal.lock_order(), Priority::Internal);
+        for group in proposal.groups() {
+            self.check_unchanged(group.root, locks.version(group.hash()), basis)?;
+        }
+        let now = self.applied()?.clone();
+        proposal.remove_index_changes();
+        proposal.add_index_changes(&mut IndexChanges::of(proposal.commit(), &now)?)?;
+        let number = self.journal.next_number(self.factory.folder.unix_micros());
+        let written = Arc::new(Memtable::new(&self.factory, log, 0));
+        written.apply(number, proposal.commit());
+
+        let deletion = Deletion { trees, view: &now.view, written: &written, number };
+        let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
+        if let Err(fault) = self.publish(|layout| (layout.runs, layout.flushed) = (runs, number)) {
+            self.stop(fault.clone());
+            let is_refused = fault.is_shortage() || matches!(fault, Error::Stopped { .. });
+            return Err(if is_refused {
+                fault
+            } else {
+                Error::OutcomeUnknown { cause: fault.into() }
+            });
+        }
+        let of_trees =
+            trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
+        let of_writes = proposal.groups().iter().filter(|it| it.is_written).map(|it| it.hash());
+        of_trees.chain(of_writes).for_each(|hash| locks.raise(hash, number));
+        self.signals.compact.raise();
+        Ok(number)
+    }
+
+    fn runs_after(&self, deletion: &Deletion<'_>) -> Result<Vec<Arc<Run>>> {
+        let Deletion { view, written, number, .. } = *deletion;
+        let mut older = Vec::new();
+        for run in &view.runs {
+            let parts = run.parts.iter().filter_map(|part| deletion.trim(run, part).transpose());
+            older.extend(Run::of(run.id, parts.collect::<Result<_>>()?));
+        }
+
+        let mut own = Merge::new(view.store, KeyRange::all(), Direction::Forward);
+        own.add_table(written, number);
+        let (mut has_own, mut output) =
+            (own.advance()?, Output::new(&self.factory, &older, u64::MAX));
+        deletion.for_each_key(&older, |merge| {
+            while has_own && own.key() < merge.key() {
+                output.add(&own)?;
+                has_own = own.advance()?;
+            }
+            output.check_order(merge)?;
+            output.append(Record { key: merge.key(), commit: number, body: None })
+        })?;
+        while has_own {
+            output.add(&own)?;
+            has_own = own.advance()?;
+        }
+        let newest = self.factory.run(output.finish()?);
+        self.tallies.segment_bytes_written.add(newest.as_ref().map_or(0, |run| run.file_bytes()));
+        Ok(newest.into_iter().chain(older).collect())
+    }
+}
+
+struct Deletion<'a> {
+    trees: &'a [KeyRange],
+    view: &'a View,
+    /// The transaction's own writes, with the index entries that they change.
+    written: &'a Arc<Memtable>,
+    number: CommitNumber,
+}
+
+impl Deletion<'_> {
+    /// `part` less the deleted entries at both ends of its live range, unless that is all.
+    fn trim(&self, run: &Arc<Run>, part: &Part) -> Result<Option<Part>> {
+        let ends = [part.first_key(), part.last_key()];
+        if range_holding(self.trees, ends[0]).is_some_and(|tree| tree.contains(ends[1])) {
+            return Ok(None);
+        } else if !ends.into_iter().any(|key| self.deletes(key)) {
+            return Ok(Some(part.clone()));
+        }
+        let mut trimmed_entries = 0;
+        let mut first_kept = |direction| {
+            let mut merge = Merge::new(self.view.store, part.live_range(), direction);
+            merge.add_run(run);
+            while merge.advance()? {
+                if !self.deletes(merge.key()) {
+                    return Ok(Some(merge.key().to_vec()));
+                }
+                trimmed_entries += 1;
+            }
+            Ok::<_, Error>(None)
+        };
+        let Some(first_key) = first_kept(Direction::Forward)? else { return Ok(None) };
+        let last_key = first_kept(Direction::Backward)?.filter(|last| *last >= first_key);
+        let last_key = last_key.unwrap_or_else(|| first_key.clone());
+        let freed_bytes = part.entry_bytes().saturating_mul(trimmed_entries);
+        let reclaimable_bytes = part.described.reclaimable_bytes.saturating_add(freed_bytes).max(1);
+        let described = SegmentRef { first_key, last_key, reclaimable_bytes, ..part.described };
+        Ok(Some(Part { described, segment: Arc::clone(&part.segment) }))
+    }
+
+    /// Whether `key` is a deleted entity's, or that of one of its index entries.
+    fn deletes(&self, key: &[u8]) -> bool {
+        match IndexId::of(key) {
+            Some(id) => (self.view.indexes.catalog.kept(id))
+                .and_then(|index| entity_of(index, key))
+                .is_some_and(|entity| self.is_deleted(&entity)),
+            None => self.is_deleted(key),
+        }
+    }
+
+    /// Visits, in order, each entity and index entry of `runs` that needs a tombstone.
+    fn for_each_key(
+        &self,
+        runs: &[Arc<Run>],
+        mut visit: impl FnMut(&Merge) -> Result<()>,
+    ) -> Result<()> {
+        let walk = |range: KeyRange| {
+            let mut merge = Merge::new(self.view.store, range, Direction::Forward);
+            runs.iter().for_each(|run| merge.add_run(run));
+            merge
+        };
+        for tree in self.trees {
+            let mut merge = walk(tree.clone());
+            while merge.advance_to_live()? {
+                self.is_deleted(merge.key()).then(|| visit(&merge)).transpose()?;
+            }
+        }
+        let partitions =
+            self.trees.iter().filter_map(|tree| stored::split(&tree.start)?.0.get(1..));
+        let (partitions, kinds) = (BTreeSet::from_iter(partitions), self.kinds()?);
+        for index in self.view.indexes.catalog.indexes.iter().filter(|index| index.is_kept()) {
+            let kind = stored::escape(index.definition.kind());
+            let may_list_some = kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind[..]));
+            for partition in partitions.iter().filter(|_| may_list_some) {
+                let mut merge = walk(KeyRange::prefixed(&joined(&index.id.root(), partition)));
+                while merge.advance_to_live()? {
+                    let entity = entity_of(index, merge.key());
+                    let entity =
+                        entity.ok_or_else(|| merge.damaged("an entry's key is malformed"))?;
+                    self.is_deleted(&entity).then(|| visit(&merge)).transpose()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn is_deleted(&self, entity: &[u8]) -> bool {
+        let is_written = || {
+            let (root, suffix) = entity.split_at(space::root(entity).len());
+            self.written.get(HashedKey::new(self.view.store, root), suffix, self.number).is_some()
+        };
+        range_holding(self.trees, entity).is_some() && !is_written()
+    }
+
+    /// The escaped kinds that the trees may have, unless that is not known.
+    fn kinds(&self) -> Result<Option<BTreeSet<KeyBuffer>>> {
+        let each: Option<Vec<_>> =
+            self.trees.iter().map(|tree| self.view.listed_kinds(tree)).collect::<Result<_>>()?;
+        Ok(each.map(|each| each.into_iter().flatten().collect()))
+    }
+}
