@@ -169,6 +169,13 @@ impl File for fs::File {
     }
 
     fn is_removed(&self) -> io::Result<bool> {
+        // Once its times have been asked for, a file's next write takes a finer one, which slows its sync.
+        #[cfg(target_os = "linux")]
+        if let Ok(status) =
+            system::statx(self, c"", system::AtFlags::EMPTY_PATH, system::StatxFlags::NLINK)
+        {
+            return Ok(status.stx_nlink == 0);
+        }
         Ok(self.metadata()?.nlink() == 0)
     }
 

@@ -202,6 +202,11 @@ impl RunCursor {
         self.cursor.record(self.segment())
     }
 
+    #[inline]
+    pub fn has_body(&self) -> bool {
+        self.cursor.has_body()
+    }
+
     pub fn damaged(&self, problem: &'static str) -> Error {
         self.cursor.damaged(self.segment(), problem)
     }

@@ -72,6 +72,12 @@ impl SegmentCursor {
         Ok(true)
     }
 
+    /// Whether the entry is a put.
+    #[inline]
+    pub fn has_body(&self) -> bool {
+        self.body.is_some()
+    }
+
     /// Goes to the first entry from `offset` on whose key is at least `start`.
     pub fn seek_from(&mut self, segment: &Segment, offset: u64, start: &[u8]) -> Result<bool> {
         (self.end, self.skip_at) = (offset, offset.saturating_add(BYTES_BEFORE_SKIPPING));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kindred_format::CommitNumber;
 use kindred_format::key::stored;
 
-use super::{Merge, Source};
+use super::{Merge, Scope, Source};
 use crate::Result;
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
 use crate::tree::dead::{DeadRanges, Stretch};
@@ -24,8 +24,10 @@ const TOMBSTONES_PER_PART: u64 = 4096;
 pub(super) struct Skipping {
     /// What is known to be dead in the store, and the commit that is being read.
     known: Option<(Arc<DeadRanges>, CommitNumber)>,
-    /// The boundary at which the walk began, for as long as it has met nothing live.
-    origin: Option<KeyBuffer>,
+    /// Whether the walk has met nothing live yet.
+    is_at_start: bool,
+    /// The boundary at which it was to begin, if it has begun further on.
+    origin: Option<Box<KeyBuffer>>,
     /// What the reader has deleted from the tables and runs, in order.
     hidden: Vec<KeyRange>,
     /// How many records have been stepped onto and not given.
@@ -36,13 +38,14 @@ impl Merge {
     /// Has the walk use and add to what is known of the store after the commit `at`.
     #[inline]
     pub(in crate::tree) fn skip_dead(&mut self, dead_ranges: &Arc<DeadRanges>, at: CommitNumber) {
-        let origin = self.boundary(&self.scope.range, false);
-        let kind = self.scope.kind.as_deref();
-        if let Some(reach) = dead_ranges.reach(&origin, self.scope.direction, kind, at) {
+        let Scope { range, direction, kind, .. } = &self.scope;
+        let origin = if *direction == Direction::Forward { &range.start } else { &range.end };
+        if let Some(reach) = dead_ranges.reach(origin, *direction, kind.as_deref(), at) {
+            self.skipping.origin = Some(origin.clone().into());
             self.narrow(reach);
         }
         self.skipping.known = Some((Arc::clone(dead_ranges), at));
-        self.skipping.origin = Some(origin);
+        self.skipping.is_at_start = true;
     }
 
     /// Has [`advance_to_live`](Self::advance_to_live) leave out what tables and runs hold in `ranges`.
@@ -57,9 +60,19 @@ impl Merge {
     }
 
     /// Steps onto the next key that is not deleted, and is of the kind if one is looked for.
-    #[inline]
+    #[inline(always)]
     pub fn advance_to_live(&mut self) -> Result<bool> {
-        let (mut has_record, mut tombstones) = (self.advance()?, 0);
+        let has_record = self.advance()?;
+        if has_record && !(self.skipping.hidden.is_empty() && self.is_wanted()) {
+            return self.pass_unwanted();
+        }
+        self.skipping.is_at_start = false;
+        Ok(has_record)
+    }
+
+    #[inline(never)]
+    fn pass_unwanted(&mut self) -> Result<bool> {
+        let (mut has_record, mut tombstones) = (true, 0);
         while has_record {
             if !self.skipping.hidden.is_empty()
                 && let Some(boundary) = self.end_of_hidden()
@@ -67,7 +80,7 @@ impl Merge {
                 has_record = self.advance()? && self.seek(boundary)?;
                 continue;
             } else if self.is_wanted() {
-                self.skipping.origin = None;
+                self.skipping.is_at_start = false;
                 return Ok(true);
             }
             self.skipping.passed += 1;
@@ -80,11 +93,14 @@ impl Merge {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_wanted(&self) -> bool {
-        let record = self.record();
-        let is_of = |kind: &KeyBuffer| stored::kind(record.key) == Some(kind);
-        record.body.is_some() && self.scope.kind.as_ref().is_none_or(is_of)
+        let has_body = match &self.sources[self.order[0]] {
+            Source::Run(cursor) => cursor.has_body(),
+            _ => self.record().body.is_some(),
+        };
+        let is_of = |kind: &KeyBuffer| stored::kind(self.key()) == Some(kind);
+        has_body && self.scope.kind.as_ref().is_none_or(is_of)
     }
 
     /// The boundary at which a walk enters `range`, or with `is_far` leaves it.
@@ -107,7 +123,11 @@ impl Merge {
     fn pass_dead_stretch(&mut self) -> Result<bool> {
         let Some((dead_ranges, at)) = self.skipping.known.clone() else { return self.advance() };
         let (first, mut last) = (KeyRange::only(self.key()), KeyBuffer::from_slice(self.key()));
-        let origin = self.skipping.origin.take().unwrap_or_else(|| self.boundary(&first, false));
+        let origin = match (std::mem::take(&mut self.skipping.is_at_start), &self.skipping.origin) {
+            (true, Some(origin)) => KeyBuffer::clone(origin),
+            (true, None) => self.boundary(&self.scope.range, false),
+            (false, _) => self.boundary(&first, false),
+        };
         // A reader's own deletes say nothing of the store.
         let may_teach = self.skipping.hidden.is_empty()
             && !matches!(self.sources.first(), Some(Source::Buffered(_)));
