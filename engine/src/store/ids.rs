@@ -15,8 +15,9 @@ use crate::commit::clock;
 use crate::sync::thread;
 use crate::{Error, Result};
 
-/// How far ahead ids are reserved with one sync. A crash skips the rest, and a clean close gives it back.
-const BLOCK_IDS: i64 = 1 << 24;
+/// How far ahead ids are reserved with one sync. A clean close gives the rest back, and after a crash it is
+/// waited out: an id from the future could also be handed out by a copy of the store.
+const BLOCK_IDS: i64 = 1 << 18;
 
 /// A clock that is later than this would use the ids up, and is not believed.
 const LATEST_TIME: i64 = IdLedger::END - (1 << 48);
@@ -125,6 +126,7 @@ impl Store {
                     settings::read_record(&self.acknowledged()?, IDS_KEY, IdLedger::decode)?;
                 let mut free = stored.unwrap_or_default();
                 let reserved_below = Some(free.next());
+                self.wait_for_clock(free.next(), BLOCK_IDS as usize);
                 let first = clock::first_number(&self.factory.folder, free.next().cast_unsigned())?;
                 free.withhold(1..=first.cast_signed() - 1);
                 work(unloaded.insert(Ids { free, reserved_below }))

@@ -7,14 +7,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use kindred_format::index::IndexId;
+use kindred_format::index::{IndexId, StoredIndex};
 use kindred_format::key::stored;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
 use crate::commit::{GroupHash, IndexChanges, Priority, Proposal};
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, joined, range_holding};
+use crate::record::{Direction, HashedKey, KeyRange, Record, joined, range_holding};
 use crate::tree::{Memtable, Merge, Moment, Output, Part, Run, View, entity_of};
 use crate::{Error, Result};
 
@@ -31,12 +31,13 @@ impl Store {
         self.retire_deleted_ids(proposal)?;
         if proposal.puts_entities() {
             self.fit_quota(proposal.size_bytes())?;
+            self.keep_reserve(proposal.size_bytes() as u64)?;
         }
         let _project = self.hold_project(proposal)?;
         // Turns are waited for now, since their holders cannot commit once the journal is sealed.
         drop(self.groups.lock(&proposal.lock_order(), priority));
         match self.commit_past_log(trees, proposal, basis) {
-            Err(full) if full.is_disk_full() => {
+            Err(full) if full.is_disk_full() && !proposal.puts_entities() => {
                 self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
             }
             other => other,
@@ -69,7 +70,8 @@ impl Store {
         let written = Arc::new(Memtable::new(&self.factory, log, 0));
         written.apply(number, proposal.commit());
 
-        let deletion = Deletion { trees, view: &now.view, written: &written, number };
+        let indexes = indexes_of(trees, &now.view)?;
+        let deletion = Deletion { trees, view: &now.view, indexes, written: &written, number };
         let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
         if let Err(fault) = self.publish(|layout| (layout.runs, layout.flushed) = (runs, number)) {
             self.stop(fault.clone());
@@ -121,6 +123,8 @@ impl Store {
 struct Deletion<'a> {
     trees: &'a [KeyRange],
     view: &'a View,
+    /// Only these are clipped, since a tombstone that is clipped off has to be written again.
+    indexes: Vec<&'a StoredIndex>,
     /// The transaction's own writes, with the index entries that they change.
     written: &'a Arc<Memtable>,
     number: CommitNumber,
@@ -159,7 +163,7 @@ impl Deletion<'_> {
     /// Whether `key` is a deleted entity's, or that of one of its index entries.
     fn deletes(&self, key: &[u8]) -> bool {
         match IndexId::of(key) {
-            Some(id) => (self.view.indexes.catalog.kept(id))
+            Some(id) => (self.indexes.iter().find(|index| index.id == id))
                 .and_then(|index| entity_of(index, key))
                 .is_some_and(|entity| self.is_deleted(&entity)),
             None => self.is_deleted(key),
@@ -185,11 +189,9 @@ impl Deletion<'_> {
         }
         let partitions =
             self.trees.iter().filter_map(|tree| stored::split(&tree.start)?.0.get(1..));
-        let (partitions, kinds) = (BTreeSet::from_iter(partitions), self.kinds()?);
-        for index in self.view.indexes.catalog.indexes.iter().filter(|index| index.is_kept()) {
-            let kind = stored::escape(index.definition.kind());
-            let may_list_some = kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind[..]));
-            for partition in partitions.iter().filter(|_| may_list_some) {
+        let partitions = BTreeSet::from_iter(partitions);
+        for index in &self.indexes {
+            for partition in &partitions {
                 let mut merge = walk(KeyRange::prefixed(&joined(&index.id.root(), partition)));
                 while merge.advance_to_live()? {
                     let entity = entity_of(index, merge.key());
@@ -209,11 +211,16 @@ impl Deletion<'_> {
         };
         range_holding(self.trees, entity).is_some() && !is_written()
     }
+}
 
-    /// The escaped kinds that the trees may have, unless that is not known.
-    fn kinds(&self) -> Result<Option<BTreeSet<KeyBuffer>>> {
-        let each: Option<Vec<_>> =
-            self.trees.iter().map(|tree| self.view.listed_kinds(tree)).collect::<Result<_>>()?;
-        Ok(each.map(|each| each.into_iter().flatten().collect()))
-    }
+/// The indexes that may list entities of `trees`.
+fn indexes_of<'a>(trees: &[KeyRange], view: &'a View) -> Result<Vec<&'a StoredIndex>> {
+    let each: Option<Vec<_>> =
+        trees.iter().map(|tree| view.listed_kinds(tree)).collect::<Result<_>>()?;
+    let kinds = each.map(|each| BTreeSet::from_iter(each.into_iter().flatten()));
+    let may_list_some = |index: &&StoredIndex| {
+        let kind = stored::escape(index.definition.kind());
+        index.is_kept() && kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind[..]))
+    };
+    Ok(view.indexes.catalog.indexes.iter().filter(may_list_some).collect())
 }

@@ -106,7 +106,8 @@ impl Gaps {
     }
 
     /// Makes gaps of the parts of `stretch` that are in none yet, and joins old ones within it.
-    fn add(&mut self, Stretch { at, range, tombstones, .. }: &Stretch<'_>) {
+    /// Unless commits are watched, a gap holds for its own commit alone.
+    fn add(&mut self, Stretch { at, range, tombstones, .. }: &Stretch<'_>, is_watched: bool) {
         self.walks += 1;
         let (now, first) = (self.walks, self.start_at_or_before(&range.start));
         let new_gap = |hole: KeyRange| {
@@ -114,7 +115,10 @@ impl Gaps {
             let gap = Gap { end: hole.end, since: *at, tombstones, learnt_at: now, used_at: now };
             (hole.start, gap)
         };
-        let is_old = |gap: &Gap| gap.learnt_at + YOUNG_GAPS < now;
+        let may_join = |one: &Gap, next: &Gap| {
+            one.learnt_at.max(next.learnt_at) + YOUNG_GAPS < now
+                && (is_watched || one.since == next.since)
+        };
         let (mut rest, mut gaps) = (range.clone(), Vec::<(KeyBuffer, Gap)>::new());
         for (start, gap) in self.by_start.extract_if(first..range.end.clone(), |_, _| true) {
             if rest.start < start {
@@ -122,9 +126,7 @@ impl Gaps {
             }
             rest.start = rest.start.max(gap.end.clone());
             match gaps.last_mut() {
-                Some((_, last)) if last.end == start && is_old(last) && is_old(&gap) => {
-                    last.join(gap)
-                }
+                Some((_, last)) if last.end == start && may_join(last, &gap) => last.join(gap),
                 _ => gaps.push((start, gap)),
             }
         }
@@ -246,7 +248,7 @@ impl DeadRanges {
             least_used.map(|(kind, _)| kind.clone()).and_then(|kind| by_kind.remove(&kind));
         }
         let gaps = by_kind.entry(KeyBuffer::from_slice(kind)).or_default();
-        gaps.add(stretch);
+        gaps.add(stretch, watched_after.is_some());
         let later = recent_puts.iter().rev().take_while(|(commit, _)| *commit > stretch.at);
         later.filter(|(_, key)| concerns(kind, key)).for_each(|(_, key)| gaps.cut(key));
         *idle_puts = 0;

@@ -153,3 +153,15 @@ fn neither_a_backup_nor_a_compacted_store_holds_what_was_deleted_or_overwritten(
         assert_eq!(check_indexes(&copy).unwrap(), []);
     }
 }
+
+#[test]
+fn deleting_a_tree_again_leaves_the_index_entries_of_its_first_life_deleted() {
+    let db = forest(&SimDisk::new(1));
+    grow(&db, "A:4", 200);
+    db.compact().unwrap();
+    assert_eq!(db.delete_tree(&key("A:4")).unwrap(), 200);
+    db.put_many((1..=200).map(|id| (key("A:4").child_id("Other", id).unwrap(), numbered(id))))
+        .unwrap();
+    assert_eq!(db.delete_tree(&key("A:4")).unwrap(), 200);
+    assert_eq!(check_indexes(&db).unwrap(), []);
+}

@@ -208,3 +208,16 @@ fn a_fresh_id_is_not_that_of_a_later_key_in_the_same_batch() {
         );
     }
 }
+
+/// A restored backup knows nothing of them, and would meet them when its clock got there.
+#[test]
+fn ids_after_a_crash_are_not_from_the_future() {
+    let (folder, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let db = Db::open(folder.path()).unwrap();
+    let before = add(&db);
+    for file in std::fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
+        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let after = add(&Db::open(copy.path()).unwrap());
+    assert!((before + 1..=kindred_db::Timestamp::now().unix_micros()).contains(&after));
+}

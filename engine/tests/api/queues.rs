@@ -134,3 +134,16 @@ fn a_poll_reads_little_however_many_jobs_are_done_whichever_way_it_goes_and_what
         }
     }
 }
+
+#[test]
+fn what_an_old_snapshot_finds_dead_is_not_taken_for_the_present() {
+    let db = open(|options| options);
+    db.put_many((1..=23).map(|id| (item(0, id), numbered(id)))).unwrap();
+    db.delete_many((1..=20).map(|id| item(0, id))).unwrap();
+    let old = db.snapshot().unwrap();
+    db.transact(|tx| tx.put(&item(0, 2), &numbered(2)).and(tx.delete(&item(0, 21)))).unwrap();
+    assert_eq!(found(old.query(Query::kind("Job"))).len(), 3);
+    for _ in 0..30 {
+        assert_eq!(found(db.query(Query::kind("Job"))), [2, 22, 23].map(|id| item(0, id)));
+    }
+}

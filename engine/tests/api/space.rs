@@ -168,3 +168,16 @@ fn a_crashed_store_opens_with_no_space_at_all_and_recovers_at_its_first_write() 
     disk.kill(db);
     assert_eq!(options(&disk).open(STORE).unwrap().scan(..).unwrap().count(), 499);
 }
+
+#[test]
+fn deleting_a_tree_lets_no_put_into_the_reserve() {
+    let disk = SimDisk::new(1);
+    disk.resize(DISK_BYTES);
+    let db = options(&disk).open(STORE).unwrap();
+    db.put(&key("Small:1"), &numbered(1)).unwrap();
+    fill(&db, 0, 1000);
+    take_the_rest(&disk);
+    let mut tx = db.begin().unwrap();
+    tx.delete_tree(&key("Small:1")).and(tx.put(&key("Large:1"), &sized(300_000))).unwrap();
+    assert_eq!(tx.commit().unwrap_err().remedy(), Remedy::FreeSpace);
+}

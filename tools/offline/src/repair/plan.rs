@@ -200,7 +200,8 @@ impl Plan {
         ledger.withhold(1..=if ledger.next() <= now { now } else { ledger.next() + (1 << 32) });
         self.rewrite(IDS_KEY, ledger.encode());
         self.report.warnings.push(
-            "The record of reserved ids may be out of date. Reserve again any range of ids with 16 digits.".into(),
+            "If a program has called reserve_ids for ids of 16 digits, it should do so again."
+                .into(),
         );
     }
 
