@@ -13,7 +13,7 @@ pub use crate::fs::{OsFileSystem, Permissions};
 pub use crate::store::bulk::BulkPut;
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
-use crate::{Db, Error, Index, Key, Options, Properties, ReadMode, Result, Rules};
+use crate::{Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules};
 
 /// Opens a store for reading, for a caller that holds its lock already.
 pub fn open_locked(folder: &Folder) -> Result<Db> {
@@ -69,4 +69,15 @@ pub fn bulk_load<E: From<Error>>(
     fill: impl FnOnce(BulkPut<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     db.store.bulk_load(fill)
+}
+
+/// Has sums and averages over `query` take a timestamp as its microseconds, as Datastore's do.
+pub fn summing_timestamps(mut query: Query) -> Query {
+    query.sums_timestamps = true;
+    query
+}
+
+/// Fails as a put would, if the store has stopped or its disk is full.
+pub fn check_writable(db: &Db) -> Result<()> {
+    db.store.check_writable().and_then(|()| db.store.check_reserve())
 }

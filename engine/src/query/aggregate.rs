@@ -108,7 +108,12 @@ pub(crate) fn aggregate(
             let properties = execution.take()?.properties;
             for (name, total) in &mut totals {
                 if let Some(name) = name {
-                    visit_values(properties.body(), name, &mut |found| total.add(&found.value));
+                    visit_values(properties.body(), name, &mut |found| match found.value {
+                        Value::Timestamp(time) if query.sums_timestamps => {
+                            total.add(&time.unix_micros().into())
+                        }
+                        ref other => total.add(other),
+                    });
                 }
             }
         }

@@ -46,6 +46,8 @@ pub struct Query {
     pub(super) start: Option<Cursor>,
     pub(super) end: Option<Cursor>,
     pub(crate) choice: Choice,
+    /// For the server: Datastore adds timestamps up as their microseconds.
+    pub(crate) sums_timestamps: bool,
 }
 
 fn owned(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
@@ -72,6 +74,7 @@ impl Query {
             start: None,
             end: None,
             choice: Choice::Best,
+            sums_timestamps: false,
         }
     }
 

@@ -104,11 +104,23 @@ impl Store {
         if is_whole { Ok(()) } else { Err(self.only_reserve_left()) }
     }
 
+    /// Fails if it was short, and the disk still has no room for it.
+    #[cfg(feature = "internals")]
+    pub fn check_reserve(&self) -> Result<()> {
+        if self.reserve.is_short() { self.keep_reserve(0) } else { Ok(()) }
+    }
+
     pub(super) fn only_reserve_left(&self) -> Error {
-        let reason =
-            "No space left on device, but for a reserve that lets you delete entities and compact";
-        let full = io::Error::new(io::ErrorKind::StorageFull, reason);
-        Error::io("add to", self.factory.folder.path(), full)
+        self.disk_full("add to", "delete entities and compact, or free other space")
+    }
+
+    fn disk_full(&self, action: &'static str, way_out: &str) -> Error {
+        let reason = format!("No space left on device; {way_out}");
+        Error::io(
+            action,
+            self.factory.folder.path(),
+            io::Error::new(io::ErrorKind::StorageFull, reason),
+        )
     }
 
     /// Says whether it is whole.
@@ -148,7 +160,13 @@ impl Store {
         *self.reserve.state.lock() = State::Kept;
         // Whoever next needs it whole will hear that it is not.
         let _ = self.keep_reserve(0);
-        outcome
+        outcome.map_err(|error| match error.is_disk_full() {
+            true => self.disk_full(
+                "make room in",
+                "delete less at a time, or whole trees, or free other space, up to the size of the store's largest file",
+            ),
+            false => error,
+        })
     }
 
     fn release_reserve(&self) -> Result<u64> {

@@ -160,7 +160,7 @@ fn the_planner_takes_the_index_that_reads_least_and_explain_names_a_better_one()
         "Plan: read one range of the index A(owner), and filter; sort by n DESC, __key__\n\
          Index entries read: 10. Entities read: 10. Results: 10.\n\
          This would help, in index.yaml:\n\n\
-         indexes:\n- kind: A\n  properties:\n  - name: open\n  - name: owner\n  - name: \"n\""
+         indexes:\n- kind: A\n  properties:\n  - name: open\n  - name: owner\n  - name: \"n\"\n    direction: desc"
     );
 }
 

@@ -5,6 +5,7 @@
 
 pub(crate) mod builder;
 mod check;
+mod datastore_size;
 pub(crate) mod encoding;
 mod properties;
 mod scalars;
@@ -12,6 +13,7 @@ mod value;
 
 pub use self::builder::InOrder;
 pub use self::check::{EntityError, EntityProblem};
+pub use self::datastore_size::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes, datastore_key_bytes};
 pub use self::encoding::Body;
 pub use self::properties::{EncodedProperties, Properties, PropertiesIter};
 pub use self::scalars::{GeoPoint, RangeError, Timestamp};

@@ -80,6 +80,10 @@ impl StoredIndex {
         };
         Properties::from([
             ("ancestor", self.definition.is_by_ancestor().into()),
+            (
+                "descending",
+                Value::array(self.definition.directions.0.iter().map(|way| Value::blob(&way[..]))),
+            ),
             ("id", self.id.0.into()),
             ("kind", self.definition.kind().into()),
             ("properties", Value::array(self.definition.properties())),
@@ -94,6 +98,12 @@ impl StoredIndex {
             Index::new(record.get_str("kind")?, names.collect::<Option<Vec<_>>>()?);
         if record.get("ancestor")?.as_bool()? {
             definition = definition.by_ancestor();
+        }
+        if let Some(Value::Array(ways)) =
+            record.get("descending").filter(|ways| ways.as_array() != Some(&[]))
+        {
+            definition.directions.0 =
+                ways.iter().map(|way| way.value.as_blob().map(Vec::from)).collect::<Option<_>>()?;
         }
         let stage = match record.get("stage")? {
             Value::Null => Stage::Building,

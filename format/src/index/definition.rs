@@ -1,6 +1,9 @@
 //! What a user declares.
 
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::fmt::{self, Write};
+use std::hash::{Hash, Hasher};
 
 use crate::key::is_reserved;
 use crate::limits::{MAX_INDEX_PROPERTIES, MAX_NAME_BYTES};
@@ -11,7 +14,7 @@ pub const KEY_PROPERTY: &str = "__key__";
 /// An index on some properties of one kind, in every namespace.
 ///
 /// Put the properties that queries compare for equality first, and then those that they sort by or
-/// compare otherwise. An index has no directions: it serves each property ascending and descending.
+/// compare otherwise. An index serves each property ascending and descending.
 ///
 /// ```
 /// # use kindred_format::index::Index;
@@ -24,6 +27,39 @@ pub struct Index {
     kind: String,
     properties: Vec<String>,
     by_ancestor: bool,
+    pub(super) directions: Directions,
+}
+
+/// For each way in which an index has been declared, the positions of the columns that descend. The key
+/// follows the last property. They are no part of what the index is, so all compare equal.
+#[derive(Clone, Debug, Eq)]
+pub(super) struct Directions(pub BTreeSet<Vec<u8>>);
+
+impl PartialEq for Directions {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Ord for Directions {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl PartialOrd for Directions {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Hash for Directions {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+/// Has `index` also remember the directions that `same` was declared with.
+pub fn add_directions(index: &mut Index, same: &Index) {
+    index.directions.0.extend(same.directions.0.iter().cloned());
 }
 
 impl Index {
@@ -32,7 +68,25 @@ impl Index {
     pub fn new(kind: &str, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let names = properties.into_iter().map(|name| name.as_ref().to_owned());
         let properties = names.take_while(|name| name != KEY_PROPERTY).collect();
-        Self { kind: kind.to_owned(), properties, by_ancestor: false }
+        let directions = Directions([Vec::new()].into());
+        Self { kind: kind.to_owned(), properties, by_ancestor: false, directions }
+    }
+
+    /// Notes that queries sort by `property`, or by `__key__`, in descending order. It stays the same
+    /// index. The note is kept for [`to_yaml`](Self::to_yaml), since Cloud Datastore needs it.
+    #[must_use]
+    pub fn descending(mut self, property: &str) -> Self {
+        let position = self.columns().enumerate().filter(|(_, name)| *name == property).last();
+        let position = position.and_then(|(position, _)| u8::try_from(position).ok());
+        let with = |way: &Vec<u8>| {
+            Vec::from_iter(BTreeSet::from_iter(way.iter().copied().chain(position)))
+        };
+        self.directions.0 = self.directions.0.iter().map(with).collect();
+        self
+    }
+
+    fn columns(&self) -> impl Iterator<Item = &str> {
+        self.properties.iter().map(String::as_str).chain([KEY_PROPERTY])
     }
 
     /// Makes it an index for ancestor queries, which lists an entity under each of its ancestors.
@@ -57,14 +111,28 @@ impl Index {
         self.by_ancestor
     }
 
-    /// The index as an item of the list in an `index.yaml` file.
+    /// The index as items of the list in an `index.yaml` file: one for each mix of directions that it has
+    /// been declared with.
     pub fn to_yaml(&self) -> String {
-        let mut yaml = format!("- kind: {}\n", Name::in_yaml(&self.kind));
-        yaml += if self.by_ancestor { "  ancestor: yes\n" } else { "" };
-        yaml += if self.properties.is_empty() { "" } else { "  properties:\n" };
-        self.properties
-            .iter()
-            .for_each(|name| yaml += &format!("  - name: {}\n", Name::in_yaml(name)));
+        let mut yaml = String::new();
+        for descending in &self.directions.0 {
+            yaml += &format!("- kind: {}\n", Name::in_yaml(&self.kind));
+            yaml += if self.by_ancestor { "  ancestor: yes\n" } else { "" };
+            yaml += if self.properties.is_empty() && descending.is_empty() {
+                ""
+            } else {
+                "  properties:\n"
+            };
+            for (position, name) in (0..=u8::MAX).zip(self.columns()) {
+                match (descending.contains(&position), Name::in_yaml(name)) {
+                    (true, name) => yaml += &format!("  - name: {name}\n    direction: desc\n"),
+                    (false, name) if name.text != KEY_PROPERTY => {
+                        yaml += &format!("  - name: {name}\n")
+                    }
+                    _ => {}
+                }
+            }
+        }
         yaml
     }
 }

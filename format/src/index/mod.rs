@@ -16,6 +16,6 @@ mod values;
 pub use self::catalog::{BACKFILL_KEY, Backfill, INDEXES_KEY, IndexCatalog, IndexId};
 pub use self::catalog::{Stage, StoredIndex};
 pub use self::code::Collator;
-pub use self::definition::{Index, KEY_PROPERTY, fault_of};
+pub use self::definition::{Index, KEY_PROPERTY, add_directions, fault_of};
 pub use self::entries::{Entries, Entry, TooManyEntries, is_sole};
 pub use self::values::visit_values;

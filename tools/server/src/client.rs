@@ -72,7 +72,7 @@ impl Client {
     }
 
     /// Calls `method`, and waits for its response.
-    pub fn call<R: Message + Json + Default>(
+    pub fn call<R: Message + Json + wire::Weigh + Default>(
         &mut self,
         method: Method,
         request: &(impl Message + Json),

@@ -25,6 +25,7 @@ pub fn run(args: &Serve, output: &mut Output) -> Result<()> {
         allows_reset: args.allow_reset || args.temporary,
         hosts: args.allow_host.clone(),
         is_buffered: args.buffered || args.temporary,
+        log: |text| message(text),
     };
     let db = open(
         &Writable { store: store.unwrap_or_default(), write_buffer: args.write_buffer },
@@ -88,6 +89,11 @@ fn open(target: &Writable, config: &Config) -> Result<Db> {
         return create(options, Collation::Datastore, store);
     };
     let settings = db.settings()?;
+    if settings.project.is_none() && db.scan(..)?.next().is_some() {
+        message(format_args!(
+            "{store:?} has no project id, so every project sees and changes the same entities; `kindred configure --project ID` gives it one."
+        ));
+    }
     if settings.rules == Rules::Classic {
         message(format_args!(
             "{store:?} has classic rules, so a transaction stays in one entity group; `kindred configure --rules modern` lifts them."

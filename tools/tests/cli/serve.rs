@@ -23,12 +23,11 @@ struct Running {
 impl Running {
     fn start(shell: &Shell, arguments: &str) -> Self {
         let mut command = shell.command(&format!("serve --listen 127.0.0.1:0 {arguments}"));
-        let mut child = command
-            .env("TMPDIR", shell.path(""))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
+        Self::of(command.env("TMPDIR", shell.path("")).stderr(Stdio::null()))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self {
             child,
@@ -75,9 +74,11 @@ impl Drop for Running {
     }
 }
 
-fn message<M: wire::Json>(mut json: serde_json::Value) -> M {
+fn message<M: prost::Message + wire::Json + wire::Weigh + Default>(
+    mut json: serde_json::Value,
+) -> M {
     json["projectId"] = "p".into();
-    M::read(json).unwrap()
+    Encoding::Json.decode(json.to_string().as_bytes()).unwrap()
 }
 
 fn insert(client: &mut Client, id: i64) -> Result<wire::CommitResponse> {
@@ -247,4 +248,39 @@ fn a_temporary_store_is_private() {
     let folders = std::fs::read_dir(shell.path("")).unwrap();
     let modes = folders.map(|entry| entry.unwrap().metadata().unwrap().mode() & 0o777);
     assert_eq!(Vec::from_iter(modes), [0o700]);
+}
+
+#[test]
+fn idle_and_half_sent_connections_keep_nobody_out() {
+    let shell = Shell::new();
+    let server = Running::start(&shell, "--temporary");
+    let mut early = server.client(Transport::Grpc);
+    insert(&mut early, 1).unwrap();
+    let starts = [
+        "",
+        "POST /v1/projects/p:commit HT",
+        "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{",
+    ];
+    let hold = |start: &&str| {
+        let mut stream = TcpStream::connect(server.address).unwrap();
+        stream.write_all(start.as_bytes()).map(|()| stream).unwrap()
+    };
+    let _held = Vec::from_iter(starts.iter().cycle().take(600).map(hold));
+    assert_eq!(server.status("GET /", &[], ""), 200);
+    assert_eq!(count(&mut server.client(Transport::Grpc)), 1);
+    insert(&mut early, 2).unwrap();
+}
+
+#[test]
+fn a_store_that_has_stopped_writing_is_reported_and_logged() {
+    let shell = Shell::new();
+    let mut command = shell.command("serve s --listen 127.0.0.1:0");
+    let mut server = Running::of(command.stderr(Stdio::piped()));
+    let mut client = server.client(Transport::Grpc);
+    insert(&mut client, 1).unwrap();
+    std::fs::remove_dir_all(shell.path("s")).unwrap();
+    insert(&mut client, 2).unwrap_err();
+    assert_eq!(server.status("GET /", &[], ""), 503);
+    let mut log = BufReader::new(server.child.stderr.take().unwrap()).lines();
+    assert!(log.any(|line| line.unwrap().contains("takes no writes")));
 }

@@ -1,5 +1,7 @@
 //! Literals and parameters.
 
+use std::ops::Range;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use kindred_format::entity::{GeoPoint, Property, Timestamp, Value};
 use kindred_format::key::{Element, Id, Key, Partition};
@@ -12,7 +14,7 @@ use crate::Result;
 /// Bounds the memory of a text that names one large parameter many times.
 const MAX_BOUND_BYTES: usize = 64 << 20;
 
-const FUNCTIONS: [&str; 5] = ["KEY", "DATETIME", "BLOB", "GEOPT", "ARRAY"];
+const FUNCTIONS: [&str; 7] = ["KEY", "DATETIME", "DATE", "TIME", "BLOB", "GEOPT", "ARRAY"];
 
 impl Parser<'_> {
     pub fn is_at_value(&self) -> bool {
@@ -43,7 +45,9 @@ impl Parser<'_> {
     fn element(&mut self) -> Result<Property<'static>> {
         let read = match FUNCTIONS.into_iter().find(|name| self.is_call(name)) {
             Some("KEY") => Self::key,
-            Some("DATETIME") => Self::timestamp,
+            Some("DATETIME") => |parser: &mut Self| parser.timestamp(0..6),
+            Some("DATE") => |parser: &mut Self| parser.timestamp(0..3),
+            Some("TIME") => |parser: &mut Self| parser.timestamp(3..6),
             Some("BLOB") => Self::blob,
             Some("GEOPT") => Self::geo_point,
             Some(_) => return Err(self.fault_at(self.start, "an array cannot hold an array")),
@@ -106,13 +110,39 @@ impl Parser<'_> {
         convert(text).map_err(|problem| self.fault_at(start, problem))
     }
 
-    fn timestamp(&mut self) -> Result<Value<'static>> {
-        // A date alone is its midnight in UTC.
-        let parse = |text: &str| {
-            text.parse::<Timestamp>()
-                .or_else(|problem| format!("{text}T00:00:00Z").parse().map_err(|_| problem))
+    /// A text, or a number for each of `fields`, which count from the year to the second. What is left
+    /// out is as at the start of 1970, in UTC.
+    fn timestamp(&mut self, fields: Range<usize>) -> Result<Value<'static>> {
+        let start = self.start;
+        let given =
+            self.list(|inner| Ok(inner.simple_value("text in quotes, or a number")?.value))?;
+        let numbers: Option<Vec<i64>> = given.iter().map(Value::as_i64).collect();
+        let text = match (&given[..], numbers) {
+            ([Value::String(time)], _) if fields.start > 0 => format!("1970-01-01T{time}"),
+            ([Value::String(text)], _) => text.replacen(' ', "T", 1),
+            (_, Some(numbers)) if numbers.len() == fields.len() => {
+                let mut all = [1970, 1, 1, 0, 0, 0];
+                all[fields].copy_from_slice(&numbers);
+                let [year, month, day, hour, minute, second] = all;
+                format!("{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}")
+            }
+            _ => {
+                return Err(self.fault_at(
+                    start,
+                    format_args!("this must be text in quotes, or {} integers", fields.len()),
+                ));
+            }
         };
-        self.text(parse).map(Value::from)
+        let completed = |problem| {
+            ["Z", ":00Z", "T00:00:00Z"]
+                .iter()
+                .find_map(|end| format!("{text}{end}").parse().ok())
+                .ok_or(problem)
+        };
+        text.parse::<Timestamp>()
+            .or_else(completed)
+            .map(Value::from)
+            .map_err(|problem| self.fault_at(start, problem))
     }
 
     fn blob(&mut self) -> Result<Value<'static>> {

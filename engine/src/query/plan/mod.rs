@@ -5,12 +5,13 @@
 
 mod access;
 
-use kindred_format::index::{Index, Stage, StoredIndex, fault_of};
+use kindred_format::index::{Index, KEY_PROPERTY, Stage, StoredIndex, fault_of};
 
 pub(super) use self::access::{Access, Span};
 use super::compile::{Branch, Compiled};
 use super::intervals::Intervals;
 use super::source::Source;
+use crate::record::Direction;
 
 // Costs, in units of one entity of a scan.
 const FETCH_COST: f64 = 4.0;
@@ -170,7 +171,11 @@ pub(super) fn ideal_index(query: &Compiled, branch: &Branch, needs_order: bool) 
         free.extend(conditions.filter(|own| own.range.is_some()).map(|own| own.slot).take(1));
     }
     let names = fixed.chain(free).map(|slot| query.slots.name(slot));
-    let index = Index::new(query.kind.as_deref()?, names);
+    let descending =
+        query.order.columns.iter().filter(|it| needs_order && it.direction == Direction::Backward);
+    let descending =
+        descending.map(|column| column.slot.map_or(KEY_PROPERTY, |slot| query.slots.name(slot)));
+    let index = descending.fold(Index::new(query.kind.as_deref()?, names), Index::descending);
     let index = if branch.ancestor.is_some() { index.by_ancestor() } else { index };
     (!index.properties().is_empty() && fault_of(&index).is_none()).then_some(index)
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{
-    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage, fault_of,
+    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage, add_directions, fault_of,
 };
 use kindred_format::limits::MAX_INDEXES;
 
@@ -53,9 +53,10 @@ impl Store {
                 return Err(refuse(index, reason));
             }
             catalog.indexes.retain(|stored| stored.definition != *index || stored.is_kept());
-            if catalog.indexes.iter().all(|stored| stored.definition != *index)
-                && (catalog.indexes.len() >= MAX_INDEXES
-                    || catalog.declare(index.clone()).is_none())
+            if let Some(stored) = catalog.indexes.iter_mut().find(|it| it.definition == *index) {
+                add_directions(&mut stored.definition, index);
+            } else if catalog.indexes.len() >= MAX_INDEXES
+                || catalog.declare(index.clone()).is_none()
             {
                 return Err(refuse(
                     index,
@@ -64,7 +65,7 @@ impl Store {
             }
         }
         match catalog.indexes.last() {
-            _ if catalog == current => Ok(()),
+            _ if catalog.encode() == current.encode() => Ok(()),
             Some(last) if catalog.encode().size_bytes() > MAX_DECLARED_BYTES => Err(refuse(
                 &last.definition,
                 "the names in all indexes take more than 2 MiB; drop some".into(),

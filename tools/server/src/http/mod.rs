@@ -1,5 +1,6 @@
 //! One port for gRPC and HTTP, until a signal comes.
 
+mod connections;
 mod grpc;
 mod guard;
 mod routes;
@@ -16,15 +17,13 @@ use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use self::connections::{Connection, Connections};
 #[cfg(feature = "testing")]
 pub(crate) use self::grpc::SERVICE_PATH;
 use self::routes::Routes;
 use crate::Datastore;
 
-/// Further ones wait to be accepted, which leaves the store some of the usual 1,024 descriptors.
-const MAX_CONNECTIONS: usize = 512;
 const MAX_STREAMS: u32 = 128;
 const STREAM_WINDOW_BYTES: u32 = 128 << 10;
 
@@ -38,7 +37,7 @@ const MAX_CALL_THREADS: usize = 64;
 const GRACE: Duration = Duration::from_secs(2);
 
 /// What a server allows, and what it knows of its store.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Config {
     /// Whether `POST /reset` and `POST /shutdown` work.
     pub allows_reset: bool,
@@ -46,6 +45,8 @@ pub struct Config {
     pub hosts: Vec<String>,
     /// Whether commits return without waiting for the disk.
     pub is_buffered: bool,
+    /// Tells whoever runs the server of a fault in its store.
+    pub log: fn(&str),
 }
 
 /// A server that takes connections, and has yet to answer them.
@@ -82,8 +83,7 @@ impl Server {
         let Self { listener, signals: [mut terminate, mut interrupt], routes, runtime } = self;
         runtime.spawn(sweep(Arc::clone(&routes)));
         runtime.block_on(async {
-            let (graceful, slots) =
-                (GracefulShutdown::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+            let (graceful, mut connections) = (GracefulShutdown::new(), Connections::default());
             let mut builder = auto::Builder::new(TokioExecutor::new());
             builder
                 .http2()
@@ -91,21 +91,26 @@ impl Server {
                 .initial_stream_window_size(STREAM_WINDOW_BYTES)
                 .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
             loop {
-                let (stream, slot) = tokio::select! {
-                    accepted = accept(&listener, &slots) => accepted,
+                let (stream, connection) = tokio::select! {
+                    accepted = accept(&listener, &mut connections) => accepted,
                     _ = terminate.recv() => break,
                     _ = interrupt.recv() => break,
                     () = routes.shutdown.notified() => break,
                 };
-                let routes = Arc::clone(&routes);
+                let (routes, own) = (Arc::clone(&routes), Arc::clone(&connection));
                 let service = service_fn(move |request| {
-                    let routes = Arc::clone(&routes);
-                    async move { Ok::<_, Infallible>(routes.answer(request).await) }
+                    let (routes, own) = (Arc::clone(&routes), Arc::clone(&own));
+                    async move { Ok::<_, Infallible>(routes.answer(request, &own).await) }
                 });
-                let connection = graceful
+                let served = graceful
                     .watch(builder.serve_connection(TokioIo::new(stream), service).into_owned());
-                // A broken connection concerns only its client.
-                tokio::spawn(async move { drop((connection.await, slot)) });
+                tokio::spawn(async move {
+                    tokio::select! {
+                        // A broken connection concerns only its client.
+                        _ = served => {}
+                        () = connection.evicted.notified() => {}
+                    }
+                });
             }
             drop(listener);
             let _ = tokio::time::timeout(GRACE, graceful.shutdown()).await;
@@ -116,16 +121,15 @@ impl Server {
 
 async fn accept(
     listener: &TcpListener,
-    slots: &Arc<Semaphore>,
-) -> (TcpStream, OwnedSemaphorePermit) {
-    let slot = Arc::clone(slots).acquire_owned().await.expect("the semaphore is never closed");
+    connections: &mut Connections,
+) -> (TcpStream, Arc<Connection>) {
     loop {
         match listener
             .accept()
             .await
             .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
         {
-            Ok(stream) => return (stream, slot),
+            Ok(stream) => return (stream, connections.admit().await),
             // Descriptors have run out for now, or the client has already left.
             Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
         }
@@ -136,7 +140,8 @@ async fn sweep(routes: Arc<Routes>) {
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let routes = Arc::clone(&routes);
-        // It fails only if the store does, and then every request reports that.
-        let _ = tokio::task::spawn_blocking(move || routes.datastore.sweep(Instant::now())).await;
+        // A sweep fails only if the store does, which the check reports.
+        let look = move || (routes.datastore.sweep(Instant::now()), routes.check_health());
+        let _ = tokio::task::spawn_blocking(look).await;
     }
 }

@@ -8,11 +8,13 @@ use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tonic::Code;
 use tonic::body::Body;
 
+use super::connections::Connection;
 use super::{Config, grpc, guard};
 use crate::fault::{invalid, require};
 use crate::service::Method;
@@ -29,6 +31,9 @@ const LARGE_REQUEST_BYTES: usize = 256 << 10;
 const MAX_LARGE_REQUESTS: usize = 4;
 const MAX_SENDING_TIME: Duration = Duration::from_secs(60);
 
+/// A large request that stops coming for this long gives up its place, if there is no other.
+const MAX_PAUSE: Duration = Duration::from_secs(3);
+
 struct Received {
     bytes: Bytes,
     /// It goes with the bytes, since a call outlasts a client that has left.
@@ -40,6 +45,8 @@ pub(super) struct Routes {
     pub shutdown: Notify,
     config: Config,
     large_requests: Arc<Semaphore>,
+    /// What was last logged of the store's health, and of a call that failed for no fault of its own.
+    logged: Mutex<[String; 2]>,
 }
 
 /// How a request asks to be answered.
@@ -85,6 +92,10 @@ impl Protocol {
     }
 }
 
+fn too_slow() -> Fault {
+    Fault::new(Code::DeadlineExceeded, "the request took too long to arrive")
+}
+
 fn method_named(name: &str) -> Result<Method> {
     let found = Method::ALL.into_iter().find(|method| method.name().eq_ignore_ascii_case(name));
     found.ok_or_else(|| {
@@ -102,13 +113,38 @@ impl Routes {
             config,
             shutdown: Notify::new(),
             large_requests: Semaphore::new(MAX_LARGE_REQUESTS).into(),
+            logged: Default::default(),
         }
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+    /// Logs `text`, unless it is the last thing that was said on its `topic`.
+    fn log(&self, topic: usize, text: &str) {
+        let last = &mut self.logged.lock()[topic];
+        if last != text {
+            (self.config.log)(if text.is_empty() { "The store takes writes again." } else { text });
+            text.clone_into(last);
+        }
+    }
+
+    pub fn check_health(&self) -> Result<()> {
+        let health = self.datastore.check_health();
+        self.log(0, health.as_ref().err().map_or("", |fault| &fault.message));
+        health
+    }
+
+    pub async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        connection: &Connection,
+    ) -> Response<Body> {
         let (request, body) = request.into_parts();
         let mut protocol = Protocol::of(&request);
-        let outcome = self.route(&request, body, &mut protocol).await;
+        let outcome = self.route(&request, body, &mut protocol, connection).await;
+        if let Err(Fault { code: Code::DataLoss | Code::Internal | Code::Unknown, message }) =
+            &outcome
+        {
+            self.log(1, message);
+        }
         protocol.response(outcome).await
     }
 
@@ -117,12 +153,12 @@ impl Routes {
         request: &Parts,
         body: Incoming,
         protocol: &mut Protocol,
+        connection: &Connection,
     ) -> Result<Vec<u8>> {
         guard::check(request, &self.config.hosts)?;
         let received = tokio::time::timeout(MAX_SENDING_TIME, self.receive(body)).await;
-        let mut body = received.map_err(|_| {
-            Fault::new(Code::DeadlineExceeded, "the request took too long to arrive")
-        })??;
+        let mut body = received.map_err(|_| too_slow())??;
+        let _call = connection.begin_call();
         let path = percent_decode_str(request.uri.path()).decode_utf8_lossy();
         let call = path.strip_prefix("/v1/projects/").and_then(|rest| rest.rsplit_once(':'));
         match (request.method.as_str(), &path[..], *protocol, call) {
@@ -153,7 +189,7 @@ impl Routes {
 
     async fn control(self: &Arc<Self>, path: &str) -> Result<()> {
         match path {
-            "/" => Ok(()),
+            "/" => self.check_health(),
             _ if !self.config.allows_reset => Err(Fault::new(
                 Code::PermissionDenied,
                 format_args!(
@@ -170,9 +206,18 @@ impl Routes {
 
     async fn receive(&self, mut body: Incoming) -> Result<Received> {
         let (mut bytes, mut len, mut permit) = (Vec::new(), 0, None);
-        while len <= MAX_DISCARDED_BYTES
-            && let Some(frame) = body.frame().await
-        {
+        while len <= MAX_DISCARDED_BYTES {
+            let frame = match &permit {
+                None => body.frame().await,
+                Some(_) => match tokio::time::timeout(MAX_PAUSE, body.frame()).await {
+                    Ok(frame) => frame,
+                    Err(_) if self.large_requests.available_permits() == 0 => {
+                        return Err(too_slow());
+                    }
+                    Err(_) => continue,
+                },
+            };
+            let Some(frame) = frame else { break };
             let Ok(data) = frame.map_err(invalid)?.into_data() else { continue };
             len += data.len();
             if len > LARGE_REQUEST_BYTES && permit.is_none() {

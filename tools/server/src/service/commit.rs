@@ -56,10 +56,9 @@ impl Datastore {
         let mutations = mutations::parse(scope, &request.mutations, transaction.is_some())?;
         // With nothing to write, a transaction takes its place at its snapshot.
         if mutations.is_empty() {
-            return Ok(CommitResponse {
-                mutation_results: Vec::new(),
-                commit_time: Some(self.timeline.now()?.time.into()),
-            });
+            let commit_time =
+                transaction.map(|_| self.timeline.now()).transpose()?.map(|now| now.time.into());
+            return Ok(CommitResponse { commit_time, ..CommitResponse::default() });
         }
         require!(
             transaction.is_none_or(|own| !own.is_read_only),
@@ -79,17 +78,18 @@ impl Datastore {
 
         // Classic rules keep an engine transaction in one group, and the protocol allows for that.
         let is_piecemeal = transaction.is_none() && self.rules == Rules::Classic;
-        let (mut mutation_results, mut last) = (Vec::new(), CommitNumber::ZERO);
+        let mut response = CommitResponse::default();
         for part in mutations.chunks(if is_piecemeal { 1 } else { mutations.len() }) {
-            let effects;
-            (effects, last) = self.apply(reads, part, request_time)?;
-            mutation_results
-                .extend(effects.into_iter().map(|effect| effect.into_result(scope, last)));
+            let ((effects, updates), commit) = self.apply(reads, part, request_time)?;
+            response
+                .mutation_results
+                .extend(effects.into_iter().map(|it| it.into_result(scope, commit)));
+            response.index_updates = response.index_updates.saturating_add(updates as i32);
+            // The timeline notes each commit for later reads at a time, though only a transaction is told.
+            let time = self.timeline.time_of(commit)?;
+            response.commit_time = transaction.map(|_| time.into());
         }
-        Ok(CommitResponse {
-            mutation_results,
-            commit_time: Some(self.timeline.time_of(last)?.into()),
-        })
+        Ok(response)
     }
 
     fn apply(
@@ -97,7 +97,7 @@ impl Datastore {
         reads: &[Read],
         mutations: &[Mutation<'_>],
         request_time: Timestamp,
-    ) -> Result<(Vec<Effect>, CommitNumber)> {
+    ) -> Result<((Vec<Effect>, usize), CommitNumber)> {
         // No group's version tells whether a query beyond one group has changed.
         let must_be_alone = reads.iter().any(|read| !read.is_within_a_group(self.rules));
         let mut conflicts = 0;
@@ -109,7 +109,7 @@ impl Datastore {
             reads
                 .iter()
                 .try_for_each(|read| read.confirm(&mut tx, must_be_alone.then_some(&self.db)))?;
-            let effects = mutations::stage(&mut tx, mutations, request_time)?;
+            let effects = mutations::stage(&self.db, &mut tx, mutations, request_time)?;
             match tx.commit() {
                 Err(error) if error.is_conflict() && !is_alone => conflicts += 1,
                 outcome => return Ok((effects, outcome?)),

@@ -5,6 +5,7 @@
 
 mod commit;
 mod ids;
+mod index_updates;
 mod limits;
 mod lookup;
 mod mutations;
@@ -124,7 +125,7 @@ impl Datastore {
         let first_id = getrandom::u64().map_err(|error| Fault::new(Code::Internal, error))?;
         Ok(Self {
             rules: settings.rules,
-            projects: Projects::new(settings.project),
+            projects: Projects::new(&db)?,
             timeline: Timeline::new(db.clone())?,
             transactions: Transactions::new(first_id),
             gate: RwLock::new(()),
@@ -150,6 +151,12 @@ impl Datastore {
                 }
                 _ => false,
             }
+    }
+
+    /// Fails, with the cause, while the store takes no writes.
+    pub fn check_health(&self) -> Result<()> {
+        let unavailable = |cause| Fault::new(Code::Unavailable, cause);
+        kindred_db::internals::check_writable(&self.db).map_err(unavailable)
     }
 
     /// Lets go of the transactions and the past states that have expired by `now`.

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use kindred_db::{CommitNumber, Key, Properties, Property, Timestamp, Transaction};
+use kindred_db::{CommitNumber, Db, Key, Properties, Property, Timestamp, Transaction};
 use tonic::Code;
 
 use super::paths::Mask;
 use super::scope::Scope;
 use super::transforms::Transform;
 use super::version::Version;
-use super::{limits, one_of};
+use super::{index_updates, limits, one_of};
 use crate::fault::{invalid, require};
 use crate::wire::{self, OnConflict};
 use crate::{Fault, Result};
@@ -202,12 +202,14 @@ impl<'a> Mutation<'a> {
     }
 }
 
-/// Gives `tx` what `mutations` come to. Each key is written once, after all have been read.
+/// Gives `tx` what `mutations` come to. Each key is written once, after all have been read. Also counts
+/// the index updates, from `db`, so that a blind write stays one.
 pub(super) fn stage(
+    db: &Db,
     tx: &mut Transaction,
     mutations: &[Mutation<'_>],
     request_time: Timestamp,
-) -> Result<Vec<Effect>> {
+) -> Result<(Vec<Effect>, usize)> {
     let mut written = BTreeMap::<&Key, Option<Cow<'_, Properties>>>::new();
     let (mut effects, mut needing_ids, mut rewritten_bytes) = (Vec::new(), Vec::new(), 0);
     for mutation in mutations {
@@ -233,7 +235,11 @@ pub(super) fn stage(
         }
         effects.push(effect);
     }
+    let mut updates = 0;
     for (key, properties) in written {
+        // Damage to the old entity is no reason not to replace it.
+        updates +=
+            index_updates::count(db.get(key).ok().flatten().as_deref(), properties.as_deref());
         match properties {
             Some(properties) => drop(tx.put(key, &properties)?),
             None => tx.delete(key)?,
@@ -241,11 +247,12 @@ pub(super) fn stage(
     }
     // These go last, so that no fresh id is one that the commit itself names.
     for (position, key, properties) in needing_ids {
+        updates += index_updates::count(None, Some(&properties));
         if let Effect::Put { allocated, .. } = &mut effects[position] {
             *allocated = Some(tx.put(key, &properties)?);
         }
     }
-    Ok(effects)
+    Ok((effects, updates))
 }
 
 impl Effect {

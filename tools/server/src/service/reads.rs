@@ -56,7 +56,7 @@ impl Read {
     pub fn size_bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Entity { key, .. } => super::limits::key_bytes(key),
+                Self::Entity { key, .. } => kindred_format::entity::datastore_key_bytes(key),
                 Self::Query(read) => size_of::<QueryRead>() + read.size_bytes,
             }
     }

@@ -1,7 +1,7 @@
 //! The store's recent states, by time.
 //!
-//! A commit's time is when the timeline first saw it. That is before its client is answered, and
-//! after every time at which anything has been read, so a read at one time always gives the same.
+//! A state begins at the time of its last commit, unless something has been read at that time or later
+//! meanwhile. It then begins just after, so a read at one time always gives the same.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -48,13 +48,16 @@ impl Past {
             .back()
             .is_none_or(|(last, _)| last.snapshot.last_commit() < snapshot.last_commit());
         let earliest = Timestamp::from_unix_micros(self.latest.unix_micros() + i64::from(is_new))?;
-        self.latest = Timestamp::now().max(earliest);
+        // The first state may be older than its server, which knows nothing of what was read before.
+        let made = snapshot.last_commit().time().filter(|_| is_new && !self.states.is_empty());
+        let began = made.unwrap_or_else(Timestamp::now).max(earliest);
+        self.latest = Timestamp::now().max(began);
         let moment = Moment { time: self.latest, snapshot };
         if is_new {
             if self.states.len() == MAX_STATES {
                 self.states.pop_front();
             }
-            self.states.push_back((moment.clone(), Instant::now()));
+            self.states.push_back((Moment { time: began, ..moment.clone() }, Instant::now()));
         }
         Ok(moment)
     }

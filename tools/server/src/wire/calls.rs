@@ -133,6 +133,7 @@ messages! {
     }
     CommitResponse {
         3 mutation_results: Vec<MutationResult> [message, repeated],
+        4 index_updates: i32 [int32],
         8 commit_time: Option<Time> [message, optional],
     }
     MutationResult {

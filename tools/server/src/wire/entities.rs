@@ -1,13 +1,15 @@
 //! Keys, values and entities.
 
-use std::fmt::Debug;
-
 use kindred_db::Timestamp;
-use prost::{Message, Oneof};
+use prost::bytes::{Buf, BufMut};
+use prost::encoding::{DecodeContext, WireType, message, skip_field, string};
+use prost::{DecodeError, Message, Oneof};
+use serde::de::{Deserializer, IgnoredAny, MapAccess};
 
-use super::json::{self, Json, Node};
+use super::json::{self, Fields, Json, Node};
+use super::{Room, Weigh};
 use crate::Result;
-use crate::fault::require;
+use crate::fault::{invalid, require};
 
 messages! {
     PartitionId {
@@ -38,20 +40,70 @@ messages! {
 }
 
 /// An entry of a map from names.
-#[derive(Clone, PartialEq, Message)]
-pub struct Member<T: Message + Default + Debug> {
-    #[prost(string, tag = 1)]
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Member<T> {
     pub name: String,
-    #[prost(message, required, tag = 2)]
     pub value: T,
 }
 
-impl<T: Json + Message + Default + Debug> Json for Vec<Member<T>> {
-    fn read(node: Node) -> Result<Self> {
-        let read = |(name, node): (String, Node)| {
-            Ok(Member { value: T::read(node).map_err(|fault| fault.within(&name))?, name })
-        };
-        json::members(node)?.into_iter().map(read).collect()
+/// The derived one would stop short of an entity's 20 levels. The [`Room`] has bounded the depth instead.
+impl<T: Message + Default> Message for Member<T> {
+    fn encode_raw(&self, out: &mut impl BufMut) {
+        string::encode(1, &self.name, out);
+        message::encode(2, &self.value, out);
+    }
+
+    fn merge_field(
+        &mut self,
+        number: u32,
+        wire_type: WireType,
+        from: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        match number {
+            1 => string::merge(wire_type, &mut self.name, from, context),
+            2 => message::merge(wire_type, &mut self.value, from, DecodeContext::default()),
+            _ => skip_field(wire_type, number, from, context),
+        }
+    }
+
+    fn encoded_len(&self) -> usize {
+        string::encoded_len(1, &self.name) + message::encoded_len(2, &self.value)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl<T: Weigh> Weigh for Member<T> {
+    fn weigh(content: &[u8], room: &Room) -> Result<()> {
+        room.each_field(content, |number, content| {
+            if number == 2 { T::weigh(content, room) } else { String::weigh(content, room) }
+        })
+    }
+}
+
+impl<T: Json> Fields for Vec<Member<T>> {
+    const HAS_FIXED_NAMES: bool = false;
+
+    fn read_field<'de, A: MapAccess<'de>>(
+        &mut self,
+        name: &str,
+        map: &mut A,
+        room: &Room,
+    ) -> Result<bool, A::Error> {
+        room.take_element::<Member<T>>().map_err(json::refusal)?;
+        let value =
+            json::next(map, room)?.ok_or_else(|| json::refusal(invalid("it cannot be null")))?;
+        self.push(Member { name: name.to_owned(), value });
+        Ok(true)
+    }
+}
+
+impl<T: Json> Json for Vec<Member<T>> {
+    fn read<'de, D: Deserializer<'de>>(from: D, room: &Room) -> Result<Self, D::Error> {
+        json::read_message(from, room)
     }
 
     fn write(&self) -> Node {
@@ -84,15 +136,40 @@ macro_rules! contents {
             $(#[prost($($wire)*, tag = $tag)] $variant($type),)*
         }
 
-        impl Content {
-            fn read(field: &str, node: Node) -> Result<Option<Self>> {
-                Ok(match field {
-                    "null_value" => Some(Self::Null(0)),
-                    $(stringify!($field) => Some(Self::$variant(Json::read(node)?)),)*
-                    _ => None,
+        impl Weigh for Value {
+            fn weigh(content: &[u8], room: &Room) -> Result<()> {
+                room.each_field(content, |number, content| match number {
+                    $($tag => <$type>::weigh(content, room),)*
+                    _ => Ok(()),
                 })
             }
+        }
 
+        impl Fields for Value {
+            fn read_field<'de, A: MapAccess<'de>>(
+                &mut self,
+                name: &str,
+                map: &mut A,
+                room: &Room,
+            ) -> Result<bool, A::Error> {
+                let mut content = None;
+                match name {
+                    "meaning" => self.meaning = json::next(map, room)?.unwrap_or_default(),
+                    "exclude_from_indexes" => {
+                        self.exclude_from_indexes = json::next(map, room)?.unwrap_or_default();
+                    }
+                    "null_value" => content = map.next_value().map(|IgnoredAny| Some(Content::Null(0)))?,
+                    $(stringify!($field) => content = json::next(map, room)?.map(Content::$variant),)*
+                    _ => return Ok(false),
+                }
+                match content.and_then(|content| self.content.replace(content)) {
+                    Some(_) => Err(json::refusal(invalid("a value has only one type"))),
+                    None => Ok(true),
+                }
+            }
+        }
+
+        impl Content {
             fn write(&self) -> (&'static str, Option<Node>) {
                 match self {
                     Self::Null(_) => ("null_value", Some(Node::Null)),
@@ -117,20 +194,8 @@ contents! {
 }
 
 impl Json for Value {
-    fn read(node: Node) -> Result<Self> {
-        let mut value = Self::default();
-        json::read_fields(node, &mut |field, node| {
-            match field {
-                "meaning" => value.meaning = Json::read(node)?,
-                "exclude_from_indexes" => value.exclude_from_indexes = Json::read(node)?,
-                _ => {
-                    let Some(content) = Content::read(field, node)? else { return Ok(false) };
-                    require!(value.content.replace(content).is_none(), "a value has only one type");
-                }
-            }
-            Ok(true)
-        })?;
-        Ok(value)
+    fn read<'de, D: Deserializer<'de>>(from: D, room: &Room) -> Result<Self, D::Error> {
+        json::read_message(from, room)
     }
 
     fn write(&self) -> Node {
@@ -175,9 +240,11 @@ impl From<Timestamp> for Time {
     }
 }
 
+impl Weigh for Time {}
+
 impl Json for Time {
-    fn read(node: Node) -> Result<Self> {
-        Ok(String::read(node)?.parse::<Timestamp>()?.into())
+    fn read<'de, D: Deserializer<'de>>(from: D, _: &Room) -> Result<Self, D::Error> {
+        json::scalar(from, |node| Ok(json::text(node)?.parse::<Timestamp>()?.into()))
     }
 
     fn write(&self) -> Node {

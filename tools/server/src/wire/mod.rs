@@ -1,11 +1,21 @@
 //! The messages of `google.datastore.v1`, by their field numbers, in protobuf and in JSON.
 //!
 //! A *oneof* is declared as optional fields, which is the same on the wire, and whoever reads it
-//! refuses more than one. What can be repeated boxes its large parts, so that a decoded request
-//! takes at most some tens of times its own size.
+//! refuses more than one. What can be repeated boxes its large parts, so that an ordinary request
+//! fits its [`Room`].
 
 // The protocol documents these names.
 #![allow(missing_docs)]
+
+/// The value of a field in JSON, unless that is null.
+macro_rules! next_field {
+    ($map:ident, $room:ident) => {
+        super::json::next($map, $room)?
+    };
+    ($map:ident, $room:ident, $names:ident) => {
+        super::json::next_enum($map, $room, $names::NAMES)?.map(Into::into)
+    };
+}
 
 /// Declares messages, with each field as `number name: Type [prost's words] (as Enum)`.
 macro_rules! messages {
@@ -17,19 +27,35 @@ macro_rules! messages {
             $(#[prost($($wire)*, tag = $tag)] pub $field: $type,)*
         }
 
+        impl super::Weigh for $name {
+            #[allow(unused_variables, clippy::match_single_binding, reason = "one message has no fields")]
+            fn weigh(content: &[u8], room: &super::Room) -> crate::Result<()> {
+                room.each_field(content, |number, content| match number {
+                    $($tag => <$type as super::Weigh>::weigh(content, room),)*
+                    _ => Ok(()),
+                })
+            }
+        }
+
+        impl super::json::Fields for $name {
+            #[allow(unused_variables, reason = "one message has no fields")]
+            fn read_field<'de, A: serde::de::MapAccess<'de>>(
+                &mut self,
+                name: &str,
+                map: &mut A,
+                room: &super::Room,
+            ) -> Result<bool, A::Error> {
+                $(if name == stringify!($field) {
+                    self.$field = next_field!(map, room $(, $names)?).unwrap_or_default();
+                    return Ok(true);
+                })*
+                Ok(false)
+            }
+        }
+
         impl super::Json for $name {
-            fn read(node: super::json::Node) -> crate::Result<Self> {
-                let mut message = Self::default();
-                super::json::read_fields(node, &mut |name, node| {
-                    $(if name == stringify!($field) {
-                        $(let node = super::json::enum_number(node, $names::NAMES)?;)?
-                        message.$field = super::Json::read(node)?;
-                        return Ok(true);
-                    })*
-                    let _ = (name, node, &mut message);
-                    Ok(false)
-                })?;
-                Ok(message)
+            fn read<'de, D: serde::Deserializer<'de>>(from: D, room: &super::Room) -> Result<Self, D::Error> {
+                super::json::read_message(from, room)
             }
 
             fn write(&self) -> super::json::Node {
@@ -70,6 +96,7 @@ mod calls;
 mod entities;
 mod json;
 mod queries;
+mod room;
 
 use prost::Message;
 
@@ -77,6 +104,7 @@ pub use self::calls::*;
 pub use self::entities::*;
 pub use self::json::Json;
 pub use self::queries::*;
+pub use self::room::{Room, Weigh};
 use crate::fault::invalid;
 use crate::{Fault, Result};
 
@@ -95,11 +123,14 @@ impl Encoding {
         }
     }
 
-    pub fn decode<M: Message + Json + Default>(self, bytes: &[u8]) -> Result<M> {
+    pub fn decode<M: Message + Json + Weigh + Default>(self, bytes: &[u8]) -> Result<M> {
+        let room = Room::for_message(bytes.len());
         match self {
-            Self::Protobuf => M::decode(bytes).map_err(invalid),
+            Self::Protobuf => {
+                M::weigh(bytes, &room).and_then(|()| M::decode(bytes).map_err(invalid))
+            }
             Self::Json if bytes.is_empty() => Ok(M::default()),
-            Self::Json => M::read(json::parse(bytes)?),
+            Self::Json => json::parse(bytes, &room),
         }
     }
 

@@ -1,9 +1,10 @@
 //! Queries, their results, and their plans.
 
 use prost::Message;
+use serde::de::{Deserializer, IgnoredAny};
 
 use super::json::{self, Json, Node};
-use super::{Entity, Member, Time, Value};
+use super::{Entity, Member, Room, Time, Value, Weigh};
 use crate::Result;
 use crate::fault::invalid;
 
@@ -150,9 +151,11 @@ messages! {
 #[derive(Clone, PartialEq, Message)]
 pub struct Unread {}
 
+impl Weigh for Unread {}
+
 impl Json for Unread {
-    fn read(node: Node) -> Result<Self> {
-        json::members(node).map(|_| Self {})
+    fn read<'de, D: Deserializer<'de>>(from: D, _: &Room) -> Result<Self, D::Error> {
+        from.deserialize_ignored_any(IgnoredAny).map(|_| Self {})
     }
 
     fn write(&self) -> Node {
@@ -173,9 +176,14 @@ pub struct Detail {
     pub text: Option<String>,
 }
 
+/// No request has one of these, or a [`Span`].
+impl Weigh for Details {}
+
+impl Weigh for Span {}
+
 impl Json for Details {
-    fn read(node: Node) -> Result<Self> {
-        Json::read(node).map(|fields| Self { fields })
+    fn read<'de, D: Deserializer<'de>>(from: D, room: &Room) -> Result<Self, D::Error> {
+        Json::read(from, room).map(|fields| Self { fields })
     }
 
     fn write(&self) -> Node {
@@ -184,8 +192,8 @@ impl Json for Details {
 }
 
 impl Json for Detail {
-    fn read(node: Node) -> Result<Self> {
-        Json::read(node).map(|text| Self { text })
+    fn read<'de, D: Deserializer<'de>>(from: D, room: &Room) -> Result<Self, D::Error> {
+        Json::read(from, room).map(|text| Self { text })
     }
 
     fn write(&self) -> Node {
@@ -209,9 +217,11 @@ impl From<std::time::Duration> for Span {
 }
 
 impl Json for Span {
-    fn read(node: Node) -> Result<Self> {
-        let seconds = f64::read(String::read(node)?.trim_end_matches('s').into())?;
-        std::time::Duration::try_from_secs_f64(seconds).map(Self::from).map_err(invalid)
+    fn read<'de, D: Deserializer<'de>>(from: D, _: &Room) -> Result<Self, D::Error> {
+        json::scalar(from, |node| {
+            let seconds = json::text(node)?.trim_end_matches('s').parse().map_err(invalid)?;
+            std::time::Duration::try_from_secs_f64(seconds).map(Self::from).map_err(invalid)
+        })
     }
 
     fn write(&self) -> Node {

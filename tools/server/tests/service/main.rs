@@ -1,6 +1,7 @@
 //! The eight methods, called with JSON and no network.
 
 mod commits;
+mod fidelity;
 mod fixtures;
 mod queries;
 mod refusals;

@@ -146,7 +146,8 @@ fn open_transactions_are_bounded_and_expire_when_idle() {
 #[test]
 fn a_read_time_gives_the_store_as_it_was_then_until_the_window_has_passed() {
     let served = Served::new();
-    let times = [0, 1, 2].map(|n| served.put("A:1", json!({"n": n}))["commitTime"].clone());
+    let times = [0, 1, 2]
+        .map(|n| served.put("A:1", json!({"n": n}))["mutationResults"][0]["updateTime"].clone());
     served.db.compact().unwrap();
     for (n, time) in times.iter().enumerate() {
         assert_eq!(

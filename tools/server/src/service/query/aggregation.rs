@@ -1,15 +1,18 @@
 //! `RunAggregationQuery`.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use kindred_db::Aggregate;
+use kindred_db::internals::summing_timestamps;
 use kindred_db::limits::MAX_NAME_BYTES;
+use kindred_db::{Aggregate, Query};
 
 use super::translate::Translated;
 use super::{explain, gql};
 use crate::Result;
 use crate::fault::{invalid, require};
 use crate::service::limits::is_reserved;
+use crate::service::paths::KEY;
 use crate::service::reads::Digest;
 use crate::service::scope::Scope;
 use crate::service::{Datastore, one_of};
@@ -42,12 +45,12 @@ impl Datastore {
             .as_ref()
             .ok_or_else(|| invalid("an aggregation needs a nested query"))?;
         let (aliases, aggregates) = aggregates(&given.aggregations)?;
-        let translated =
-            Translated::new(scope, partition, &in_datastores_order(nested, &given.aggregations))?;
+        let translated = Translated::new(scope, partition, nested)?;
+        let rows = index_rows(&translated, &aggregates);
 
         let ((batch, explain_metrics), transaction) =
             self.read(scope, &request.read_options, |reader| {
-                let (query, snapshot) = (&translated.query, &reader.moment.snapshot);
+                let (query, snapshot) = (&rows, &reader.moment.snapshot);
                 let mut batch = wire::AggregationResultBatch {
                     aggregation_results: Vec::new(),
                     more_results: MoreResults::NoMore as i32,
@@ -79,25 +82,21 @@ impl Datastore {
     }
 }
 
-/// Datastore sums a property from its index. So where a query leaves the order open, and only some
-/// results count, they are those with the least values.
-fn in_datastores_order(query: &wire::Query, aggregations: &[wire::Aggregation]) -> wire::Query {
-    let is_cut = query.limit.is_some() || query.offset > 0;
-    let is_order_open = query.order.is_empty()
-        && query.distinct_on.is_empty()
-        && query.start_cursor.is_empty()
-        && query.end_cursor.is_empty();
-    let mut query = query.clone();
-    if is_cut && is_order_open && !query.kind.is_empty() {
-        let summed = aggregations.iter().flat_map(|own| own.sum.iter().chain(&own.avg));
-        query.order.extend(
-            summed.map(|of| wire::PropertyOrder {
-                property: of.property.clone(),
-                ..Default::default()
-            }),
-        );
-    }
-    query
+/// Datastore aggregates the rows of one index, on all the properties that are summed, sorted by or have an
+/// inequality. So an entity counts once for each combination of its values, and not at all if it lacks one.
+fn index_rows(Translated { query, ranged, .. }: &Translated, aggregates: &[Aggregate]) -> Query {
+    let parts = query.parts();
+    let summed = aggregates.iter().filter_map(|aggregate| match aggregate {
+        Aggregate::Sum(name) | Aggregate::Average(name) => Some(&name[..]),
+        _ => None,
+    });
+    let named = parts.selection.unwrap_or_default().iter().chain(ranged).map(String::as_str);
+    let sorted = parts.order.iter().map(|order| order.property).take_while(|name| *name != KEY);
+    let columns =
+        BTreeSet::from_iter(summed.chain(named).chain(sorted).filter(|name| *name != KEY));
+    // A cursor is a place among the query's own results, which further columns would put in another order.
+    let keeps_results = columns.is_empty() || parts.start.or(parts.end).is_some();
+    summing_timestamps(if keeps_results { query.clone() } else { query.clone().select(columns) })
 }
 
 /// The alias of each aggregation, and what it asks for.
@@ -125,6 +124,11 @@ fn aggregates(given: &[wire::Aggregation]) -> Result<(Vec<String>, Vec<Aggregate
         };
         let name = |wire::OnProperty { property }: &wire::OnProperty| {
             require!(!property.name.is_empty(), "a sum or an average needs a property");
+            require!(
+                !is_reserved(&property.name),
+                "{} cannot be summed or averaged",
+                property.name
+            );
             Ok(property.name.clone())
         };
         let choices = [

@@ -6,7 +6,7 @@ use kindred_db::{Cursor, Entity, QueryParts, Results, Snapshot};
 use prost::Message;
 
 use super::translate::Translated;
-use super::{explain, gql};
+use super::{explain, gql, scatter};
 use crate::Result;
 use crate::fault::require;
 use crate::service::limits::{INDEX_VALUE, RESPONSE_BYTES};
@@ -40,7 +40,8 @@ impl Datastore {
             "COUNT, SUM and AVG need the method RunAggregationQuery"
         );
         let given = one_of([request.query.as_ref(), parsed.as_ref()], "query and gql_query")?;
-        let translated = Translated::new(scope, partition, given)?;
+        let sampled = scatter::population(given)?;
+        let translated = Translated::new(scope, partition, sampled.as_ref().unwrap_or(given))?;
         let mask = Mask::parse(request.property_mask.as_ref())?;
         require!(
             mask.is_none() || given.projection.is_empty(),
@@ -55,7 +56,10 @@ impl Datastore {
                         explain::plan(&reader.moment.snapshot.query(&translated.query)?.explain());
                     return Ok((run.empty_batch(reader), Some(plan)));
                 }
-                let (batch, results) = run.batch(reader)?;
+                let (batch, results) = match sampled {
+                    Some(_) => run.sample(reader, given.limit)?,
+                    None => run.batch(reader)?,
+                };
                 let analysis =
                     |_| explain::analysis(&results.explain(), batch.entity_results.len(), start);
                 let metrics = request.explain_options.as_ref().map(analysis);
@@ -122,6 +126,35 @@ impl Run<'_> {
         // A client that has been told that nothing follows depends on that too.
         let depended_on = count + u64::from(unread.is_none());
         reader.note(|| self.translated.read(query.clone().limit(depended_on), Vec::new(), digest));
+        Ok((batch, results))
+    }
+
+    /// One batch, since a sample that is cut short is still one.
+    fn sample(
+        &self,
+        reader: &mut Reader,
+        limit: Option<i32>,
+    ) -> Result<(QueryResultBatch, Results)> {
+        let (query, snapshot) =
+            (self.translated.query.clone().keys_only(), &reader.moment.snapshot);
+        let (mut results, mut digest) = (snapshot.query(&query)?, Digest::of_skipped(0));
+        let keys =
+            results.by_ref().map(|found| found.inspect(|it| digest.add(it)).map(|it| it.key));
+        let (keys, mut batch, mut size_bytes) =
+            (scatter::sample(keys, limit)?, self.empty_batch(reader), 0);
+        for key in keys {
+            let Some(mut entity) = snapshot.get(&key)?.filter(|_| size_bytes < RESPONSE_BYTES)
+            else {
+                break;
+            };
+            if self.translated.result_type == ResultType::KeyOnly {
+                entity.properties = Default::default();
+            }
+            let result = self.result(&entity)?;
+            size_bytes += result.encoded_len();
+            batch.entity_results.push(result);
+        }
+        reader.note(|| self.translated.read(query, Vec::new(), digest));
         Ok((batch, results))
     }
 

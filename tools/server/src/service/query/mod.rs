@@ -5,4 +5,5 @@ mod batch;
 mod explain;
 mod gql;
 mod rules;
+mod scatter;
 mod translate;

@@ -44,8 +44,15 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// Checks `query`, and says whether it has an ancestor.
-pub(super) fn check(query: &wire::Query) -> Result<bool> {
+/// What a query's filters are like.
+pub(super) struct Outline {
+    pub has_ancestor: bool,
+    pub has_alternatives: bool,
+    /// The properties that have an inequality, in any alternative.
+    pub ranged: BTreeSet<String>,
+}
+
+pub(super) fn check(query: &wire::Query) -> Result<Outline> {
     use Operator::*;
     let mut survey = Survey::default();
     let ancestor = query.filter.as_ref().map(|filter| survey.add(filter)).transpose()?.flatten();
@@ -67,8 +74,9 @@ pub(super) fn check(query: &wire::Query) -> Result<bool> {
     );
     let inequalities =
         survey.with(&[LessThan, LessThanOrEqual, GreaterThan, GreaterThanOrEqual, NotEqual, NotIn]);
+    let mut ranged = BTreeSet::from_iter(inequalities.map(String::from));
     require!(
-        BTreeSet::from_iter(inequalities).len() <= MAX_INEQUALITY_PROPERTIES,
+        ranged.len() <= MAX_INEQUALITY_PROPERTIES,
         "a query can have inequalities on at most {MAX_INEQUALITY_PROPERTIES} properties"
     );
     let fixed = BTreeSet::from_iter(
@@ -93,5 +101,10 @@ pub(super) fn check(query: &wire::Query) -> Result<bool> {
             "a query without a kind can use only {KEY}, and only in ascending order"
         );
     }
-    Ok(ancestor.is_some())
+    ranged.remove(KEY);
+    Ok(Outline {
+        has_ancestor: ancestor.is_some(),
+        has_alternatives: survey.has_alternatives,
+        ranged,
+    })
 }

@@ -1,10 +1,12 @@
 //! From the protocol's query to the engine's.
 
-use kindred_db::{Cursor, Filter, Op, Partition, Query};
+use std::collections::BTreeSet;
+
+use kindred_db::{Cursor, Filter, Op, Partition, Query, Value};
 use prost::Message;
 use tonic::Code;
 
-use super::rules;
+use super::rules::{self, Outline};
 use crate::fault::require;
 use crate::service::limits::is_reserved;
 use crate::service::one_of;
@@ -31,6 +33,8 @@ pub(super) struct Translated {
     /// The same with no cursors, offset or limit.
     pub unbounded: Query,
     pub result_type: ResultType,
+    /// The properties that have an inequality.
+    pub ranged: BTreeSet<String>,
     has_ancestor: bool,
     size_bytes: usize,
 }
@@ -54,6 +58,11 @@ impl Translated {
             given.filter.as_ref().filter(|&given| *given != wire::Filter::default())
         {
             query = query.matching(filter(scope, given)?);
+        }
+        let Outline { has_ancestor, has_alternatives, ranged } = rules::check(given)?;
+        // Datastore sorts by these, so an entity needs them whichever alternative it meets.
+        for name in ranged.iter().filter(|_| has_alternatives) {
+            query = query.filter(name, Op::NotIn, Value::Array(Vec::new()));
         }
         for wire::PropertyOrder { property, direction } in &given.order {
             query = match Direction::of(*direction)? {
@@ -80,8 +89,15 @@ impl Translated {
             query = query.end_at(Cursor::from_bytes(&given.end_cursor)?);
         }
         // The kinds that list what the store has are made from all of it, whatever their ancestor.
-        let has_ancestor = rules::check(given)? && !kind.is_some_and(is_reserved);
-        Ok(Self { query, unbounded, result_type, has_ancestor, size_bytes: given.encoded_len() })
+        let has_ancestor = has_ancestor && !kind.is_some_and(is_reserved);
+        Ok(Self {
+            query,
+            unbounded,
+            result_type,
+            ranged,
+            has_ancestor,
+            size_bytes: given.encoded_len(),
+        })
     }
 
     /// What a transaction remembers of having run `query`, which is this one or its start.
