@@ -56,10 +56,15 @@ pub fn text_file(data: &[u8]) {
         Input::open(file.path(), None, &std::env::temp_dir()).expect("the file can be read");
     bounded(4 * BUFFER_BYTES + 1024 * data.len(), || {
         let _ = Objects::new(data).for_each(|_, node| node.object().map(drop));
-        let rule = KeyRule { kind: Some("T".into()), ..KeyRule::default() };
-        let Ok(mut table) =
-            TableSource::open(input, false, &TableOptions::default(), &rule, &Default::default())
-        else {
+        let mut rule = KeyRule::default();
+        rule.kind = Some("T".into());
+        let Ok(mut table) = TableSource::open(
+            input,
+            false,
+            (&TableOptions::default(), &Default::default()),
+            &rule,
+            &Default::default(),
+        ) else {
             return;
         };
         if let Err(error) = table.read("", &mut |_, _, _| Ok(())) {

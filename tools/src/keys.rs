@@ -42,9 +42,9 @@ pub fn complete_argument(text: &str, namespace: Option<&str>) -> Result<Key> {
     Ok(key)
 }
 
-/// Gives a store that has no project id the one in `key`, and gives the store's project id.
-pub fn adopt_project(db: &Db, key: &Key) -> Result<Option<String>> {
-    let (own, met) = (db.settings()?.project, key.partition().project());
+/// Gives a store that has no project id the one that has been `met`, and gives the store's project id.
+pub fn adopt_project(db: &Db, met: &str) -> Result<Option<String>> {
+    let own = db.settings()?.project;
     if own.is_some() || met.is_empty() {
         return Ok(own);
     }
@@ -71,4 +71,9 @@ pub fn locate(db: &Db, key: Key) -> Result<Key> {
         }
         _ => Ok(key),
     }
+}
+
+/// Whether a stored key is of another project or database than the store's own, where no query of the command looks.
+pub fn is_foreign(key: &Key) -> bool {
+    !key.partition().project().is_empty() || !key.partition().database().is_empty()
 }

@@ -14,7 +14,7 @@ mod streams;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing {
-    pub use crate::formats::{KeyRule, Source, json, managed, table};
+    pub use crate::formats::{Form, KeyRule, Source, json, managed, table};
     pub use crate::streams::input::Input;
 }
 

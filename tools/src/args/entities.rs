@@ -45,7 +45,7 @@ pub struct Delete {
     /// Delete every entity of this kind in the namespace, in many commits; their descendants stay
     #[arg(long)]
     pub kind: Option<String>,
-    /// Delete every entity in the namespace that --namespace names, in many commits
+    /// Delete every entity in the namespace that --namespace names ('' is the default one), in many commits
     #[arg(long, requires = "name")]
     pub all: bool,
     #[command(flatten)]

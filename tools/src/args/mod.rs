@@ -22,7 +22,7 @@ pub use self::queries::{IndexCommand, OneIndex, Query};
 #[cfg(feature = "serve")]
 pub use self::serve::Serve;
 pub use self::store::{Backup, Inspect, Repair, Settings, Store};
-pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Repeated};
+pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Project, Repeated};
 
 const AFTER_HELP: &str = "\
 `kindred COMMAND --help` gives a command's options, and examples.
@@ -110,8 +110,8 @@ pub enum Command {
     Apply(Apply),
     /// Load entities from JSON, CSV, TSV or a Datastore export
     ///
-    /// The whole input is checked before anything is written. An entity replaces the whole of any stored
-    /// one with its key. An import that is killed may leave a part, above all in a kind with indexes;
+    /// The whole input is checked before anything is written. If a stored entity would lose a property, or
+    /// one its type, the import stops unless given --merge or --replace. An import that is killed may leave a part, above all in a kind with indexes;
     /// records with keys can just be imported again.
     #[command(after_help = examples!(
         "kindred import shop.db orders.csv --kind Order --key id --dry-run",
@@ -122,7 +122,7 @@ pub enum Command {
     /// Write out entities as JSON Lines, CSV or a Datastore export
     ///
     /// By default all of them, as JSON Lines in Datastore's form, which keeps every type and mark.
-    /// Settings and indexes are not exported; `kindred backup` copies those too.
+    /// Indexes and rules are not exported; `kindred backup` copies those too.
     #[command(after_help = examples!(
         "kindred export shop.db > shop.jsonl",
         "kindred export shop.db --kind Order --output all-orders.csv",

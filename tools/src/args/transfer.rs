@@ -1,13 +1,15 @@
 //! The arguments of `import` and `export`.
 
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::ValueEnum;
 use encoding_rs::Encoding;
+use kindred_db::{KeyError, Partition};
 
 use super::{Namespace, Selection, Writable};
-use crate::formats::KeyRule;
 use crate::formats::table::TableOptions;
+use crate::formats::{FieldOptions, KeyRule};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -21,6 +23,18 @@ pub struct Import {
     /// The encoding of a text file, such as windows-1252 [default: UTF-8, or as a byte-order mark says]
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     pub encoding: Option<&'static Encoding>,
+    /// Where the store has a record's key, set only the properties that the record has
+    #[arg(long, conflicts_with = "replace")]
+    pub merge: bool,
+    /// Replace stored entities even if they then lose properties, or those change their types
+    #[arg(long)]
+    pub replace: bool,
+    /// Put the entities into this project, whichever their keys name
+    #[arg(long, value_name = "ID[/DATABASE]")]
+    pub project: Option<Project>,
+    /// In JSON, the member with the list of records, such as data or result.items; or . for none
+    #[arg(long, value_name = "MEMBER")]
+    pub records: Option<String>,
     /// Which of several different records with one key to keep
     #[arg(long, value_enum, value_name = "WHICH")]
     pub repeated: Option<Repeated>,
@@ -35,7 +49,25 @@ pub struct Import {
     #[command(flatten)]
     pub keys: KeyRule,
     #[command(flatten)]
+    pub fields: FieldOptions,
+    #[command(flatten)]
     pub table: TableOptions,
+}
+
+/// A project, and one of its databases.
+#[derive(Clone)]
+pub struct Project {
+    pub id: String,
+    pub database: String,
+}
+
+impl FromStr for Project {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let (id, database) = text.split_once('/').unwrap_or((text, ""));
+        Partition::new(id, database, "").map(|_| Self { id: id.into(), database: database.into() })
+    }
 }
 
 fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
@@ -48,9 +80,10 @@ fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum ImportFormat {
-    /// JSON Lines or a JSON array, plain or in Datastore's form
-    #[value(alias = "jsonl")]
+    /// JSON objects or an array of them, plain or in Datastore's form
     Json,
+    /// The same, and even a lone object is a record
+    Jsonl,
     /// A table, with any usual delimiter
     Csv,
     /// The same, and tabs are expected
@@ -85,10 +118,13 @@ pub struct Export {
     /// Only entities of this kind
     #[arg(long)]
     pub kind: Option<String>,
+    /// Only entities of this project
+    #[arg(long, value_name = "ID[/DATABASE]")]
+    pub project: Option<Project>,
     /// The format to write [default: jsonl, or csv for an --output that ends in .csv]
     #[arg(long, value_enum)]
     pub format: Option<ExportFormat>,
-    /// Write plain JSON, in which timestamps, keys and blobs become text
+    /// Write plain JSON, in which timestamps, keys and blobs are text, and "__types__" says so
     #[arg(long)]
     pub plain: bool,
     /// Start CSV with a byte-order mark, without which Excel misreads accents

@@ -8,6 +8,7 @@ use kindred_format::key::EncodedKey;
 
 use crate::args::Apply;
 use crate::exit::Unfinished;
+use crate::formats::Form;
 use crate::formats::json::{Node, Record, plain};
 use crate::keys;
 use crate::streams::input;
@@ -23,23 +24,23 @@ pub fn run(args: &Apply, output: &mut Output) -> Result<()> {
 }
 
 struct Changes {
-    puts: Vec<(Key, Properties)>,
+    puts: Vec<(Key, Properties, Form)>,
     deletes: Vec<Key>,
 }
 
 fn read_changes(line: &str, namespace: Option<&str>, own_project: &str) -> Result<Changes> {
     let read_put = |node| {
-        let Record { key, properties, .. } = Record::read(node, own_project)?;
+        let Record { key, properties, form, .. } = Record::read(node, own_project)?;
         Ok((
             keys::in_namespace(key.context("an entity to put needs a \"__key__\"")?, namespace)?,
             properties,
+            form,
         ))
     };
     let read_delete = |node| keys::in_namespace(plain::read_key(node)?, namespace);
     let mut members = Node::parse(line)?.object()?;
-    let puts = members.take("put", |node| node.array()?.into_iter().map(read_put).collect())?;
-    let deletes =
-        members.take("delete", |node| node.array()?.into_iter().map(read_delete).collect())?;
+    let puts = members.take("put", |node| node.elements(read_put))?;
+    let deletes = members.take("delete", |node| node.elements(read_delete))?;
     // A repair notes which commit each line that it holds back was.
     members.take("commit", |_| Ok(()))?;
     members.finish("a line, which is {\"put\":[entities],\"delete\":[keys]},")?;
@@ -49,16 +50,16 @@ fn read_changes(line: &str, namespace: Option<&str>, own_project: &str) -> Resul
 fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumber> {
     let known_project = db.settings()?.project;
     let mut changes = read_changes(line, namespace, known_project.as_deref().unwrap_or_default())?;
-    let mut named = changes.puts.iter().map(|(key, _)| key).chain(&changes.deletes);
+    let mut named = changes.puts.iter().map(|(key, ..)| key).chain(&changes.deletes);
     let with_project = named.find(|key| !key.partition().project().is_empty());
     if let Some(key) = with_project.filter(|_| known_project.is_none()).cloned() {
         // A project id is set for good, so the line is first tried as it would be afterwards.
         let mut trial = read_changes(line, namespace, key.partition().project())?;
-        for named in trial.puts.iter_mut().map(|(key, _)| key).chain(&mut trial.deletes) {
+        for named in trial.puts.iter_mut().map(|(key, ..)| key).chain(&mut trial.deletes) {
             *named = named.relative_to(key.partition().project()).unwrap_or_else(|| named.clone());
         }
         stage(db, &trial)?.rollback()?;
-        if keys::adopt_project(db, &key)?.is_some() {
+        if keys::adopt_project(db, key.partition().project())?.is_some() {
             changes = trial;
         }
     }
@@ -67,11 +68,21 @@ fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumb
 
 fn stage(db: &Db, changes: &Changes) -> Result<Transaction> {
     let deleted: BTreeSet<&Key> = changes.deletes.iter().collect();
-    if let Some((key, _)) = changes.puts.iter().find(|(key, _)| deleted.contains(key)) {
+    if let Some((key, ..)) = changes.puts.iter().find(|(key, ..)| deleted.contains(key)) {
         bail!("{key} is both put and deleted; use a line for each");
     }
     let mut tx = db.begin()?;
     tx.delete_many(&changes.deletes)?;
-    tx.put_many(changes.puts.iter().map(|(key, properties)| (key, properties)))?;
+    for (key, properties, form) in &changes.puts {
+        // No other writer can come between.
+        match (key.is_complete() && *form != Form::Exact)
+            .then(|| db.get(key))
+            .transpose()?
+            .flatten()
+        {
+            Some(stored) => tx.put(key, &form.complete(properties.clone(), &stored))?,
+            None => tx.put(key, properties)?,
+        };
+    }
     Ok(tx)
 }

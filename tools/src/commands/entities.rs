@@ -8,6 +8,7 @@ use serde_json::json;
 use super::sample::note_on_absent_kind;
 use super::{open_existing, open_if_present, open_read_only, select};
 use crate::args::{Delete, Get, Put, Scan};
+use crate::formats::Form;
 use crate::formats::json::{Node, Record, plain};
 use crate::keys;
 use crate::streams::input;
@@ -20,8 +21,8 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
         "-" => input::read_all(std::io::stdin()).context("standard input")?,
         text => text.to_owned(),
     };
-    let Record { key: own_key, properties, is_datastore } = Record::read(Node::parse(&text)?, "")?;
-    if is_datastore {
+    let Record { key: own_key, mut properties, form, .. } = Record::read(Node::parse(&text)?, "")?;
+    if form == Form::Exact {
         bail!(
             "this is an entity in Datastore's form, and put takes plain JSON; give it to `kindred import` or `kindred apply`"
         );
@@ -38,7 +39,10 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
             .and_then(|()| args.target.options().open(&args.target.store))?,
     };
     check_put(db.settings()?.rules, &key, &properties)?;
-    keys::adopt_project(&db, &key)?;
+    keys::adopt_project(&db, key.partition().project())?;
+    if let Some(stored) = key.is_complete().then(|| db.get(&key)).transpose()?.flatten() {
+        properties = form.complete(properties, &stored);
+    }
     let key = db.put(&key, &properties)?;
     // The entity is stored by now, so its key is printed even if closing fails.
     output.value(&key.to_string().into()).and(db.close().map_err(Into::into))
@@ -50,7 +54,7 @@ pub fn get(args: &Get, output: &mut Output) -> Result<()> {
     let entity = db
         .get(&keys::locate(&db, key.clone())?)?
         .with_context(|| format!("{key} was not found"))?;
-    output.value(&plain::Writer::default().entity(&entity.key, &entity)?)
+    output.value(&plain::write_entity(&entity.key, &entity, !output.is_for_people())?)
 }
 
 pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
@@ -85,8 +89,10 @@ fn delete_all(args: &Delete, namespace: &str, output: &mut Output) -> Result<()>
             .context("some entities may be deleted, and the same command deletes the rest"),
     })?;
     db.close()?;
-    if let (0, Some(kind)) = (deleted, &args.kind) {
-        message(note_on_absent_kind(kind));
+    match (deleted, &args.kind) {
+        (0, Some(kind)) => message(note_on_absent_kind(kind)),
+        (0, None) => message(format_args!("No entity has the namespace {namespace:?}.")),
+        _ => {}
     }
     output.value(&json!({"deleted": deleted}))
 }
@@ -96,7 +102,7 @@ pub fn scan(args: &Scan, output: &mut Output) -> Result<()> {
     let entities = std::iter::from_fn(|| if args.reverse { scan.next_back() } else { scan.next() });
     for entity in entities.take(args.limit.unwrap_or(usize::MAX)) {
         let entity = entity?;
-        output.row(plain::Writer::default().entity(&entity.key, &entity)?)?;
+        output.row(plain::write_entity(&entity.key, &entity, !output.is_for_people())?)?;
     }
     Ok(())
 }

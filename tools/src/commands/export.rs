@@ -6,18 +6,21 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use kindred_db::internals::{Permissions, copy_permissions};
-use kindred_db::{Db, Entity, Scan};
+use kindred_db::{Db, Entity, Key, Partition, Query, Scan};
 use kindred_offline::Salvaged;
 
-use super::sample::note_on_absent_kind;
 use super::{offline, open_read_only, repair, select};
 use crate::args::{Export, ExportFormat};
 use crate::exit::WrongUsage;
+use crate::formats::Origin;
 use crate::formats::json::{datastore, plain};
 use crate::formats::managed::ManagedWriter;
 use crate::formats::table::{Header, TableWriter};
 use crate::streams::draft;
 use crate::streams::output::{Output, counted, entity_bar, message, write_json_line};
+
+/// Each entity of a Datastore export is looked for in all the projects before its own.
+const MAX_PROJECTS: usize = 100;
 
 struct Exporter<'a> {
     args: &'a Export,
@@ -39,6 +42,7 @@ pub fn run(args: &Export, output: &mut Output) -> Result<()> {
     let permissions =
         salvaged.as_ref().map_or_else(|| copy_permissions(&db), |it| Ok(it.permissions))?;
     let exporter = Exporter { args, db, project, is_for_terminal };
+    exporter.check_names()?;
     let written = match path {
         None => exporter.write_text(format, scan, output.raw()),
         Some(path) => match format {
@@ -88,82 +92,172 @@ fn check_arguments(args: &Export, path: Option<&Path>) -> Result<ExportFormat> {
 }
 
 impl Exporter<'_> {
-    /// Passes on the entities of the kind that was asked for.
+    fn scan(&self) -> Result<Scan> {
+        Ok(select(&self.args.selection, |_| Ok(self.db.clone()))?.1)
+    }
+
+    fn is_of_project(&self, key: &Key) -> bool {
+        let partition = key.partition();
+        let project =
+            Some(partition.project()).filter(|id| !id.is_empty()).unwrap_or(&self.project);
+        self.args
+            .project
+            .as_ref()
+            .is_none_or(|it| it.id == project && it.database == partition.database())
+    }
+
+    /// A misspelt name would give an empty export, in place of the last good one.
+    fn check_names(&self) -> Result<()> {
+        let Export { selection, kind, project, .. } = self.args;
+        let finds = |mut scan: Scan, is_wanted: &dyn Fn(&Key) -> bool| {
+            scan.find(|found| found.as_ref().is_ok_and(|it| is_wanted(&it.key)) || found.is_err())
+                .transpose()
+                .map(|it| it.is_some())
+        };
+        let unknown = match (&selection.ancestor, &selection.namespace, project) {
+            (.., Some(project)) if !finds(self.db.scan(..)?, &|key| self.is_of_project(key))? => {
+                format!("the project {:?}", project.id)
+            }
+            (Some(ancestor), ..) if !finds(self.scan()?, &|_| true)? => {
+                format!("the key or ancestor {ancestor}")
+            }
+            (None, Some(namespace), _) if !finds(self.scan()?, &|_| true)? => {
+                format!("the namespace {namespace:?}")
+            }
+            _ => match kind {
+                Some(kind)
+                    if !self.has_kind(kind)?
+                        && !finds(self.scan()?, &|key| key.kind() == kind)? =>
+                {
+                    format!("the kind {kind:?}")
+                }
+                _ => return Ok(()),
+            },
+        };
+        bail!(
+            "no entity has {unknown}, so nothing was written; `kindred stats` lists what the store has"
+        )
+    }
+
+    fn has_kind(&self, kind: &str) -> Result<bool> {
+        for namespace in self.db.namespaces()? {
+            if self.db.query(Query::kind(kind).namespace(&namespace).limit(1))?.next().is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Passes on the entities of the kind and the project that were asked for.
     fn for_each(
         &self,
         doing: &'static str,
         scan: Scan,
         mut take: impl FnMut(&Entity) -> Result<()>,
-    ) -> Result<u64> {
+    ) -> Result<()> {
         let progress = if self.is_for_terminal {
             ProgressBar::hidden()
         } else {
             entity_bar(doing, scan.estimated_len())
         };
-        let mut count = 0;
         for (position, entity) in (0..).zip(scan) {
             let entity = entity?;
-            if self.args.kind.as_deref().is_none_or(|kind| kind == entity.key.kind()) {
+            if self.args.kind.as_deref().is_none_or(|kind| kind == entity.key.kind())
+                && self.is_of_project(&entity.key)
+            {
                 take(&entity)?;
-                count += 1;
             }
             if position % 64 == 0 {
                 progress.set_position(position);
             }
         }
-        Ok(count)
-    }
-
-    fn write_each(&self, scan: Scan, write: impl FnMut(&Entity) -> Result<()>) -> Result<()> {
-        if let (0, Some(kind)) = (self.for_each("Writing", scan, write)?, &self.args.kind) {
-            message(note_on_absent_kind(kind));
-        }
         Ok(())
     }
 
     fn write_text(&self, format: ExportFormat, scan: Scan, out: &mut dyn Write) -> Result<()> {
-        let (lossy_values, form) = match format {
-            ExportFormat::Csv => (self.write_table(scan, out)?, "CSV"),
-            _ => (self.write_lines(scan, out)?, "plain JSON"),
-        };
-        if lossy_values > 0 {
-            let values =
-                counted(lossy_values, "value has a type or a mark", "values have types or marks");
-            message(format_args!(
-                "{values} that {form} does not keep; the default format loses nothing."
-            ));
+        if format == ExportFormat::Csv {
+            self.write_table(scan, out)
+        } else {
+            self.write_lines(scan, out)
         }
-        Ok(())
     }
 
-    fn write_lines(&self, scan: Scan, out: &mut dyn Write) -> Result<u64> {
-        let mut plain = plain::Writer::default();
-        self.write_each(scan, |entity| {
-            let line = match self.args.plain {
-                true => plain.entity(&entity.key, entity),
+    fn write_lines(&self, scan: Scan, out: &mut dyn Write) -> Result<()> {
+        let (settings, mut is_first) = (self.db.settings()?, true);
+        self.for_each("Writing", scan, |entity| {
+            let mut line = match self.args.plain {
+                true => plain::write_entity(&entity.key, entity, true),
                 false => datastore::write_entity(&entity.key, entity, &self.project),
-            };
-            Ok(write_json_line(out, &line?)?)
-        })?;
-        Ok(plain.lossy_values)
+            }?;
+            let first = std::mem::take(&mut is_first).then_some(&entity.key);
+            Origin::state_in(&mut line, &settings, !self.args.plain, first);
+            Ok(write_json_line(out, &line)?)
+        })
     }
 
-    fn write_table(&self, scan: Scan, out: &mut dyn Write) -> Result<u64> {
+    fn write_table(&self, scan: Scan, out: &mut dyn Write) -> Result<()> {
         let mut header = Header::default();
         self.for_each("Finding columns", scan, |entity| header.add(entity))?;
         if self.args.bom {
             out.write_all("\u{feff}".as_bytes())?;
         }
         let mut writer = TableWriter::new(out, &header, self.is_for_terminal)?;
-        let (_, scan) = select(&self.args.selection, |_| Ok(self.db.clone()))?;
-        self.write_each(scan, |entity| writer.write(&entity.key, entity))?;
-        Ok(writer.lossy_values)
+        self.for_each("Writing", self.scan()?, |entity| writer.write(&entity.key, entity))?;
+        if writer.lossy_values > 0 {
+            let values = counted(
+                writer.lossy_values,
+                "value has a type or a mark",
+                "values have types or marks",
+            );
+            message(format_args!(
+                "{values} that CSV does not keep; the default format loses nothing."
+            ));
+        }
+        Ok(())
+    }
+
+    /// An import into the cloud puts all keys into one database. `earlier` has a key of each before this one's.
+    fn check_no_twin(&self, key: &Key, earlier: &mut Vec<Key>) -> Result<()> {
+        let database = |key: &Key| {
+            (key.partition().project().to_owned(), key.partition().database().to_owned())
+        };
+        if earlier.last().is_none_or(|last| {
+            last.partition() != key.partition() && database(last) != database(key)
+        }) {
+            ensure!(
+                earlier.len() < MAX_PROJECTS,
+                "the store has over {MAX_PROJECTS} projects; choose one with --project"
+            );
+            earlier.push(key.clone());
+        }
+        for other in earlier.iter().rev().skip(1).map(Key::partition) {
+            let twin = Key::from_path(
+                Partition::new(other.project(), other.database(), key.namespace())?,
+                key.path(),
+            )?;
+            ensure!(
+                self.db.get(&twin)?.is_none(),
+                "{twin} and {key} differ only in their project or database, so Cloud Datastore would keep one \
+                 of them; choose a project with --project"
+            );
+        }
+        Ok(())
     }
 
     fn write_managed(&self, scan: Scan, path: &Path, permissions: Permissions) -> Result<()> {
         let notes = draft::write_folder(path, permissions, |folder, name| {
-            let mut writer = ManagedWriter::new(folder, &self.project)?;
-            self.write_each(scan, |entity| writer.write(&entity.key, entity))?;
+            let (mut writer, mut databases) =
+                (ManagedWriter::new(folder, &self.project)?, Vec::new());
+            self.for_each("Writing", scan, |entity| {
+                self.check_no_twin(&entity.key, &mut databases)
+                    .and_then(|()| writer.write(&entity.key, entity))
+            })?;
+            let settings = self.db.settings()?;
+            if let Some(origin) =
+                databases.first().and_then(|first| Origin::to_state(&settings, true, first))
+            {
+                std::fs::write(folder.join(Origin::FILE), origin.to_string())?;
+            }
             writer.finish(name)
         })?;
         notes.iter().for_each(message);

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use kindred_db::{Db, Index, IndexState, IndexStatus, Partition};
-use kindred_format::index::{KEY_PROPERTY, fault_of};
+use kindred_format::index::{KEY_PROPERTY, add_directions, fault_of};
 use serde_json::{Value as Json, json};
 
 use super::sample::{Sample, note_on_absent_kind};
@@ -79,9 +79,14 @@ fn add(args: &OneIndex, output: &mut Output) -> Result<()> {
 
 fn create(db: Db, wanted: &[Index], prunes: bool, output: &mut Output) -> Result<()> {
     let before = db.indexes()?;
-    for IndexStatus { index, .. } in
-        before.iter().filter(|own| prunes && !wanted.contains(&own.index))
-    {
+    let is_covered = |own: &Index| {
+        wanted.iter().find(|index| *index == own).is_some_and(|index| {
+            let mut both = index.clone();
+            add_directions(&mut both, own);
+            both.to_yaml() == index.to_yaml()
+        })
+    };
+    for IndexStatus { index, .. } in before.iter().filter(|own| prunes && !is_covered(&own.index)) {
         db.drop_index(index)?;
         output.row(row(index, "dropped"))?;
     }

@@ -81,7 +81,7 @@ pub fn history(args: &Get, output: &mut Output) -> Result<()> {
         let mut entity = version
             .properties
             .as_ref()
-            .map(|properties| plain::Writer::default().entity(&key, properties))
+            .map(|properties| plain::write_entity(&key, properties, !output.is_for_people()))
             .transpose()?;
         entity.as_mut().and_then(Json::as_object_mut).map(|members| members.shift_remove(KEY));
         output.row(json!({

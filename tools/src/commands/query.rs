@@ -36,8 +36,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
 
     if !aggregates.is_empty() {
         let (values, explanation) = db.explain_aggregate(&query, &aggregates)?;
-        let figures =
-            values.into_iter().map(|value| plain::Writer::default().property(&value.into()));
+        let figures = values.into_iter().map(|value| plain::write_value(&value));
         let figures = Map::from_iter(aliases.into_iter().zip(figures));
         advise(false);
         return if args.explain {
@@ -53,7 +52,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
     let (mut results, mut is_empty) = (db.query(&query)?, true);
     for entity in &mut results {
         let entity = entity?;
-        output.row(plain::Writer::default().entity(&entity.key, &entity)?)?;
+        output.row(plain::write_entity(&entity.key, &entity, !output.is_for_people())?)?;
         is_empty = false;
     }
     output.flush()?;

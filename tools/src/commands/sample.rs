@@ -10,7 +10,7 @@ use kindred_format::index::visit_values;
 
 use crate::streams::output::{listed, quoted_start};
 
-pub const SAMPLED_ENTITIES: usize = 100;
+const SAMPLED_ENTITIES: usize = 100;
 const MAX_BYTES: usize = 1 << 20;
 
 pub struct Sample {

@@ -1,16 +1,24 @@
 //! The files that entities come in and go out in. Each format's reader and writer sit side by side.
 
+mod fields;
+mod form;
 pub mod index_file;
 pub mod json;
 mod key_rule;
 pub mod managed;
+mod origin;
+mod precedent;
 pub mod table;
 
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties};
 use kindred_format::entity::EncodedProperties;
 
+pub use self::fields::{FieldOptions, Type};
+pub use self::form::Form;
 pub use self::key_rule::KeyRule;
+pub use self::origin::Origin;
+pub use self::precedent::Precedent;
 
 /// Where a record is in its input: two numbers that only its [`Source`] can put into words.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,8 +36,13 @@ pub trait Source: Send {
     /// The file and the line or offset.
     fn describe(&self, place: Place) -> String;
 
-    /// Whether what has been read comes from Datastore.
-    fn is_from_datastore(&self) -> bool;
+    /// How much it shows of what has been read.
+    fn form(&self) -> Form;
+
+    /// The settings of the store that it is an export of, if what has been read states them.
+    fn origin(&self) -> Option<&Origin> {
+        None
+    }
 }
 
 /// Makes sure that an entity decodes completely and is not nested without end, before it is walked.

@@ -5,8 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use indicatif::ProgressBar;
 use kindred_db::limits::MAX_COMMIT_BYTES;
 
@@ -15,8 +14,9 @@ use crate::streams::output::progress_bar;
 /// The longest line, which bounds the memory that reading takes.
 const MAX_LINE_BYTES: usize = MAX_COMMIT_BYTES;
 
-pub(crate) const NOT_UTF8: &str =
-    "the text is not UTF-8; give its encoding, as in --encoding windows-1252, or save it as UTF-8";
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(crate) const NOT_UTF8: &str = "the text is not UTF-8, or not what --encoding says; give its encoding, as in --encoding windows-1252, or save it as UTF-8";
 
 /// A file that can be read again and again.
 pub struct Input {
@@ -62,11 +62,36 @@ impl Input {
 
 /// What a byte-order mark says, or else `encoding`, or else UTF-8.
 fn decoded(source: impl Read, encoding: Option<&'static Encoding>) -> impl BufRead {
-    // Decoding would replace bytes that are not UTF-8, and they are to be refused.
-    let encoding = encoding.filter(|&encoding| encoding != encoding_rs::UTF_8);
-    let mut builder = DecodeReaderBytesBuilder::new();
-    builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-    BufReader::with_capacity(64 << 10, builder.build(source))
+    let source = BufReader::with_capacity(BUFFER_BYTES, source);
+    let decoder = Some(encoding.unwrap_or(UTF_8).new_decoder());
+    BufReader::with_capacity(BUFFER_BYTES, Decoded { source, decoder })
+}
+
+/// Gives a byte that is never UTF-8 for what does not decode, so that its reader can name the line.
+struct Decoded<R> {
+    source: R,
+    /// Until the end.
+    decoder: Option<Decoder>,
+}
+
+impl<R: BufRead> Read for Decoded<R> {
+    /// `out` is as large as the buffer around this.
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        while let Some(decoder) = &mut self.decoder {
+            let (input, room) = (self.source.fill_buf()?, out.len() - 1);
+            let is_last = input.is_empty();
+            let (result, read, written) =
+                decoder.decode_to_utf8_without_replacement(input, &mut out[..room], is_last);
+            self.source.consume(read);
+            self.decoder.take_if(|_| is_last);
+            out[written] = 0xfe;
+            match written + usize::from(matches!(result, DecoderResult::Malformed(..))) {
+                0 => {}
+                len => return Ok(len),
+            }
+        }
+        Ok(0)
+    }
 }
 
 /// Reads up to and with the next `delimiter`, or all that is left, into `buffer`.

@@ -8,7 +8,9 @@ mod migration;
 mod offline;
 mod permissions;
 mod queries;
+mod readings;
 mod refusals;
+mod round_trips;
 #[cfg(feature = "serve")]
 mod serve;
 mod shell;

@@ -31,6 +31,7 @@ fn shared_rights(path: &Path) -> u32 {
 fn with_store(mode: u32) -> Shell {
     let sh = Shell::new();
     let rows: String = (1..=5000).map(|id| format!("{id},row {id:050}\n")).collect();
+    sh.run("init s").ok();
     sh.pipe(format!("id,text\n{rows}"), "import s - --kind A --key id").ok();
     chmod(&sh.path("s"), mode);
     sh
@@ -54,6 +55,7 @@ fn no_copy_is_more_open_than_its_source() {
             "export s --format datastore --output cloud",
             "import from-file all.jsonl",
             "import from-cloud cloud",
+            "import from-input - < all.jsonl",
         ] {
             run_openly(&sh, line);
         }

@@ -58,7 +58,7 @@ fn every_type_and_mark_passes_through_unchanged() {
             .starts_with(r#"{"__key__":"A:-7/B:\"1\"","a":[null,true],"b":"+/8=","d":-0.0,"#),
         "{plain:?}"
     );
-    assert!(plain.stderr.contains("8 values have types or marks"), "{plain:?}");
+    assert!(plain.stdout.contains(r#""__types__":{"a":[null,"unindexed"],"b":"blob meaning=22","#));
 }
 
 #[test]
@@ -112,7 +112,10 @@ fn a_file_as_people_save_it_gives_the_same_entities() {
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         let sh = Shell::new();
         fs::write(sh.path("in.jsonl"), bytes).unwrap();
-        assert_eq!(sh.run("import s in.jsonl").ok(), "{\"imported\":2}\n");
+        assert_eq!(
+            sh.run("import s in.jsonl").ok(),
+            "{\"imported\":2,\"added\":2,\"replaced\":0,\"merged\":0}\n"
+        );
         assert_eq!(sh.run("scan s").ok(), clean);
     }
 }
@@ -188,12 +191,8 @@ fn an_array_and_indented_objects_give_the_same_entities_as_lines() {
     ] {
         sh.pipe(text, "import s - --kind A").fails(1, message);
     }
-    assert!(
-        sh.pipe(r#"{"users":[{},{}]}"#, "import s - --kind A")
-            .stderr
-            .contains("taken as one entity")
-    );
-    sh.pipe("[]", "import s - --type a=string").fails(2, "only for CSV and TSV");
+    sh.pipe(r#"{"users":[{},{}]}"#, "import s - --kind A").fails(1, "--records 'users'");
+    sh.pipe("[]", "import s - --decimal comma").fails(2, "only for CSV and TSV");
 }
 
 #[test]
@@ -206,7 +205,10 @@ fn a_repeated_key_is_reported_and_loses_nothing_without_consent() {
     assert!(refusal.stderr.contains("line 4: the key A:2 is repeated from standard input, line 2"));
     assert!(refusal.stderr.contains("1 exact copy") && !sh.path("s").exists(), "{refusal:?}");
     for (which, kept) in [("first", "a"), ("last", "d")] {
-        assert_eq!(import(&format!(" --repeated {which}")).ok(), "{\"imported\":2}\n");
+        assert_eq!(
+            import(&format!(" --repeated {which}")).ok(),
+            "{\"imported\":2,\"added\":2,\"replaced\":0,\"merged\":0}\n"
+        );
         assert_eq!(sh.run("get s A:2").ok(), format!("{{\"__key__\":\"A:2\",\"n\":\"{kept}\"}}\n"));
     }
     // The second key turns out to be the first, once the store has its project id.
@@ -238,7 +240,7 @@ fn whatever_the_store_would_refuse_is_found_before_anything_is_written() {
     let files = sh.files("s");
     assert_eq!(
         sh.pipe("a\n1\n", "import s - --kind A --dry-run").ok(),
-        "{\"imported\":0,\"checked\":1}\n"
+        "{\"imported\":0,\"checked\":1,\"added\":1,\"replaced\":0,\"merged\":0}\n"
     );
     sh.pipe("a\n1\n", "import t - --kind A --dry-run").ok();
     assert!(sh.files("s") == files && !sh.path("t").exists());
@@ -288,7 +290,7 @@ fn an_export_can_be_of_a_kind_or_a_subtree_in_every_format() {
             assert_eq!(sh.keys(&format!("scan from-{format}{number}")), expected);
         }
     }
-    assert!(sh.run("export s --kind b").stderr.contains("No entity here has the kind `b`"));
+    sh.run("export s --kind b").fails(1, "no entity has the kind \"b\"");
     sh.run("export s --format datastore").fails(2, "--output");
     sh.run("export s --format datastore --output datastore0").fails(1, "already exists");
 }

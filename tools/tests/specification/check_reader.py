@@ -46,7 +46,10 @@ def run_reader(folder: Path) -> subprocess.CompletedProcess[bytes]:
 
 def canonical(output: bytes) -> list[str]:
     """Parsed values would not do: in Python 1 == 1.0 == True and 0.0 == -0.0, but each is written differently."""
-    return [json.dumps(json.loads(line), sort_keys=True) for line in output.splitlines()]
+    entities = [json.loads(line) for line in output.splitlines()]
+    for first in entities[:1]:
+        first.pop("__store__", None)  # The settings, which an export may state.
+    return [json.dumps(entity, sort_keys=True) for entity in entities]
 
 
 def contents(folder: Path) -> dict[Path, bytes]:

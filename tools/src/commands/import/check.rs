@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use kindred_db::internals::{check_index_entries, check_put};
 use kindred_db::{Db, Key, Properties};
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
 
 use super::marks::Marks;
+use super::overlap::Overlap;
+use super::projects;
 use super::staging::{Entry, Staged, Staging, Wave};
 use crate::args::{Import, Repeated};
 use crate::formats::{Place, Source};
@@ -28,14 +30,16 @@ pub struct Checked {
     pub needing_ids: u64,
     /// The most bytes of index entries that any one entity makes, if any is of a kind with indexes.
     pub max_index_bytes: Option<usize>,
-    /// A key whose project id the store is to adopt. No staged key or value has that id.
-    pub adopted: Option<Key>,
+    /// The project id that the store is to adopt. No staged key or value has it.
+    pub adopted: Option<String>,
+    /// How many have a key that the store has.
+    pub overlapping: u64,
 }
 
 /// Ends a reading, since the keys so far were read without knowing the store's project id.
 #[derive(Debug, thiserror::Error)]
-#[error("the store adopts the project id of {0}")]
-struct Adopts(Key);
+#[error("the store adopts the project id {0}")]
+struct Adopts(String);
 
 pub fn run(
     args: &Import,
@@ -45,14 +49,51 @@ pub fn run(
 ) -> Result<Checked> {
     let mut checked = match stage(args, source, store, scratch, None) {
         Ok(checked) => checked,
-        Err(error) => stage(args, source, store, scratch, Some(error.downcast::<Adopts>()?.0))?,
+        Err(error) => {
+            let met = error.downcast::<Adopts>()?.0;
+            let origin = source.origin().filter(|_| store.is_none() && args.project.is_none());
+            let project = origin.map_or(met, |origin| origin.project.clone().unwrap_or_default());
+            stage(args, source, store, scratch, Some(project))?
+        }
     };
     if checked.staged.may_repeat_keys {
         checked.entities -= report_repeats(&checked, args.repeated, source)?;
     } else if checked.entities == 0 {
         message("The input has no entities.");
     }
+    store
+        .map(|db| check_overlap(&mut checked, &Overlap::new(args, source.form(), db)?, db, source))
+        .transpose()?;
     Ok(checked)
+}
+
+/// Counts the records whose keys are stored, and checks what their entities would become.
+fn check_overlap(
+    checked: &mut Checked,
+    overlap: &Overlap,
+    db: &Db,
+    source: &dyn Source,
+) -> Result<()> {
+    if db.scan(..)?.next().is_none() {
+        return Ok(());
+    }
+    let (rules, mut overlapping, mut max_index_bytes) =
+        (db.settings()?.rules, 0, checked.max_index_bytes);
+    checked.for_each(Wave::COMPLETE, |place, key, body| {
+        let Some(stored) = db.get(key)? else { return Ok(()) };
+        overlapping += 1;
+        let mut check = || {
+            let outcome = overlap.outcome(key, Properties::from_body(body), &stored)?;
+            if max_index_bytes.is_some() {
+                max_index_bytes =
+                    max_index_bytes.max(Some(check_index_entries(db, key, &outcome)?));
+            }
+            anyhow::Ok(check_put(rules, key, &outcome)?)
+        };
+        check().with_context(|| source.describe(place))
+    })?;
+    (checked.overlapping, checked.max_index_bytes) = (overlapping, max_index_bytes);
+    Ok(())
 }
 
 fn stage(
@@ -60,23 +101,26 @@ fn stage(
     source: &mut dyn Source,
     store: Option<&Db>,
     scratch: &Path,
-    adopted: Option<Key>,
+    adopted: Option<String>,
 ) -> Result<Checked> {
     let settings = store.map(Db::settings).transpose()?;
     let rules = settings.as_ref().map(|settings| settings.rules).unwrap_or_default();
-    let project = adopted.as_ref().map(|key| key.partition().project().to_owned());
-    let project = project.or(settings.and_then(|settings| settings.project)).unwrap_or_default();
-    let mut may_adopt = project.is_empty();
+    let known = adopted.clone().or(settings.and_then(|settings| settings.project));
+    let (mut may_adopt, project) = (known.is_none(), known.unwrap_or_default());
 
     let (mut staging, mut marks) = (Staging::new(scratch)?, Marks::new(args.searchable.as_deref()));
     let indexes = store.map(Db::indexes).transpose()?.unwrap_or_default();
     let indexed_kinds: BTreeSet<&str> = indexes.iter().map(|status| status.index.kind()).collect();
     let (mut entities, mut needing_ids, mut max_index_bytes) = (0, 0, None);
-    read_ahead(source, &project, |place, key, properties| {
+    let (mut foreign, mut first_foreign) = (0, None);
+    read_ahead(source, &project, |place, mut key, properties| {
+        if let Some(target) = &args.project {
+            key = projects::relocate(&key, properties, target, &project)?;
+        }
         if may_adopt && !key.partition().project().is_empty() {
             may_adopt = false;
             if !store.map_or(Ok(false), |db| db.has_keys_of_project(key.partition().project()))? {
-                bail!(Adopts(key));
+                bail!(Adopts(key.partition().project().into()));
             }
         }
         let local = (!project.is_empty()).then(|| key.relative_to(&project)).flatten();
@@ -86,11 +130,31 @@ fn stage(
         if let Some(db) = store.filter(|_| indexed_kinds.contains(key.kind())) {
             max_index_bytes = max_index_bytes.max(Some(check_index_entries(db, &key, properties)?));
         }
+        if keys::is_foreign(&key) {
+            foreign += 1;
+            first_foreign.get_or_insert_with(|| (place, key.clone()));
+        }
         entities += 1;
         needing_ids += u64::from(!key.is_complete());
         staging.push(place, &key, properties)
     })?;
     marks.finish()?;
+    if let Some((place, key)) = first_foreign.filter(|_| args.project.is_none()) {
+        let (place, partition) = (source.describe(place), key.partition());
+        let apart = Some(partition.project()).filter(|id| !id.is_empty()).unwrap_or(&project);
+        let apart = format!("{apart}/{}", partition.database());
+        let apart = apart.trim_end_matches('/');
+        // Beside entities of the store's own project, others can only be meant to stay apart.
+        ensure!(
+            foreign < entities || source.origin().is_some() && store.is_none(),
+            "{place}: the entities are of {apart}, where no query of this command finds them; give \
+             --project '{project}' to make them the store's own, or --project {apart} to keep them apart"
+        );
+        let some = counted(foreign, "entity is", "entities are");
+        message(format_args!(
+            "{some} of other projects or databases, such as {apart}, and kept apart."
+        ));
+    }
     let keeps_first = args.repeated == Some(Repeated::First);
     Ok(Checked {
         staged: staging.finish()?,
@@ -98,7 +162,8 @@ fn stage(
         entities,
         needing_ids,
         max_index_bytes,
-        adopted,
+        adopted: adopted.filter(|id| !id.is_empty()),
+        overlapping: 0,
     })
 }
 
@@ -179,7 +244,7 @@ impl Checked {
     pub fn for_each(
         &self,
         wave: Wave,
-        mut take: impl FnMut(&Key, Body<'_>) -> Result<()>,
+        mut take: impl FnMut(Place, &Key, Body<'_>) -> Result<()>,
     ) -> Result<()> {
         let mut is_first = true;
         let merge = |feed: &mut pipeline::Feed<Entry>| {
@@ -194,6 +259,6 @@ impl Checked {
                 feed.send(entry.size_bytes())
             })
         };
-        pipeline::run(merge, |entry| take(&entry.key()?, entry.body()?))
+        pipeline::run(merge, |entry| take(entry.place, &entry.key()?, entry.body()?))
     }
 }

@@ -3,6 +3,8 @@
 
 mod check;
 mod marks;
+mod overlap;
+mod projects;
 mod source;
 mod staging;
 
@@ -11,14 +13,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use kindred_db::internals::{Folder, OsFileSystem, Permissions, bulk_load};
-use kindred_db::{Collation, Db, Durability, Properties};
-use kindred_format::entity::EncodedProperties;
+use kindred_db::{Collation, Db, Durability, Key, Properties};
+use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
 use serde_json::json;
 
 use self::check::Checked;
+use self::overlap::Overlap;
+use self::staging::Wave;
 use super::{create, open_if_present};
 use crate::args::Import;
+use crate::formats::{Form, Origin};
 use crate::keys;
 use crate::streams::output::{Output, counted, entity_bar, message};
 
@@ -37,29 +42,30 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     let mut source = source::open(args, existing.as_ref(), &scratch)?;
     let checked = check::run(args, &mut *source, existing.as_ref(), &scratch)?;
     if args.dry_run {
-        return output.value(&json!({"imported": 0, "checked": checked.entities}));
+        return output.value(&report(args, &checked));
     }
 
-    if existing.is_none() {
-        keep_private(&args.path, store)?;
-    }
+    let mut adopted = checked.adopted.clone();
     let mut db = match existing {
         Some(db) => db,
-        // Datastore's keys always have a project id. Without one, this is an export of Kindred's own.
-        None if source.is_from_datastore() && checked.adopted.is_some() => {
-            let db = create(options, Collation::Datastore, store)?;
-            message(
-                "As in Datastore, every integer is then below every double; \
-                 `kindred configure STORE --collation natural` compares them by value.",
-            );
+        None => {
+            keep_private(&args.path, store)?;
+            let assumed = || Origin::assumed(source.form() == Form::Exact, adopted.clone());
+            let Origin { collation, project } = source.origin().cloned().unwrap_or_else(assumed);
+            adopted = adopted.or(project);
+            let db = create(options, collation, store)?;
+            if collation == Collation::Datastore {
+                message(
+                    "As in Datastore, every integer is then below every double; \
+                     `kindred configure STORE --collation natural` compares them by value.",
+                );
+            }
             db
         }
-        None => create(options, Collation::Natural, store)?,
     };
-    if let Some(key) = &checked.adopted {
-        keys::adopt_project(&db, key)?;
-    }
-    load(&mut db, &checked, args)
+    keys::adopt_project(&db, adopted.as_deref().unwrap_or_default())?;
+    let overlap = Overlap::new(args, source.form(), &db)?;
+    load(&mut db, &checked, &overlap, args)
         .context("the import stopped, and the store may hold part of it")?;
     db.close()?;
     if checked.needing_ids > 0 {
@@ -70,15 +76,30 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
         );
         message(format_args!("{given}; importing again would add copies."));
     }
-    output.value(&json!({"imported": checked.entities}))
+    output.value(&report(args, &checked))
 }
 
-/// Makes the folder of a new store no more open than its input.
-fn keep_private(input: &Path, store: &Path) -> Result<()> {
-    if !store.exists()
-        && (input.is_file() || input.is_dir())
-        && let Some(permissions) = Permissions::unless_public(input)?
+fn report(args: &Import, &Checked { entities, overlapping, .. }: &Checked) -> serde_json::Value {
+    let mut report = match args.dry_run {
+        true => json!({"imported": 0, "checked": entities}),
+        false => json!({"imported": entities}),
+    };
+    let (replaced, merged) = if args.merge { (0, overlapping) } else { (overlapping, 0) };
+    for (name, count) in
+        [("added", entities - overlapping), ("replaced", replaced), ("merged", merged)]
     {
+        report[name] = count.into();
+    }
+    report
+}
+
+/// Makes the folder of a new store no more open than its input. Nothing says where a pipe's came from.
+fn keep_private(input: &Path, store: &Path) -> Result<()> {
+    let limit = match input.is_file() || input.is_dir() {
+        true => Permissions::unless_public(input)?,
+        false => Some(Permissions::PRIVATE),
+    };
+    if let Some(permissions) = limit.filter(|_| !store.exists()) {
         Folder::new(Arc::new(OsFileSystem), store)?.limited_to(permissions).create()?;
     }
     Ok(())
@@ -92,33 +113,48 @@ fn scratch_folder(store: &Path) -> Result<PathBuf> {
 }
 
 /// Loads all or nothing where it can. Only a series of commits keeps indexes, and fills a write buffer.
-fn load(db: &mut Db, checked: &Checked, args: &Import) -> Result<()> {
-    let progress = entity_bar("Loading", checked.entities);
-    let mut loaded = 0;
-    let mut count = || {
-        loaded += 1;
-        if loaded % 1024 == 0 {
-            progress.set_position(loaded);
-        }
+fn load(db: &mut Db, checked: &Checked, overlap: &Overlap, args: &Import) -> Result<()> {
+    let (progress, mut loaded) = (entity_bar("Loading", checked.entities), 0);
+    // No key comes twice, so what is read here is what the check has seen.
+    let stored = (checked.overlapping > 0 && !args.replace).then(|| db.clone());
+    let mut for_each = |wave, put: &mut dyn FnMut(&Key, Body<'_>) -> Result<()>| {
+        checked.for_each(wave, |_, key, body| {
+            loaded += 1;
+            if loaded % 1024 == 0 {
+                progress.set_position(loaded);
+            }
+            match stored
+                .as_ref()
+                .filter(|_| wave == Wave::COMPLETE)
+                .map(|db| db.get(key))
+                .transpose()?
+                .flatten()
+            {
+                Some(old) => {
+                    put(key, overlap.outcome(key, Properties::from_body(body), &old)?.body())
+                }
+                None => put(key, body),
+            }
+        })
     };
     let is_atomic = checked.max_index_bytes.is_none() && args.target.write_buffer.is_none();
-    if is_atomic && checked.staged.size_bytes() > ONE_COMMIT_BYTES {
-        return checked.staged.waves.iter().try_for_each(|&wave| {
-            bulk_load(db, |put| {
-                checked.for_each(wave, |key, body| Ok(put(key, body).map(|()| count())?))
-            })
+    // Merged entities may be far larger than their records.
+    let may_grow = args.merge && checked.overlapping > 0;
+    if is_atomic && (may_grow || checked.staged.size_bytes() > ONE_COMMIT_BYTES) {
+        let mut waves = checked.staged.waves.iter();
+        return waves.try_for_each(|&wave| {
+            bulk_load(db, |put| for_each(wave, &mut |key, body| Ok(put(key, body)?)))
         });
     }
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     for &wave in &checked.staged.waves {
-        checked.for_each(wave, |key, body| {
+        for_each(wave, &mut |key, body| {
             batch_bytes += key.encoded().len() + body.size() + checked.max_index_bytes.unwrap_or(0);
             batch.push((key.clone(), Properties::from_body(body)));
             if batch_bytes >= BATCH_BYTES && !is_atomic {
                 batch_bytes = 0;
                 db.put_many(batch.drain(..))?;
             }
-            count();
             Ok(())
         })?;
     }

@@ -4,16 +4,15 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use kindred_db::Db;
 use kindred_db::internals::FileName;
-use kindred_db::{Db, Property, Query, Value};
 
 use crate::args::{Import, ImportFormat};
-use crate::commands::sample::SAMPLED_ENTITIES;
 use crate::exit::WrongUsage;
 use crate::formats::json::JsonSource;
 use crate::formats::managed::{self, ManagedSource, framing};
-use crate::formats::table::{Precedent, TableOptions, TableSource};
-use crate::formats::{KeyRule, Source};
+use crate::formats::table::{TableOptions, TableSource};
+use crate::formats::{FieldOptions, KeyRule, Precedent, Source};
 use crate::streams::input::Input;
 use crate::streams::output::message;
 
@@ -39,18 +38,19 @@ pub fn open(args: &Import, store: Option<&Db>, scratch: &Path) -> Result<Box<dyn
     let input = Input::open(&args.path, args.encoding, scratch)?;
     let format = args.format.map_or_else(|| recognize(&args.path, &input), Ok)?;
     check_flags(args, format)?;
+    let namespace = args.namespace.name.as_deref().unwrap_or_default();
+    let precedent =
+        store.map(|db| Precedent::of(db, namespace, &args.keys)).transpose()?.unwrap_or_default();
     Ok(match format {
         ImportFormat::Datastore => Box::new(ManagedSource::of_shard(input)),
-        ImportFormat::Json => Box::new(JsonSource::new(input, args.keys.clone())),
+        ImportFormat::Json | ImportFormat::Jsonl => {
+            let (is_lines, options) =
+                (format == ImportFormat::Jsonl, (args.records.as_deref(), &args.fields));
+            Box::new(JsonSource::new(input, is_lines, options, &args.keys, &precedent))
+        }
         ImportFormat::Csv | ImportFormat::Tsv => {
-            let is_tsv = format == ImportFormat::Tsv;
-            let table = TableSource::open(
-                input,
-                is_tsv,
-                &args.table,
-                &args.keys,
-                &precedent(args, store)?,
-            )?;
+            let (is_tsv, options) = (format == ImportFormat::Tsv, (&args.table, &args.fields));
+            let table = TableSource::open(input, is_tsv, options, &args.keys, &precedent)?;
             table.report.iter().for_each(message);
             Box::new(table)
         }
@@ -72,7 +72,8 @@ fn recognize(path: &Path, input: &Input) -> Result<ImportFormat> {
     }
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     Ok(match extension.to_str() {
-        Some("json" | "jsonl" | "ndjson") => ImportFormat::Json,
+        Some("json") => ImportFormat::Json,
+        Some("jsonl" | "ndjson") => ImportFormat::Jsonl,
         Some("csv") => ImportFormat::Csv,
         Some("tsv" | "tab") => ImportFormat::Tsv,
         _ => {
@@ -101,30 +102,20 @@ fn check_flags(args: &Import, format: ImportFormat) -> Result<()> {
         matches!(format, ImportFormat::Csv | ImportFormat::Tsv)
             || args.table == TableOptions::default(),
         WrongUsage(format!(
-            "{path} is not a table, and flags such as --type are only for CSV and TSV"
+            "{path} is not a table, and flags such as --decimal are only for CSV and TSV"
         ))
+    );
+    ensure!(
+        matches!(format, ImportFormat::Json | ImportFormat::Jsonl) || args.records.is_none(),
+        WrongUsage(format!("{path} is not JSON, and --records is only for that"))
+    );
+    ensure!(
+        format != ImportFormat::Datastore || args.fields == FieldOptions::default(),
+        WrongUsage("a Datastore export has its own types and names, and takes no --type, --skip or --rename".into())
     );
     ensure!(
         format != ImportFormat::Datastore || args.keys == KeyRule::default(),
         WrongUsage("a Datastore export has its own keys, and takes no --kind; give one kind's folder instead".into())
     );
     Ok(())
-}
-
-/// A refusal rests on this, so unlike a `Sample` it does not stop early among large entities.
-fn precedent(args: &Import, store: Option<&Db>) -> Result<Precedent> {
-    let mut precedent = Precedent::default();
-    let Some((db, kind)) = store.zip(args.keys.kind.as_deref()) else { return Ok(precedent) };
-    let namespace = args.namespace.name.as_deref().unwrap_or_default();
-    for entity in db.query(Query::kind(kind).namespace(namespace).limit(SAMPLED_ENTITIES as u64))? {
-        let entity = entity?;
-        for (name, Property { value, .. }) in entity.iter() {
-            let types = precedent.types.entry(name.to_owned()).or_default();
-            types.extend((value != Value::Null).then(|| value.type_name()));
-        }
-        precedent.has_ids |= entity.key.as_id().is_some();
-        precedent.has_numeric_names |=
-            entity.key.as_name().is_some_and(|name| name.parse::<i64>().is_ok());
-    }
-    Ok(precedent)
 }

@@ -13,6 +13,7 @@ use kindred_db::{
 };
 use serde_json::{Map, Value as Json, json};
 
+use super::node::Shape;
 use super::{Members, Node};
 use crate::formats::check_stored;
 use crate::streams::output::quoted_start;
@@ -25,14 +26,15 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 /// Whether an object is in this form, rather than plain with a property called `key`.
 pub(super) fn is_entity(members: &Members<'_>) -> bool {
     let key = members.get("key").and_then(|key| key.object().ok());
-    let has_path = key.and_then(|key| key.get("path")).is_some_and(|path| path.array().is_ok());
+    let has_path =
+        key.and_then(|key| key.get("path")).is_some_and(|path| path.shape() == Shape::Array);
     has_path && members.get(super::KEY).is_none()
 }
 
 pub(super) fn read_entity(mut members: Members<'_>, own_project: &str) -> Result<Embedded> {
     let key = members.take("key", |node| read_key(node, own_project).context("in the key"))?;
     let read_properties =
-        |node: Node<'_>| node.object()?.properties(|node| read_property(node, own_project));
+        |node: Node<'_>| node.object()?.properties(|_, node| read_property(node, own_project));
     let properties = members.take("properties", read_properties)?.unwrap_or_default();
     members.finish("a Datastore entity")?;
     Ok(Embedded { key, properties: properties.into_iter().collect() })
@@ -47,8 +49,7 @@ fn read_key(node: Node<'_>, own_project: &str) -> Result<Key> {
         }
         partition.finish("a partition")?;
     }
-    let path = members.take("path", Node::array)?.unwrap_or_default();
-    let path: Vec<_> = path.into_iter().map(read_element).collect::<Result<_>>()?;
+    let path = members.take("path", |node| node.elements(read_element))?.unwrap_or_default();
     members.finish("a key")?;
 
     let [project, database, namespace] = &texts;
@@ -109,14 +110,9 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
         "entityValue" => read_entity(node.object()?, own_project)?.into(),
         "arrayValue" => {
             let mut members = node.object()?;
-            let elements = members.take("values", Node::array)?.unwrap_or_default();
-            members.finish("an array")?;
-            Value::Array(
-                elements
-                    .into_iter()
-                    .map(|node| read_property(node, own_project))
-                    .collect::<Result<_>>()?,
-            )
+            let read = |node: Node<'_>| node.elements(|node| read_property(node, own_project));
+            let elements = members.take("values", read)?.unwrap_or_default();
+            members.finish("an array").map(|()| Value::Array(elements))?
         }
         other => bail!("{} is not a type of value, such as \"stringValue\"", quoted_start(other)),
     })

@@ -4,14 +4,16 @@ pub mod datastore;
 mod node;
 pub mod plain;
 mod reader;
+mod source;
+pub mod types;
 
-use anyhow::Result;
-use kindred_db::{Key, Properties};
+use anyhow::{Context, Result};
+use kindred_db::{Key, Properties, Value};
 
 pub use self::node::{Members, Node};
-pub use self::reader::JsonSource;
-#[cfg(feature = "testing")]
 pub use self::reader::Objects;
+pub use self::source::JsonSource;
+use super::{Form, Origin};
 
 /// The member of a plain object that holds its key.
 pub const KEY: &str = "__key__";
@@ -23,21 +25,66 @@ pub struct Record {
     pub key: Option<Key>,
     /// Its properties.
     pub properties: Properties,
-    /// Whether it was in Datastore's form.
-    pub is_datastore: bool,
+    /// Which form it was in.
+    pub form: Form,
+    /// What it says of the store that it was exported from.
+    pub origin: Option<Origin>,
 }
 
 impl Record {
     /// Reads an object in either form. Key values of the project `own_project` lose their project
     /// id, as the keys of its entities do in the store.
     pub fn read(node: Node<'_>, own_project: &str) -> Result<Self> {
-        let members = node.object()?;
-        let is_datastore = datastore::is_entity(&members);
-        let embedded = match is_datastore {
-            true => datastore::read_entity(members, own_project)?,
-            false => plain::read_entity(members)?,
-        };
-        Ok(Self { key: embedded.key, properties: embedded.properties, is_datastore })
+        Self::read_with(node, own_project, |name, node| {
+            plain::check_name(name).and_then(|()| plain::read_value(node))
+        })
+    }
+
+    /// The same, with `read_member` for each member of a plain object, whose name it may change.
+    fn read_with(
+        node: Node<'_>,
+        own_project: &str,
+        read_member: impl FnMut(&mut String, Node<'_>) -> Result<Value<'static>>,
+    ) -> Result<Self> {
+        let mut members = node.check_size()?.object()?;
+        let origin = members.take(Origin::MEMBER, |node| Origin::parse(node.text()))?;
+        if datastore::is_entity(&members) {
+            // No flag of the import mends a member here, so none is to be offered.
+            let entity = datastore::read_entity(members, own_project)
+                .map_err(|it| anyhow::anyhow!("{it:#}"))?;
+            let met = entity.key.as_ref().map_or("", |key| key.partition().project());
+            let origin = origin.or_else(|| {
+                Origin::implied_by(
+                    node.text(),
+                    if own_project.is_empty() { met } else { own_project },
+                )
+            });
+            return Ok(Self {
+                key: entity.key,
+                properties: entity.properties,
+                form: Form::Exact,
+                origin,
+            });
+        }
+        let key = plain::take_key(&mut members)?;
+        let listed = members.take(types::TYPES, |node| {
+            serde_json::from_str(node.text())
+                .with_context(|| format!("\"{}\" must be an object", types::TYPES))
+        });
+        let listed: serde_json::Map<_, _> = listed?.unwrap_or_default();
+        let members = members.properties(read_member)?;
+        let (count, mut properties) = (members.len(), Properties::from_iter(members));
+        anyhow::ensure!(properties.len() == count, "--rename gives two members one name");
+        if !listed.is_empty() {
+            properties.check()?;
+            properties = types::restore(&listed, &properties)?;
+        }
+        Ok(Self {
+            key,
+            properties,
+            form: Form::Plain(listed.into_iter().map(|it| it.0).collect()),
+            origin,
+        })
     }
 }
 

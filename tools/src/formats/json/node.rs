@@ -7,13 +7,25 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kindred_db::limits::MAX_NESTING;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::streams::output::quoted_start;
 
 /// Datastore's form takes up to six levels of JSON for each of an entity's.
 const MAX_DEPTH: usize = 6 * (MAX_NESTING + 3);
+
+/// A value takes some tens of bytes of memory until its entity is encoded, however short its text.
+const MAX_VALUES: usize = 1 << 22;
+const MAX_MEMBERS: usize = 1 << 20;
+
+/// A shorter record cannot take much time or memory.
+const LARGE_RECORD_BYTES: usize = 64 << 10;
+
+/// The property that an error is in.
+#[derive(Debug, thiserror::Error)]
+#[error("property {}", quoted_start(.0))]
+pub(super) struct InProperty(pub String);
 
 /// A well-formed JSON value.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +34,7 @@ pub struct Node<'a> {
     depth: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shape {
     Null,
     Boolean,
@@ -58,6 +71,11 @@ pub(super) fn offset_of(text: &[u8], error: &serde_json::Error) -> usize {
     lines.map(<[u8]>::len).sum::<usize>() + error.column()
 }
 
+fn deeper(depth: usize) -> Result<usize> {
+    ensure!(depth < MAX_DEPTH, "values cannot be nested more than {MAX_NESTING} levels deep");
+    Ok(depth + 1)
+}
+
 impl<'a> Node<'a> {
     /// Checks that `text` is one JSON value.
     pub fn parse(text: &'a str) -> Result<Self> {
@@ -87,12 +105,30 @@ impl<'a> Node<'a> {
         anyhow!("expected {expected}, found {}", quoted_start(self.text))
     }
 
+    pub(super) fn text(self) -> &'a str {
+        self.text
+    }
+
+    /// Refuses a record with too many levels or values, in one pass and before any is read.
+    pub(super) fn check_size(self) -> Result<Self> {
+        let (mut depth, mut values, mut is_in_string) = (self.depth, 0, false);
+        let mut bytes = self.text.bytes().take_while(|_| self.text.len() >= LARGE_RECORD_BYTES);
+        while let Some(byte) = bytes.next() {
+            match (byte, is_in_string) {
+                (b'"', _) => is_in_string = !is_in_string,
+                (b'\\', true) => drop(bytes.next()),
+                (b',', false) => values += 1,
+                (b'[' | b'{', false) => depth = deeper(depth)?,
+                (b']' | b'}', false) => depth -= 1,
+                _ => {}
+            }
+        }
+        ensure!(values < MAX_VALUES, "the record has more than the limit of {MAX_VALUES} values");
+        Ok(self)
+    }
+
     fn child(self, raw: &'a RawValue) -> Result<Self> {
-        ensure!(
-            self.depth < MAX_DEPTH,
-            "values cannot be nested more than {MAX_NESTING} levels deep"
-        );
-        Ok(Self { text: raw.get(), depth: self.depth + 1 })
+        Ok(Self { text: raw.get(), depth: deeper(self.depth)? })
     }
 
     pub(super) fn boolean(self) -> Result<bool> {
@@ -118,7 +154,7 @@ impl<'a> Node<'a> {
     pub(super) fn integer(self) -> Result<i64> {
         self.digits().parse().map_err(|_| match self.is_integer() {
             true => anyhow!(
-                "{} does not fit a signed 64-bit integer; put it in quotes to keep it as text",
+                "{} does not fit a signed 64-bit integer, though it would be text in quotes",
                 quoted_start(self.text)
             ),
             false => self.unexpected("a signed 64-bit integer"),
@@ -133,11 +169,20 @@ impl<'a> Node<'a> {
         Ok(value)
     }
 
-    /// The elements of an array.
-    pub fn array(self) -> Result<Vec<Self>> {
-        let elements: Vec<&RawValue> =
-            serde_json::from_str(self.text).map_err(|_| self.unexpected("an array"))?;
-        elements.into_iter().map(|raw| self.child(raw)).collect()
+    /// Reads each element of an array, as it is met.
+    pub fn elements<T>(self, mut read: impl FnMut(Self) -> Result<T>) -> Result<Vec<T>> {
+        let Shape::Array = self.shape() else { return Err(self.unexpected("an array")) };
+        let mut all = Ok(Vec::new());
+        let take = |raw| {
+            match (&mut all, self.child(raw).and_then(&mut read)) {
+                (Ok(all), Ok(element)) => all.push(element),
+                (_, failed) => all = failed.map(|_| Vec::new()),
+            }
+            all.is_ok()
+        };
+        // The text is well-formed, so this fails only by being left early.
+        let _ = serde_json::Deserializer::from_str(self.text).deserialize_seq(EachElement(take));
+        all
     }
 
     /// The members of an object.
@@ -145,6 +190,10 @@ impl<'a> Node<'a> {
         let Shape::Object = self.shape() else { return Err(self.unexpected("a JSON object")) };
         let members = serde_json::Deserializer::from_str(self.text).deserialize_map(MemberList);
         let mut members = members.context("a member's name is not Unicode text")?;
+        ensure!(
+            members.len() <= MAX_MEMBERS,
+            "an object has more than the limit of {MAX_MEMBERS} members"
+        );
         members.sort_by(|left, right| left.0.cmp(&right.0));
         if let Some([(name, _), _]) =
             members.array_windows().find(|[left, right]| left.0 == right.0)
@@ -190,11 +239,11 @@ impl<'a> Members<'a> {
     /// Reads each member as a property, and names the one that fails.
     pub(super) fn properties<T>(
         self,
-        read: impl Fn(Node<'a>) -> Result<T>,
+        mut read: impl FnMut(&mut String, Node<'a>) -> Result<T>,
     ) -> Result<Vec<(String, T)>> {
-        let read = |(name, node): (String, Node<'a>)| {
-            let value = read(node).with_context(|| format!("property {}", quoted_start(&name)))?;
-            Ok((name, value))
+        let read = |(mut name, node): (String, Node<'a>)| match read(&mut name, node) {
+            Ok(value) => Ok((name, value)),
+            Err(error) => Err(error.context(InProperty(name))),
         };
         self.0.into_iter().map(read).collect()
     }
@@ -214,6 +263,26 @@ impl<'a> Visitor<'a> for MemberList {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+        let members = std::iter::from_fn(|| map.next_entry().transpose())
+            .take(MAX_MEMBERS + 1)
+            .collect::<Result<_, _>>()?;
+        while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
+        Ok(members)
+    }
+}
+
+/// Passes on elements for as long as its function gives true.
+struct EachElement<F>(F);
+
+impl<'a, F: FnMut(&'a RawValue) -> bool> Visitor<'a> for EachElement<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(mut self, mut elements: A) -> Result<(), A::Error> {
+        while elements.next_element()?.is_some_and(&mut self.0) {}
+        Ok(())
     }
 }

@@ -1,15 +1,17 @@
 //! Plain JSON: `{"__key__":"Customer:alice/Order:17","total":19.5}`.
 //!
-//! All of JSON comes back as it went in. Types that JSON lacks are written for reading, as text or
-//! an object, and would come back as that.
+//! All of JSON comes back as it went in. Types that JSON lacks are written as text or an object, and
+//! named in [`__types__`](super::types).
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kindred_db::{Embedded, Key, Properties, Value};
+use kindred_db::{Embedded, Key, Properties, Property, Value};
+use kindred_format::key::is_reserved;
 use kindred_format::typed::INNER_ARRAY;
 use serde_json::{Map, Value as Json, json};
 
 use super::node::Shape;
+use super::types::{self, TYPES};
 use super::{KEY, Members, Node};
 use crate::formats::check_stored;
 use crate::keys;
@@ -21,10 +23,17 @@ pub fn read_key(node: Node<'_>) -> Result<Key> {
     keys::parse(&text).with_context(|| format!("{} is not a key", quoted_start(&text)))
 }
 
-/// Reads an object's key, if it has one, and its properties.
-pub fn read_entity(mut members: Members<'_>) -> Result<Embedded> {
-    let key = members.take(KEY, |node| read_key(node).with_context(|| quoted_start(KEY)))?;
-    Ok(Embedded { key, properties: members.properties(read_value)?.into_iter().collect() })
+pub(super) fn take_key(members: &mut Members<'_>) -> Result<Option<Key>> {
+    members.take(KEY, |node| read_key(node).with_context(|| quoted_start(KEY)))
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    ensure!(!name.is_empty(), "a name cannot be empty");
+    ensure!(
+        !is_reserved(name.as_bytes()),
+        "names that start and end with two underscores are reserved"
+    );
+    Ok(())
 }
 
 /// Reads any JSON value.
@@ -35,66 +44,56 @@ pub fn read_value(node: Node<'_>) -> Result<Value<'static>> {
         Shape::Number if node.is_integer() => node.integer()?.into(),
         Shape::Number => node.double()?.into(),
         Shape::String => node.string()?.into(),
-        Shape::Object => read_entity(node.object()?)?.into(),
-        Shape::Array => {
-            Value::array(node.array()?.into_iter().map(read_element).collect::<Result<Vec<_>>>()?)
+        Shape::Object => {
+            let mut members = node.object()?;
+            let key = take_key(&mut members)?;
+            let properties = members
+                .properties(|name, node| check_name(name).and_then(|()| read_value(node)))?;
+            Embedded { key, properties: properties.into_iter().collect() }.into()
         }
+        Shape::Array => Value::Array(node.elements(read_element)?),
     })
 }
 
-fn read_element(node: Node<'_>) -> Result<Value<'static>> {
+fn read_element(node: Node<'_>) -> Result<Property<'static>> {
     Ok(match read_value(node)? {
         inner @ Value::Array(_) => Properties::from([(INNER_ARRAY, inner)]).into(),
-        other => other,
+        other => other.into(),
     })
 }
 
-/// Writes entities, and counts the values whose type or marks plain JSON does not keep.
-#[derive(Default)]
-pub struct Writer {
-    /// How many there have been.
-    pub lossy_values: u64,
+/// The entity as an object, with its key first. Only `with_types` can it be read back whole.
+pub fn write_entity(key: &Key, properties: &Properties, with_types: bool) -> Result<Json> {
+    check_stored(key, properties)?;
+    let mut members = write_object(Some(key), properties);
+    let types = with_types.then(|| types::describe(properties)).filter(|types| !types.is_empty());
+    members.extend(types.map(|types| (TYPES.into(), types.into())));
+    Ok(members.into())
 }
 
-impl Writer {
-    /// The entity as an object, with its key first.
-    pub fn entity(&mut self, key: &Key, properties: &Properties) -> Result<Json> {
-        check_stored(key, properties).map(|()| self.object(Some(key), properties))
-    }
+fn write_object(key: Option<&Key>, properties: &Properties) -> Map<String, Json> {
+    let members = properties.iter().map(|(name, it)| (name.to_owned(), write_value(&it.value)));
+    key.map(|key| (KEY.to_owned(), key.to_string().into())).into_iter().chain(members).collect()
+}
 
-    fn object(&mut self, key: Option<&Key>, properties: &Properties) -> Json {
-        let mut members = Map::from_iter(key.map(|key| (KEY.to_owned(), key.to_string().into())));
-        members.extend(
-            properties.iter().map(|(name, property)| (name.to_owned(), self.property(&property))),
-        );
-        members.into()
-    }
-
-    /// One value, which must not be nested more deeply than a stored one can be.
-    pub fn property(&mut self, property: &kindred_db::Property<'_>) -> Json {
-        let (json, keeps_type) = match &property.value {
-            Value::Null => (Json::Null, true),
-            Value::Boolean(value) => ((*value).into(), true),
-            Value::Integer(value) => ((*value).into(), true),
-            Value::Double(value) => (super::double(*value), value.is_finite()),
-            Value::String(text) => (text.as_ref().into(), true),
-            Value::Entity(embedded) => {
-                (self.object(embedded.key.as_ref(), &embedded.properties), true)
-            }
-            Value::Array(elements) => (
-                elements.iter().map(|element| unwrap_array(self.property(element))).collect(),
-                true,
-            ),
-            Value::Timestamp(time) => (time.to_string().into(), false),
-            Value::Key(key) => (key.to_string().into(), false),
-            Value::Blob(bytes) => (BASE64_STANDARD.encode(bytes).into(), false),
-            Value::GeoPoint(point) => {
-                (json!({"latitude": point.latitude(), "longitude": point.longitude()}), false)
-            }
-        };
-        self.lossy_values +=
-            u64::from(!keeps_type || property.unindexed || property.meaning.is_some());
-        json
+/// One value, which must not be nested more deeply than a stored one can be.
+pub fn write_value(value: &Value<'_>) -> Json {
+    match value {
+        Value::Null => Json::Null,
+        Value::Boolean(value) => (*value).into(),
+        Value::Integer(value) => (*value).into(),
+        Value::Double(value) => super::double(*value),
+        Value::String(text) => text.as_ref().into(),
+        Value::Entity(embedded) => write_object(embedded.key.as_ref(), &embedded.properties).into(),
+        Value::Array(elements) => {
+            elements.iter().map(|it| unwrap_array(write_value(&it.value))).collect()
+        }
+        Value::Timestamp(time) => time.to_string().into(),
+        Value::Key(key) => key.to_string().into(),
+        Value::Blob(bytes) => BASE64_STANDARD.encode(bytes).into(),
+        Value::GeoPoint(point) => {
+            json!({"latitude": point.latitude(), "longitude": point.longitude()})
+        }
     }
 }
 

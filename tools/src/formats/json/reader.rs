@@ -4,88 +4,17 @@ use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 use kindred_db::limits::MAX_ENTITY_BYTES;
-use kindred_db::{Properties, Property};
 use serde::de::IgnoredAny;
 
+use super::Node;
 use super::node::{explain, offset_of};
-use super::{Node, Record};
-use crate::formats::{KeyRule, Place, Source, Take};
-use crate::streams::input::{Input, NOT_UTF8};
-use crate::streams::output::{message, quoted_start};
+use crate::formats::Place;
+use crate::streams::input::NOT_UTF8;
+use crate::streams::output::quoted_start;
 
 /// Room for the largest entity with every byte of it escaped.
 const MAX_OBJECT_BYTES: usize = 8 * MAX_ENTITY_BYTES;
 const CHUNK_BYTES: usize = 256 << 10;
-
-const UNWRAP: &str =
-    "if the records are in a member of one object, `jq -c '.MEMBER[]'` gets them out";
-
-/// JSON in either form, as an input.
-pub struct JsonSource {
-    input: Input,
-    rule: KeyRule,
-    is_from_datastore: bool,
-}
-
-impl JsonSource {
-    /// Records without a key get one by `rule`.
-    pub fn new(input: Input, rule: KeyRule) -> Self {
-        Self { input, rule, is_from_datastore: false }
-    }
-}
-
-impl Source for JsonSource {
-    fn read(&mut self, own_project: &str, take: Take<'_>) -> Result<()> {
-        let (mut count, mut may_be_wrapper, mut has_met_parent) = (0u64, false, false);
-        let mut objects = Objects::new(self.input.text(Some("Checking"))?);
-        let outcome = objects.for_each(|place, node| {
-            let Record { key, properties, is_datastore } = Record::read(node, own_project)?;
-            self.is_from_datastore |= is_datastore;
-            count += 1;
-            may_be_wrapper = count == 1 && key.is_none() && holds_records(&properties);
-            let (key, has_parent) =
-                key.map_or_else(|| self.rule.apply(&properties), |key| Ok((key, false)))?;
-            has_met_parent |= has_parent;
-            take(place, key, properties)
-        });
-        let place = objects.place;
-        drop(objects);
-        if may_be_wrapper && place.1 == 0 {
-            message(format_args!("All of {} is taken as one entity; {UNWRAP}.", self.input.name));
-        }
-        outcome.with_context(|| self.describe(place))?;
-        match &self.rule.parent {
-            Some(name) if count > 0 && !has_met_parent => {
-                bail!(
-                    "no record in {} has the property {} for --parent",
-                    self.input.name,
-                    quoted_start(name)
-                )
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn describe(&self, Place(line, element): Place) -> String {
-        match element {
-            0 => format!("{}, line {line}", self.input.name),
-            _ => format!("{}, line {line}, element {element}", self.input.name),
-        }
-    }
-
-    fn is_from_datastore(&self) -> bool {
-        self.is_from_datastore
-    }
-}
-
-/// Whether an object has an array of objects in it, or nothing but objects.
-fn holds_records(properties: &Properties) -> bool {
-    let is_object = |property: &Property<'_>| property.value.as_entity().is_some();
-    let mut members = properties.iter().map(|(_, member)| member);
-    !properties.is_empty() && properties.iter().all(|(_, member)| is_object(&member))
-        || members
-            .any(|member| member.value.as_array().and_then(<[_]>::first).is_some_and(is_object))
-}
 
 /// Finds where each object starts and ends.
 pub struct Objects<R> {
@@ -94,7 +23,7 @@ pub struct Objects<R> {
     position: usize,
     line: u64,
     /// The line of the object in hand, and in an array its number.
-    place: Place,
+    pub(super) place: Place,
 }
 
 impl<R: Read> Objects<R> {
@@ -148,7 +77,8 @@ impl<R: Read> Objects<R> {
         let held = self.buffer.len();
         ensure!(
             held < MAX_OBJECT_BYTES,
-            "the object is longer than the limit of {MAX_OBJECT_BYTES} bytes; {UNWRAP}"
+            "the object is longer than the limit of {MAX_OBJECT_BYTES} bytes; if the records are in a member of it, \
+             `jq -c '.MEMBER[]'` gets them out"
         );
         let wanted = held.max(CHUNK_BYTES).min(MAX_OBJECT_BYTES - held);
         let read = (&mut self.source).take(wanted as u64).read_to_end(&mut self.buffer);

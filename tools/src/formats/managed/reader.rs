@@ -11,8 +11,8 @@ use walkdir::WalkDir;
 
 use super::messages::{KindFile, Overall};
 use super::{KIND_SUFFIX, OVERALL_SUFFIX, OVERALL_VERSION, SHARD_PREFIX, decode, framing};
-use crate::formats::{Place, Source, Take};
-use crate::streams::input::Input;
+use crate::formats::{Form, Origin, Place, Source, Take};
+use crate::streams::input::{Input, read_all};
 use crate::streams::output::{listed, progress_bar};
 
 /// A shard lies this deep under the folder that Firebase's emulator writes its export into.
@@ -25,6 +25,7 @@ pub struct ManagedSource {
     /// A shard that was given on its own, and may have come through a pipe.
     lone: Option<Input>,
     promises: Vec<Promise>,
+    origin: Option<Origin>,
 }
 
 /// How many entities the overall file says that some shards hold. Nothing else shows that a shard
@@ -112,7 +113,7 @@ impl ManagedSource {
 
     /// One shard alone.
     pub fn of_shard(input: Input) -> Self {
-        Self { shards: vec![input.name.clone().into()], lone: Some(input), promises: Vec::new() }
+        Self { shards: vec![input.name.clone().into()], lone: Some(input), ..Self::default() }
     }
 
     /// Gives the `.export_metadata` files that it names.
@@ -123,6 +124,9 @@ impl ManagedSource {
             "it is not of a known version"
         );
         let record = records.read()?.context("it is cut short")?;
+        if let Ok(file) = File::open(path.with_file_name(Origin::FILE)) {
+            self.origin = Some(Origin::parse(&read_all(file)?)?);
+        }
         let mut named = Vec::new();
         for part in Overall::decode(&*record).context("it is damaged")?.parts {
             let (kind_file, first) = (named_by(path, &part.path)?, self.shards.len());
@@ -205,7 +209,11 @@ impl Source for ManagedSource {
         format!("{}, offset {offset}", self.shards[shard as usize].display())
     }
 
-    fn is_from_datastore(&self) -> bool {
-        true
+    fn form(&self) -> Form {
+        Form::Exact
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
     }
 }

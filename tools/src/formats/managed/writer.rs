@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties, Timestamp};
+use kindred_format::entity::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes};
 use prost::Message;
 
 use super::encode::{Encoder, MAX_INDEXED_BYTES};
@@ -15,7 +16,6 @@ use crate::streams::output::counted;
 
 const SHARDS_FOLDER: &str = "all_namespaces/all_kinds";
 const SHARD_BYTES: u64 = 64 << 20;
-const MAX_DATASTORE_ENTITY_BYTES: usize = 1_048_572;
 
 type Shard = framing::Writer<BufWriter<File>>;
 
@@ -59,7 +59,7 @@ impl<'a> ManagedWriter<'a> {
     /// Adds a stored entity.
     pub fn write(&mut self, key: &Key, properties: &Properties) -> Result<()> {
         let record = self.encoder.entity(key, properties).with_context(|| key.to_string())?;
-        if record.len() > MAX_DATASTORE_ENTITY_BYTES {
+        if datastore_bytes(Some(key), properties) > MAX_DATASTORE_ENTITY_BYTES {
             self.oversized.get_or_insert_with(|| (0, key.clone())).0 += 1;
         }
         if self.shard.written_bytes >= SHARD_BYTES {

@@ -1,29 +1,48 @@
 //! From a cell's text to a value of its column's type.
 
-use std::fmt;
-
-use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::{Result, ensure};
 use jiff::tz::TimeZone;
 use kindred_db::Value;
 
 use super::dates::{self, DateOrder};
 use super::numbers::{self, DecimalMark};
-use crate::formats::json::{Node, plain};
-use crate::keys;
+use crate::formats::Type;
+use crate::formats::json::{Node, plain, types};
 use crate::streams::output::quoted_start;
 
-/// A type, with the convention by which its cells are written.
+/// A type, with the conventions by which its cells are written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
-    String,
-    Integer(DecimalMark),
-    Double(DecimalMark),
-    Boolean,
-    Timestamp(DateOrder),
-    Key,
-    Blob,
-    Json,
+pub struct Reading {
+    pub value_type: Type,
+    pub mark: DecimalMark,
+    pub order: DateOrder,
+}
+
+/// Whether it is what programs write for no value. In a column of text, it is text.
+pub fn means_no_value(cell: &str) -> bool {
+    ["na", "n/a", "#n/a", "n.a.", "<na>", "nat", "null", "none", "nil", "\\n"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(cell))
+}
+
+/// Whether it may mean no value, or zero, or something else again.
+pub fn is_placeholder(cell: &str) -> bool {
+    let is_formula_error = cell.starts_with('#') && cell.ends_with(['!', '?']);
+    is_formula_error || cell.chars().all(|mark| "-–—?.*#".contains(mark))
+}
+
+pub fn is_number_or_date(cell: &str) -> bool {
+    let is_number = |mark| numbers::parse(cell, mark).is_some_and(|number| !number.is_word());
+    DecimalMark::BOTH.into_iter().any(is_number)
+        || DateOrder::BOTH.into_iter().any(|order| dates::parse(cell, order).is_some())
+}
+
+/// Whether a column of such cells might not be read as text.
+pub fn could_be_converted(cell: &str) -> bool {
+    cell.len() < 48 && is_number_or_date(cell)
+        || boolean(cell, false).is_some()
+        || means_no_value(cell)
+        || !cell.is_empty() && is_placeholder(cell)
 }
 
 /// Only `true` and `false` make a column boolean. The other words need it to be declared so.
@@ -40,54 +59,38 @@ pub fn boolean(cell: &str, is_declared: bool) -> Option<bool> {
 impl Reading {
     /// `zone` is that of times which name none.
     #[inline(always)]
-    pub fn read<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Value<'a>> {
-        let plain = match self {
-            Self::String => return Ok(cell.into()),
-            Self::Integer(_) | Self::Double(DecimalMark::Point) => numbers::parse_plain(cell),
+    pub fn read<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Option<Value<'a>>> {
+        let plain = match (self.value_type, self.mark) {
+            (Type::String, _) => return Ok(Some(cell.into())),
+            (Type::Integer, _) | (Type::Double, DecimalMark::Point) => numbers::parse_plain(cell),
             _ => None,
         };
-        match (self, plain) {
-            (Self::Integer(_), Some((value, false))) => Ok(Value::Integer(value as i64)),
-            (Self::Double(_), Some((value, _))) => Ok(value.into()),
-            _ => self.read_any(cell, zone),
+        match (self.value_type, plain) {
+            (Type::Integer, Some((value, 0))) => Ok(Some(Value::Integer(value as i64))),
+            (Type::Double, Some((value, _))) => Ok(Some(value.into())),
+            _ => self.read_any(cell.trim(), zone),
         }
     }
 
-    fn read_any<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Value<'a>> {
-        let trimmed = cell.trim();
-        let value = match self {
-            Self::String => Some(cell.into()),
-            Self::Integer(mark) => {
-                numbers::parse(trimmed, mark).and_then(|number| number.integer()).map(Value::from)
+    fn read_any(self, cell: &str, zone: &TimeZone) -> Result<Option<Value<'static>>> {
+        let Self { value_type, mark, order } = self;
+        let value = match value_type {
+            Type::Integer => {
+                numbers::parse(cell, mark).and_then(|it| it.integer()).map(Value::from)
             }
-            Self::Double(mark) => {
-                numbers::parse(trimmed, mark).and_then(|number| number.double()).map(Value::from)
+            Type::Double => numbers::parse(cell, mark).and_then(|it| it.double()).map(Value::from),
+            Type::Boolean => boolean(cell, true).map(Value::from),
+            Type::Timestamp => {
+                dates::parse(cell, order).and_then(|it| it.timestamp(zone)).map(Value::from)
             }
-            Self::Boolean => boolean(trimmed, true).map(Value::from),
-            Self::Timestamp(order) => dates::parse(trimmed, order)
-                .and_then(|moment| moment.timestamp(zone))
-                .map(Value::from),
-            Self::Key => keys::parse(trimmed).ok().map(Value::from),
-            Self::Blob => BASE64_STANDARD.decode(trimmed).ok().map(Value::blob),
-            Self::Json => Some(plain::read_value(Node::parse(trimmed)?)?),
+            Type::Json => Some(plain::read_value(Node::parse(cell)?)?),
+            _ => types::convert(&cell.into(), value_type),
         };
-        value.with_context(|| {
-            format!("{} is not of the type {self}; give another --type, or --missing if it means no value", quoted_start(cell))
-        })
-    }
-}
-
-impl fmt::Display for Reading {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::String => "string",
-            Self::Integer(_) => "integer",
-            Self::Double(_) => "double",
-            Self::Boolean => "boolean",
-            Self::Timestamp(_) => "timestamp",
-            Self::Key => "key",
-            Self::Blob => "blob",
-            Self::Json => "json",
-        })
+        ensure!(
+            value.is_some() || means_no_value(cell),
+            "{} is not of the type {value_type}; give another --type, or --missing if it means no value",
+            quoted_start(cell)
+        );
+        Ok(value)
     }
 }

@@ -1,26 +1,16 @@
 //! Matches the flags to a table's columns, and gives each column its name.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Result, bail, ensure};
 
 use super::formulas;
-use super::options::{TableOptions, Type};
-use crate::formats::KeyRule;
 use crate::formats::json::KEY;
 use crate::formats::key_rule::find_name;
+use crate::formats::{FieldOptions, KeyRule, Type};
 use crate::streams::output::{listed, quoted_start};
 
-/// What the store already has of the kind, which a table should not contradict unawares.
-#[derive(Default)]
-pub struct Precedent {
-    /// Its properties, each with the names of the types that it has, other than null.
-    pub types: BTreeMap<String, BTreeSet<&'static str>>,
-    /// Whether it has keys with ids.
-    pub has_ids: bool,
-    /// Whether it has keys whose names would be read as ids.
-    pub has_numeric_names: bool,
-}
+const INDEX: &str = "index";
 
 pub struct Column {
     /// The property's name. It is empty if the header has none.
@@ -35,7 +25,7 @@ pub struct Columns {
     pub all: Vec<Column>,
     /// The column with whole written keys. An export has one, and guards its text against formulas.
     pub written_key: Option<usize>,
-    pub key: Option<usize>,
+    pub key: Vec<usize>,
     pub parent: Option<usize>,
 }
 
@@ -44,7 +34,7 @@ impl Columns {
     /// takes that spelling, so that files saved in different ways fill the same properties.
     pub fn new(
         header: &[String],
-        options: &TableOptions,
+        options: &FieldOptions,
         rule: &KeyRule,
         stored_names: &[String],
     ) -> Result<Self> {
@@ -59,6 +49,10 @@ impl Columns {
             "the names have zero bytes in them; if the file is UTF-16, give --encoding utf-16le"
         );
         let mut names = header.clone();
+        // pandas and R write their row labels under no name.
+        if header[0].is_empty() && find_name(&header, INDEX)?.is_none() {
+            names[0] = INDEX.into();
+        }
         for (column, name) in &options.rename {
             names[locate(&header, column, "--rename")?] = name.clone();
         }
@@ -72,7 +66,11 @@ impl Columns {
             }
             anyhow::Ok(position)
         };
-        let key = rule.key.as_deref().map(|wanted| find(wanted, "--key")).transpose()?;
+        let key = rule
+            .key_names(&chosen)
+            .into_iter()
+            .map(|wanted| find(wanted, "--key"))
+            .collect::<Result<_>>()?;
         let parent = rule.parent.as_deref().map(|wanted| find(wanted, "--parent")).transpose()?;
         let types =
             options.types.iter().map(|(wanted, declared)| Ok((find(wanted, "--type")?, *declared)));
@@ -112,7 +110,9 @@ impl Columns {
 
     /// Whether anything is read from the column.
     pub fn is_used(&self, position: usize) -> bool {
-        self.all[position].is_stored || [self.key, self.parent].contains(&Some(position))
+        self.all[position].is_stored
+            || self.key.contains(&position)
+            || self.parent == Some(position)
     }
 }
 

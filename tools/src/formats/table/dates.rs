@@ -6,11 +6,13 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use kindred_db::Timestamp;
 
-/// Which of the two numbers before a year is the day.
+/// What the first number of a date is, where that does not show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[allow(clippy::enum_variant_names, reason = "they are the values of a flag")]
 pub enum DateOrder {
     DayFirst,
     MonthFirst,
+    YearFirst,
 }
 
 impl DateOrder {
@@ -25,7 +27,7 @@ const CENTURY_PIVOT: i16 = 69;
 /// A valid date, at midnight unless it has a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Moment {
-    civil: DateTime,
+    pub civil: DateTime,
     pub offset: Option<Offset>,
     pub has_short_year: bool,
 }
@@ -115,6 +117,7 @@ fn parse_date(text: &str, order: DateOrder) -> Option<(Date, bool)> {
         }
         _ if separator == ' ' || separator == '.' && third.len() != 4 && !is_padded => return None,
         (None, month) if first.len() == 4 => (first, month?, number(third)?),
+        (_, month) if order == DateOrder::YearFirst => (first, month?, number(third)?),
         _ if separator == '-' && third.len() != 4 => return None,
         (Some(day), Some(month)) if order == DateOrder::DayFirst => (third, month, day),
         (month, day) => (third, month?, day?),

@@ -29,7 +29,7 @@ pub fn declared(start: &str) -> Option<u8> {
 pub fn find(start: &str, first_line: u64, options: &TableOptions, is_tsv: bool) -> u8 {
     let has_decimal_comma = options.decimal == Some(DecimalMark::Comma);
     let fits = DELIMITERS.into_iter().filter_map(|delimiter| {
-        let fit = fit(start, first_line, Dialect { delimiter, has_quotes: !options.no_quotes })?;
+        let fit = fit(start, first_line, options.dialect(delimiter))?;
         // Below a first row with one cell, the delimiter may only be part of a lone column's text.
         let is_doubted =
             is_tsv || options.header_line.is_some() || has_decimal_comma && delimiter == b',';

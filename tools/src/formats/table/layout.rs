@@ -1,22 +1,40 @@
-//! Finds the table in a file: its delimiter, its header, and which rows are data.
+//! Finds the table in a file: its delimiter, its header, and which rows are data. No row is left out
+//! on a guess, except titles above a header that something confirms.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::cells::{is_number_or_date, is_placeholder, means_no_value};
+use super::dates::{self, DateOrder};
 use super::delimiter;
-use super::header::{self, Found, is_labelled_total, is_number_or_date};
 use super::options::{OddRows, TableOptions};
 use super::rows::{Dialect, Row, Rows};
 use crate::formats::KeyRule;
 use crate::formats::json::KEY;
 use crate::streams::input::Input;
-use crate::streams::output::{counted, quoted_start};
+use crate::streams::output::quoted_start;
 use crate::streams::pipeline::{self, Feed};
 
 /// How much of a file's start is looked at.
 const HEAD_ROWS: usize = 200;
 const HEAD_BYTES: usize = 1 << 20;
+
+/// More lines of one cell than this may be a table of their own.
+const MAX_TITLES: usize = 5;
+
+const TOTALS: [&str; 10] = [
+    "total",
+    "totals",
+    "subtotal",
+    "grand total",
+    "sum",
+    "summe",
+    "gesamt",
+    "totale",
+    "totaal",
+    "totalt",
+];
 
 pub struct Layout {
     pub dialect: Dialect,
@@ -26,10 +44,11 @@ pub struct Layout {
     pub header_line: u64,
     /// How many rows above the header have been taken for titles.
     pub titles: usize,
-    /// The number of cells that a row must have.
-    min_cells: usize,
-    units_line: Option<u64>,
-    odd_rows: Option<OddRows>,
+    /// Whether it is as an export writes it, in which every row is data.
+    pub is_export: bool,
+    /// The columns whose first rows have mostly numbers or dates.
+    numeric: Vec<usize>,
+    options: TableOptions,
 }
 
 pub fn line_of(input: &Input, line: u64) -> String {
@@ -49,8 +68,7 @@ impl Layout {
         let declared = delimiter::declared(&start);
         let first_line = options.header_line.unwrap_or(1 + u64::from(declared.is_some()));
         let find = || delimiter::find(&start, first_line, options, is_tsv);
-        let delimiter = options.delimiter.or(declared).unwrap_or_else(find);
-        let dialect = Dialect { delimiter, has_quotes: !options.no_quotes };
+        let dialect = options.dialect(options.delimiter.or(declared).unwrap_or_else(find));
 
         let head = read_head(input, dialect, first_line)?;
         let mut layout = Self {
@@ -58,61 +76,48 @@ impl Layout {
             names: options.columns.clone(),
             header_line: first_line - 1,
             titles: 0,
-            min_cells: options.columns.len(),
-            units_line: None,
-            odd_rows: options.odd_rows,
+            is_export: head
+                .first()
+                .is_some_and(|first| first.cell(0) == KEY && !first.is_quoted(0)),
+            numeric: Vec::new(),
+            options: options.clone(),
         };
-        if options.columns.is_empty() {
-            layout.find_header(input, &head, options, rule)?;
-        }
+        let data = if options.columns.is_empty() {
+            layout.take_header(input, &head, rule)?
+        } else {
+            &head
+        };
+        layout
+            .numeric
+            .extend((0..layout.names.len()).filter(|&at| is_mostly(data, at, is_number_or_date)));
         Ok(layout)
     }
 
-    fn find_header(
+    /// Gives the rows below it.
+    fn take_header<'a>(
         &mut self,
         input: &Input,
-        head: &[Row],
-        options: &TableOptions,
+        head: &'a [Row],
         rule: &KeyRule,
-    ) -> Result<()> {
-        // An export has no titles or units, and any name in its header is meant as it is.
-        let export_line = head.first().filter(|first| first.cell(0) == KEY).map(|first| first.line);
-        let given_line = options.header_line.or(export_line);
-        let named: Vec<&str> = rule.key.iter().chain(&rule.parent).map(String::as_str).collect();
-        self.titles = match header::find(head, &named, &options.missing) {
-            _ if given_line.is_some() => 0,
-            Found::Sure(position) => position,
-            Found::Doubtful(position) => bail!(
-                "{}: the header is either here, below titles, or in line {first}; give --header-line {} \
-                 or --header-line {first}",
-                line_of(input, head[position].line),
-                head[position].line,
-                first = head[0].line
-            ),
-        };
-        let Some((header, data)) = head[self.titles..].split_first() else {
-            bail!("{} has no header and no rows", input.name)
-        };
-        let check = || match (given_line, header.cells().find(|cell| is_number_or_date(cell))) {
-            (Some(line), _) if line != header.line => {
-                bail!("--header-line {line} names no row; this is the next")
-            }
-            (None, Some(cell)) => bail!(
-                "{} looks like a value, and not like a column's name; if the file has no header, name \
-                 the columns with --columns, and otherwise give --header-line",
-                quoted_start(cell)
-            ),
-            _ => Ok(()),
-        };
-        check().with_context(|| line_of(input, header.line))?;
-        self.names = header
-            .cells()
-            .map(|name| if export_line.is_some() { name } else { name.trim() }.to_owned())
-            .collect();
-        (self.header_line, self.min_cells) = (header.line, header.extent());
-        self.units_line =
-            header::find_units(data, &options.missing).filter(|_| export_line.is_none());
-        Ok(())
+    ) -> Result<&'a [Row]> {
+        ensure!(!head.is_empty(), "{} has no header and no rows", input.name);
+        let is_given = self.options.header_line.is_some() || head[0].cell(0) == KEY;
+        self.titles = if is_given { 0 } else { count_titles(input, head, rule)? };
+        let (header, data) = (&head[self.titles], &head[self.titles + 1..]);
+        let place = line_of(input, header.line);
+        if let Some(line) = self.options.header_line.filter(|&line| line != header.line) {
+            bail!("{place}: --header-line {line} names no row; this is the next");
+        } else if let Some(cell) = value_in(header, data).filter(|_| !is_given) {
+            bail!(
+                "{place}: {} looks like a value, and not like a column's name; if the file has no header, name \
+                 the columns with --columns, and otherwise give --header-line {}",
+                quoted_start(cell),
+                header.line
+            );
+        }
+        let name = |cell: &str| if self.is_export { cell } else { cell.trim() }.to_owned();
+        (self.names, self.header_line) = (header.cells().map(name).collect(), header.line);
+        Ok(data)
     }
 
     /// Passes on each row of data, and says how many odd rows it has skipped. An error names its line.
@@ -122,36 +127,22 @@ impl Layout {
         doing: &'static str,
         mut take: impl FnMut(&Row) -> Result<()>,
     ) -> Result<u64> {
-        let mut take = |row: &Row| take(row).with_context(|| line_of(input, row.line));
-        let mut skipped = 0;
-        let mut is_kept = |row: &Row, oddness: String| match self.odd_rows {
-            Some(action) => {
-                skipped += u64::from(action == OddRows::Skip);
-                Ok(action == OddRows::Keep)
+        let (mut skipped, mut is_first) = (0, true);
+        let take_row = |row: &mut Row| {
+            match (self.oddness(row, std::mem::take(&mut is_first)), self.options.odd_rows) {
+                (Some(_), Some(OddRows::Skip)) => skipped += 1,
+                (Some(oddness), None) => bail!(
+                    "{}: {oddness}; --odd-rows skip leaves out such rows, and --odd-rows keep imports them",
+                    line_of(input, row.line)
+                ),
+                _ => self
+                    .check_width(row)
+                    .and_then(|()| take(row))
+                    .with_context(|| line_of(input, row.line))?,
             }
-            None => bail!(
-                "{}: {oddness}; --odd-rows skip leaves out such rows, and --odd-rows keep imports them",
-                line_of(input, row.line)
-            ),
+            Ok(())
         };
-        // A row that says "Total" is odd only if no more data follows it.
-        let mut total = None;
-        pipeline::run(
-            |feed| self.read_rows(input, doing, feed),
-            |row| {
-                if !self.oddness(row).map_or(Ok(true), |oddness| is_kept(row, oddness))? {
-                    return Ok(());
-                }
-                total.take().map_or(Ok(()), |earlier| take(&earlier))?;
-                total = is_labelled_total(row).then(|| row.clone());
-                if total.is_none() { take(row) } else { Ok(()) }
-            },
-        )?;
-        match total {
-            Some(last) if is_kept(&last, "the last row looks like totals".into())? => take(&last)?,
-            _ => {}
-        }
-        Ok(skipped)
+        pipeline::run(|feed| self.read_rows(input, doing, feed), take_row).map(|()| skipped)
     }
 
     fn read_rows(&self, input: &Input, doing: &'static str, feed: &mut Feed<Row>) -> Result<()> {
@@ -161,7 +152,6 @@ impl Layout {
             if !rows.read(row).with_context(|| line_of(input, row.line))? {
                 return Ok(());
             } else if row.line > self.header_line {
-                self.check_width(row).with_context(|| line_of(input, row.line))?;
                 let row_bytes = row.size_bytes();
                 feed.send(row_bytes)?;
             }
@@ -171,36 +161,136 @@ impl Layout {
     fn check_width(&self, row: &Row) -> Result<()> {
         ensure!(
             row.extent() <= self.names.len(),
-            "the row has {} cells, and there {}; put a cell that holds {:?} in double quotes, or if the \
+            "the row has {} cells, and the header {}; put a cell that holds {:?} in double quotes, or if the \
              header or the delimiter was mistaken, give --header-line or --delimiter",
             row.extent(),
-            match self.names.len() {
-                1 => "is 1 column".to_owned(),
-                count => format!("are {count} columns"),
-            },
+            self.names.len(),
             char::from(self.dialect.delimiter)
         );
         Ok(())
     }
 
+    /// Why the row may be no data, if it may not.
     #[inline]
-    fn oddness(&self, row: &Row) -> Option<String> {
-        if row.len() < self.min_cells {
-            Some(format!(
-                "the row has {} of {}",
-                counted(row.len() as u64, "cell", "cells"),
-                self.min_cells
-            ))
-        } else if self.units_line == Some(row.line) {
-            Some("the row looks like units or a second header, with text above numbers".into())
+    fn oddness(&self, row: &Row, is_first: bool) -> Option<String> {
+        let (width, first) = (self.names.len(), row.cell(0));
+        // Files that were joined may each start with a byte-order mark.
+        let is_name = |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
+        let is_alone = width > 1 && row.extent() == 1;
+        Some(if row.len() >= width.min(2) && row.cells().zip(&self.names).all(is_name) {
+            "the row repeats the column names".into()
+        } else if self.is_export {
+            return None;
+        } else if width > 1 && row.cells_per_line == Some(width) {
+            "a cell in quotes spans lines that may each be a row, as they are with --no-quotes"
+                .into()
+        } else if first.starts_with('#')
+            && !row.is_quoted(0)
+            && (row.len() < width || first.starts_with("# "))
+        {
+            "the row may be a comment, and --comment '#' leaves out all such lines".into()
+        } else if is_alone && (row.len() == 1 || row.follows_blank) {
+            format!("the row has 1 cell of {width}")
+        } else if !is_first && is_total(row) {
+            "the row looks like totals".into()
+        } else if (is_first || is_alone || row.follows_blank)
+            && self.has_labels(row, is_first && !row.follows_blank)
+        {
+            format!(
+                "the row has text where others have numbers, like units or the header that --header-line {} would make it",
+                row.line
+            )
         } else {
-            // Files that were joined may each start with a byte-order mark.
-            let is_name =
-                |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
-            let repeats = row.cells().zip(&self.names).all(is_name);
-            repeats.then(|| "the row repeats the column names".into())
-        }
+            return None;
+        })
     }
+
+    /// One word for a number can be data. Directly below the header, it takes two, or a unit.
+    fn has_labels(&self, row: &Row, needs_two: bool) -> bool {
+        let is_label = |cell: &&str| {
+            let bare = cell.trim_matches(|mark: char| !mark.is_alphanumeric());
+            !is_blank(cell)
+                && !self.options.missing.iter().any(|word| word == cell)
+                && !is_number_or_date(bare)
+        };
+        let labels = Vec::from_iter(self.numeric.iter().map(|&at| row.cell(at)).filter(is_label));
+        let has_unit =
+            labels.iter().any(|cell| cell.starts_with(['(', '[', '$', '€', '£', '¥', '%']));
+        (labels.len() > usize::from(needs_two) || has_unit) && !row.cells().any(is_number_or_date)
+    }
+}
+
+fn is_blank(cell: &str) -> bool {
+    is_placeholder(cell) || means_no_value(cell)
+}
+
+/// Whether at least half of what `rows` have in a column is of one sort.
+fn is_mostly(rows: &[Row], position: usize, is_of_sort: fn(&str) -> bool) -> bool {
+    let cells = || rows.iter().map(|row| row.cell(position)).filter(|cell| !is_blank(cell));
+    2 * cells().filter(|cell| is_of_sort(cell)).count() >= cells().count().max(1)
+}
+
+/// A cell that makes `header` look like data. Years and dates may head columns of other things.
+fn value_in<'a>(header: &'a Row, below: &[Row]) -> Option<&'a str> {
+    let is_period = |cell: &str| {
+        matches!(cell.parse(), Ok(1800..=2200))
+            || DateOrder::BOTH.into_iter().any(|order| dates::parse(cell, order).is_some())
+    };
+    let heads_a_period = |at, cell| {
+        at > 0 && is_period(cell) && !below.is_empty() && !is_mostly(below, at, is_period)
+    };
+    let mut cells = header.cells().enumerate();
+    cells
+        .find(|&(at, cell)| is_number_or_date(cell) && !heads_a_period(at, cell))
+        .map(|(_, cell)| cell)
+}
+
+/// How many of the first rows are titles. Fails if they may as well be the start of the table.
+fn count_titles(input: &Input, head: &[Row], rule: &KeyRule) -> Result<usize> {
+    let named = || rule.key.iter().chain(&rule.parent).flat_map(|names| names.split(','));
+    let has_named =
+        |row: &Row| row.cells().any(|cell| named().any(|name| name.eq_ignore_ascii_case(cell)));
+    let is_note = |row: &Row| {
+        row.cell(0).starts_with("# ")
+            || row.extent() <= 2 && row.cell(0).ends_with(':') && !row.cell(1).ends_with(':')
+    };
+    let is_set_off =
+        head.get(1).is_some_and(|next| next.follows_blank && next.extent() > head[0].extent());
+    let is_title =
+        |(at, row): &(usize, &Row)| row.extent() == 1 || is_note(row) || *at == 0 && is_set_off;
+    let (titles, rest) = head.split_at(head.iter().enumerate().take_while(is_title).count());
+    let Some((header, below)) = rest.split_first().filter(|_| !titles.is_empty()) else {
+        return Ok(0);
+    };
+    if head[0].extent() > 1 && has_named(&head[0]) {
+        return Ok(0);
+    }
+    let is_typed = (0..header.extent()).any(|at| is_mostly(below, at, is_number_or_date));
+    let is_confirmed = value_in(header, below).is_none()
+        && (is_typed || header.follows_blank && titles.iter().all(|row| row.extent() == 1));
+    let are_few =
+        titles.iter().filter(|row| !is_note(row)).count() <= below.len().clamp(1, MAX_TITLES);
+    ensure!(
+        is_confirmed && are_few || has_named(header) && !titles.iter().any(has_named),
+        "{}: the header is either here, below titles, or in line {first}; give --header-line {} or --header-line {first}",
+        line_of(input, header.line),
+        header.line,
+        first = head[0].line
+    );
+    Ok(titles.len())
+}
+
+/// A label such as `Total` beside a number. One such as `East total` needs a gap to be told from a name.
+#[inline]
+fn is_total(row: &Row) -> bool {
+    let label = row.cells().find(|cell| !cell.is_empty()).unwrap_or_default().trim_end_matches(':');
+    let is_word = |word: &str| {
+        word.len() <= 11 && TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total))
+    };
+    let ends = label.split_once(' ').zip(label.rsplit_once(' '));
+    let has_word = ends.is_some_and(|((first, _), (_, last))| is_word(first) || is_word(last));
+    (is_word(label) || has_word && (row.follows_blank || row.cells().any(str::is_empty)))
+        && row.cells().any(is_number_or_date)
 }
 
 fn read_head(input: &Input, dialect: Dialect, first_line: u64) -> Result<Vec<Row>> {

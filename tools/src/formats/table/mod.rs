@@ -1,15 +1,14 @@
 //! CSV and TSV, as people save them.
 //!
-//! A table is read twice: once to learn each column's type from all its cells, and once for the
-//! entities. Where a file can be read in two ways, reading stops and names the flag that settles it.
+//! One rule holds throughout: convert only what loses nothing, read an ordinary file without flags,
+//! and where a file allows two readings, stop and name the flag. A table is read twice: once to learn
+//! each column's type from all its cells, and once for the entities.
 
 mod cells;
 mod columns;
 mod dates;
 mod delimiter;
-mod evidence;
 mod formulas;
-mod header;
 mod inference;
 mod layout;
 mod numbers;
@@ -18,9 +17,10 @@ mod reader;
 mod rows;
 mod writer;
 
-pub use self::columns::Precedent;
+pub(super) use self::dates::parse_iso;
 pub use self::options::TableOptions;
 pub use self::reader::TableSource;
+pub(super) use self::writer::cell_of;
 pub use self::writer::{Header, TableWriter};
 
 /// The widest table, which is also the most that spreadsheets take.

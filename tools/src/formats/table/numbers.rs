@@ -26,12 +26,11 @@ pub struct Number<'a> {
     is_negative: bool,
     /// Digits, or a word for a double that is not finite.
     whole: Cow<'a, str>,
-    fraction: &'a str,
+    pub fraction: &'a str,
     /// With its `e`.
-    exponent: &'a str,
+    pub exponent: &'a str,
     /// Whether it is written like a postal code, a telephone number or an IP address, and would lose that.
     pub looks_like_code: bool,
-    pub has_groups: bool,
 }
 
 fn split_digits(text: &str) -> (&str, &str) {
@@ -39,9 +38,9 @@ fn split_digits(text: &str) -> (&str, &str) {
 }
 
 /// The value of a number that is spelled as a program would print it, with up to 15 digits, and
-/// whether it has a decimal point. Such digits make an exact double, so one division rounds rightly.
+/// its number of decimals. Such digits make an exact double, so one division rounds rightly.
 #[inline]
-pub fn parse_plain(cell: &str) -> Option<(f64, bool)> {
+pub fn parse_plain(cell: &str) -> Option<(f64, usize)> {
     const POWERS_OF_TEN: [f64; 15] =
         [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
     let bytes = cell.as_bytes();
@@ -61,7 +60,7 @@ pub fn parse_plain(cell: &str) -> Option<(f64, bool)> {
         }
     }
     let value = digits as f64 / POWERS_OF_TEN[decimals];
-    Some((if magnitude.len() < bytes.len() { -value } else { value }, decimals > 0))
+    Some((if magnitude.len() < bytes.len() { -value } else { value }, decimals))
 }
 
 pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
@@ -73,7 +72,6 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
         whole: leading.into(),
         fraction: "",
         exponent: "",
-        has_groups: false,
         looks_like_code: leading.len() > 1 && leading.starts_with('0'),
     };
     if matches!(magnitude, "NaN" | "nan" | "Infinity" | "inf") {
@@ -88,7 +86,6 @@ pub fn parse(cell: &str, mark: DecimalMark) -> Option<Number<'_>> {
             return None;
         }
         number.whole.to_mut().push_str(group);
-        number.has_groups = true;
     }
     if let Some(after) = rest.strip_prefix(mark.character()) {
         (number.fraction, rest) =
@@ -139,20 +136,25 @@ impl Number<'_> {
         (value.is_finite() || self.is_word()).then_some(value)
     }
 
-    /// Whether a double keeps every digit before the decimal mark, and is not zero in its place.
+    /// Whether it is a double's own digits, or has no more than tell doubles apart.
     #[inline]
     pub fn fits_double(&self) -> bool {
-        match self.exponent {
-            "" if self.whole.len() <= 15 => true,
-            "" => self
-                .whole
-                .parse::<u128>()
-                .is_ok_and(|whole| whole < u128::MAX && whole as f64 as u128 == whole),
-            _ => self.double().is_some_and(|value| {
-                value != 0.0
-                    || [&self.whole, self.fraction].concat().bytes().all(|digit| digit == b'0')
-            }),
+        if self.exponent.is_empty()
+            && self.whole.len() <= 15
+            && self.fraction.len() + self.whole.len() <= 17
+        {
+            return true;
         }
+        let digits = [&self.whole, self.fraction].concat();
+        let digits = digits.trim_matches('0');
+        self.double().is_some_and(|value| match digits.len() {
+            0 => true,
+            1..=17 if !self.is_whole() && self.whole.len() <= 15 => value != 0.0,
+            len => {
+                len < 100
+                    && format!("{:.*e}", len - 1, value.abs()).replace('.', "").starts_with(digits)
+            }
+        })
     }
 }
 
@@ -205,11 +207,11 @@ mod tests {
         for round in 0..50_000 {
             let character = |_| char::from(*random.choice(b"0012345678999.-").unwrap());
             let cell: String = (0..=round % 17).map(character).collect();
-            let Some((value, has_point)) = parse_plain(&cell) else { continue };
+            let Some((value, decimals)) = parse_plain(&cell) else { continue };
             let full = parse(&cell, Point).unwrap();
             assert_eq!(
                 (full.double().map(f64::to_bits), full.is_whole()),
-                (Some(value.to_bits()), !has_point),
+                (Some(value.to_bits()), decimals == 0),
                 "{cell}"
             );
             assert!(full.fits_double() && !full.looks_like_code, "{cell}");

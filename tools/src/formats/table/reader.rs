@@ -1,21 +1,25 @@
 //! A table as an input: an entity for each row.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::tz::TimeZone;
-use kindred_db::{Key, Properties, Value};
+use kindred_db::{Key, Value};
 use kindred_format::entity::InOrder;
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::Reading;
-use super::columns::{Columns, Precedent};
-use super::evidence::Evidence;
+use super::columns::Columns;
 use super::formulas;
-use super::inference::Conventions;
+use super::inference::{Conventions, Evidence};
 use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
 use crate::formats::json::KEY;
-use crate::formats::{KeyRule, Place, Source, Take, are_comparable};
+use crate::formats::key_rule::joined;
+use crate::formats::{
+    FieldOptions, Form, KeyRule, Place, Precedent, Source, Take, Type, are_comparable,
+};
 use crate::keys;
 use crate::streams::input::Input;
 use crate::streams::output::{counted, listed, quoted_start};
@@ -40,60 +44,40 @@ impl TableSource {
     pub fn open(
         input: Input,
         is_tsv: bool,
-        options: &TableOptions,
+        (options, fields): (&TableOptions, &FieldOptions),
         rule: &KeyRule,
         precedent: &Precedent,
     ) -> Result<Self> {
         let layout = Layout::find(&input, options, rule, is_tsv)?;
         let stored_names = Vec::from_iter(precedent.types.keys().cloned());
-        let columns = Columns::new(&layout.names, options, rule, &stored_names);
+        let columns = Columns::new(&layout.names, fields, rule, &stored_names);
         let columns = columns.with_context(|| line_of(&input, layout.header_line.max(1)))?;
         ensure!(
             columns.written_key.is_some() || rule.kind.is_some(),
             "{} is read as a table, and has no \"__key__\" column; name its rows' kind with --kind",
             input.name
         );
-        let mut stored: Vec<usize> =
-            (0..columns.all.len()).filter(|&at| columns.all[at].is_stored).collect();
+        let mut stored =
+            Vec::from_iter((0..columns.all.len()).filter(|&at| columns.all[at].is_stored));
         stored.sort_by_key(|&position| &columns.all[position].name);
+        let is_declared =
+            |at: Option<&usize>| at.is_some_and(|&at| columns.all[at].declared.is_some());
         let mut table = Self {
+            rule: rule
+                .beside(precedent, [columns.key.first(), columns.parent.as_ref()].map(is_declared)),
             input,
             layout,
             columns,
-            rule: rule.clone(),
             missing: options.missing.clone(),
             zone: options.time_zone.clone().unwrap_or(TimeZone::UTC),
             readings: Vec::new(),
             stored,
             report: Vec::new(),
         };
-        let (evidence, rows, skipped_rows) = table.gather_evidence()?;
-        table.report_layout(skipped_rows);
+        let (evidence, rows) = table.gather_evidence(options)?;
         table.decide(&evidence, options)?;
         table.report_surprises(&evidence, rows, precedent);
-        table.check_key_type(&evidence, precedent).map(|()| table)
-    }
-
-    /// The id 17 and the name "17" are different keys, so one odd cell must not turn updates into copies.
-    fn check_key_type(&self, evidence: &[Evidence], precedent: &Precedent) -> Result<()> {
-        let Some(position) = self.columns.key.filter(|&at| evidence[at].declared.is_none()) else {
-            return Ok(());
-        };
-        let (ours, theirs) =
-            match (self.readings[position], precedent.has_ids, precedent.has_numeric_names) {
-                (Reading::String, true, false) if evidence[position].has_numbers() => {
-                    ("names", "ids")
-                }
-                (Reading::Integer(_), false, true) => ("ids", "names"),
-                _ => return Ok(()),
-            };
-        bail!(
-            "the numbers in the column {} of {} would be {ours}, and the store has such keys as {theirs}; \
-             give --type {2}=integer for ids, or --type {2}=string for names",
-            quoted_start(&self.columns.all[position].name),
-            self.input.name,
-            position + 1
-        )
+        Ok(table)
     }
 
     /// The text of a cell, unless it stands for no value.
@@ -115,81 +99,71 @@ impl TableSource {
         })
     }
 
-    /// Also counts the rows that are read, and those that are skipped.
-    fn gather_evidence(&self) -> Result<(Vec<Evidence>, u64, u64)> {
-        let columns = &self.columns.all;
-        let mut evidence: Vec<_> =
-            columns.iter().map(|column| Evidence::new(column.declared)).collect();
-        let used: Vec<usize> =
-            (0..columns.len()).filter(|&position| self.columns.is_used(position)).collect();
+    /// Also counts the rows, and reports those that are left out.
+    fn gather_evidence(&mut self, options: &TableOptions) -> Result<(Vec<Evidence>, u64)> {
+        let (columns, Layout { header_line, titles, is_export, .. }) =
+            (&self.columns.all, &self.layout);
+        let mut evidence =
+            Vec::from_iter(columns.iter().map(|it| Evidence::new(it.declared, options)));
+        let used = Vec::from_iter((0..columns.len()).filter(|&at| self.columns.is_used(at)));
         let mut rows = 0;
-        let skipped_rows = self.for_each_row("Finding types", |row| {
+        let skipped = self.for_each_row("Finding types", |row| {
             rows += 1;
             for &position in &used {
                 let Some(cell) = self.cell(row, position) else { continue };
                 if columns[position].name.is_empty() && columns[position].is_stored {
                     bail!(
-                        "column {0} has a value, and no name in line {1}; give --rename {0}=NAME or --skip {0}, \
+                        "column {0} has a value, and no name in line {header_line}; give --rename {0}=NAME or --skip {0}, \
                          or --header-line if that line is not the header",
                         position + 1,
-                        self.layout.header_line
                     );
                 }
-                evidence[position].observe(row.line, cell);
+                // An export quotes only text.
+                let is_quoted = row.is_quoted(position);
+                evidence[position].observe(row.line, if is_quoted && *is_export { "text" } else { cell }, is_quoted);
             }
             Ok(())
         })?;
-        Ok((evidence, rows, skipped_rows))
+        let titles = (*titles > 0).then(|| counted(*titles as u64, "row", "rows"));
+        let notes = [
+            titles.map(|rows| format!("Line {header_line} is taken as the header, and {rows} above it left out; --header-line names another.")),
+            (skipped > 0).then(|| format!("{} left out.", counted(skipped, "odd row is", "odd rows are"))),
+        ];
+        self.report.extend(notes.into_iter().flatten());
+        Ok((evidence, rows))
     }
 
-    fn report_layout(&mut self, skipped_rows: u64) {
-        if self.layout.titles > 0 {
-            self.report.push(format!(
-                "Line {} is taken as the header, and {} above it left out; --header-line names another.",
-                self.layout.header_line,
-                counted(self.layout.titles as u64, "row", "rows")
-            ));
-        }
-        if skipped_rows > 0 {
-            self.report
-                .push(format!("{} left out.", counted(skipped_rows, "odd row is", "odd rows are")));
-        }
-    }
-
-    fn decide(&mut self, evidence: &[Evidence], options: &TableOptions) -> Result<()> {
-        let conventions = Conventions::of(evidence.iter(), options, self.layout.dialect.delimiter);
-        let width = self
-            .columns
-            .all
-            .iter()
-            .map(|column| column.name.width())
-            .filter(|&width| width <= 40)
-            .max();
+    fn decide(&mut self, columns: &[Evidence], options: &TableOptions) -> Result<()> {
+        let file = Conventions::of(columns, options, &self.layout);
+        let widths = self.columns.all.iter().map(|column| column.name.width());
+        let width = widths.filter(|&width| width <= 40).max().unwrap_or_default();
         self.report
             .push(format!("The columns of {}; --type COLUMN=TYPE changes one:", self.input.name));
-        for (position, (column, evidence)) in self.columns.all.iter().zip(evidence).enumerate() {
+        for (position, (column, evidence)) in self.columns.all.iter().zip(columns).enumerate() {
             let name = &column.name;
-            let decision = evidence.decide(&conventions);
-            let decision = decision.map_err(|error| {
+            let (reading, remarks) = evidence.decide(&file, position).map_err(|error| {
                 anyhow!("{}, column {}, {error}", self.input.name, quoted_start(name))
             })?;
-            self.readings.push(decision.reading);
+            self.readings.push(reading);
             let mut words = match evidence.cells {
                 _ if self.columns.written_key == Some(position) => vec!["the key".to_owned()],
                 _ if !self.columns.is_used(position) => vec!["skipped".to_owned()],
-                0 if name.is_empty() => continue,
+                0 if self.layout.names[position].is_empty() => continue,
                 0 => vec!["empty".to_owned()],
-                _ => [vec![decision.reading.to_string()], decision.remarks].concat(),
+                _ => [vec![reading.value_type.to_string()], remarks].concat(),
             };
-            if self.columns.key == Some(position) {
-                let is_id = matches!(decision.reading, Reading::Integer(_));
-                words.push(if is_id { "the key's id" } else { "the key's name" }.into());
+            if self.columns.key.contains(&position) {
+                words.push(
+                    self.rule
+                        .role(self.columns.key.len(), reading.value_type == Type::Integer)
+                        .into(),
+                );
             }
             words.extend((self.columns.parent == Some(position)).then(|| "the parent".into()));
             words.extend(
                 column.other_name.as_deref().map(|other| format!("from {}", quoted_start(other))),
             );
-            let padding = " ".repeat(width.unwrap_or_default().saturating_sub(name.width()));
+            let padding = " ".repeat(width.saturating_sub(name.width()));
             self.report.push(format!("  {name}{padding}  {}", words.join(", ")));
         }
         Ok(())
@@ -199,17 +173,15 @@ impl TableSource {
     fn report_surprises(&mut self, evidence: &[Evidence], rows: u64, precedent: &Precedent) {
         let mut gappy = Vec::new();
         for &position in self.stored.iter().filter(|&&position| evidence[position].cells > 0) {
-            let (column, reading) = (&self.columns.all[position], self.readings[position]);
-            if evidence[position].cells < rows {
-                gappy.push(&column.name);
-            }
+            let (column, own) = (&self.columns.all[position], self.readings[position].value_type);
+            gappy.extend((evidence[position].cells < rows).then_some(&column.name));
             if let Some(stored) = precedent.types.get(&column.name)
                 && column.declared.is_none()
-                && !stored.iter().any(|stored| are_comparable(stored, &reading.to_string()))
+                && !stored.iter().any(|stored| are_comparable(stored, &own.to_string()))
                 && let Some(stored) = stored.first()
             {
                 self.report.push(format!(
-                    "{} is of the type {reading} here and {stored} in the store, so no filter will match \
+                    "{} is of the type {own} here and {stored} in the store, so no filter will match \
                      both; --type changes that.",
                     quoted_start(&column.name)
                 ));
@@ -224,48 +196,44 @@ impl TableSource {
     }
 
     #[inline(always)]
-    fn value<'a>(&self, cell: &'a str, position: usize) -> Result<Value<'a>> {
-        let value = self.readings[position].read(cell, &self.zone);
-        value.map_err(|error| {
+    fn value<'a>(&self, row: &'a Row, position: usize) -> Result<Option<Value<'a>>> {
+        let Some(cell) = self.cell(row, position) else { return Ok(None) };
+        self.readings[position].read(cell, &self.zone).map_err(|error| {
             error.context(format!("column {}", quoted_start(&self.columns.all[position].name)))
         })
     }
 
     /// What a cell gives to a key. A date or a boolean is a name, as it is written.
-    fn key_part<'a>(&self, row: &'a Row, position: Option<usize>) -> Result<Option<Value<'a>>> {
-        let Some(position) = position else { return Ok(None) };
-        let Some(cell) = self.cell(row, position) else { return Ok(None) };
-        let name = || quoted_start(&self.columns.all[position].name);
-        match self.value(cell, position)? {
-            Value::Integer(0) => bail!(
-                "0 cannot be an id; to use the column {} as names instead, give --type {}=string",
-                name(),
+    fn key_part<'a>(
+        &self,
+        row: &'a Row,
+        position: usize,
+        is_whole: bool,
+    ) -> Result<Option<Value<'a>>> {
+        Ok(match self.value(row, position)? {
+            Some(Value::Double(_)) if is_whole => bail!(
+                "the column {} has fractions, so it can give no id; give --type {1}=integer for ids, or --type {1}=string for names",
+                quoted_start(&self.columns.all[position].name),
                 position + 1
             ),
-            Value::Double(_) => bail!(
-                "the column {} holds doubles, which cannot be keys; give --type {1}=integer for ids, or --type {1}=string for names",
-                name(),
-                position + 1
-            ),
-            Value::Timestamp(_) | Value::Boolean(_) => Ok(Some(cell.into())),
-            other => Ok(Some(other)),
-        }
+            Some(Value::Double(_) | Value::Timestamp(_) | Value::Boolean(_)) => {
+                Some(row.cell(position).into())
+            }
+            other => other,
+        })
     }
 
-    fn entity(&self, row: &Row, properties: &mut InOrder) -> Result<(Key, Properties)> {
-        let key = match self.columns.written_key.and_then(|position| self.cell(row, position)) {
-            Some(text) => written_key(text)?,
-            None => self.rule.make(
-                self.key_part(row, self.columns.key)?,
-                self.key_part(row, self.columns.parent)?,
-            )?,
-        };
-        for &position in &self.stored {
-            if let Some(cell) = self.cell(row, position) {
-                properties.push(&self.columns.all[position].name, &self.value(cell, position)?);
-            }
+    fn key(&self, row: &Row) -> Result<Key> {
+        if let Some(text) = self.columns.written_key.and_then(|position| self.cell(row, position)) {
+            return written_key(text);
         }
-        Ok((key, properties.take()))
+        let own = match self.columns.key[..] {
+            [] => None,
+            [only] => self.key_part(row, only, true)?,
+            ref several => joined(several.iter().map(|&at| self.key_part(row, at, false)))?,
+        };
+        let parent = self.columns.parent.map(|at| self.key_part(row, at, true)).transpose()?;
+        self.rule.make(own, parent.flatten())
     }
 }
 
@@ -282,10 +250,15 @@ fn written_key(text: &str) -> Result<Key> {
 
 impl Source for TableSource {
     fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
-        let mut builder = InOrder::default();
+        let mut properties = InOrder::default();
         let take_row = |row: &Row| {
-            self.entity(row, &mut builder)
-                .and_then(|(key, properties)| take(Place(row.line, 0), key, properties))
+            let key = self.key(row)?;
+            for &position in &self.stored {
+                if let Some(value) = self.value(row, position)? {
+                    properties.push(&self.columns.all[position].name, &value);
+                }
+            }
+            take(Place(row.line, 0), key, properties.take())
         };
         self.for_each_row("Checking", take_row).map(drop)
     }
@@ -294,7 +267,8 @@ impl Source for TableSource {
         line_of(&self.input, line)
     }
 
-    fn is_from_datastore(&self) -> bool {
-        false
+    fn form(&self) -> Form {
+        let declared = self.columns.all.iter().filter(|column| column.declared.is_some());
+        Form::Table(BTreeSet::from_iter(declared.map(|column| column.name.clone())))
     }
 }

@@ -1,26 +1,23 @@
-//! Cuts text into rows and cells.
-//!
-//! The parser takes any quoting, so a quote that is never closed would swallow the rows after it.
-//! Each quoted cell is therefore checked against its raw text.
+//! Cuts text into rows and cells. Unlike the usual parsers, it refuses a quote that is out of place,
+//! which would otherwise swallow the rows after it.
 
 use std::borrow::Cow;
 use std::io::BufRead;
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use csv_core::ReadFieldResult;
+use anyhow::{Context, Result, anyhow, ensure};
 use kindred_db::limits::MAX_ENTITY_BYTES;
+use memchr::{memchr, memchr_iter, memchr2};
 
 use super::MAX_COLUMNS;
 use crate::streams::input::NOT_UTF8;
-
-const WRONG_QUOTES: &str = "a cell starts with a double quote, and does not end with its partner; \
-     write a quote inside quotes twice, or give --no-quotes if quotes are ordinary text";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
     pub delimiter: u8,
     pub has_quotes: bool,
+    pub escape: Option<u8>,
+    pub comment: Option<u8>,
 }
 
 /// A row with something in it. A cell keeps the spaces at its ends only if it was in quotes.
@@ -28,8 +25,11 @@ pub struct Dialect {
 pub struct Row {
     pub line: u64,
     pub follows_blank: bool,
+    /// If it spans lines that would all have as many cells without quotes: that number.
+    pub cells_per_line: Option<usize>,
     text: String,
-    cells: Vec<Range<usize>>,
+    /// Each with whether it was in quotes.
+    cells: Vec<(Range<usize>, bool)>,
 }
 
 impl Row {
@@ -44,237 +44,180 @@ impl Row {
     /// Empty, if the row is too short to have it.
     #[inline]
     pub fn cell(&self, position: usize) -> &str {
-        self.cells.get(position).map_or("", |range| &self.text[range.clone()])
+        self.cells.get(position).map_or("", |(range, _)| &self.text[range.clone()])
+    }
+
+    #[inline]
+    pub fn is_quoted(&self, position: usize) -> bool {
+        self.cells.get(position).is_some_and(|(_, is_quoted)| *is_quoted)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(|range| &self.text[range.clone()])
-    }
-
-    pub fn filled_cells(&self) -> impl Iterator<Item = &str> {
-        self.cells().filter(|cell| !cell.is_empty())
+        self.cells.iter().map(|(range, _)| &self.text[range.clone()])
     }
 
     /// This row with `change` made to each cell.
     pub fn changed(&self, change: impl Fn(&str) -> Cow<'_, str>) -> Cow<'_, Self> {
-        if self.cells().all(|cell| change(cell) == cell) {
-            return Cow::Borrowed(self);
+        let mut changed = Cow::Borrowed(self);
+        for (position, cell) in self.cells().enumerate() {
+            if let Cow::Owned(new) = change(cell) {
+                let Self { text, cells, .. } = changed.to_mut();
+                cells[position].0 = text.len()..text.len() + new.len();
+                text.push_str(&new);
+            }
         }
-        let mut text = String::new();
-        let append = |cell| {
-            let start = text.len();
-            text.push_str(&change(cell));
-            start..text.len()
-        };
-        let cells = self.cells().map(append).collect();
-        Cow::Owned(Self { text, cells, ..*self })
+        changed
     }
 
     /// The number of cells, less the empty ones at the end.
     pub fn extent(&self) -> usize {
-        self.cells.iter().rposition(|range| !range.is_empty()).map_or(0, |last| last + 1)
+        self.cells.iter().rposition(|(range, _)| !range.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    #[inline]
+    fn push(&mut self, range: Range<usize>, is_quoted: bool) -> Result<()> {
+        ensure!(self.len() < MAX_COLUMNS, "the row has more than the limit of {MAX_COLUMNS} cells");
+        let cell = &self.text.as_bytes()[range.clone()];
+        let kept = if is_quoted { cell } else { cell.trim_ascii_start() };
+        let start = range.end - kept.len();
+        let len = if is_quoted { kept.len() } else { kept.trim_ascii_end().len() };
+        self.cells.push((start..start + len, is_quoted));
+        Ok(())
     }
 }
 
 pub struct Rows<R> {
     source: R,
-    parser: csv_core::Reader,
     dialect: Dialect,
-    /// The row's cells, each followed by a space, in the first `len` bytes.
-    bytes: Vec<u8>,
-    len: usize,
-    raw_cell: Vec<u8>,
-    lines: LineCounter,
-}
-
-/// Counts line ends of all three kinds.
-#[derive(Default)]
-struct LineCounter {
-    ends: u64,
-    is_after_return: bool,
-}
-
-impl LineCounter {
-    #[inline]
-    fn count(&mut self, bytes: &[u8]) {
-        for &byte in bytes {
-            self.ends += u64::from(byte == b'\r' || byte == b'\n' && !self.is_after_return);
-            self.is_after_return = byte == b'\r';
-        }
-    }
+    /// The last line that was read, and what ended it.
+    line: Vec<u8>,
+    line_end: &'static str,
+    lines: u64,
 }
 
 impl<R: BufRead> Rows<R> {
     /// The lines above `first_line` are passed over, whatever they hold.
     pub fn new(source: R, dialect: Dialect, first_line: u64) -> Result<Self> {
-        let Dialect { delimiter, has_quotes } = dialect;
-        let parser =
-            csv_core::ReaderBuilder::new().delimiter(delimiter).quoting(has_quotes).build();
-        let (bytes, lines) = (vec![0; 1024], LineCounter::default());
-        let mut rows = Self { source, parser, dialect, bytes, len: 0, raw_cell: Vec::new(), lines };
-        while rows.lines.ends + 1 < first_line
-            && let Some(end) = rows.skip(|byte| !matches!(byte, b'\r' | b'\n'))?
-        {
-            rows.lines.count(&[end]);
-            rows.source.consume(1);
-        }
+        let mut rows = Self { source, dialect, line: Vec::new(), line_end: "", lines: 0 };
+        while rows.lines + 1 < first_line && rows.read_line(0)? {}
         Ok(rows)
     }
 
     /// Reads the next row that is not blank, if there is one. After an error, `row` has its line.
     pub fn read(&mut self, row: &mut Row) -> Result<bool> {
-        let first_line = self.lines.ends + 1;
-        while self.skip(|byte| matches!(byte, b' ' | b'\r' | b'\n'))?.is_some() {
-            row.line = self.lines.ends + 1;
-            row.follows_blank = row.line > first_line;
+        (row.follows_blank, row.cells_per_line) = (false, None);
+        loop {
+            row.line = self.lines + 1;
             row.cells.clear();
             row.text.clear();
-            if !self.read_plain_row(row)? {
-                self.read_any_row(row)?;
+            if !self.read_line(0)? {
+                return Ok(false);
+            } else if self.dialect.comment.is_some_and(|mark| self.line.starts_with(&[mark])) {
+                continue;
+            } else if self.dialect.has_quotes && memchr(b'"', &self.line).is_some() {
+                self.cut_with_quotes(row)?;
+            } else {
+                row.text.push_str(str::from_utf8(&self.line).context(NOT_UTF8)?);
+                let mut start = 0;
+                for end in memchr_iter(self.dialect.delimiter, &self.line).chain([self.line.len()])
+                {
+                    row.push(start..end, false)?;
+                    start = end + 1;
+                }
             }
             if row.extent() > 0 {
                 return Ok(true);
             }
+            row.follows_blank = true;
         }
-        Ok(false)
     }
 
-    /// Most rows have no quotes and lie whole in the buffer, and cutting those takes no parser.
+    /// Says whether there was a line. Its row has `earlier_bytes` on other lines.
     #[inline]
-    fn read_plain_row(&mut self, row: &mut Row) -> Result<bool> {
-        let input = self.source.fill_buf().context("cannot read")?;
-        let end = memchr::memchr3(b'\r', b'\n', b'"', &input[..input.len().min(MAX_COLUMNS)]);
-        let Some(end) = end.filter(|&end| input[end] != b'"') else { return Ok(false) };
-        let line = &input[..end];
-        row.text.push_str(str::from_utf8(line).context(NOT_UTF8)?);
-        let mut start = 0;
-        for stop in memchr::memchr_iter(self.dialect.delimiter, line).chain([end]) {
-            row.cells.push(trimmed(line, start..stop));
-            start = stop + 1;
-        }
-        self.lines.is_after_return = false;
-        self.lines.count(&input[end..=end]);
-        self.source.consume(end + 1);
-        Ok(true)
-    }
-
-    fn read_any_row(&mut self, row: &mut Row) -> Result<()> {
-        self.len = 0;
-        while !self.read_cell(&mut row.cells)? {
-            ensure!(
-                row.len() < MAX_COLUMNS,
-                "the row has more than the limit of {MAX_COLUMNS} cells"
-            );
-        }
-        row.text.push_str(str::from_utf8(&self.bytes[..self.len]).context(NOT_UTF8)?);
-        Ok(())
-    }
-
-    /// Gives the first byte that is not to be skipped.
-    #[inline]
-    fn skip(&mut self, is_skipped: impl Fn(u8) -> bool) -> Result<Option<u8>> {
-        loop {
-            match self.source.fill_buf().context("cannot read")?.first() {
-                Some(&byte) if is_skipped(byte) => self.lines.count(&[byte]),
-                other => return Ok(other.copied()),
-            }
-            self.source.consume(1);
-        }
-    }
-
-    /// Says whether the cell is its row's last.
-    #[inline]
-    fn read_cell(&mut self, cells: &mut Vec<Range<usize>>) -> Result<bool> {
-        let is_quoted = self.skip(|byte| byte == b' ')? == Some(b'"') && self.dialect.has_quotes;
-        let start = self.len;
-        self.raw_cell.clear();
-        self.lines.is_after_return = false;
-        let is_last = loop {
+    fn read_line(&mut self, earlier_bytes: usize) -> Result<bool> {
+        self.line.clear();
+        let end = loop {
             let input = self.source.fill_buf().context("cannot read")?;
-            let (result, read, written) =
-                self.parser.read_field(input, &mut self.bytes[self.len..]);
-            let has_delimiter = matches!(result, ReadFieldResult::Field { .. }) && read > 0;
-            let (raw, delimiter) = input[..read].split_at(read - usize::from(has_delimiter));
-            if is_quoted {
-                self.raw_cell.extend_from_slice(raw);
-                self.lines.count(raw);
-            }
-            self.lines.count(delimiter);
-            self.source.consume(read);
-            self.len += written;
-            if self.len + 1 >= self.bytes.len() {
-                self.grow(is_quoted)?;
-            }
-            match result {
-                ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => {}
-                ReadFieldResult::Field { record_end } => break record_end,
-                ReadFieldResult::End => break true,
+            let len = memchr2(b'\r', b'\n', input).unwrap_or(input.len());
+            let end = input.get(len).copied();
+            self.line.extend_from_slice(&input[..len]);
+            self.source.consume(len + usize::from(end.is_some()));
+            ensure!(
+                earlier_bytes + self.line.len() <= MAX_ENTITY_BYTES,
+                "the row is longer than the limit of {MAX_ENTITY_BYTES} bytes; perhaps a double quote is never closed"
+            );
+            if end.is_some() || len == 0 {
+                break end;
             }
         };
-        let cell = &self.bytes[start..self.len];
-        cells.push(if is_quoted {
-            let raw = self.raw_cell.trim_ascii_end();
-            let quotes = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'"').count();
-            ensure!(raw.ends_with(b"\"") && quotes(raw) == 2 + 2 * quotes(cell), WRONG_QUOTES);
-            start..self.len - (self.raw_cell.len() - raw.len())
+        let is_pair = end == Some(b'\r') && self.source.fill_buf()?.starts_with(b"\n");
+        self.source.consume(is_pair.into());
+        self.line_end = if is_pair {
+            "\r\n"
+        } else if end == Some(b'\r') {
+            "\r"
         } else {
-            trimmed(&self.bytes, start..self.len)
-        });
-        // Without this, broken characters in two cells could pass as one that is whole.
-        self.bytes[self.len] = b' ';
-        self.len += 1;
-        Ok(is_last)
+            "\n"
+        };
+        self.lines += 1;
+        Ok(end.is_some() || !self.line.is_empty())
     }
 
-    #[cold]
-    fn grow(&mut self, is_quoted: bool) -> Result<()> {
-        let hint = if is_quoted { "; perhaps a double quote is never closed" } else { "" };
-        ensure!(
-            self.bytes.len() < MAX_ENTITY_BYTES,
-            "the row is longer than the limit of {MAX_ENTITY_BYTES} bytes{hint}"
-        );
-        self.bytes.resize(2 * self.bytes.len(), 0);
+    fn cut_with_quotes(&mut self, row: &mut Row) -> Result<()> {
+        let Dialect { delimiter, escape, .. } = self.dialect;
+        let (mut rest, mut widths) = (str::from_utf8(&self.line).context(NOT_UTF8)?, Vec::new());
+        loop {
+            let start = row.text.len();
+            let inside = rest.trim_start_matches(' ').strip_prefix('"');
+            rest = inside.unwrap_or(rest);
+            let is_quoted = inside.is_some();
+            let mut is_open = is_quoted;
+            while is_open {
+                let Some(at) = memchr2(b'"', escape.unwrap_or(b'"'), rest.as_bytes()) else {
+                    row.text.extend([rest, self.line_end]);
+                    widths
+                        .extend(self.width_without_quotes().filter(|it| widths.last() != Some(it)));
+                    ensure!(self.read_line(row.text.len())?, wrong_quotes(row));
+                    rest = str::from_utf8(&self.line).context(NOT_UTF8)?;
+                    continue;
+                };
+                row.text.push_str(&rest[..at]);
+                let (mark, next) = (rest.as_bytes()[at], rest.as_bytes().get(at + 1).copied());
+                let escaped = next.filter(|&next| next == b'"' || next == mark);
+                rest = &rest[at + 1 + usize::from(escaped.is_some())..];
+                is_open = escaped.is_some() || mark != b'"';
+                row.text.extend(is_open.then(|| char::from(escaped.unwrap_or(mark))));
+            }
+            let end = memchr(delimiter, rest.as_bytes());
+            let bare = &rest[..end.unwrap_or(rest.len())];
+            ensure!(!is_quoted || bare.trim_ascii().is_empty(), wrong_quotes(row));
+            row.text.push_str(if is_quoted { "" } else { bare });
+            row.push(start..row.text.len(), is_quoted)?;
+            let Some(end) = end else { break };
+            rest = &rest[end + 1..];
+        }
+        if let [width] = widths[..] {
+            row.cells_per_line = self.width_without_quotes().filter(|&last| last == width);
+        }
         Ok(())
     }
-}
 
-#[inline]
-fn trimmed(bytes: &[u8], cell: Range<usize>) -> Range<usize> {
-    let rest = bytes[cell.clone()].trim_ascii_start();
-    let start = cell.end - rest.len();
-    start..start + rest.trim_ascii_end().len()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::BufReader;
-
-    use super::*;
-
-    /// A buffer of one byte never holds a whole row, so it sends them all through the parser.
-    #[test]
-    fn rows_are_the_same_whichever_way_they_are_cut() {
-        let (mut random, alphabet) = (fastrand::Rng::with_seed(3), b"aab,,\" \t\r\n\n");
-        for round in 0..20_000 {
-            let text: Vec<u8> =
-                (0..random.usize(..16)).map(|_| *random.choice(alphabet).unwrap()).collect();
-            let read = |capacity| {
-                let dialect = Dialect { delimiter: b',', has_quotes: round % 4 > 0 };
-                let mut rows =
-                    Rows::new(BufReader::with_capacity(capacity, &text[..]), dialect, 1).unwrap();
-                let (mut row, mut found) = (Row::default(), Vec::new());
-                loop {
-                    match rows.read(&mut row) {
-                        Ok(true) => found.push((
-                            row.line,
-                            row.follows_blank,
-                            row.cells().map(String::from).collect::<Vec<_>>(),
-                        )),
-                        end => return (found, end.map_err(|_| row.line)),
-                    }
-                }
-            };
-            assert_eq!(read(1), read(64), "{:?}", str::from_utf8(&text));
-        }
+    /// A comma that a space follows is taken for prose.
+    fn width_without_quotes(&self) -> Option<usize> {
+        let cuts = memchr_iter(self.dialect.delimiter, &self.line);
+        let cuts = cuts.filter(|&at| !self.line[at..].starts_with(b", "));
+        (!self.line.is_empty()).then(|| cuts.count() + 1)
     }
+}
+
+#[cold]
+fn wrong_quotes(row: &Row) -> anyhow::Error {
+    let way_out = match row.text.ends_with('\\') || row.text.contains("\\\"") {
+        true => "give --escape '\\' if a backslash protects a quote",
+        false => "write a quote inside quotes twice",
+    };
+    anyhow!(
+        "a cell starts with a double quote, and does not end with its partner; {way_out}, or give \
+         --no-quotes if quotes are ordinary text"
+    )
 }

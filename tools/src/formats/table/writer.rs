@@ -7,10 +7,20 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use kindred_db::{Key, Properties, Property, Value};
 
+use super::cells::could_be_converted;
 use super::{MAX_COLUMNS, formulas};
 use crate::formats::check_stored;
 use crate::formats::json::{KEY, plain};
 use crate::streams::output::harmless;
+
+/// What a cell shows of a stored value.
+pub fn cell_of(property: &Property<'_>) -> String {
+    match plain::write_value(&property.value) {
+        serde_json::Value::Null => String::new(),
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    }
+}
 
 /// The names of the columns, which must all be known before the first row.
 #[derive(Default)]
@@ -46,10 +56,10 @@ impl<'a, W: Write> TableWriter<'a, W> {
     /// Writes the header. CSV has no escapes, so control characters are replaced only for a terminal.
     pub fn new(out: W, Header(names): &'a Header, is_for_terminal: bool) -> Result<Self> {
         let mut writer = Self { out, names, is_for_terminal, lossy_values: 0 };
-        writer.text(KEY)?;
+        writer.text(KEY, false)?;
         for name in names {
             writer.out.write_all(b",")?;
-            writer.text(name)?;
+            writer.text(name, false)?;
         }
         writer.out.write_all(b"\n")?;
         Ok(writer)
@@ -58,7 +68,7 @@ impl<'a, W: Write> TableWriter<'a, W> {
     /// Writes a stored entity that the header has room for.
     pub fn write(&mut self, key: &Key, properties: &Properties) -> Result<()> {
         check_stored(key, properties)?;
-        self.text(&key.to_string())?;
+        self.text(&key.to_string(), false)?;
         let mut properties = properties.iter().peekable();
         for name in self.names {
             self.out.write_all(b",")?;
@@ -77,19 +87,23 @@ impl<'a, W: Write> TableWriter<'a, W> {
         };
         self.lossy_values +=
             u64::from(!keeps_type || property.unindexed || property.meaning.is_some());
-        match plain::Writer::default().property(property) {
-            serde_json::Value::Null => Ok(()),
-            serde_json::Value::Number(number) => write!(self.out, "{number}"),
-            serde_json::Value::String(text) => self.text(&text),
-            other => self.text(&other.to_string()),
+        match &property.value {
+            Value::String(text) => self.text(text, could_be_converted(text)),
+            Value::Integer(_) | Value::Double(_) => {
+                self.out.write_all(cell_of(property).as_bytes())
+            }
+            _ => self.text(&cell_of(property), false),
         }
     }
 
     /// Text is in quotes if any usual delimiter would split it, or if a reader might trim it.
-    fn text(&mut self, text: &str) -> io::Result<()> {
+    fn text(&mut self, text: &str, needs_quotes: bool) -> io::Result<()> {
         let guarded = formulas::guard(text);
         let text = if self.is_for_terminal { harmless(&guarded) } else { Cow::Borrowed(&*guarded) };
-        if text.contains([',', ';', '|', '\t', '"', '\r', '\n']) || text.trim() != text {
+        if needs_quotes
+            || text.contains([',', ';', '|', '\t', '"', '\r', '\n'])
+            || text.trim() != text
+        {
             write!(self.out, "\"{}\"", text.replace('"', "\"\""))
         } else {
             self.out.write_all(text.as_bytes())

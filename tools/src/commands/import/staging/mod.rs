@@ -33,7 +33,7 @@ const CANNOT_STAGE: &str = "cannot keep the checked entities in a temporary file
 pub struct Wave(u8);
 
 impl Wave {
-    const COMPLETE: Self = Self(0);
+    pub const COMPLETE: Self = Self(0);
 
     fn of(key: &Key) -> Self {
         if key.is_complete() { Self::COMPLETE } else { Self(key.path().count() as u8) }

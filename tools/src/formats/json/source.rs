@@ -1,0 +1,232 @@
+//! JSON in either form, as an input.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kindred_db::Value;
+
+use super::node::{InProperty, Shape};
+use super::{KEY, Node, Objects, Record, plain, types};
+use crate::formats::{FieldOptions, Form, KeyRule, Origin, Place, Precedent, Source, Take, Type};
+use crate::streams::input::Input;
+use crate::streams::output::{listed, quoted_start};
+
+/// What `--records` is given for an object that is itself the record.
+const WHOLE: &str = ".";
+
+/// A file of objects, each of which is a record or holds some.
+pub struct JsonSource {
+    input: Input,
+    /// The member with the records.
+    records: Option<String>,
+    reader: RecordReader,
+}
+
+struct RecordReader {
+    rule: KeyRule,
+    fields: FieldOptions,
+    /// The names in flags that no record has had yet.
+    unmet: BTreeSet<String>,
+    form: Form,
+    origin: Option<Origin>,
+}
+
+impl JsonSource {
+    /// Records without a key get one by `rule`. In JSON Lines, no object is taken for a wrapper.
+    pub fn new(
+        input: Input,
+        is_lines: bool,
+        (records, fields): (Option<&str>, &FieldOptions),
+        rule: &KeyRule,
+        precedent: &Precedent,
+    ) -> Self {
+        let declared = BTreeSet::from_iter(fields.types.iter().map(|(name, _)| name.clone()));
+        let is_declared =
+            |name: &Option<String>| name.as_ref().is_some_and(|name| declared.contains(name));
+        let renamed = fields.rename.iter().map(|(name, _)| name);
+        let unmet = declared
+            .iter()
+            .chain(&fields.skip)
+            .chain(renamed)
+            .chain(&rule.parent)
+            .cloned()
+            .collect();
+        let rule = rule.beside(precedent, [&rule.key, &rule.parent].map(is_declared));
+        let reader = RecordReader {
+            rule,
+            fields: fields.clone(),
+            unmet,
+            form: Form::Plain(declared),
+            origin: None,
+        };
+        Self { input, records: records.or(is_lines.then_some(WHOLE)).map(String::from), reader }
+    }
+}
+
+impl RecordReader {
+    fn read(
+        &mut self,
+        node: Node<'_>,
+        own_project: &str,
+        place: Place,
+        take: Take<'_>,
+    ) -> Result<()> {
+        let Self { fields: FieldOptions { types, skip, rename }, unmet, .. } = self;
+        let read_member = |name: &mut String, node: Node<'_>| {
+            let given = name.clone();
+            if let Some((_, new)) = rename.iter().find(|(old, _)| *old == given) {
+                name.clone_from(new);
+            }
+            let is_named = |wanted: &String| *wanted == given || wanted == name;
+            unmet.retain(|wanted| !is_named(wanted));
+            let value =
+                read_as(node, types.iter().find(|(wanted, _)| is_named(wanted)).map(|it| it.1));
+            match skip.iter().any(is_named) {
+                true => Ok(value.unwrap_or(Value::Null)),
+                false => plain::check_name(name).and(value),
+            }
+        };
+        let record = match types.is_empty() && skip.is_empty() && rename.is_empty() {
+            true => Record::read(node, own_project),
+            false => Record::read_with(node, own_project, read_member),
+        };
+        let Record { key, mut properties, form, origin } = record.map_err(with_way_out)?;
+        match (&mut self.form, form) {
+            (Form::Plain(declared), Form::Plain(more)) => declared.extend(more),
+            (own, _) => *own = Form::Exact,
+        }
+        self.origin = self.origin.take().or(origin);
+        let (key, has_parent) =
+            key.map_or_else(|| self.rule.apply(&properties), |key| Ok((key, false)))?;
+        self.rule.parent.as_ref().filter(|_| has_parent).map(|name| self.unmet.remove(name));
+        for name in &self.fields.skip {
+            let renamed = self.fields.rename.iter().find(|(old, _)| old == name);
+            properties.remove(renamed.map_or(name, |(_, new)| new));
+        }
+        take(place, key, properties)
+    }
+
+    /// A member that `object` may be no more than a wrapper around.
+    fn wrapped(&self, object: Node<'_>) -> Option<String> {
+        let members = object
+            .object()
+            .ok()
+            .filter(|it| it.get(KEY).is_none() && !super::datastore::is_entity(it))?;
+        let is_named = |name: &str| {
+            self.rule
+                .key
+                .iter()
+                .flat_map(|key| key.split(','))
+                .any(|key| key.eq_ignore_ascii_case(name))
+        };
+        let members =
+            Some(members.into_vec()).filter(|all| !all.iter().any(|(name, _)| is_named(name)))?;
+        let lists_objects = |node: Node<'_>| {
+            node.text().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
+        };
+        let inner = |(name, node): &(String, Node<'_>)| match node.object() {
+            Ok(inner) => inner
+                .into_vec()
+                .into_iter()
+                .find(|it| lists_objects(it.1))
+                .map(|it| format!("{name}.{}", it.0)),
+            Err(_) => lists_objects(*node).then(|| name.clone()),
+        };
+        let has_only_objects =
+            members.len() > 1 && members.iter().all(|(_, node)| node.shape() == Shape::Object);
+        members.iter().find_map(inner).or(has_only_objects.then(|| "MEMBER".into()))
+    }
+}
+
+fn read_as(node: Node<'_>, declared: Option<Type>) -> Result<Value<'static>> {
+    match (declared, node.shape()) {
+        (None, _) | (_, Shape::Null) => plain::read_value(node),
+        (Some(Type::String), shape) if shape != Shape::String => Ok(node.text().to_owned().into()),
+        (Some(Type::Double), Shape::Number) => Ok(node.double()?.into()),
+        (Some(wanted), Shape::Array) if wanted != Type::Json => {
+            Ok(Value::array(node.elements(|element| read_as(element, declared))?))
+        }
+        (Some(wanted), _) => types::convert(&plain::read_value(node)?, wanted)
+            .with_context(|| format!("{} is not of the type {wanted}", quoted_start(node.text()))),
+    }
+}
+
+fn with_way_out(error: anyhow::Error) -> anyhow::Error {
+    let Some(InProperty(name)) = error.downcast_ref() else { return error };
+    let way_out = match plain::check_name(name) {
+        Ok(()) => format!("--type '{name}=string' keeps its JSON as text"),
+        Err(_) => format!("--rename '{name}=NAME' gives it another name"),
+    };
+    anyhow!("{error:#}; {way_out}, and --skip '{name}' leaves it out")
+}
+
+/// The member of `object` that has the name or the dotted path `path`.
+fn member<'a>(object: Node<'a>, path: &str) -> Result<Node<'a>> {
+    let members = object.object()?;
+    let within =
+        || path.split_once('.').and_then(|(first, rest)| member(members.get(first)?, rest).ok());
+    members.get(path).or_else(within).with_context(|| {
+        format!(
+            "there is no member {} for --records, only {}",
+            quoted_start(path),
+            listed(&Vec::from_iter(members.names()))
+        )
+    })
+}
+
+impl Source for JsonSource {
+    fn read(&mut self, own_project: &str, take: Take<'_>) -> Result<()> {
+        let (mut objects, mut count) = (Objects::new(self.input.text(Some("Checking"))?), 0u64);
+        // Only an object that no other follows may be a wrapper.
+        let (mut wrapped, mut element) = (None, 0);
+        let outcome = objects.for_each(|place, node| {
+            count += 1;
+            match self.records.as_deref() {
+                Some(path) if path != WHOLE => {
+                    element = 0;
+                    let read = |record| {
+                        element += 1;
+                        self.reader.read(record, own_project, Place(place.0, element), take)
+                    };
+                    return member(node, path)?.elements(read).map(drop);
+                }
+                None if count == 1 && place.1 == 0 => wrapped = self.reader.wrapped(node),
+                _ => wrapped = None,
+            }
+            self.reader.read(node, own_project, place, take)
+        });
+        let place = Place(objects.place.0, objects.place.1.max(element));
+        drop(objects);
+        if let Some(name) = wrapped {
+            bail!(
+                "{} starts with an object that may be one record, or hold them in a list; give --records '{name}' for those \
+                 in that list, or --records {WHOLE} for the whole, or take others out with jq",
+                self.input.name
+            );
+        }
+        outcome.with_context(|| self.describe(place))?;
+        match self.reader.unmet.first().filter(|_| count > 0) {
+            Some(name) => bail!(
+                "no record in {} has the property {} that a flag names",
+                self.input.name,
+                quoted_start(name)
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn describe(&self, Place(line, element): Place) -> String {
+        match element {
+            0 => format!("{}, line {line}", self.input.name),
+            _ => format!("{}, line {line}, element {element}", self.input.name),
+        }
+    }
+
+    fn form(&self) -> Form {
+        self.reader.form.clone()
+    }
+
+    fn origin(&self) -> Option<&Origin> {
+        self.reader.origin.as_ref()
+    }
+}
