@@ -50,25 +50,30 @@ impl Scan {
         })
     }
 
+    /// Inlined, its ways to fail make the compiler copy each entity piecemeal, which slows a scan by a sixth.
+    #[inline(never)]
+    fn advance(&mut self, direction: Direction) -> Result<bool> {
+        self.source.moment.view.check_process()?;
+        let near = if direction == Direction::Forward { &mut self.front } else { &mut self.back };
+        near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None))
+            .advance_to_live()
+    }
+
     #[inline(always)]
     fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
         // It stays set unless an entity is found.
         if std::mem::replace(&mut self.finished, true) {
             return None;
-        } else if let Err(forked) = self.source.moment.view.check_process() {
-            return Some(Err(forked));
         }
-        let (near, far) = match direction {
-            Direction::Forward => (&mut self.front, &self.back),
-            Direction::Backward => (&mut self.back, &self.front),
-        };
-        let merge =
-            near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
-        match merge.advance_to_live() {
+        match self.advance(direction) {
             Ok(true) => {}
             Ok(false) => return None,
             Err(error) => return Some(Err(error)),
         }
+        let (merge, far) = match direction {
+            Direction::Forward => (self.front.as_ref()?, &self.back),
+            Direction::Backward => (self.back.as_ref()?, &self.front),
+        };
         let record = merge.record();
         // The far end stands on the last entity that it gave.
         if far.as_ref().is_some_and(|far| far.key() == record.key) {

@@ -20,7 +20,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 /// A log doubles within these bounds, so that a short-lived process pays little.
 const MIN_LOG_STEP_BYTES: u64 = 16 << 10;
-const MAX_LOG_STEP_BYTES: u64 = 1 << 20;
+const MAX_LOG_STEP_BYTES: u64 = 8 << 20;
 
 /// The share of the reserve that deletes may take before the space that they free is reclaimed, and
 /// the most that one commit may. The rest is for flushing them, and for rewriting segments.

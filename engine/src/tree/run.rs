@@ -197,7 +197,7 @@ impl RunCursor {
         self.cursor.key()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self) -> Record<'_> {
         self.cursor.record(self.segment())
     }
