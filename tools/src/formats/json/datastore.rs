@@ -33,9 +33,9 @@ pub(super) fn is_entity(members: &Members<'_>) -> bool {
 
 pub(super) fn read_entity(mut members: Members<'_>, own_project: &str) -> Result<Embedded> {
     let key = members.take("key", |node| read_key(node, own_project).context("in the key"))?;
-    let read_properties =
-        |node: Node<'_>| node.object()?.properties(|_, node| read_property(node, own_project));
-    let properties = members.take("properties", read_properties)?.unwrap_or_default();
+    let listed = members.take("properties", Node::object)?;
+    let properties = listed.map(|all| all.properties(|_, node| read_property(node, own_project)));
+    let properties = properties.transpose()?.unwrap_or_default();
     members.finish("a Datastore entity")?;
     Ok(Embedded { key, properties: properties.into_iter().collect() })
 }

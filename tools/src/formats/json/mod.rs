@@ -7,6 +7,8 @@ mod reader;
 mod source;
 pub mod types;
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties, Value};
 
@@ -44,7 +46,7 @@ impl Record {
     fn read_with(
         node: Node<'_>,
         own_project: &str,
-        read_member: impl FnMut(&mut String, Node<'_>) -> Result<Value<'static>>,
+        read_member: impl FnMut(&mut Cow<'_, str>, Node<'_>) -> Result<Value<'static>>,
     ) -> Result<Self> {
         let mut members = node.check_size()?.object()?;
         let origin = members.take(Origin::MEMBER, |node| Origin::parse(node.text()))?;

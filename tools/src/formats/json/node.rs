@@ -3,6 +3,7 @@
 //! A number keeps its text, so that one which is too large is refused rather than rounded, and an
 //! object keeps all its members, so that a repeated name is refused rather than dropped.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -46,7 +47,7 @@ pub(super) enum Shape {
 
 /// An object's members, whose names are distinct, in order of name.
 #[derive(Debug)]
-pub struct Members<'a>(Vec<(String, Node<'a>)>);
+pub struct Members<'a>(Vec<(Cow<'a, str>, Node<'a>)>);
 
 /// Why `text`, which starts on `first_line`, is not JSON, with the way out if the reason is a usual one.
 pub(super) fn explain(text: &[u8], error: &serde_json::Error, first_line: u64) -> String {
@@ -214,7 +215,7 @@ impl<'a> Members<'a> {
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(name, _)| name.as_str())
+        self.0.iter().map(|(name, _)| &**name)
     }
 
     /// Removes the member `name` and reads it, unless it is absent or null.
@@ -239,24 +240,27 @@ impl<'a> Members<'a> {
     /// Reads each member as a property, and names the one that fails.
     pub(super) fn properties<T>(
         self,
-        mut read: impl FnMut(&mut String, Node<'a>) -> Result<T>,
-    ) -> Result<Vec<(String, T)>> {
-        let read = |(mut name, node): (String, Node<'a>)| match read(&mut name, node) {
+        mut read: impl FnMut(&mut Cow<'a, str>, Node<'a>) -> Result<T>,
+    ) -> Result<Vec<(Cow<'a, str>, T)>> {
+        let read = |(mut name, node): (Cow<'a, str>, Node<'a>)| match read(&mut name, node) {
             Ok(value) => Ok((name, value)),
-            Err(error) => Err(error.context(InProperty(name))),
+            Err(error) => Err(error.context(InProperty(name.into()))),
         };
         self.0.into_iter().map(read).collect()
     }
 
-    pub(super) fn into_vec(self) -> Vec<(String, Node<'a>)> {
+    pub(super) fn into_vec(self) -> Vec<(Cow<'a, str>, Node<'a>)> {
         self.0
     }
 }
 
+#[derive(serde::Deserialize)]
+struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
 struct MemberList;
 
 impl<'a> Visitor<'a> for MemberList {
-    type Value = Vec<(String, &'a RawValue)>;
+    type Value = Vec<(Cow<'a, str>, &'a RawValue)>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
@@ -264,6 +268,7 @@ impl<'a> Visitor<'a> for MemberList {
 
     fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let members = std::iter::from_fn(|| map.next_entry().transpose())
+            .map(|entry| entry.map(|(Name(name), raw)| (name, raw)))
             .take(MAX_MEMBERS + 1)
             .collect::<Result<_, _>>()?;
         while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}

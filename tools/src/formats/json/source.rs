@@ -1,5 +1,6 @@
 //! JSON in either form, as an input.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -72,12 +73,12 @@ impl RecordReader {
         take: Take<'_>,
     ) -> Result<()> {
         let Self { fields: FieldOptions { types, skip, rename }, unmet, .. } = self;
-        let read_member = |name: &mut String, node: Node<'_>| {
-            let given = name.clone();
+        let read_member = |name: &mut Cow<'_, str>, node: Node<'_>| {
+            let given = name.to_string();
             if let Some((_, new)) = rename.iter().find(|(old, _)| *old == given) {
-                name.clone_from(new);
+                *name = new.clone().into();
             }
-            let is_named = |wanted: &String| *wanted == given || wanted == name;
+            let is_named = |wanted: &String| *wanted == given || **wanted == **name;
             unmet.retain(|wanted| !is_named(wanted));
             let value =
                 read_as(node, types.iter().find(|(wanted, _)| is_named(wanted)).map(|it| it.1));
@@ -124,13 +125,13 @@ impl RecordReader {
         let lists_objects = |node: Node<'_>| {
             node.text().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
         };
-        let inner = |(name, node): &(String, Node<'_>)| match node.object() {
+        let inner = |(name, node): &(Cow<'_, str>, Node<'_>)| match node.object() {
             Ok(inner) => inner
                 .into_vec()
                 .into_iter()
                 .find(|it| lists_objects(it.1))
                 .map(|it| format!("{name}.{}", it.0)),
-            Err(_) => lists_objects(*node).then(|| name.clone()),
+            Err(_) => lists_objects(*node).then(|| name.to_string()),
         };
         let has_only_objects =
             members.len() > 1 && members.iter().all(|(_, node)| node.shape() == Shape::Object);

@@ -284,11 +284,14 @@ fn count_titles(input: &Input, head: &[Row], rule: &KeyRule) -> Result<usize> {
 #[inline]
 fn is_total(row: &Row) -> bool {
     let label = row.cells().find(|cell| !cell.is_empty()).unwrap_or_default().trim_end_matches(':');
-    let is_word = |word: &str| {
-        word.len() <= 11 && TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total))
-    };
-    let ends = label.split_once(' ').zip(label.rsplit_once(' '));
-    let has_word = ends.is_some_and(|((first, _), (_, last))| is_word(first) || is_word(last));
+    // Every such word starts with one of three letters, which spares most rows the rest.
+    let may_start_word = |byte: &u8| matches!(byte | 0x20, b't' | b's' | b'g');
+    let last_start = label.bytes().rposition(|byte| byte == b' ').map_or(0, |space| space + 1);
+    if ![0, last_start].iter().filter_map(|&at| label.as_bytes().get(at)).any(may_start_word) {
+        return false;
+    }
+    let is_word = |word: &str| TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total));
+    let has_word = label.split(' ').next().is_some_and(is_word) || is_word(&label[last_start..]);
     (is_word(label) || has_word && (row.follows_blank || row.cells().any(str::is_empty)))
         && row.cells().any(is_number_or_date)
 }

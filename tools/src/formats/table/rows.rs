@@ -74,7 +74,7 @@ impl Row {
         self.cells.iter().rposition(|(range, _)| !range.is_empty()).map_or(0, |last| last + 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, range: Range<usize>, is_quoted: bool) -> Result<()> {
         ensure!(self.len() < MAX_COLUMNS, "the row has more than the limit of {MAX_COLUMNS} cells");
         let cell = &self.text.as_bytes()[range.clone()];
@@ -119,11 +119,16 @@ impl<R: BufRead> Rows<R> {
             } else {
                 row.text.push_str(str::from_utf8(&self.line).context(NOT_UTF8)?);
                 let mut start = 0;
-                for end in memchr_iter(self.dialect.delimiter, &self.line).chain([self.line.len()])
-                {
-                    row.push(start..end, false)?;
-                    start = end + 1;
+                // Cells are short, so one search for each would cost more than it saves.
+                for (at, word) in (0..).step_by(8).zip(self.line.chunks(8)) {
+                    let mut cuts = matches_in(word, self.dialect.delimiter);
+                    while cuts != 0 {
+                        let end = at + cuts.trailing_zeros() as usize / 8;
+                        row.push(start..end, false)?;
+                        (start, cuts) = (end + 1, cuts & (cuts - 1));
+                    }
                 }
+                row.push(start..self.line.len(), false)?;
             }
             if row.extent() > 0 {
                 return Ok(true);
@@ -210,6 +215,16 @@ impl<R: BufRead> Rows<R> {
     }
 }
 
+/// The top bit of each byte of `word` that is `wanted`, which is not zero, with the first byte lowest.
+#[inline(always)]
+fn matches_in(word: &[u8], wanted: u8) -> u64 {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    let short = || word.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte));
+    let different = word.try_into().map_or_else(|_| short(), u64::from_le_bytes)
+        ^ u64::from_ne_bytes([wanted; 8]);
+    !(((different & LOW_BITS) + LOW_BITS) | different | LOW_BITS)
+}
+
 #[cold]
 fn wrong_quotes(row: &Row) -> anyhow::Error {
     let way_out = match row.text.ends_with('\\') || row.text.contains("\\\"") {
@@ -220,4 +235,26 @@ fn wrong_quotes(row: &Row) -> anyhow::Error {
         "a cell starts with a double quote, and does not end with its partner; {way_out}, or give \
          --no-quotes if quotes are ordinary text"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A quoted cell in front sends a line down the other path.
+    #[test]
+    fn a_line_is_cut_alike_with_and_without_quotes() {
+        let (mut random, alphabet) = (fastrand::Rng::with_seed(3), ['a', ',', ',', ' ', '-', '¬']);
+        let dialect = Dialect { delimiter: b',', has_quotes: true, escape: None, comment: None };
+        for _ in 0..5000 {
+            let rest =
+                String::from_iter((0..random.usize(..30)).filter_map(|_| random.choice(alphabet)));
+            let [bare, quoted] = ["x", "\"x\""].map(|first| {
+                let (line, mut row) = (format!("{first},{rest}"), Row::default());
+                Rows::new(line.as_bytes(), dialect, 1).unwrap().read(&mut row).unwrap();
+                Vec::from_iter(row.cells().map(String::from))
+            });
+            assert_eq!(bare, quoted, "{rest}");
+        }
+    }
 }
