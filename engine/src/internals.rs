@@ -79,5 +79,5 @@ pub fn summing_timestamps(mut query: Query) -> Query {
 
 /// Fails as a put would, if the store has stopped or its disk is full.
 pub fn check_writable(db: &Db) -> Result<()> {
-    db.store.check_writable().and_then(|()| db.store.check_reserve())
+    db.store.check_writable().and_then(|()| db.store.check_room())
 }

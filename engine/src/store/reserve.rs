@@ -6,6 +6,8 @@
 
 use std::io;
 
+use crossbeam::atomic::AtomicCell;
+
 use super::Store;
 use crate::files::{FileName, OpenFile};
 use crate::sync::{AtomicBool, Mutex, Ordering};
@@ -34,6 +36,8 @@ pub(super) struct Reserve {
     is_short: AtomicBool,
     /// Whether snapshots kept files from going when space was last freed.
     pub is_held_up: AtomicBool,
+    /// The size of the last commit that found the disk full, until room for it has been seen.
+    pub refused_bytes: AtomicCell<u64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -102,12 +106,6 @@ impl Store {
         };
         self.reserve.is_short.store(!is_whole, Ordering::Relaxed);
         if is_whole { Ok(()) } else { Err(self.only_reserve_left()) }
-    }
-
-    /// Fails if it was short, and the disk still has no room for it.
-    #[cfg(feature = "internals")]
-    pub fn check_reserve(&self) -> Result<()> {
-        if self.reserve.is_short() { self.keep_reserve(0) } else { Ok(()) }
     }
 
     pub(super) fn only_reserve_left(&self) -> Error {

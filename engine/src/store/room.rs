@@ -50,7 +50,10 @@ impl Store {
         drop(view);
         if !is_ready {
             self.find_room(commit_bytes, growth).map_err(|error| match growth {
-                Growth::Adds if error.is_disk_full() => self.only_reserve_left(),
+                Growth::Adds if error.is_disk_full() => {
+                    self.reserve.refused_bytes.store((commit_bytes as u64).min(MAX_LOG_STEP_BYTES));
+                    self.only_reserve_left()
+                }
                 _ => error,
             })?;
         } else if pause_nanos > 0 && self.options.internals.background_threads {
@@ -66,6 +69,19 @@ impl Store {
             .is_some_and(|table| !table.is_full() && table.has_log_room(commit_bytes))
             && !self.journal.has_failed()
             && (growth == Growth::Frees || !self.reserve.is_short())
+    }
+
+    /// Fails if the disk has been too full for a put, and still is.
+    #[cfg(feature = "internals")]
+    pub fn check_room(&self) -> Result<()> {
+        let refused_bytes = self.reserve.refused_bytes.load();
+        if refused_bytes > 0 || self.reserve.is_short() {
+            self.extend_log(refused_bytes as usize, Growth::Adds, None).map_err(|error| {
+                if error.is_disk_full() { self.only_reserve_left() } else { error }
+            })?;
+            self.reserve.refused_bytes.store(0);
+        }
+        Ok(())
     }
 
     fn pause(&self, nanos: u64) {

@@ -269,6 +269,21 @@ fn idle_and_half_sent_connections_keep_nobody_out() {
     assert_eq!(server.status("GET /", &[], ""), 200);
     assert_eq!(count(&mut server.client(Transport::Grpc)), 1);
     insert(&mut early, 2).unwrap();
+
+    let large = format!(
+        "POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999999\r\n\r\n{}",
+        " ".repeat(300_000)
+    );
+    let _held = Vec::from_iter([&large[..]; 100].iter().map(hold));
+    let begin = format!("{{{}}}", " ".repeat(900_000));
+    assert_eq!(
+        server.status(
+            "POST /v1/projects/p:beginTransaction",
+            &["Content-Type: application/json"],
+            &begin
+        ),
+        200
+    );
 }
 
 #[test]

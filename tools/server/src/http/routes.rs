@@ -26,9 +26,12 @@ const MAX_REQUEST_BYTES: usize = 10 << 20;
 /// A client that is still sending would miss its refusal, so this much is read and thrown away.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
 
-/// Only a few requests above this size are read at once, which bounds the memory for them.
+/// Only a few requests above this size are worked on at once, which bounds the memory for them.
 const LARGE_REQUEST_BYTES: usize = 256 << 10;
 const MAX_LARGE_REQUESTS: usize = 4;
+
+/// Others arrive meanwhile in this much memory, so one that stalls holds only what it has sent.
+const ARRIVING_BYTES: usize = 64 << 20;
 const MAX_SENDING_TIME: Duration = Duration::from_secs(60);
 
 /// A large request that stops coming for this long gives up its place, if there is no other.
@@ -45,6 +48,7 @@ pub(super) struct Routes {
     pub shutdown: Notify,
     config: Config,
     large_requests: Arc<Semaphore>,
+    arriving_bytes: Semaphore,
     /// What was last logged of the store's health, and of a call that failed for no fault of its own.
     logged: Mutex<[String; 2]>,
 }
@@ -113,6 +117,7 @@ impl Routes {
             config,
             shutdown: Notify::new(),
             large_requests: Semaphore::new(MAX_LARGE_REQUESTS).into(),
+            arriving_bytes: Semaphore::new(ARRIVING_BYTES),
             logged: Default::default(),
         }
     }
@@ -206,10 +211,12 @@ impl Routes {
 
     async fn receive(&self, mut body: Incoming) -> Result<Received> {
         let (mut bytes, mut len, mut permit) = (Vec::new(), 0, None);
+        let (mut shares, take_place) =
+            (Vec::new(), || Arc::clone(&self.large_requests).acquire_owned());
         while len <= MAX_DISCARDED_BYTES {
-            let frame = match &permit {
-                None => body.frame().await,
-                Some(_) => match tokio::time::timeout(MAX_PAUSE, body.frame()).await {
+            let frame = match len > LARGE_REQUEST_BYTES {
+                false => body.frame().await,
+                true => match tokio::time::timeout(MAX_PAUSE, body.frame()).await {
                     Ok(frame) => frame,
                     Err(_) if self.large_requests.available_permits() == 0 => {
                         return Err(too_slow());
@@ -221,7 +228,11 @@ impl Routes {
             let Ok(data) = frame.map_err(invalid)?.into_data() else { continue };
             len += data.len();
             if len > LARGE_REQUEST_BYTES && permit.is_none() {
-                permit = Arc::clone(&self.large_requests).acquire_owned().await.ok();
+                tokio::select! {
+                    biased;
+                    Ok(share) = self.arriving_bytes.acquire_many(data.len() as u32) => shares.push(share),
+                    place = take_place() => permit = place.ok(),
+                }
             }
             if len <= MAX_REQUEST_BYTES {
                 bytes.extend_from_slice(&data);
@@ -231,6 +242,9 @@ impl Routes {
             len <= MAX_REQUEST_BYTES,
             "a request can take at most {MAX_REQUEST_BYTES} bytes; split it up"
         );
+        if len > LARGE_REQUEST_BYTES && permit.is_none() {
+            permit = take_place().await.ok();
+        }
         Ok(Received { bytes: bytes.into(), permit })
     }
 

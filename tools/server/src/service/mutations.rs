@@ -15,6 +15,9 @@ use crate::fault::{invalid, require};
 use crate::wire::{self, OnConflict};
 use crate::{Fault, Result};
 
+/// Each takes about 2 KiB of memory until it is answered, however small it is.
+const MAX_MUTATIONS: usize = 50_000;
+
 const MAX_TRANSFORMS: usize = 500;
 
 /// Each step into an embedded entity takes far more memory than the dot that asks for it.
@@ -59,6 +62,10 @@ pub(super) fn parse<'a>(
     given: &'a [wire::Mutation],
     is_transactional: bool,
 ) -> Result<Vec<Mutation<'a>>> {
+    require!(
+        given.len() <= MAX_MUTATIONS,
+        "a commit can have at most {MAX_MUTATIONS} mutations; split it up"
+    );
     let paths = given.iter().flat_map(|own| &own.property_mask).flat_map(|mask| &mask.paths);
     require!(
         paths.map(|path| path.matches('.').count()).sum::<usize>() <= MAX_DOTS_IN_MASKS,

@@ -7,8 +7,8 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use crate::Result;
 use crate::fault::{invalid, require};
 
-const ROOM_FOR_ANY: usize = 16 << 20;
-const ROOM_PER_BYTE: usize = 12;
+const ROOM_FOR_ANY: usize = 64 << 20;
+const ROOM_PER_BYTE: usize = 8;
 
 /// Each of an entity's 20 levels may take five messages.
 const MAX_DEPTH: usize = 120;
@@ -27,7 +27,7 @@ impl Room {
     pub(super) fn take(&self, bytes: usize) -> Result<()> {
         require!(
             bytes <= self.bytes.get(),
-            "the request has too many parts for its size; split it up"
+            "the request has too many parts, of which some hundreds of thousands fit; split it up"
         );
         self.bytes.update(|left| left - bytes);
         Ok(())

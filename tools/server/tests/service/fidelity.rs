@@ -206,3 +206,18 @@ fn a_store_that_takes_no_writes_is_not_healthy() {
     let fault = served.datastore.check_health().unwrap_err();
     assert!(fault.code == Code::Unavailable && fault.message.contains("os error 5"), "{fault}");
 }
+
+#[test]
+fn a_store_on_a_full_disk_is_not_healthy_until_there_is_room() {
+    let disk = SimDisk::new(1);
+    let served = Served::on(&disk, Rules::Modern);
+    disk.resize(disk.used_bytes());
+    let large = json!({"text": {"stringValue": "x".repeat(100_000), "excludeFromIndexes": true}});
+    let put =
+        |large: &Json| served.write(json!([{"upsert": {"key": key("T:a"), "properties": large}}]));
+    assert_eq!(put(&large).unwrap_err().code, Code::ResourceExhausted);
+    assert!(served.datastore.check_health().unwrap_err().message.contains("No space left"));
+    disk.resize(1 << 30);
+    served.datastore.check_health().unwrap();
+    put(&large).unwrap();
+}
