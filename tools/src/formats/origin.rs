@@ -36,8 +36,12 @@ impl Origin {
 
     /// What an export that starts with `first` has to state, if anything.
     pub fn to_state(settings: &Settings, is_datastore_form: bool, first: &Key) -> Option<Json> {
-        let assumed = Self::assumed(is_datastore_form, settings.project.clone());
-        (is_foreign(first) || assumed.collation != settings.collation)
+        let assumed = Self::assumed(
+            is_datastore_form,
+            settings.project.clone().filter(|_| is_datastore_form),
+        );
+        (is_foreign(first)
+            || (assumed.collation, &assumed.project) != (settings.collation, &settings.project))
             .then(|| json!({"collation": settings.collation.as_str(), "project": settings.project}))
     }
 

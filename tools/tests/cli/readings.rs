@@ -43,6 +43,7 @@ fn column(cells: &[&str]) -> String {
 fn what_only_looks_like_a_number_or_a_date_stops() {
     for (cells, cause) in [
         (&["3.9", "3.10", "3.1"][..], "line 3: `3.10` may be a version"),
+        (&["250.00", "250.0"], "line 2: `250.00` may be a version"),
         (&["1.100", "1.99"], "line 2: `1.100` may be a version"),
         (&["12E3", "14E5"], "line 2: `12E3` may be a code"),
         (&["1200", "1e5"], "line 3: `1e5` may be a code"),
@@ -149,6 +150,9 @@ fn no_row_is_dropped_or_taken_for_data_on_a_guess() {
     for (end, cause) in [
         ("\nsummary,rows,mean\n", "line 5: the row has text where others have numbers"),
         ("Total,13\n\nPrinted by the stock system,\n", "line 4: the row looks like totals"),
+        ("Gesamtergebnis,13\n", "line 4: the row looks like totals"),
+        (",13\n", "line 4: the row looks like totals"),
+        ("Total (2 items),13\n", "line 4: the row looks like totals"),
         ("\nEast total,13\n", "line 5: the row looks like totals"),
         ("\nPrinted by the stock system,\n", "line 5: the row has 1 cell of 2"),
     ] {
@@ -160,6 +164,29 @@ fn no_row_is_dropped_or_taken_for_data_on_a_guess() {
         .fails(1, "line 6: the row has 3 cells");
     import(&sh, "t.csv", format!("sku\nA1\nA2\nA3\n{summary}"), "--kind T")
         .fails(1, "--header-line 1");
+    let statement = "day,text,qty\n2025-03-14,Rent,4\n2025-03-15,Pay,9\n\nClosing balance,,13\n";
+    stops("t.csv", statement, "line 5: the row looks like totals", "--odd-rows skip", all.clone());
+    stops(
+        "t.csv",
+        "Report,March\nqty,name\n4,Ann\n9,Bob\n",
+        "line 2",
+        "--header-line 2",
+        all.clone(),
+    );
+    stops(
+        "t.csv",
+        "| qty | n |\n|---|---|\n| 4 | a |\n| 9 | b |\n",
+        "line 2",
+        "--odd-rows skip",
+        all.clone(),
+    );
+    stops(
+        "t.tsv",
+        "qty\tn\nr1\t4\ta\nr2\t9\tb\n",
+        "line 2",
+        "--header-line 1 --columns row,qty,n",
+        all.clone(),
+    );
     let commented =
         "# stock by shop\n# counted weekly\nshop\tqty\nnorth\t4\n# closed in May\nsouth\t9\n";
     stops("t.tsv", commented, "line 5: the row may be a comment", "--comment #", all);

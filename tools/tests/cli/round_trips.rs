@@ -150,6 +150,7 @@ fn an_import_of_an_export_has_its_collation_and_its_project() {
             sh.run("import copy out").ok();
             let found = |store| sh.query(store, "SELECT * FROM A WHERE v >= 1", &[]).ok();
             assert_eq!(found("copy"), found("s"), "{settings}{format}");
+            assert_eq!(sh.run("configure copy").ok(), sh.run("configure s").ok(), "{format}");
         }
     }
 }

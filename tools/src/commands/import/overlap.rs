@@ -89,6 +89,9 @@ impl Overlap {
             _ => (vec![old.type_name()], vec![new.type_name()]),
         };
         let strange = to.into_iter().find(|own| !from.iter().any(|other| is_alike(own, other)))?;
-        Some(format!("change from the type {} to {strange}", from.first()?))
+        Some(format!(
+            "change from the type {} to {strange}, unless --type says otherwise",
+            from.first()?
+        ))
     }
 }

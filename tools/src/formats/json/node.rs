@@ -16,7 +16,8 @@ use crate::streams::output::quoted_start;
 /// Datastore's form takes up to six levels of JSON for each of an entity's.
 const MAX_DEPTH: usize = 6 * (MAX_NESTING + 3);
 
-/// A value takes some tens of bytes of memory until its entity is encoded, however short its text.
+/// A value takes some tens of bytes of memory until its entity is encoded, however short its text. An
+/// object or an array counts twice.
 const MAX_VALUES: usize = 1 << 22;
 const MAX_MEMBERS: usize = 1 << 20;
 
@@ -119,7 +120,7 @@ impl<'a> Node<'a> {
                 (b'"', _) => is_in_string = !is_in_string,
                 (b'\\', true) => drop(bytes.next()),
                 (b',', false) => values += 1,
-                (b'[' | b'{', false) => depth = deeper(depth)?,
+                (b'[' | b'{', false) => (depth, values) = (deeper(depth)?, values + 1),
                 (b']' | b'}', false) => depth -= 1,
                 _ => {}
             }

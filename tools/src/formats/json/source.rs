@@ -107,7 +107,7 @@ impl RecordReader {
         take(place, key, properties)
     }
 
-    /// A member that `object` may be no more than a wrapper around.
+    /// The way to the records, if `object` may be no more than a wrapper around them.
     fn wrapped(&self, object: Node<'_>) -> Option<String> {
         let members = object
             .object()
@@ -123,7 +123,9 @@ impl RecordReader {
         let members =
             Some(members.into_vec()).filter(|all| !all.iter().any(|(name, _)| is_named(name)))?;
         let lists_objects = |node: Node<'_>| {
-            node.text().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
+            node.text()
+                .strip_prefix('[')
+                .is_some_and(|rest| rest.trim_start().starts_with(['{', '[', ']']))
         };
         let inner = |(name, node): &(Cow<'_, str>, Node<'_>)| match node.object() {
             Ok(inner) => inner
@@ -135,7 +137,12 @@ impl RecordReader {
         };
         let has_only_objects =
             members.len() > 1 && members.iter().all(|(_, node)| node.shape() == Shape::Object);
-        members.iter().find_map(inner).or(has_only_objects.then(|| "MEMBER".into()))
+        let listed = members
+            .iter()
+            .find_map(inner)
+            .map(|name| format!("--records '{name}' if that is a list of them"));
+        listed.or(has_only_objects
+            .then(|| "it to jq -c 'to_entries[] | {key} + .value' if its members are those".into()))
     }
 }
 
@@ -198,10 +205,9 @@ impl Source for JsonSource {
         });
         let place = Place(objects.place.0, objects.place.1.max(element));
         drop(objects);
-        if let Some(name) = wrapped {
+        if let Some(way_in) = wrapped {
             bail!(
-                "{} starts with an object that may be one record, or hold them in a list; give --records '{name}' for those \
-                 in that list, or --records {WHOLE} for the whole, or take others out with jq",
+                "{} starts with an object that may be one record, or hold the records; give {way_in}, or --records {WHOLE} for the whole",
                 self.input.name
             );
         }

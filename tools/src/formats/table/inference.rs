@@ -196,7 +196,9 @@ impl Evidence {
     #[inline]
     fn observe_fraction(&mut self, line: u64, cell: &str, fraction: &str) {
         self.decimals |= 1 << fraction.len().min(127);
-        if cell.starts_with('-') || fraction.len() > 1 && fraction.starts_with('0') {
+        if cell.starts_with('-')
+            || fraction.starts_with('0') && fraction.bytes().any(|digit| digit != b'0')
+        {
             self.note(PlainlyNumber, line, cell);
         } else if fraction.len() > 1 && fraction.ends_with('0') {
             self.note(PaddedFraction, line, cell);

@@ -23,17 +23,10 @@ const HEAD_BYTES: usize = 1 << 20;
 /// More lines of one cell than this may be a table of their own.
 const MAX_TITLES: usize = 5;
 
-const TOTALS: [&str; 10] = [
-    "total",
-    "totals",
-    "subtotal",
-    "grand total",
-    "sum",
-    "summe",
-    "gesamt",
-    "totale",
-    "totaal",
-    "totalt",
+#[rustfmt::skip]
+const TOTALS: [&str; 16] = [
+    "total", "totals", "subtotal", "grand total", "sum", "average", "mean", "all", "summe", "zwischensumme",
+    "gesamt", "gesamtergebnis", "somme", "totale", "totaal", "totalt",
 ];
 
 pub struct Layout {
@@ -48,6 +41,8 @@ pub struct Layout {
     pub is_export: bool,
     /// The columns whose first rows have mostly numbers or dates.
     numeric: Vec<usize>,
+    /// Whether those rows, but for the file's last, all have a first cell.
+    fills_first: bool,
     options: TableOptions,
 }
 
@@ -74,12 +69,13 @@ impl Layout {
         let mut layout = Self {
             dialect,
             names: options.columns.clone(),
-            header_line: first_line - 1,
+            header_line: options.header_line.unwrap_or(first_line - 1),
             titles: 0,
             is_export: head
                 .first()
                 .is_some_and(|first| first.cell(0) == KEY && !first.is_quoted(0)),
             numeric: Vec::new(),
+            fills_first: false,
             options: options.clone(),
         };
         let data = if options.columns.is_empty() {
@@ -90,6 +86,8 @@ impl Layout {
         layout
             .numeric
             .extend((0..layout.names.len()).filter(|&at| is_mostly(data, at, is_number_or_date)));
+        layout.fills_first =
+            data.len() > 2 && data.iter().all(|row| row.is_last || !row.cell(0).is_empty());
         Ok(layout)
     }
 
@@ -159,10 +157,15 @@ impl Layout {
     }
 
     fn check_width(&self, row: &Row) -> Result<()> {
+        let may_be_rows = row.cells_per_line == Some(self.names.len()) && self.names.len() > 1;
+        ensure!(
+            !may_be_rows || self.is_export || self.options.odd_rows == Some(OddRows::Keep),
+            "a cell in quotes spans lines that may each be a row; give --no-quotes if they are, and otherwise --odd-rows keep"
+        );
         ensure!(
             row.extent() <= self.names.len(),
             "the row has {} cells, and the header {}; put a cell that holds {:?} in double quotes, or if the \
-             header or the delimiter was mistaken, give --header-line or --delimiter",
+             header or the delimiter was mistaken, give --header-line, --delimiter, or --header-line with --columns",
             row.extent(),
             self.names.len(),
             char::from(self.dialect.delimiter)
@@ -176,14 +179,15 @@ impl Layout {
         let (width, first) = (self.names.len(), row.cell(0));
         // Files that were joined may each start with a byte-order mark.
         let is_name = |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
+        let is_rule =
+            |cell: &str| cell.len() > 2 && cell.chars().all(|mark| "-+=: ".contains(mark));
         let is_alone = width > 1 && row.extent() == 1;
         Some(if row.len() >= width.min(2) && row.cells().zip(&self.names).all(is_name) {
             "the row repeats the column names".into()
         } else if self.is_export {
             return None;
-        } else if width > 1 && row.cells_per_line == Some(width) {
-            "a cell in quotes spans lines that may each be a row, as they are with --no-quotes"
-                .into()
+        } else if is_first && row.cells().all(|cell| cell.is_empty() || is_rule(cell)) {
+            "the row is a line under the header".into()
         } else if first.starts_with('#')
             && !row.is_quoted(0)
             && (row.len() < width || first.starts_with("# "))
@@ -191,7 +195,7 @@ impl Layout {
             "the row may be a comment, and --comment '#' leaves out all such lines".into()
         } else if is_alone && (row.len() == 1 || row.follows_blank) {
             format!("the row has 1 cell of {width}")
-        } else if !is_first && is_total(row) {
+        } else if !is_first && self.is_summary(row) {
             "the row looks like totals".into()
         } else if (is_first || is_alone || row.follows_blank)
             && self.has_labels(row, is_first && !row.follows_blank)
@@ -205,18 +209,55 @@ impl Layout {
         })
     }
 
-    /// One word for a number can be data. Directly below the header, it takes two, or a unit.
+    /// Whether it is text, in a column of numbers or dates.
+    fn is_label(&self, cell: &str) -> bool {
+        let bare = cell.trim_matches(|mark: char| !mark.is_alphanumeric());
+        !is_blank(cell)
+            && !self.options.missing.iter().any(|word| word == cell)
+            && !is_number_or_date(bare)
+    }
+
+    /// One word for a number can be data. Directly below the header, it takes two, a unit, or the first cell.
     fn has_labels(&self, row: &Row, needs_two: bool) -> bool {
-        let is_label = |cell: &&str| {
-            let bare = cell.trim_matches(|mark: char| !mark.is_alphanumeric());
-            !is_blank(cell)
-                && !self.options.missing.iter().any(|word| word == cell)
-                && !is_number_or_date(bare)
+        let labels = Vec::from_iter(self.numeric.iter().filter(|&&at| self.is_label(row.cell(at))));
+        let is_telling = |&&at: &&usize| {
+            at == 0 && row.extent() > 1 && !row.cell(0).contains(|mark: char| mark.is_ascii_digit())
+                || row.cell(at).starts_with(['(', '[', '$', '€', '£', '¥', '%'])
         };
-        let labels = Vec::from_iter(self.numeric.iter().map(|&at| row.cell(at)).filter(is_label));
-        let has_unit =
-            labels.iter().any(|cell| cell.starts_with(['(', '[', '$', '€', '£', '¥', '%']));
-        (labels.len() > usize::from(needs_two) || has_unit) && !row.cells().any(is_number_or_date)
+        (labels.len() > usize::from(needs_two) || labels.iter().any(is_telling))
+            && !row.cells().any(is_number_or_date)
+    }
+
+    /// A number beside a label such as `Total`. Less plain labels need a gap, or the file's end, to be told from data.
+    #[inline]
+    fn is_summary(&self, row: &Row) -> bool {
+        let label =
+            row.cells().find(|cell| !cell.is_empty()).unwrap_or_default().trim_end_matches(':');
+        let is_word = |word: &str| TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total));
+        let is_apart = row.follows_blank || row.is_last;
+        let has_gap = || row.cells().any(str::is_empty);
+        let is_total =
+            |word: Option<&str>| word.is_some_and(|word| word.eq_ignore_ascii_case("total"));
+        let is_labelled = match label.starts_with(|first: char| first.is_ascii_digit()) {
+            true => {
+                row.is_last
+                    && self.fills_first
+                    && row.cell(0).is_empty()
+                    && row.cells().all(|it| it.is_empty() || is_number_or_date(it))
+            }
+            false if is_word(label) => true,
+            false if !is_apart && !has_gap() => false,
+            false => {
+                is_total(label.split(' ').next())
+                    || is_total(label.rsplit(' ').next())
+                    || is_apart
+                        && has_gap()
+                        && self.numeric.first() == Some(&0)
+                        && self.is_label(row.cell(0))
+                        && !label.contains(|mark: char| mark.is_ascii_digit())
+            }
+        };
+        is_labelled && row.cells().any(is_number_or_date)
     }
 }
 
@@ -272,28 +313,13 @@ fn count_titles(input: &Input, head: &[Row], rule: &KeyRule) -> Result<usize> {
         titles.iter().filter(|row| !is_note(row)).count() <= below.len().clamp(1, MAX_TITLES);
     ensure!(
         is_confirmed && are_few || has_named(header) && !titles.iter().any(has_named),
-        "{}: the header is either here, below titles, or in line {first}; give --header-line {} or --header-line {first}",
+        "{}: the header is either here, below titles, or in line {first}; give --header-line {} or --header-line {first}, \
+         or for a lone column --format tsv",
         line_of(input, header.line),
         header.line,
         first = head[0].line
     );
     Ok(titles.len())
-}
-
-/// A label such as `Total` beside a number. One such as `East total` needs a gap to be told from a name.
-#[inline]
-fn is_total(row: &Row) -> bool {
-    let label = row.cells().find(|cell| !cell.is_empty()).unwrap_or_default().trim_end_matches(':');
-    // Every such word starts with one of three letters, which spares most rows the rest.
-    let may_start_word = |byte: &u8| matches!(byte | 0x20, b't' | b's' | b'g');
-    let last_start = label.bytes().rposition(|byte| byte == b' ').map_or(0, |space| space + 1);
-    if ![0, last_start].iter().filter_map(|&at| label.as_bytes().get(at)).any(may_start_word) {
-        return false;
-    }
-    let is_word = |word: &str| TOTALS.iter().any(|total| word.eq_ignore_ascii_case(total));
-    let has_word = label.split(' ').next().is_some_and(is_word) || is_word(&label[last_start..]);
-    (is_word(label) || has_word && (row.follows_blank || row.cells().any(str::is_empty)))
-        && row.cells().any(is_number_or_date)
 }
 
 fn read_head(input: &Input, dialect: Dialect, first_line: u64) -> Result<Vec<Row>> {

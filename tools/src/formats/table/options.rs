@@ -38,8 +38,8 @@ pub struct TableOptions {
     /// The line with the column names; those above it are left out [default: as found]
     #[arg(long, value_name = "LINE", value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) header_line: Option<u64>,
-    /// The names of the columns, for a file that has no header
-    #[arg(long, value_name = "NAME,…", value_delimiter = ',', conflicts_with = "header_line")]
+    /// The names of the columns, for a file that has no header, or in place of --header-line's
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
     pub(super) columns: Vec<String>,
     /// What to do with a row that may be no data, such as units, totals or a repeated header
     #[arg(long, value_enum, value_name = "ACTION")]
@@ -68,7 +68,7 @@ pub(super) enum OddRows {
 pub(super) fn delimiter(text: &str) -> Result<u8, &'static str> {
     match text.as_bytes() {
         b"tab" | b"\\t" | b"\t" => Ok(b'\t'),
-        [byte] if byte.is_ascii_punctuation() && *byte != b'"' => Ok(*byte),
-        _ => Err("give one punctuation mark, or the word tab"),
+        [byte] if byte.is_ascii_punctuation() && *byte != b'"' || *byte == b' ' => Ok(*byte),
+        _ => Err("give one punctuation mark, a space, or the word tab"),
     }
 }

@@ -25,6 +25,7 @@ pub struct Dialect {
 pub struct Row {
     pub line: u64,
     pub follows_blank: bool,
+    pub is_last: bool,
     /// If it spans lines that would all have as many cells without quotes: that number.
     pub cells_per_line: Option<usize>,
     text: String,
@@ -131,6 +132,7 @@ impl<R: BufRead> Rows<R> {
                 row.push(start..self.line.len(), false)?;
             }
             if row.extent() > 0 {
+                row.is_last = self.source.fill_buf()?.iter().all(u8::is_ascii_whitespace);
                 return Ok(true);
             }
             row.follows_blank = true;
@@ -173,7 +175,8 @@ impl<R: BufRead> Rows<R> {
         let (mut rest, mut widths) = (str::from_utf8(&self.line).context(NOT_UTF8)?, Vec::new());
         loop {
             let start = row.text.len();
-            let inside = rest.trim_start_matches(' ').strip_prefix('"');
+            let inside =
+                rest.trim_start_matches(|mark| mark == ' ' && delimiter != b' ').strip_prefix('"');
             rest = inside.unwrap_or(rest);
             let is_quoted = inside.is_some();
             let mut is_open = is_quoted;
