@@ -81,7 +81,7 @@ pub(crate) fn check_unreplaced(folder: &Folder, expected: Header) -> Result<()> 
 }
 
 /// Replaces both copies, and gives their header. The files that `manifest` names must have been
-/// synced. A [shortage](Error::is_shortage) changes nothing. After any other error, either generation
+/// synced. A shortage of space or descriptors changes nothing. After any other error, either generation
 /// may be the one that is found, so the files of both must stay.
 pub fn store(folder: &Folder, manifest: &Manifest) -> Result<Header> {
     let salt = folder.new_salt()?;

@@ -159,7 +159,7 @@ fn no_row_is_dropped_or_taken_for_data_on_a_guess() {
         stops("t.csv", &format!("{table}{end}"), cause, "--odd-rows skip", all.clone());
     }
     let sh = Shell::new();
-    let summary = "\nsummary,rows,mean\nall,5,5\n";
+    let summary = "\nsummary,rows,mean\nshops,5,5\n";
     import(&sh, "t.csv", format!("{table}{summary}"), "--kind T --odd-rows skip")
         .fails(1, "line 6: the row has 3 cells");
     import(&sh, "t.csv", format!("sku\nA1\nA2\nA3\n{summary}"), "--kind T")

@@ -204,10 +204,13 @@ fn a_repeated_key_is_reported_and_loses_nothing_without_consent() {
     let refusal = import("").fails(1, "2 records repeat a key with other values; give --repeated");
     assert!(refusal.stderr.contains("line 4: the key A:2 is repeated from standard input, line 2"));
     assert!(refusal.stderr.contains("1 exact copy") && !sh.path("s").exists(), "{refusal:?}");
-    for (which, kept) in [("first", "a"), ("last", "d")] {
+    for (which, kept, added) in [("first", "a", 2), ("last", "d", 0)] {
         assert_eq!(
             import(&format!(" --repeated {which}")).ok(),
-            "{\"imported\":2,\"added\":2,\"replaced\":0,\"merged\":0}\n"
+            format!(
+                "{{\"imported\":2,\"added\":{added},\"replaced\":{},\"merged\":0}}\n",
+                2 - added
+            )
         );
         assert_eq!(sh.run("get s A:2").ok(), format!("{{\"__key__\":\"A:2\",\"n\":\"{kept}\"}}\n"));
     }

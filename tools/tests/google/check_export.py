@@ -149,7 +149,9 @@ def import_and_compare(binary: str, folder: Path, export: Path) -> None:
     kindred(binary, "import", folder / f"from-{export.name}", "-", text=json.dumps(served))
     found = kindred(binary, "export", folder / f"from-{export.name}")
     for line, expected_line in zip(found.splitlines(), expected.splitlines(), strict=True):
-        assert line == expected_line, f"{line}\n{expected_line}"
+        # The order of an entity's members tells of its store's collation.
+        texts = {json.dumps(json.loads(text), sort_keys=True) for text in (line, expected_line)}
+        assert len(texts) == 1, f"{line}\n{expected_line}"
     print(f"Google's emulator imports {export.name}, and serves all {len(served)} entities")
 
 
