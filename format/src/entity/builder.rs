@@ -72,6 +72,10 @@ impl Builder {
 pub struct InOrder {
     shape: Vec<u8>,
     values: Vec<u8>,
+    /// Whether a value is of a type that can be illegal.
+    has_doubtful_value: bool,
+    /// The last shape that has passed the check.
+    legal_shape: Vec<u8>,
 }
 
 impl InOrder {
@@ -81,13 +85,22 @@ impl InOrder {
         self.shape.put_sized(name.as_bytes());
         put_descriptor(&mut self.shape, value, false, None);
         put_content(&mut self.values, value, false);
+        self.has_doubtful_value |=
+            matches!(value, Value::Key(_) | Value::Entity(_) | Value::Array(_));
     }
 
     /// Gives the set, and starts the next.
     #[inline]
     pub fn take(&mut self) -> Properties {
-        let properties =
-            Properties::from_body(super::Body { shape: &self.shape, values: &self.values });
+        let body = super::Body { shape: &self.shape, values: &self.values };
+        let mut properties = Properties::from_body(body);
+        // Sets of one shape and of plain values are legal alike, but for their size, which is always checked.
+        if !std::mem::take(&mut self.has_doubtful_value)
+            && (self.shape == self.legal_shape || body.check().is_ok())
+        {
+            properties.needs_check = false;
+            std::mem::swap(&mut self.shape, &mut self.legal_shape);
+        }
         self.shape.clear();
         self.values.clear();
         properties

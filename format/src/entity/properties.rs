@@ -38,7 +38,7 @@ pub struct Properties {
     bytes: Vec<u8>,
     shape_len: usize,
     /// Unset while each property has been seen to be legal as it was added.
-    needs_check: bool,
+    pub(super) needs_check: bool,
 }
 
 impl Properties {

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use kindred_db::{Properties, Property, Value};
 
 use super::Type;
+use super::json::plain::write_text;
 use super::json::types::{convert, hidden_type};
-use super::table::cell_of;
 
 /// How much a format shows. The lossy ones have the names of the properties whose type the user has stated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ impl Form {
 
     fn complete_one(&self, new: &mut Property<'_>, stored: &Property<'_>) {
         let is_table = matches!(self, Self::Table(_));
-        if is_table && cell_of(new) == cell_of(stored) {
+        if is_table && write_text(&new.value) == write_text(&stored.value) {
             *new = stored.clone().into_owned();
             return;
         }

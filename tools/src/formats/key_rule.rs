@@ -179,7 +179,7 @@ pub(super) fn joined<'a>(
     parts: impl Iterator<Item = Result<Option<Value<'a>>>>,
 ) -> Result<Option<Value<'static>>> {
     let text = |part: Value<'_>| {
-        super::table::cell_of(&part.into()).replace('\\', "\\\\").replace(',', "\\,")
+        super::json::plain::write_text(&part).replace('\\', "\\\\").replace(',', "\\,")
     };
     let texts = parts.map(|part| Ok(part?.map(text).filter(|text| !text.is_empty())));
     Ok(texts.collect::<Result<Option<Vec<_>>>>()?.map(|texts| texts.join(",").into()))

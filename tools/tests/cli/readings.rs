@@ -352,3 +352,9 @@ fn a_huge_record_is_refused_in_little_memory() {
         Outcome::of(sh.program("sh", &["-c", &capped, crate::shell::BINARY]), "").fails(1, cause);
     }
 }
+
+#[test]
+fn an_illegal_name_is_refused_in_the_first_row_that_has_it() {
+    let text = "n,__x__\n1,\n2,\n3,a\n";
+    import(&Shell::new(), "t.csv", text, "--kind T").fails(1, "line 4: ");
+}

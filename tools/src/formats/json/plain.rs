@@ -97,6 +97,15 @@ pub fn write_value(value: &Value<'_>) -> Json {
     }
 }
 
+/// The same as text, as in a cell: a string has no quotes, and null is empty.
+pub fn write_text(value: &Value<'_>) -> String {
+    match write_value(value) {
+        Json::Null => String::new(),
+        Json::String(text) => text,
+        other => other.to_string(),
+    }
+}
+
 fn unwrap_array(mut element: Json) -> Json {
     let is_wrapper = element.as_object().is_some_and(|members| members.len() == 1)
         && element[INNER_ARRAY].is_array();

@@ -134,17 +134,17 @@ impl Evidence {
     }
 
     fn observe_any(&mut self, line: u64, cell: &str, is_quoted: bool) {
-        if cells::means_no_value(cell) {
-            return self.note(NoValue, line, cell);
-        } else if cells::is_placeholder(cell) {
-            return self.note(Placeholder, line, cell);
+        match cell.len() < 10 {
+            true if cells::means_no_value(cell) => return self.note(NoValue, line, cell),
+            true if cells::is_placeholder(cell) => return self.note(Placeholder, line, cell),
+            _ => {}
         }
         self.has_values = true;
         // A comma is reason enough for quotes.
         if is_quoted && !cell.contains(',') {
             self.note(Quoted, line, cell);
         }
-        if cells::boolean(cell, false).is_none() {
+        if !self.has(NoBoolean) && cells::boolean(cell, false).is_none() {
             self.note(NoBoolean, line, cell);
         }
         if !(self.has(NoPointNumber) && self.has(NoCommaNumber)) {
@@ -205,6 +205,7 @@ impl Evidence {
         }
     }
 
+    #[inline(always)]
     fn observe_date(&mut self, line: u64, cell: &str) {
         let orders = [self.order.unwrap_or(DateOrder::DayFirst), DateOrder::MonthFirst];
         let moments = match dates::parse_iso(cell) {

@@ -125,33 +125,36 @@ impl Layout {
         doing: &'static str,
         mut take: impl FnMut(&Row) -> Result<()>,
     ) -> Result<u64> {
+        let mut skipped = 0;
+        let take_row = |row: &mut Row| take(row).with_context(|| line_of(input, row.line));
+        pipeline::run(
+            |feed| self.read_rows(input, doing, feed).map(|odd| skipped = odd),
+            take_row,
+        )?;
+        Ok(skipped)
+    }
+
+    fn read_rows(&self, input: &Input, doing: &'static str, feed: &mut Feed<Row>) -> Result<u64> {
+        let mut rows = Rows::new(input.text(Some(doing))?, self.dialect, self.header_line)?;
         let (mut skipped, mut is_first) = (0, true);
-        let take_row = |row: &mut Row| {
+        loop {
+            let row = feed.next_item();
+            if !rows.read(row).with_context(|| line_of(input, row.line))? {
+                return Ok(skipped);
+            } else if row.line <= self.header_line {
+                continue;
+            }
             match (self.oddness(row, std::mem::take(&mut is_first)), self.options.odd_rows) {
                 (Some(_), Some(OddRows::Skip)) => skipped += 1,
                 (Some(oddness), None) => bail!(
                     "{}: {oddness}; --odd-rows skip leaves out such rows, and --odd-rows keep imports them",
                     line_of(input, row.line)
                 ),
-                _ => self
-                    .check_width(row)
-                    .and_then(|()| take(row))
-                    .with_context(|| line_of(input, row.line))?,
-            }
-            Ok(())
-        };
-        pipeline::run(|feed| self.read_rows(input, doing, feed), take_row).map(|()| skipped)
-    }
-
-    fn read_rows(&self, input: &Input, doing: &'static str, feed: &mut Feed<Row>) -> Result<()> {
-        let mut rows = Rows::new(input.text(Some(doing))?, self.dialect, self.header_line)?;
-        loop {
-            let row = feed.next_item();
-            if !rows.read(row).with_context(|| line_of(input, row.line))? {
-                return Ok(());
-            } else if row.line > self.header_line {
-                let row_bytes = row.size_bytes();
-                feed.send(row_bytes)?;
+                _ => {
+                    self.check_width(row).with_context(|| line_of(input, row.line))?;
+                    let row_bytes = row.size_bytes();
+                    feed.send(row_bytes)?;
+                }
             }
         }
     }

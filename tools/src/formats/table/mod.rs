@@ -20,7 +20,6 @@ mod writer;
 pub(super) use self::dates::parse_iso;
 pub use self::options::TableOptions;
 pub use self::reader::TableSource;
-pub(super) use self::writer::cell_of;
 pub use self::writer::{Header, TableWriter};
 
 /// The widest table, which is also the most that spreadsheets take.

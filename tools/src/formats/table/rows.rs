@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use kindred_db::limits::MAX_ENTITY_BYTES;
-use memchr::{memchr, memchr_iter, memchr2};
+use memchr::{memchr, memchr_iter, memchr2, memchr3};
 
 use super::MAX_COLUMNS;
 use crate::streams::input::NOT_UTF8;
@@ -29,8 +29,35 @@ pub struct Row {
     /// If it spans lines that would all have as many cells without quotes: that number.
     pub cells_per_line: Option<usize>,
     text: String,
-    /// Each with whether it was in quotes.
-    cells: Vec<(Range<usize>, bool)>,
+    cells: Vec<Cell>,
+}
+
+/// It is small, since rows pass from one core to another.
+#[derive(Clone, Copy, Debug)]
+struct Cell {
+    start: u32,
+    end: u32,
+    is_quoted: bool,
+}
+
+impl Cell {
+    /// A row is far shorter than 4 GiB.
+    fn new(range: Range<usize>, is_quoted: bool) -> Self {
+        Self { start: range.start as u32, end: range.end as u32, is_quoted }
+    }
+
+    /// `text`, which is at `start`, less its spaces.
+    #[inline(always)]
+    fn bare(text: &[u8], start: usize) -> Self {
+        let rest = text.trim_ascii_start();
+        let start = start + text.len() - rest.len();
+        Self::new(start..start + rest.trim_ascii_end().len(), false)
+    }
+
+    #[inline]
+    fn of(self, text: &str) -> &str {
+        &text[self.start as usize..self.end as usize]
+    }
 }
 
 impl Row {
@@ -45,16 +72,16 @@ impl Row {
     /// Empty, if the row is too short to have it.
     #[inline]
     pub fn cell(&self, position: usize) -> &str {
-        self.cells.get(position).map_or("", |(range, _)| &self.text[range.clone()])
+        self.cells.get(position).map_or("", |cell| cell.of(&self.text))
     }
 
     #[inline]
     pub fn is_quoted(&self, position: usize) -> bool {
-        self.cells.get(position).is_some_and(|(_, is_quoted)| *is_quoted)
+        self.cells.get(position).is_some_and(|cell| cell.is_quoted)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = &str> {
-        self.cells.iter().map(|(range, _)| &self.text[range.clone()])
+        self.cells.iter().map(|cell| cell.of(&self.text))
     }
 
     /// This row with `change` made to each cell.
@@ -63,7 +90,8 @@ impl Row {
         for (position, cell) in self.cells().enumerate() {
             if let Cow::Owned(new) = change(cell) {
                 let Self { text, cells, .. } = changed.to_mut();
-                cells[position].0 = text.len()..text.len() + new.len();
+                cells[position] =
+                    Cell::new(text.len()..text.len() + new.len(), self.is_quoted(position));
                 text.push_str(&new);
             }
         }
@@ -72,18 +100,25 @@ impl Row {
 
     /// The number of cells, less the empty ones at the end.
     pub fn extent(&self) -> usize {
-        self.cells.iter().rposition(|(range, _)| !range.is_empty()).map_or(0, |last| last + 1)
+        self.cells.iter().rposition(|cell| cell.start < cell.end).map_or(0, |last| last + 1)
     }
 
     #[inline(always)]
-    fn push(&mut self, range: Range<usize>, is_quoted: bool) -> Result<()> {
+    fn push(&mut self, cell: Cell) -> Result<()> {
         ensure!(self.len() < MAX_COLUMNS, "the row has more than the limit of {MAX_COLUMNS} cells");
-        let cell = &self.text.as_bytes()[range.clone()];
-        let kept = if is_quoted { cell } else { cell.trim_ascii_start() };
-        let start = range.end - kept.len();
-        let len = if is_quoted { kept.len() } else { kept.trim_ascii_end().len() };
-        self.cells.push((start..start + len, is_quoted));
+        self.cells.push(cell);
         Ok(())
+    }
+
+    /// Takes in a line that has no quotes.
+    #[inline(always)]
+    fn cut(&mut self, line: &[u8], delimiter: u8) -> Result<()> {
+        let mut start = 0;
+        for end in memchr_iter(delimiter, line).chain([line.len()]) {
+            self.push(Cell::bare(&line[start..end], start))?;
+            start = end + 1;
+        }
+        str::from_utf8(line).context(NOT_UTF8).map(|text| self.text.push_str(text))
     }
 }
 
@@ -111,25 +146,30 @@ impl<R: BufRead> Rows<R> {
             row.line = self.lines + 1;
             row.cells.clear();
             row.text.clear();
-            if !self.read_line(0)? {
+            let Dialect { delimiter, has_quotes, comment, .. } = self.dialect;
+            let input = self.source.fill_buf().context("cannot read")?;
+            let is_comment = comment.is_some() && input.first() == comment.as_ref();
+            // Most lines have no quotes and lie whole in the buffer.
+            let plain =
+                memchr3(b'\n', b'\r', b'"', input).filter(|_| !is_comment).and_then(|len| {
+                    match input[len..] {
+                        [b'\n', ..] => Some((len, 1)),
+                        [b'\r', b'\n', ..] => Some((len, 2)),
+                        _ => None,
+                    }
+                });
+            if let Some((len, end_len)) = plain {
+                row.cut(&input[..len], delimiter)?;
+                self.source.consume(len + end_len);
+                self.lines += 1;
+            } else if !self.read_line(0)? {
                 return Ok(false);
-            } else if self.dialect.comment.is_some_and(|mark| self.line.starts_with(&[mark])) {
+            } else if is_comment {
                 continue;
-            } else if self.dialect.has_quotes && memchr(b'"', &self.line).is_some() {
+            } else if has_quotes {
                 self.cut_with_quotes(row)?;
             } else {
-                row.text.push_str(str::from_utf8(&self.line).context(NOT_UTF8)?);
-                let mut start = 0;
-                // Cells are short, so one search for each would cost more than it saves.
-                for (at, word) in (0..).step_by(8).zip(self.line.chunks(8)) {
-                    let mut cuts = matches_in(word, self.dialect.delimiter);
-                    while cuts != 0 {
-                        let end = at + cuts.trailing_zeros() as usize / 8;
-                        row.push(start..end, false)?;
-                        (start, cuts) = (end + 1, cuts & (cuts - 1));
-                    }
-                }
-                row.push(start..self.line.len(), false)?;
+                row.cut(&self.line, delimiter)?;
             }
             if row.extent() > 0 {
                 row.is_last = self.source.fill_buf()?.iter().all(u8::is_ascii_whitespace);
@@ -200,7 +240,11 @@ impl<R: BufRead> Rows<R> {
             let bare = &rest[..end.unwrap_or(rest.len())];
             ensure!(!is_quoted || bare.trim_ascii().is_empty(), wrong_quotes(row));
             row.text.push_str(if is_quoted { "" } else { bare });
-            row.push(start..row.text.len(), is_quoted)?;
+            row.push(if is_quoted {
+                Cell::new(start..row.text.len(), true)
+            } else {
+                Cell::bare(bare.as_bytes(), start)
+            })?;
             let Some(end) = end else { break };
             rest = &rest[end + 1..];
         }
@@ -216,16 +260,6 @@ impl<R: BufRead> Rows<R> {
         let cuts = cuts.filter(|&at| !self.line[at..].starts_with(b", "));
         (!self.line.is_empty()).then(|| cuts.count() + 1)
     }
-}
-
-/// The top bit of each byte of `word` that is `wanted`, which is not zero, with the first byte lowest.
-#[inline(always)]
-fn matches_in(word: &[u8], wanted: u8) -> u64 {
-    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
-    let short = || word.iter().rfold(0, |all, &byte| all << 8 | u64::from(byte));
-    let different = word.try_into().map_or_else(|_| short(), u64::from_le_bytes)
-        ^ u64::from_ne_bytes([wanted; 8]);
-    !(((different & LOW_BITS) + LOW_BITS) | different | LOW_BITS)
 }
 
 #[cold]

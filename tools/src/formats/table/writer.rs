@@ -13,15 +13,6 @@ use crate::formats::check_stored;
 use crate::formats::json::{KEY, plain};
 use crate::streams::output::harmless;
 
-/// What a cell shows of a stored value.
-pub fn cell_of(property: &Property<'_>) -> String {
-    match plain::write_value(&property.value) {
-        serde_json::Value::Null => String::new(),
-        serde_json::Value::String(text) => text,
-        other => other.to_string(),
-    }
-}
-
 /// The names of the columns, which must all be known before the first row.
 #[derive(Default)]
 pub struct Header(BTreeSet<String>);
@@ -90,9 +81,9 @@ impl<'a, W: Write> TableWriter<'a, W> {
         match &property.value {
             Value::String(text) => self.text(text, could_be_converted(text)),
             Value::Integer(_) | Value::Double(_) => {
-                self.out.write_all(cell_of(property).as_bytes())
+                self.out.write_all(plain::write_text(&property.value).as_bytes())
             }
-            _ => self.text(&cell_of(property), false),
+            _ => self.text(&plain::write_text(&property.value), false),
         }
     }
 
