@@ -7,11 +7,21 @@ use kindred_db::{Properties, Property, Value};
 use kindred_format::index::Collator;
 
 pub(super) fn count(old: Option<&Properties>, new: Option<&Properties>) -> usize {
-    let [before, after] = [old, new].map(|properties| {
-        let mut entries = Vec::new();
-        properties
-            .filter(|it| it.check().is_ok())
-            .inspect(|it| add_all(&mut entries, &mut Vec::new(), it));
+    if old == new {
+        return 0;
+    }
+    let [before, after] = [(old, new), (new, old)].map(|(own, other)| {
+        let (mut entries, mut path) = (Vec::new(), Vec::with_capacity(128));
+        let mut others = other.into_iter().flatten().peekable();
+        for (name, property) in own.filter(|it| it.check().is_ok()).into_iter().flatten() {
+            while others.next_if(|(other, _)| *other < name).is_some() {}
+            // Most properties stay as they are.
+            if others.peek().is_none_or(|(other, same)| *other != name || *same != property) {
+                path.clear();
+                path.extend(name.bytes().chain([b'.']));
+                add(&mut entries, &mut path, &property);
+            }
+        }
         entries.sort_unstable();
         entries.dedup();
         entries
