@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use fjall::config::{CompressionPolicy, HashRatioPolicy};
+use fjall::config::{CompressionPolicy, HashRatioPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{CompressionType, KeyspaceCreateOptions, KvSeparationOptions, PersistMode, Readable};
 use fjall::{SingleWriterTxDatabase, SingleWriterTxKeyspace};
 
@@ -29,6 +29,10 @@ pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
         KeyspaceCreateOptions::default()
             .data_block_compression_policy(CompressionPolicy::all(compression))
             .data_block_hash_ratio_policy(HashRatioPolicy::all(1.33))
+            .filter_block_pinning_policy(PinningPolicy::all(true))
+            .index_block_pinning_policy(PinningPolicy::all(true))
+            .filter_block_partitioning_policy(PartitioningPolicy::all(false))
+            .index_block_partitioning_policy(PartitioningPolicy::all(false))
             .with_kv_separation((setup.shape == Shape::Large).then_some(separation))
     })?;
     let persist = Some(if setup.synced { PersistMode::SyncData } else { PersistMode::Buffer });
@@ -43,6 +47,12 @@ impl KeyValue for Fjall {
             Ok(())
         })?;
         Ok(batch.commit()?)
+    }
+
+    fn bulk_load(&self, orders: Batch<'_>) -> Result<bool> {
+        let mut ingestion = self.keyspace.inner().start_ingestion()?;
+        orders.put_each(|key, value| Ok(ingestion.write(key, value)?))?;
+        Ok(ingestion.finish().map(|()| true)?)
     }
 
     fn delete(&self, key: &[u8]) -> Result<()> {

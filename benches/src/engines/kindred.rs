@@ -1,21 +1,25 @@
 //! Kindred, through its public API and with its default options.
 
+use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Compression, Db, Durability, Element, Entity, Id, Key, Options, Partition};
-use kindred_db::{Properties, Scan, Timestamp, Value};
+use kindred_db::{Batch, Compression, Db, Durability, Element, Id, Key, Options, Partition};
+use kindred_db::{Properties, PropertiesIter, Property, Scan, Timestamp, Value};
 
 use super::{Engine, Setup};
 use crate::data::{Address, KeyPath, Order, Shape};
 use crate::digest::Digest;
 
-struct Kindred {
+const BULK_BATCH_LEN: usize = 1000;
+
+/// With `LENDS`, it uses the calls that allocate nothing, and otherwise those that own.
+struct Kindred<const LENDS: bool> {
     db: Db,
     shape: Shape,
 }
 
-pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
+pub(super) fn open<const LENDS: bool>(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
     let mut options = Options::new();
     if !setup.synced {
         options = options.durability(Durability::Buffered);
@@ -23,7 +27,7 @@ pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
     if setup.compressed {
         options = options.compression(Compression::Zstd).cache_bytes(setup.cache_bytes as u64);
     }
-    Ok(Box::new(Kindred { db: options.open(folder)?, shape: setup.shape }))
+    Ok(Box::new(Kindred::<LENDS> { db: options.open(folder)?, shape: setup.shape }))
 }
 
 #[inline]
@@ -47,17 +51,29 @@ pub fn key(address: Address) -> Key {
     key_in(Shape::Groups, address)
 }
 
-/// The properties of `order`.
-pub fn properties(order: &Order) -> Properties {
+#[inline]
+fn values(order: &Order) -> [(&str, Property<'_>); 6] {
     let created = Timestamp::from_unix_micros(order.created_micros).expect("the time is in range");
-    Properties::from([
-        ("status", Value::from(order.status)),
+    [
+        ("status", order.status.into()),
         ("total", order.total.into()),
         ("quantity", order.quantity.into()),
         ("created", created.into()),
         ("email", (&order.email).into()),
         ("note", (&order.note).into()),
-    ])
+    ]
+}
+
+/// The properties of `order`.
+pub fn properties(order: &Order) -> Properties {
+    Properties::from(values(order))
+}
+
+#[inline]
+fn put_all(batch: &mut Batch, shape: Shape, orders: &[Order]) -> kindred_db::Result<()> {
+    orders
+        .iter()
+        .try_for_each(|order| batch.put_values(&key_in(shape, order.address), &values(order)))
 }
 
 /// Writes `orders` in one commit, in the usual shape.
@@ -78,9 +94,9 @@ fn commit_in(db: &Db, shape: Shape, orders: &[Order]) -> Result<()> {
 }
 
 #[inline]
-fn decode(entity: &Entity, digest: &mut Digest) -> Result<()> {
+fn decode(properties: PropertiesIter<'_>, digest: &mut Digest) -> Result<()> {
     digest.orders += 1;
-    for (name, property) in entity.iter() {
+    for (name, property) in properties {
         match property.value {
             Value::String(text) => digest.add_text(&text),
             Value::Integer(quantity) => digest.quantities += quantity,
@@ -92,16 +108,37 @@ fn decode(entity: &Entity, digest: &mut Digest) -> Result<()> {
     Ok(())
 }
 
-fn decode_all(scan: Scan, digest: &mut Digest) -> Result<()> {
-    for entity in scan {
-        decode(&entity?, digest)?;
+impl<const LENDS: bool> Kindred<LENDS> {
+    fn decode_all(mut scan: Scan, digest: &mut Digest) -> Result<()> {
+        if !LENDS {
+            return scan.try_for_each(|entity| decode(entity?.iter(), digest));
+        }
+        while let Some(entity) = scan.next_ref()? {
+            decode(entity.iter(), digest)?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
-impl Engine for Kindred {
+impl<const LENDS: bool> Engine for Kindred<LENDS> {
     fn commit(&self, orders: &[Order]) -> Result<()> {
-        commit_in(&self.db, self.shape, orders)
+        thread_local!(static BATCH: RefCell<Batch> = RefCell::default());
+        if !LENDS {
+            return commit_in(&self.db, self.shape, orders);
+        }
+        BATCH.with_borrow_mut(|batch| {
+            put_all(batch, self.shape, orders)?;
+            Ok(self.db.write(batch).map(drop)?)
+        })
+    }
+
+    fn bulk_load(&self, orders: &[Order]) -> Result<bool> {
+        let mut parts = orders.chunks(BULK_BATCH_LEN);
+        if LENDS {
+            self.db
+                .bulk_load(|batch| put_all(batch, self.shape, parts.next().unwrap_or_default()))?;
+        }
+        Ok(LENDS)
     }
 
     fn delete(&self, address: Address) -> Result<()> {
@@ -122,24 +159,33 @@ impl Engine for Kindred {
     }
 
     fn total(&self, address: Address) -> Result<Option<f64>> {
-        Ok(self.db.get(&key_in(self.shape, address))?.and_then(|entity| entity.get_f64("total")))
+        let key = key_in(self.shape, address);
+        Ok(match LENDS {
+            true => self.db.get_with(&key, |order| order.get_f64("total"))?.flatten(),
+            false => self.db.get(&key)?.and_then(|order| order.get_f64("total")),
+        })
     }
 
     fn first_total(&self) -> Result<Option<f64>> {
-        Ok(self.db.scan(..)?.next().transpose()?.and_then(|entity| entity.get_f64("total")))
+        Ok(self.db.scan(..)?.next_ref()?.and_then(|order| order.get_f64("total")))
     }
 
     fn read(&self, address: Address, digest: &mut Digest) -> Result<()> {
-        self.db.get(&key_in(self.shape, address))?.map_or(Ok(()), |entity| decode(&entity, digest))
+        let key = key_in(self.shape, address);
+        let decoded = match LENDS {
+            true => self.db.get_with(&key, |order| decode(order.iter(), digest))?,
+            false => self.db.get(&key)?.map(|order| decode(order.iter(), digest)),
+        };
+        decoded.unwrap_or(Ok(()))
     }
 
     fn read_group(&self, group: u64, digest: &mut Digest) -> Result<()> {
         let root = Address { group, id: 1 }.with_name(|name| Key::name("Customer", name))?;
-        decode_all(self.db.scan_tree(&root)?, digest)
+        Self::decode_all(self.db.scan_tree(&root)?, digest)
     }
 
     fn read_all(&self, digest: &mut Digest) -> Result<()> {
-        decode_all(self.db.scan(..)?, digest)
+        Self::decode_all(self.db.scan(..)?, digest)
     }
 
     fn settle(&self) -> Result<()> {

@@ -41,6 +41,15 @@ impl KeyValue for Lmdb {
         Ok(tx.commit()?)
     }
 
+    fn bulk_load(&self, batch: Batch<'_>) -> Result<bool> {
+        let mut tx = self.env.write_txn()?;
+        batch.put_each(|key, value| {
+            Ok(self.table.put_with_flags(&mut tx, PutFlags::APPEND, key, value)?)
+        })?;
+        tx.commit()?;
+        Ok(self.env.force_sync().map(|()| true)?)
+    }
+
     fn delete(&self, key: &[u8]) -> Result<()> {
         let mut tx = self.env.write_txn()?;
         self.table.delete(&mut tx, key)?;

@@ -12,6 +12,8 @@ mod redb;
 mod rocksdb;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(feature = "surrealkv")]
+mod surrealkv;
 
 use std::path::Path;
 
@@ -24,6 +26,8 @@ use crate::digest::Digest;
 pub trait Engine: Sync {
     /// Writes `orders` in one atomic commit, as durably as the store was opened for.
     fn commit(&self, orders: &[Order]) -> Result<()>;
+    /// Writes `orders`, whose keys rise, in the engine's own way for that, and syncs. Says whether it has one.
+    fn bulk_load(&self, orders: &[Order]) -> Result<bool>;
     /// Deletes one order.
     fn delete(&self, address: Address) -> Result<()>;
     /// Reads some orders, and writes each back with a quantity that is one higher, in one transaction.
@@ -68,23 +72,32 @@ impl Default for Setup {
 pub struct Contender {
     /// What it is called in tables and arguments.
     pub name: &'static str,
-    /// Whether it is log-structured, and so can compress and has background work.
-    pub is_log_structured: bool,
+    /// Whether it is compared in compression, and in the long runs that try log-structured engines.
+    pub runs_long_suites: bool,
     /// Opens the store in a folder, or creates one if that is empty.
     pub open: fn(&Path, Setup) -> Result<Box<dyn Engine>>,
 }
 
+/// Kindred, with reads that lend and a batch that is used again.
+pub const OURS: &str = "Kindred";
+
+/// Kindred, with reads that give an `Entity` and writes that take `Properties`.
+pub const OURS_OWNING: &str = "Owning";
+
 /// Kindred, and then the peers that this build has.
 pub const ALL: &[Contender] = &[
-    Contender { name: "Kindred", is_log_structured: true, open: kindred::open },
+    Contender { name: OURS, runs_long_suites: true, open: kindred::open::<true> },
+    Contender { name: OURS_OWNING, runs_long_suites: false, open: kindred::open::<false> },
     #[cfg(feature = "fjall")]
-    Contender { name: "fjall", is_log_structured: true, open: fjall::open },
+    Contender { name: "fjall", runs_long_suites: true, open: fjall::open },
     #[cfg(feature = "rocksdb")]
-    Contender { name: "RocksDB", is_log_structured: true, open: rocksdb::open },
+    Contender { name: "RocksDB", runs_long_suites: true, open: rocksdb::open },
     #[cfg(feature = "lmdb")]
-    Contender { name: "LMDB", is_log_structured: false, open: lmdb::open },
+    Contender { name: "LMDB", runs_long_suites: false, open: lmdb::open },
     #[cfg(feature = "redb")]
-    Contender { name: "redb", is_log_structured: false, open: redb::open },
+    Contender { name: "redb", runs_long_suites: false, open: redb::open },
     #[cfg(feature = "sqlite")]
-    Contender { name: "SQLite", is_log_structured: false, open: sqlite::open },
+    Contender { name: "SQLite", runs_long_suites: false, open: sqlite::open },
+    #[cfg(feature = "surrealkv")]
+    Contender { name: "SurrealKV", runs_long_suites: false, open: surrealkv::open },
 ];

@@ -10,6 +10,7 @@ use rocksdb::{
 use rocksdb::{
     DataBlockIndexType, ErrorKind, OptimisticTransactionDB, OptimisticTransactionOptions,
 };
+use rocksdb::{IngestExternalFileOptions, SstFileWriter};
 use rocksdb::{Options, ReadOptions, WriteBatchWithTransaction, WriteOptions};
 
 use super::key_value::{Batch, Key, KeyValue, end_of, incremented};
@@ -18,6 +19,7 @@ use crate::data::Shape;
 
 struct RocksDb {
     db: OptimisticTransactionDB,
+    options: Options,
     write: WriteOptions,
     transaction: OptimisticTransactionOptions,
 }
@@ -47,7 +49,7 @@ pub(super) fn open(folder: &Path, setup: Setup) -> Result<Box<dyn Engine>> {
     let mut write = WriteOptions::default();
     write.set_sync(setup.synced);
     let db = OptimisticTransactionDB::open(&options, folder)?;
-    Ok(RocksDb { db, write, transaction: Default::default() }.holding(setup.shape))
+    Ok(RocksDb { db, options, write, transaction: Default::default() }.holding(setup.shape))
 }
 
 impl KeyValue for RocksDb {
@@ -58,6 +60,17 @@ impl KeyValue for RocksDb {
             Ok(())
         })?;
         Ok(self.db.write_opt(batch, &self.write)?)
+    }
+
+    fn bulk_load(&self, orders: Batch<'_>) -> Result<bool> {
+        let (path, mut writer) =
+            (self.db.path().join("bulk.tmp"), SstFileWriter::create(&self.options));
+        writer.open(&path)?;
+        orders.put_each(|key, value| Ok(writer.put(key, value)?))?;
+        writer.finish()?;
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        Ok(self.db.ingest_external_file_opts(&options, vec![path]).map(|()| true)?)
     }
 
     fn delete(&self, key: &[u8]) -> Result<()> {

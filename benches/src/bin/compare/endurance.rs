@@ -11,13 +11,11 @@ use kindred_benches::engines::key_value::stored_bytes;
 use kindred_benches::timing::repeat;
 
 use crate::child;
-use crate::report::Target::{self, BestOf, Figure};
 use crate::report::Unit;
 use crate::suites::{Bench, MICROS, MILLIS};
 use crate::system::{self, MemoryLimit};
 
 const TIMES: Unit = Unit::Cost("×");
-const ROCKSDB: Target = BestOf(&["RocksDB"], 1.0);
 
 impl Bench<'_> {
     /// The bytes of key and value in an average order, as the peers encode it.
@@ -37,14 +35,9 @@ impl Bench<'_> {
         };
         let (small, large) = (measure(self.groups)?, measure(10 * self.groups)?);
         for (position, name) in ["get", "transaction"].into_iter().enumerate() {
-            self.rate(name, Target::None, large[position]);
+            self.rate(name, large[position]);
             let growth = small[position] / large[position];
-            self.note(
-                &format!("cost of a {name}, beside a tenth of the data"),
-                TIMES,
-                Figure(1.5),
-                growth,
-            );
+            self.note(&format!("cost of a {name}, beside a tenth of the data"), TIMES, growth);
         }
         Ok(())
     }
@@ -77,23 +70,17 @@ impl Bench<'_> {
         store.scan(Duration::ZERO)?;
 
         let peak_bytes = peak_bytes.into_inner() as f64;
-        self.rate("put", Target::None, done.rate);
-        self.note("the longest put", MILLIS, Figure(100.0), longest_wait[0].as_secs_f64() * 1e3);
+        self.rate("put", done.rate);
+        self.note("the longest put", MILLIS, longest_wait[0].as_secs_f64() * 1e3);
         let user_bytes = order_bytes * (self.groups * GROUP_LEN) as f64;
         self.note(
             "peak of disk use, beside the live keys and values",
             TIMES,
-            Figure(2.5),
             peak_bytes / user_bytes,
         );
-        self.note(
-            "the same, beside its own compacted size",
-            TIMES,
-            Target::None,
-            peak_bytes / live_bytes as f64,
-        );
+        self.note("the same, beside its own compacted size", TIMES, peak_bytes / live_bytes as f64);
         let amplification = written_bytes as f64 / (order_bytes * done.steps as f64);
-        self.note("bytes written for each byte put", TIMES, ROCKSDB, amplification);
+        self.note("bytes written for each byte put", TIMES, amplification);
         Ok(())
     }
 
@@ -119,7 +106,7 @@ impl Bench<'_> {
             &(10 * self.time).as_millis().to_string(),
         ];
         let rate = child::run("get-within", self.engine, folder.path(), groups, &more)?;
-        self.rate("get, from a cold start", ROCKSDB, rate);
+        self.rate("get, from a cold start", rate);
         Ok(())
     }
 
@@ -139,35 +126,20 @@ impl Bench<'_> {
             store.engine.delete(first)?;
         }
         let steps = find_times.len();
-        self.rate(
-            "put, find the first, delete it",
-            Target::None,
-            steps as f64 / start.elapsed().as_secs_f64(),
-        );
+        self.rate("put, find the first, delete it", steps as f64 / start.elapsed().as_secs_f64());
         self.note(
             "share of the steps that were done in time",
             Unit::Share,
-            Figure(1.0),
             steps as f64 / all_steps as f64,
         );
         let mean_micros = |times: &[Duration]| {
             times.iter().sum::<Duration>().as_secs_f64() * 1e6 / times.len() as f64
         };
         let tenth = steps.div_ceil(10);
-        self.note(
-            "find, in the first tenth of them",
-            MICROS,
-            Target::None,
-            mean_micros(&find_times[..tenth]),
-        );
-        self.note(
-            "find, in the last tenth",
-            MICROS,
-            Target::Best(1.0),
-            mean_micros(&find_times[steps - tenth..]),
-        );
+        self.note("find, in the first tenth of them", MICROS, mean_micros(&find_times[..tenth]));
+        self.note("find, in the last tenth", MICROS, mean_micros(&find_times[steps - tenth..]));
         let longest = find_times.into_iter().max().unwrap_or_default();
-        self.note("the longest find", MILLIS, Target::None, longest.as_secs_f64() * 1e3);
+        self.note("the longest find", MILLIS, longest.as_secs_f64() * 1e3);
         Ok(())
     }
 }

@@ -1,6 +1,5 @@
-//! Runs each workload on each engine in turn, and prints the medians beside Kindred's targets.
+//! Runs each workload on each engine in turn, and prints the medians.
 
-mod chart;
 mod child;
 mod endurance;
 mod report;
@@ -14,10 +13,15 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use kindred_benches::data::{GROUP_LEN, Shape};
-use kindred_benches::engines::{self, Contender};
+use kindred_benches::engines::{self, Contender, OURS_OWNING};
 
 use self::report::Table;
 use self::suites::Bench;
+
+const QUICK_MILLIS: u64 = 400;
+
+/// They lead no row of the main suite, and take most of its time.
+const SLOW_PEERS: [&str; 2] = ["SQLite", "SurrealKV"];
 
 /// Compares Kindred with the peers that this build has (--features peers).
 #[derive(Parser)]
@@ -40,9 +44,9 @@ struct Args {
     /// Where to put the stores; it should be on a real disk
     #[arg(long, default_value = ".")]
     folder: PathBuf,
-    /// Where to write a chart of the ratios, as SVG
-    #[arg(long)]
-    chart: Option<PathBuf>,
+    /// Checks a change in a few minutes: the main suite, in short turns, beside the peers that lead it
+    #[arg(long, conflicts_with_all = ["suites", "millis"])]
+    quick: bool,
     #[command(subcommand)]
     child: Option<child::Job>,
 }
@@ -79,9 +83,13 @@ fn contender(name: &str) -> Result<Contender, String> {
 }
 
 impl Suite {
-    /// Whether it is about what only log-structured engines have to cope with.
-    fn is_endurance(self) -> bool {
-        matches!(self, Self::Scale | Self::Overwrites | Self::Cold | Self::Queue)
+    /// Some are about what only log-structured engines have to cope with, and say nothing of lending.
+    fn is_for(self, engine: &Contender) -> bool {
+        match self {
+            Self::Scale | Self::Overwrites | Self::Cold | Self::Queue => engine.runs_long_suites,
+            Self::Synced | Self::Files => engine.name != OURS_OWNING,
+            _ => true,
+        }
     }
 
     fn run(self, bench: &mut Bench<'_>) -> Result<()> {
@@ -102,13 +110,18 @@ impl Suite {
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
+    let mut args = Args::parse();
     if let Some(job) = args.child {
         return job.run();
     }
+    if args.quick {
+        (args.suites, args.millis) = (vec![Suite::Main], QUICK_MILLIS);
+    }
+    if args.engines.is_empty() {
+        let is_wanted = |engine: &&Contender| !(args.quick && SLOW_PEERS.contains(&engine.name));
+        args.engines = engines::ALL.iter().filter(is_wanted).copied().collect();
+    }
     let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
-    let engines = if args.engines.is_empty() { engines::ALL } else { &args.engines };
-    let mut tables = Vec::new();
     for &suite in suites {
         let described = suite.to_possible_value().expect("no suite is hidden");
         let mut table =
@@ -116,9 +129,7 @@ fn main() -> Result<()> {
         for round in
             1..=if matches!(suite, Suite::Overwrites | Suite::Queue) { 1 } else { args.rounds }
         {
-            for &engine in
-                engines.iter().filter(|engine| engine.is_log_structured || !suite.is_endurance())
-            {
+            for &engine in args.engines.iter().filter(|engine| suite.is_for(engine)) {
                 eprintln!("{}, round {round}: {}", described.get_name(), engine.name);
                 suite.run(&mut Bench {
                     engine,
@@ -130,10 +141,6 @@ fn main() -> Result<()> {
             }
         }
         println!("{table}");
-        tables.push(table);
-    }
-    if let Some(path) = args.chart {
-        std::fs::write(path, chart::Chart(&tables).to_string())?;
     }
     Ok(())
 }

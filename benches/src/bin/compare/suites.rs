@@ -1,4 +1,4 @@
-//! The short suites: which workloads run in which order, and what Kindred is to reach in each.
+//! The short suites: which workloads run in which order.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,6 @@ use kindred_benches::engines::{Contender, Setup};
 use kindred_benches::timing::repeat;
 use tempfile::TempDir;
 
-use crate::report::Target::{self, Best, BestOf};
 use crate::report::{Table, Unit};
 use crate::workloads::Store;
 use crate::{child, system};
@@ -31,12 +30,12 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    pub fn note(&mut self, name: &str, unit: Unit, target: Target, figure: f64) {
-        self.table.add(self.engine.name, name, unit, target, figure);
+    pub fn note(&mut self, name: &str, unit: Unit, figure: f64) {
+        self.table.add(self.engine.name, name, unit, figure);
     }
 
-    pub fn rate(&mut self, name: &str, target: Target, rate: f64) {
-        self.note(name, Unit::PerSecond, target, rate);
+    pub fn rate(&mut self, name: &str, rate: f64) {
+        self.note(name, Unit::PerSecond, rate);
     }
 
     /// A new, empty store, whose files go when the folder is dropped.
@@ -65,59 +64,60 @@ impl Bench<'_> {
     pub fn main(&mut self) -> Result<()> {
         let (setup, time) = (Setup::default(), self.time);
         let (folder, store) = self.create(setup, self.groups)?;
-        self.rate("load, a commit per group", Best(1.5), store.load()?);
-        self.rate("get, straight after the load", Best(1.5), store.get(1, time / 2)?);
+        self.rate("load, a commit per group", store.load()?);
+        self.rate("get, straight after the load", store.get(1, time / 2)?);
 
         store.engine.settle()?;
         self.warm(&store)?;
         let (rate, put_time) = store.mix(2 * time)?;
-        self.rate("half gets, half puts, Zipfian, 2 threads", Best(2.5), rate);
-        self.note("its puts at p99.9", MICROS, Best(1.0), put_time.as_secs_f64() * 1e6);
+        self.rate("half gets, half puts, Zipfian, 2 threads", rate);
+        self.note("its puts at p99.9", MICROS, put_time.as_secs_f64() * 1e6);
         store.engine.settle()?;
-        self.rate(
-            "transaction of 2 reads and 2 writes, 2 threads",
-            Best(2.0),
-            store.transact(2 * time)?,
-        );
+        self.rate("transaction of 2 reads and 2 writes, 2 threads", store.transact(2 * time)?);
         store.engine.settle()?;
-        self.rate("8 threads increment 4 counters", Best(1.0), store.count(8, 4, 2 * time)?);
+        self.rate("8 threads increment 4 counters", store.count(8, 4, 2 * time)?);
 
         store.engine.pack()?;
         let megabytes = system::stored_bytes(folder.path()) as f64 / 1e6;
-        let beside_trees = BestOf(&["LMDB", "redb", "SQLite"], 0.8);
-        self.note("size after compaction", MEGABYTES, beside_trees, megabytes);
+        self.note("size after compaction", MEGABYTES, megabytes);
         let (store, millis) = self.reopen(&folder, setup, self.groups)?;
-        self.note("open after a clean close", MILLIS, BestOf(&["fjall"], 1.0), millis);
+        self.note("open after a clean close", MILLIS, millis);
         self.warm(&store)?;
-        self.rate("get one property, 1 thread", Best(2.0), store.get(1, time)?);
-        self.rate("get, 2 threads", Best(2.0), store.get(2, time)?);
-        self.rate("get of an absent key", Best(1.2), store.get_absent(time)?);
-        self.rate("read a whole group", Best(1.5), store.read_groups(time)?);
-        self.rate("scan and decode everything", Best(1.3), store.scan(time)?);
+        self.rate("get one property, 1 thread", store.get(1, time)?);
+        self.rate("get, 2 threads", store.get(2, time)?);
+        self.rate("get of an absent key", store.get_absent(time)?);
+        self.rate("read a whole group", store.read_groups(time)?);
+        self.rate("scan and decode everything", store.scan(time)?);
         Ok(())
     }
 
     pub fn shape(&mut self, shape: Shape) -> Result<()> {
-        let (setup, time, tie) = (Setup { shape, ..Setup::default() }, self.time, Best(1.0));
+        let (setup, time) = (Setup { shape, ..Setup::default() }, self.time);
         let is_large = shape == Shape::Large;
         let groups = if is_large { self.groups / 25 } else { self.groups };
         let get = |store: &Store, time| {
             if is_large { store.read_whole(time) } else { store.get(1, time) }
         };
+        if shape == Shape::RisingIds {
+            let (_folder, store) = self.create(setup, groups)?;
+            if let Some(rate) = store.bulk_load()? {
+                self.rate("bulk load, synced at its end", rate);
+            }
+        }
         let (folder, store) = self.create(setup, groups)?;
-        self.rate("load, ten to a commit", tie, store.load()?);
-        self.rate("get, straight after the load", tie, get(&store, time / 2)?);
+        self.rate("load, ten to a commit", store.load()?);
+        self.rate("get, straight after the load", get(&store, time / 2)?);
         store.engine.settle()?;
-        self.rate("transaction of 2 reads and 2 writes, 2 threads", tie, store.transact(2 * time)?);
+        self.rate("transaction of 2 reads and 2 writes, 2 threads", store.transact(2 * time)?);
 
         store.engine.pack()?;
         let (store, _) = self.reopen(&folder, setup, groups)?;
         self.warm(&store)?;
-        self.rate("get, 1 thread", tie, get(&store, time)?);
+        self.rate("get, 1 thread", get(&store, time)?);
         if is_large {
-            self.rate("read a whole group", tie, store.read_groups(time)?);
+            self.rate("read a whole group", store.read_groups(time)?);
         }
-        self.rate("scan and decode everything", tie, store.scan(time)?);
+        self.rate("scan and decode everything", store.scan(time)?);
         Ok(())
     }
 
@@ -131,23 +131,10 @@ impl Bench<'_> {
             limit += disk_limit(folder.path(), turn)?;
             rate += store.commit_singly(1, turn)?;
         }
-        self.rate("commit, 1 thread", Target::None, rate / f64::from(TURNS));
-        self.note(
-            "the same, beside the disk's limit",
-            Unit::Share,
-            Target::Figure(0.9),
-            rate / limit,
-        );
-        self.rate(
-            "commits, 16 threads, separate groups",
-            Best(2.0),
-            store.commit_singly(16, 2 * self.time)?,
-        );
-        self.rate(
-            "increments, 16 threads, one counter",
-            Best(3.0),
-            store.count(16, 1, 2 * self.time)?,
-        );
+        self.rate("commit, 1 thread", rate / f64::from(TURNS));
+        self.note("the same, beside the disk's limit", Unit::Share, rate / limit);
+        self.rate("commits, 16 threads, separate groups", store.commit_singly(16, 2 * self.time)?);
+        self.rate("increments, 16 threads, one counter", store.count(16, 1, 2 * self.time)?);
         Ok(())
     }
 
@@ -158,32 +145,24 @@ impl Bench<'_> {
         // What redb has not synced is gone, so its time is not that of recovering the same data.
         if self.engine.name != "redb" {
             store.scan(Duration::ZERO)?;
-            self.note("open after a kill", MILLIS, BestOf(&["fjall", "RocksDB"], 0.5), millis);
+            self.note("open after a kill", MILLIS, millis);
         }
         drop((store, folder));
-        if !self.engine.is_log_structured {
+        if !self.engine.runs_long_suites {
             return Ok(());
         }
 
         let setup = Setup { compressed: true, ..setup };
         let (folder, store) = self.create(setup, self.groups)?;
-        self.rate("compressed: load", Target::None, store.load()?);
+        self.rate("compressed: load", store.load()?);
         store.engine.pack()?;
         let megabytes = system::stored_bytes(folder.path()) as f64 / 1e6;
-        self.note("compressed: size after compaction", MEGABYTES, Best(1.2), megabytes);
+        self.note("compressed: size after compaction", MEGABYTES, megabytes);
         for (name, cache_bytes) in [("all", setup.cache_bytes), ("8 MiB", 8 << 20)] {
             let (store, _) = self.reopen(&folder, Setup { cache_bytes, ..setup }, self.groups)?;
             self.warm(&store)?;
-            self.rate(
-                &format!("compressed: get, with {name} cached"),
-                Target::None,
-                store.get(1, self.time)?,
-            );
-            self.rate(
-                &format!("compressed: scan, with {name} cached"),
-                Target::None,
-                store.scan(self.time)?,
-            );
+            self.rate(&format!("compressed: get, with {name} cached"), store.get(1, self.time)?);
+            self.rate(&format!("compressed: scan, with {name} cached"), store.scan(self.time)?);
         }
         Ok(())
     }

@@ -30,10 +30,10 @@ pub fn evict(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The bytes that this process has passed to calls that write.
+/// The bytes of files that this process has changed, in whole pages, through calls or mappings.
 pub fn written_bytes() -> Result<u64> {
     let counters = fs::read_to_string("/proc/self/io")?;
-    let count = counters.lines().find_map(|line| line.strip_prefix("wchar: "));
+    let count = counters.lines().find_map(|line| line.strip_prefix("write_bytes: "));
     Ok(count.context("the system does not count written bytes")?.parse()?)
 }
 

@@ -39,6 +39,17 @@ impl Store {
         Ok(self.entities() as f64 / start.elapsed().as_secs_f64())
     }
 
+    /// Loads all at once, if the engine has a way to. The keys must rise.
+    pub fn bulk_load(&self) -> Result<Option<f64>> {
+        let orders: Vec<_> = (0..self.groups).flat_map(|group| self.shape.group(group)).collect();
+        let start = Instant::now();
+        if !self.engine.bulk_load(&orders)? {
+            return Ok(None);
+        }
+        let rate = orders.len() as f64 / start.elapsed().as_secs_f64();
+        self.scan(Duration::ZERO).map(|_| Some(rate))
+    }
+
     /// Loads with no need of memory for the orders.
     pub fn fill(&self) -> Result<()> {
         (0..self.groups).try_for_each(|group| self.engine.commit(&self.shape.group(group)))

@@ -22,6 +22,10 @@ pub trait KeyValue: Sync + Sized + 'static {
     /// Visits the values of the keys that start with `prefix`, in order.
     fn scan(&self, prefix: &[u8], visit: impl FnMut(&[u8]) -> ControlFlow<()>) -> Result<()>;
 
+    fn bulk_load(&self, _: Batch<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
     fn settle(&self) -> Result<()> {
         Ok(())
     }
@@ -36,6 +40,7 @@ pub trait KeyValue: Sync + Sized + 'static {
 }
 
 /// The orders of one commit.
+#[derive(Clone, Copy)]
 pub struct Batch<'a>(Shape, &'a [Order]);
 
 impl Batch<'_> {
@@ -79,6 +84,10 @@ impl<S: KeyValue> Orders<S> {
 impl<S: KeyValue> Engine for Orders<S> {
     fn commit(&self, orders: &[Order]) -> Result<()> {
         self.store.commit(Batch(self.shape, orders))
+    }
+
+    fn bulk_load(&self, orders: &[Order]) -> Result<bool> {
+        self.store.bulk_load(Batch(self.shape, orders))
     }
 
     fn delete(&self, address: Address) -> Result<()> {
