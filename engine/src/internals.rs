@@ -1,6 +1,6 @@
 //! What Kindred's own tools need beyond the API. It carries no promise of stability.
 
-use kindred_format::entity::EncodedProperties;
+use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::index::Entries;
 use kindred_format::key::EncodedKey;
 
@@ -9,8 +9,7 @@ pub use crate::files::head::read as read_head;
 pub use crate::files::manifest::store as store_manifest;
 pub use crate::files::{FileName, Folder, Listing, OpenFile};
 pub use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping};
-pub use crate::fs::{OsFileSystem, Permissions};
-pub use crate::store::bulk::BulkPut;
+pub use crate::fs::{OsFileSystem, Permissions, WritableMapping};
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
 use crate::{Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules};
@@ -59,16 +58,25 @@ pub fn check_index_entries(db: &Db, key: &Key, properties: &Properties) -> Resul
     Ok(entries.iter().map(|entry| entry.key.len()).sum())
 }
 
-/// Stores all the entities that `fill` puts, or none, without writing them to the log.
+/// What takes the entities of a [`bulk_load`], in rising order of key.
+pub type BulkPut<'a> = &'a mut dyn FnMut(&Key, Body<'_>) -> Result<()>;
+
+/// Like [`Db::bulk_load`], for entities that are encoded already, and whose keys may lack their ids.
 ///
-/// No lock guards them, so nothing else may use the store meanwhile. They must have passed
-/// [`check_put`], and their keys must not name the store's own project. Keys that get
+/// They must have passed [`check_put`], and their keys must not name the store's own project. Keys that get
 /// ids must be in order with those ids, and cannot share a load with others of their kind and parent.
 pub fn bulk_load<E: From<Error>>(
     db: &mut Db,
     fill: impl FnOnce(BulkPut<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
-    db.store.bulk_load(fill)
+    let is_taken = |candidate: &Key| db.store.applied()?.has_subtree(candidate);
+    let loaded = db.store.bulk_load(|load| {
+        fill(&mut |key, body| {
+            let completed = (!key.is_complete()).then(|| db.store.complete_key(key, is_taken));
+            load.add(completed.transpose()?.as_ref().unwrap_or(key).encoded(), Some(body))
+        })
+    });
+    loaded.map(drop)
 }
 
 /// Has sums and averages over `query` take a timestamp as its microseconds, as Datastore's do.

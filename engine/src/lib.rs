@@ -86,9 +86,9 @@ pub use kindred_format::index::Index;
 pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
 pub use kindred_format::typed::MismatchError;
 
-pub use self::api::{Db, KeyFields, Model, Scan, Snapshot, Transaction};
+pub use self::api::{Batch, Db, KeyFields, Model, Scan, Snapshot, Transaction};
 pub use self::api::{IndexState, IndexStatus, Models, Results};
-pub use self::entity::Entity;
+pub use self::entity::{Entity, EntityRef};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};

@@ -64,7 +64,7 @@ pub struct Options {
 pub(crate) struct Internals {
     pub file_system: Arc<dyn FileSystem>,
     pub segment_bytes: u64,
-    pub groups_per_shard: usize,
+    pub group_slots: usize,
     /// Without threads, background work runs when a writer needs it done, or a test asks.
     pub background_threads: bool,
     pub takes_lock: bool,
@@ -94,7 +94,7 @@ impl Default for Options {
             internals: Internals {
                 file_system: Arc::new(OsFileSystem),
                 segment_bytes: 64 << 20,
-                groups_per_shard: 400,
+                group_slots: 1024,
                 background_threads: true,
                 takes_lock: true,
             },

@@ -1,6 +1,6 @@
 //! What every layer of storage deals in: stored keys, ranges of them, and their versions.
 
-use kindred_format::entity::{Body, EncodedProperties, Properties};
+use kindred_format::entity::Body;
 use kindred_format::{CommitNumber, StoreId, space};
 use smallvec::SmallVec;
 
@@ -30,24 +30,12 @@ pub(crate) struct Record<'a> {
     pub body: Option<Body<'a>>,
 }
 
-impl Record<'_> {
-    pub fn to_version(self) -> Version {
-        Version::new(self.commit, self.body)
-    }
-}
-
-/// What a lookup finds. It is a copy, so whoever keeps it pins no file or table.
-pub(crate) struct Version {
+/// What a lookup finds, borrowed likewise.
+#[derive(Clone, Copy)]
+pub(crate) struct Version<'a> {
     pub commit: CommitNumber,
     /// `None` for a tombstone.
-    pub properties: Option<Properties>,
-}
-
-impl Version {
-    #[inline]
-    pub fn new(commit: CommitNumber, body: Option<Body<'_>>) -> Self {
-        Self { commit, properties: body.map(Properties::from_body) }
-    }
+    pub body: Option<Body<'a>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

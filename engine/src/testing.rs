@@ -9,7 +9,8 @@ use crate::{Db, Index, Options, Query, Result};
 pub trait TestOptions {
     fn file_system(self, file_system: Arc<dyn FileSystem>) -> Self;
     fn segment_bytes(self, bytes: u64) -> Self;
-    fn groups_per_shard(self, groups: usize) -> Self;
+    /// The size of the group table, which is a power of two.
+    fn group_slots(self, slots: usize) -> Self;
     /// Without threads, upkeep runs only when a writer needs it, or through [`Upkeep`].
     fn background_threads(self, enabled: bool) -> Self;
 }
@@ -25,8 +26,8 @@ impl TestOptions for Options {
         self
     }
 
-    fn groups_per_shard(mut self, groups: usize) -> Self {
-        self.internals.groups_per_shard = groups;
+    fn group_slots(mut self, slots: usize) -> Self {
+        self.internals.group_slots = slots;
         self
     }
 

@@ -6,9 +6,10 @@
 
 use std::sync::Mutex;
 
-use kindred_db::internals::check_indexes;
+use kindred_db::internals::{BulkPut, bulk_load, check_indexes};
 use kindred_db::testing::{Plans, TestOptions, Upkeep};
-use kindred_db::{Db, Durability, Error, Index, Key, Options, Properties, Query, Result, Rules};
+use kindred_db::{Db, Durability, Error, Index, Key, Options, Properties, Query, Result};
+use kindred_db::{ReadMode, Rules};
 use kindred_harness::{Fault, History, SimDisk};
 use shuttle::rand::RngCore;
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
@@ -28,7 +29,16 @@ fn explore(scenario: fn(u64)) {
 }
 
 fn options(disk: &SimDisk) -> Options {
-    disk.options().rules(Rules::Modern).write_buffer_bytes(500).groups_per_shard(0)
+    disk.options().rules(Rules::Modern).write_buffer_bytes(500).group_slots(4)
+}
+
+/// The three ways into a log: synced, mapped, and only written.
+fn with_some_log(options: Options, seed: u64) -> Options {
+    match (seed >> 32) % 3 {
+        0 => options,
+        1 => options.durability(Durability::Buffered),
+        _ => options.durability(Durability::Buffered).read_mode(ReadMode::Unmapped),
+    }
 }
 
 /// Runs `client` on three threads, each with its own random numbers, and `other` on a fourth.
@@ -56,7 +66,10 @@ fn upkeep(db: &Db) -> Result<()> {
 #[test]
 fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entities() {
     explore(|seed| {
-        let db = options(&SimDisk::new(seed)).write_buffer_bytes(1500).open(STORE).unwrap();
+        let db = with_some_log(options(&SimDisk::new(seed)), seed)
+            .write_buffer_bytes(1500)
+            .open(STORE)
+            .unwrap();
         let (key, index) = (|id| Key::id("A", id).unwrap(), Index::new("A", ["n"]));
         db.put_many((1..=3).map(|id| (key(id), Properties::new().with("n", id)))).unwrap();
         let client = |rng: &mut fastrand::Rng| {
@@ -83,10 +96,8 @@ fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entit
 #[test]
 fn every_history_is_strictly_serializable_and_nothing_deadlocks() {
     explore(|seed| {
-        let durability = [Durability::Synced, Durability::Buffered][seed as usize % 2];
-        let options = options(&SimDisk::new(seed))
-            .groups_per_shard(seed as usize >> 1 & 1)
-            .durability(durability);
+        let options = with_some_log(options(&SimDisk::new(seed)), seed)
+            .group_slots([1, 1024][seed as usize & 1]);
         let (db, history) = (options.open(STORE).unwrap(), History::new(2));
         concurrently(
             seed,
@@ -120,7 +131,10 @@ fn whatever_a_client_has_been_told_survives_a_power_cut_at_that_moment() {
 fn a_barrier_covers_every_commit_that_returned_before_it() {
     explore(|seed| {
         let (disk, history, images) = (SimDisk::new(seed), History::new(2), Mutex::new(Vec::new()));
-        let db = options(&disk).durability(Durability::Buffered).open(STORE).unwrap();
+        let db = with_some_log(options(&disk), seed)
+            .durability(Durability::Buffered)
+            .open(STORE)
+            .unwrap();
         let client = |rng: &mut fastrand::Rng| {
             (0..3).for_each(|_| history.perform(&db, rng).unwrap());
             let mark = history.mark();
@@ -172,10 +186,7 @@ fn a_fault_ends_every_wait_and_takes_back_nothing_that_was_told() {
 fn a_close_keeps_exactly_the_commits_that_succeeded_and_nothing_is_written_after_it() {
     explore(|seed| {
         let (disk, history, closed) = (SimDisk::new(seed), History::new(2), Mutex::new(None));
-        let db = options(&disk)
-            .durability([Durability::Synced, Durability::Buffered][seed as usize % 2])
-            .open(STORE)
-            .unwrap();
+        let db = with_some_log(options(&disk), seed).open(STORE).unwrap();
         let judge =
             |outcome| assert!(matches!(outcome, Ok(()) | Err(Error::Closed)), "{outcome:?}");
         let client = |rng: &mut fastrand::Rng| {
@@ -310,5 +321,63 @@ fn a_tree_that_is_deleted_past_the_log_goes_at_once_and_takes_nothing_else() {
         });
         let expected = 2 + added.into_inner().unwrap() - deleted.into_inner().unwrap();
         assert_eq!((db.scan(..).unwrap().count(), check_indexes(&db).unwrap()), (expected, vec![]));
+    });
+}
+
+#[test]
+fn a_kill_takes_back_nothing_that_was_told_though_a_copy_into_the_log_has_failed() {
+    explore(|seed| {
+        let (disk, history, images) = (SimDisk::new(seed), History::new(3), Mutex::new(Vec::new()));
+        let options = options(&disk).durability(Durability::Buffered).group_slots(1024);
+        let db =
+            options.write_buffer_bytes([1000, 1 << 14][seed as usize & 1]).open(STORE).unwrap();
+        db.put(&Key::id("Filler", 1).unwrap(), &Properties::new().with("text", "x".repeat(2100)))
+            .unwrap();
+        disk.plan(
+            (seed >> 8) % 24,
+            [Fault::Error, Fault::ErrorAfterEffect][seed as usize >> 1 & 1],
+        );
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..4 {
+                let _ = history.perform(&db, rng);
+                images.lock().unwrap().push((history.mark(), disk.fork()));
+            }
+        };
+        concurrently(seed, client, || ());
+        for (mark, image) in images.into_inner().unwrap() {
+            history.assert_kept(&image.options().read_only(true).open(STORE).unwrap(), mark);
+        }
+    });
+}
+
+#[test]
+fn a_bulk_load_is_one_commit_among_the_transactions_that_read_its_keys() {
+    explore(|seed| {
+        let db = with_some_log(options(&SimDisk::new(seed)), seed).open(STORE).unwrap();
+        let (key, seen_absent) =
+            (|text: &str| text.parse::<Key>().unwrap(), Mutex::new(Vec::new()));
+        let client = |rng: &mut fastrand::Rng| {
+            let mut tx = db.begin().unwrap();
+            let found = ["A:1", "A:2"].map(|text| tx.get(&key(text)).unwrap().is_some());
+            assert_eq!(found[0], found[1]);
+            let own =
+                tx.put(&Key::id("B", rng.i64(1..i64::MAX)).unwrap(), &Properties::new()).unwrap();
+            if tx.commit().is_ok() && !found[0] {
+                seen_absent.lock().unwrap().push(own);
+            }
+        };
+        let after = Mutex::new(None);
+        concurrently(seed, client, || {
+            let put = |put: BulkPut<'_>| {
+                ["A:1", "A:2"].iter().try_for_each(|text| put(&key(text), Default::default()))
+            };
+            bulk_load(&mut db.clone(), put).unwrap();
+            *after.lock().unwrap() = Some(db.snapshot().unwrap());
+        });
+        // Whoever found nothing and committed came before the load.
+        let after = after.into_inner().unwrap().unwrap();
+        assert!(
+            seen_absent.into_inner().unwrap().iter().all(|own| after.get(own).unwrap().is_some())
+        );
     });
 }

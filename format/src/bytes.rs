@@ -95,6 +95,9 @@ pub(crate) trait Writer {
     fn put_sized(&mut self, bytes: &[u8]);
     /// Turns everything from `start` on into a sized field, once its length is known.
     fn size_from(&mut self, start: usize);
+    /// Appends a sized field whose content `put` appends, and gives the content's length. The content is
+    /// moved only if its length takes more or fewer bytes than `likely_len` does.
+    fn put_sized_with(&mut self, likely_len: usize, put: impl FnOnce(&mut Self)) -> usize;
 }
 
 impl Writer for Vec<u8> {
@@ -131,6 +134,32 @@ impl Writer for Vec<u8> {
             field.rotate_right(prefix_len);
         }
     }
+
+    #[inline(always)]
+    fn put_sized_with(&mut self, likely_len: usize, put: impl FnOnce(&mut Self)) -> usize {
+        let start = self.len();
+        self.put_varint(likely_len as u64);
+        let content_start = self.len();
+        put(self);
+        let len = self.len() - content_start;
+        if varint_len(len as u64) != content_start - start {
+            self.drain(start..content_start);
+            self.size_from(start);
+        } else if let Some([more @ .., last]) = self.get_mut(start..content_start) {
+            *last = (len >> (7 * more.len())) as u8;
+            (0..)
+                .step_by(7)
+                .zip(more)
+                .for_each(|(shift, byte)| *byte = (len >> shift) as u8 | 0x80);
+        }
+        len
+    }
+}
+
+/// `bytes` as text, if they are UTF-8.
+#[inline(always)]
+pub(crate) fn text(bytes: &[u8]) -> Option<&str> {
+    str::from_utf8(bytes).ok()
 }
 
 /// The position of the first zero byte. Texts are short, so this beats a call that is made for long ones.

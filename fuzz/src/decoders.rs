@@ -81,10 +81,11 @@ pub fn log(data: &[u8]) {
                 let Some(commit) = found.payload.and_then(Commit::decode) else { continue };
                 let mut rebuilt = CommitBuilder::default();
                 for group in commit.groups() {
-                    let previous = rebuilt.group(group.root);
-                    rebuilt.set_previous(previous, group.previous);
+                    rebuilt.group(group.root);
                     group.writes().for_each(|write| rebuilt.write(write.suffix, write.body));
                 }
+                let mut originals = commit.groups();
+                rebuilt.set_previous(|_| Some(originals.next()?.previous));
                 assert_eq!(rebuilt.commit().bytes(), commit.bytes());
             }
         });

@@ -12,6 +12,9 @@ pub(crate) type Write = (Key, Option<usize>);
 pub enum Op {
     Write(Write),
     PutMany(Vec<(Key, usize)>),
+    Batch(Vec<Write>),
+    /// Writes to a child of each key, of a kind that has no index.
+    BulkLoad(Vec<Write>),
     /// Reads and writes across groups, while `rival` is committed after its snapshot.
     Transact {
         reads: Vec<Key>,
@@ -56,7 +59,8 @@ pub struct Script {
     pub ops: Vec<Op>,
     /// What a commit waits for.
     pub durability: Durability,
-    read_mode: ReadMode,
+    /// Unless it is mapped, neither is the log.
+    pub read_mode: ReadMode,
     compression: Compression,
     write_buffer_bytes: u64,
     segment_bytes: u64,
@@ -110,10 +114,12 @@ impl Dice<'_> {
         match if roll < 226 { roll % 100 } else { roll } {
             226..231 => Op::DeclareIndex(self.roll()),
             231..233 => Op::DropIndex(self.roll()),
-            233..252 => Op::IndexingStep,
+            233..250 => Op::IndexingStep,
+            250..252 => Op::BulkLoad(self.several(12, Self::write)),
             252.. => Op::CheckQueries,
             0..26 => Op::Write(self.write()),
-            26..38 => Op::PutMany(self.several(12, |dice| (dice.key(), dice.size()))),
+            32..38 => Op::Batch(self.several(12, Self::write)),
+            26..32 => Op::PutMany(self.several(12, |dice| (dice.key(), dice.size()))),
             38..48 => Op::Transact {
                 reads: self.several(3, Self::key),
                 writes: self.several(4, Self::write),
@@ -190,6 +196,6 @@ impl Script {
             .cache_bytes(100_000)
             .write_buffer_bytes(self.write_buffer_bytes)
             .segment_bytes(self.segment_bytes)
-            .groups_per_shard(0)
+            .group_slots(1)
     }
 }

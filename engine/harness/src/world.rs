@@ -5,7 +5,8 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 
 use kindred_db::testing::Upkeep;
-use kindred_db::{Db, Durability, Error, Key, Options, Properties, Result, Scan, Snapshot, Value};
+use kindred_db::{Batch, Db, Durability, EntityRef, Error, Key, Options, Properties, Result};
+use kindred_db::{Scan, Snapshot, Value};
 
 use crate::indexes::{self, Declared};
 use crate::oracle::{self, Oracle, State, Writes};
@@ -173,6 +174,21 @@ impl World {
                     puts.into_iter().map(|(key, properties)| (key, Some(properties))).collect(),
                 )?;
             }
+            Op::Batch(writes) => {
+                let (writes, mut batch) = (self.values(writes), Batch::new());
+                add(&mut batch, &writes)?;
+                self.settle(db.write(&mut batch), writes)?;
+            }
+            Op::BulkLoad(writes) => {
+                let child = |(key, value): (Key, _)| {
+                    (key.child_id("Loaded", 1).expect("it is legal"), value)
+                };
+                let writes =
+                    Vec::from_iter(BTreeMap::from_iter(self.values(writes).into_iter().map(child)));
+                let mut parts = writes.chunks(4);
+                let outcome = db.bulk_load(|batch| add(batch, parts.next().unwrap_or_default()));
+                self.settle(outcome, writes).map(|()| self.oracle.promise_durable())?;
+            }
             Op::Transact { reads, writes, rival } => {
                 self.transact(db, reads, writes, rival.as_ref())?
             }
@@ -255,6 +271,10 @@ impl World {
         }
     }
 
+    fn values(&mut self, writes: &[Write]) -> Writes {
+        writes.iter().map(|(key, size)| (key.clone(), size.map(|size| self.value(size)))).collect()
+    }
+
     /// Tells the oracle how a commit of `writes` ended. Any other error means that it had no effect.
     fn settle<T>(&mut self, outcome: Result<T>, writes: Writes) -> Result<()> {
         match &outcome {
@@ -285,10 +305,7 @@ impl World {
     ) -> Result<()> {
         let (mut tx, mut seen) = (db.begin()?, self.oracle.state.clone());
         rival.map_or(Ok(()), |rival| self.write(db, rival))?;
-        let writes: Writes = writes
-            .iter()
-            .map(|(key, size)| (key.clone(), size.map(|size| self.value(size))))
-            .collect();
+        let writes = self.values(writes);
         for (key, properties) in &writes {
             match properties {
                 Some(properties) => drop(tx.put(key, properties)?),
@@ -316,6 +333,13 @@ impl World {
     }
 }
 
+fn add(batch: &mut Batch, writes: &[(Key, Option<Properties>)]) -> Result<()> {
+    writes.iter().try_for_each(|(key, properties)| match properties {
+        Some(properties) => batch.put_values(key, &Vec::from_iter(properties)),
+        None => batch.delete(key),
+    })
+}
+
 fn tree<'a>(
     state: &'a State,
     ancestor: &'a Key,
@@ -329,12 +353,18 @@ fn check_scan<'a>(
     mut expected: impl DoubleEndedIterator<Item = (&'a Key, &'a Properties)>,
     mut directions: u8,
 ) -> Result<()> {
+    let mut lends = false;
     loop {
         directions = directions.rotate_right(1);
-        let (found, expected) = match directions & 1 {
-            0 => (scan.next().transpose()?, expected.next()),
-            _ => (scan.next_back().transpose()?, expected.next_back()),
+        lends = !lends;
+        let own = |lent: Option<EntityRef<'_>>| lent.map(|lent| lent.to_entity());
+        let (found, expected) = match (directions & 1, lends) {
+            (0, false) => (scan.next(), expected.next()),
+            (0, true) => (own(scan.next_ref()?), expected.next()),
+            (_, false) => (scan.next_back(), expected.next_back()),
+            (_, true) => (own(scan.next_back_ref()?), expected.next_back()),
         };
+        let found = found.transpose()?;
         assert_eq!(found.as_ref().map(|entity| (&entity.key, &entity.properties)), expected);
         if found.is_none() {
             return Ok(());

@@ -15,7 +15,7 @@ use super::{Scan, Snapshot, scan, snapshot};
 use crate::files::Folder;
 use crate::store::{Background, Store};
 use crate::sync::Mutex;
-use crate::{Entity, Options, Result, SettingsChange, Stats};
+use crate::{Entity, EntityRef, Options, Result, SettingsChange, Stats};
 
 /// An open store. Clones are cheap, share the store, and can be used from any thread.
 ///
@@ -106,8 +106,29 @@ impl Db {
     /// The entity under `key`, if there is one.
     #[inline]
     pub fn get(&self, key: &Key) -> Result<Option<Entity>> {
+        self.get_with(key, |entity| entity.to_entity())?.transpose()
+    }
+
+    /// Lends `read` the entity under `key`, if there is one, and gives what it returns. This is
+    /// [`get`](Self::get) with no allocation. No lock is held meanwhile, so `read` may use the store.
+    ///
+    /// ```
+    /// # use kindred_db::{Db, Key, Properties};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let db = Db::open(folder.path())?;
+    /// let order = db.put(&Key::id("Order", 1)?, &Properties::new().with("status", "paid"))?;
+    /// let is_paid = db.get_with(&order, |order| order.get_str("status") == Some("paid"))?;
+    /// assert_eq!(is_paid, Some(true));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn get_with<T>(
+        &self,
+        key: &Key,
+        read: impl FnOnce(EntityRef<'_>) -> T,
+    ) -> Result<Option<T>> {
         let at = self.store.journal.acknowledged();
-        snapshot::get(&*self.store.view()?, at, key)
+        snapshot::get_with(&*self.store.view()?, at, key, read)
     }
 
     /// The entity, if any, under each of `keys`, in their order and from one snapshot.

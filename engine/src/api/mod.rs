@@ -1,5 +1,7 @@
 //! What users hold and call. The rules of the entity model are enforced here.
 
+mod batch;
+mod bulk;
 mod db;
 mod deletes;
 mod indexes;
@@ -13,6 +15,7 @@ mod transaction;
 mod typed;
 mod writes;
 
+pub use self::batch::Batch;
 pub use self::db::Db;
 pub use self::indexes::{IndexState, IndexStatus};
 pub use self::model::{KeyFields, Model};

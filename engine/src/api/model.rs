@@ -1,12 +1,12 @@
 //! Entities with a fixed shape.
 
-use kindred_format::entity::Properties;
+use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::key::Key;
 use kindred_format::typed::{self, MismatchError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Entity, Error, Result};
+use crate::{Entity, EntityRef, Error, Result};
 
 /// A serde type whose values are stored as entities of one kind.
 ///
@@ -168,10 +168,20 @@ pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
 impl Entity {
     /// The entity as the type `M`, which must be of its kind.
     pub fn to_model<M: Model>(&self) -> Result<M> {
-        let Self { key, properties, .. } = self;
-        check_kind::<M>(key)?;
-        let mut model: M = properties.to_serde().map_err(|cause| mismatch::<M>(key, cause))?;
-        model.key_fields().fill(key);
-        Ok(model)
+        decode(&self.key, self.properties.body())
     }
+}
+
+impl EntityRef<'_> {
+    /// The entity as the type `M`, which must be of its kind.
+    pub fn to_model<M: Model>(&self) -> Result<M> {
+        decode(&self.key()?, self.body)
+    }
+}
+
+fn decode<M: Model>(key: &Key, body: Body<'_>) -> Result<M> {
+    check_kind::<M>(key)?;
+    let mut model: M = typed::from_body(body).map_err(|cause| mismatch::<M>(key, cause))?;
+    model.key_fields().fill(key);
+    Ok(model)
 }

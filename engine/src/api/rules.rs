@@ -18,10 +18,15 @@ pub(super) fn localize<'a>(settings: &Settings, key: &'a Key) -> Cow<'a, Key> {
 /// A key that names an entity, whether or not it could be written.
 #[inline]
 pub(super) fn complete_key<'a>(settings: &Settings, key: &'a Key) -> Result<Cow<'a, Key>> {
-    if !key.is_complete() {
-        return Err(Error::unusable(key, "it has neither a name nor an id, so it names no entity"));
+    check_complete(key).map(|()| localize(settings, key))
+}
+
+#[inline]
+pub(super) fn check_complete(key: &Key) -> Result<()> {
+    if key.is_complete() {
+        return Ok(());
     }
-    Ok(localize(settings, key))
+    Err(Error::unusable(key, "it has neither a name nor an id, so it names no entity"))
 }
 
 /// A key, perhaps still without its id, under which an entity may be put.
@@ -40,20 +45,21 @@ pub(crate) fn check_names(rules: Rules, key: &Key) -> Result<()> {
             "namespaces that start and end with two underscores are reserved",
         ));
     }
-    for element in key.path() {
-        if is_reserved(element.kind.as_bytes()) {
-            return Err(Error::unusable(
-                key,
-                "kinds that start and end with two underscores are reserved",
-            ));
-        }
-        let has_leading_digit =
-            matches!(element.id, Id::Name(name) if name.starts_with(|c: char| c.is_ascii_digit()));
-        if has_leading_digit && rules == Rules::Classic {
-            return Err(Error::classic(ClassicRule::NameStartsWithDigit, key));
-        }
+    if key.path().any(|element| is_reserved(element.kind.as_bytes())) {
+        return Err(Error::unusable(
+            key,
+            "kinds that start and end with two underscores are reserved",
+        ));
+    }
+    if rules == Rules::Classic && has_leading_digit(key) {
+        return Err(Error::classic(ClassicRule::NameStartsWithDigit, key));
     }
     Ok(())
+}
+
+pub(super) fn has_leading_digit(key: &Key) -> bool {
+    let is_digit = |first: char| first.is_ascii_digit();
+    key.path().any(|element| matches!(element.id, Id::Name(name) if name.starts_with(is_digit)))
 }
 
 #[inline]

@@ -4,15 +4,15 @@ use std::fmt;
 use std::iter::FusedIterator;
 use std::ops::Bound;
 
-use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, Partition, stored};
 use kindred_format::space;
 
 use super::{Model, rules};
+use crate::entity::LentKey;
 use crate::query::Source;
-use crate::record::{Direction, KeyBuffer, KeyRange, successor};
+use crate::record::{Direction, KeyBuffer, KeyRange, Record, successor};
 use crate::tree::{Merge, View};
-use crate::{Entity, Result};
+use crate::{Entity, EntityRef, Result};
 
 /// An iterator over entities in key order, all from one snapshot. [`rev`](Iterator::rev) gives them
 /// backward. After an error it gives nothing more.
@@ -50,42 +50,74 @@ impl Scan {
         })
     }
 
+    /// Lends the next entity. This is [`next`](Iterator::next) with no allocation, and the two can be mixed.
+    ///
+    /// ```
+    /// # use kindred_db::{Db, Key, Properties};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let db = Db::open(folder.path())?;
+    /// # db.put(&Key::id("Order", 1)?, &Properties::new().with("total", 19.5))?;
+    /// let (mut scan, mut sum) = (db.scan(..)?, 0.0);
+    /// while let Some(order) = scan.next_ref()? {
+    ///     sum += order.get_f64("total").unwrap_or(0.0);
+    /// }
+    /// assert_eq!(sum, 19.5);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline(always)]
+    pub fn next_ref(&mut self) -> Result<Option<EntityRef<'_>>> {
+        Ok(if self.advance(Direction::Forward)? { self.lend(&self.front) } else { None })
+    }
+
+    /// Like [`next_ref`](Self::next_ref), from the other end.
+    #[inline]
+    pub fn next_back_ref(&mut self) -> Result<Option<EntityRef<'_>>> {
+        Ok(if self.advance(Direction::Backward)? { self.lend(&self.back) } else { None })
+    }
+
     /// Inlined, its ways to fail make the compiler copy each entity piecemeal, which slows a scan by a sixth.
     #[inline(never)]
     fn advance(&mut self, direction: Direction) -> Result<bool> {
+        // It stays set unless an entity is found.
+        if std::mem::replace(&mut self.finished, true) {
+            return Ok(false);
+        }
         self.source.moment.view.check_process()?;
-        let near = if direction == Direction::Forward { &mut self.front } else { &mut self.back };
-        near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None))
-            .advance_to_live()
+        let (near, far) = match direction {
+            Direction::Forward => (&mut self.front, &self.back),
+            Direction::Backward => (&mut self.back, &self.front),
+        };
+        let near =
+            near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
+        // The far end stands on the last entity that it gave.
+        let is_found =
+            near.advance_to_live()? && far.as_ref().is_none_or(|far| far.key() != near.key());
+        self.finished = !is_found;
+        Ok(is_found)
+    }
+
+    #[inline(always)]
+    fn lend<'a>(&'a self, end: &'a Option<Merge>) -> Option<EntityRef<'a>> {
+        let Record { key, commit, body } = end.as_ref()?.record();
+        let key = LentKey::Stored { bytes: key, folder: &self.source.moment.view.folder };
+        Some(EntityRef { key, version: commit, body: body? })
     }
 
     #[inline(always)]
     fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
-        // It stays set unless an entity is found.
-        if std::mem::replace(&mut self.finished, true) {
-            return None;
-        }
         match self.advance(direction) {
             Ok(true) => {}
             Ok(false) => return None,
             Err(error) => return Some(Err(error)),
         }
-        let (merge, far) = match direction {
-            Direction::Forward => (self.front.as_ref()?, &self.back),
-            Direction::Backward => (self.back.as_ref()?, &self.front),
-        };
-        let record = merge.record();
-        // The far end stands on the last entity that it gave.
-        if far.as_ref().is_some_and(|far| far.key() == record.key) {
-            return None;
-        }
-        let properties = Properties::from_body(record.body.unwrap_or_default());
-        Some(match Key::from_encoded(record.key) {
-            Some(key) if key.is_complete() => {
-                self.finished = false;
-                Ok(Entity { key, version: record.commit, properties })
+        let end = if direction == Direction::Forward { &self.front } else { &self.back };
+        let (merge, entity) = (end.as_ref()?, self.lend(end)?);
+        Some(match Key::from_encoded(merge.key()) {
+            Some(key) if key.is_complete() => Ok(entity.with_key(key)),
+            _ => {
+                self.finished = true;
+                Err(merge.damaged("an entry's key is malformed"))
             }
-            _ => Err(merge.damaged("an entry's key is malformed")),
         })
     }
 }

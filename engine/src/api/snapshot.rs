@@ -8,10 +8,11 @@ use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
 use super::{Scan, rules, scan};
+use crate::entity::LentKey;
 use crate::record::KeyRange;
 use crate::store::Store;
 use crate::tree::{Moment, View};
-use crate::{Entity, Result};
+use crate::{Entity, EntityRef, Result};
 
 /// The whole store as it was after one commit, across all groups and under either rule set.
 ///
@@ -23,12 +24,18 @@ pub struct Snapshot {
     pub(super) sort_budget_bytes: u64,
 }
 
-/// The entity under `key` after the commit `at`.
+/// Lends `read` the entity under `key` after the commit `at`.
 #[inline]
-pub(super) fn get(view: &View, at: CommitNumber, key: &Key) -> Result<Option<Entity>> {
-    let key = rules::complete_key(&view.settings, key)?;
-    let found = view.get(key.encoded(), key.encoded_root().len(), at)?;
-    Ok(found.map(|found| Entity::found(&key, found)))
+pub(super) fn get_with<T>(
+    view: &View,
+    at: CommitNumber,
+    key: &Key,
+    read: impl FnOnce(EntityRef<'_>) -> T,
+) -> Result<Option<T>> {
+    let key = &*rules::complete_key(&view.settings, key)?;
+    view.get(key.encoded(), key.encoded_root().len(), at, |version, body| {
+        read(EntityRef { key: LentKey::Given(key), version, body })
+    })
 }
 
 impl Snapshot {
@@ -48,8 +55,18 @@ impl Snapshot {
     /// The entity under `key`, if there is one.
     #[inline]
     pub fn get(&self, key: &Key) -> Result<Option<Entity>> {
+        self.get_with(key, |entity| entity.to_entity())?.transpose()
+    }
+
+    /// Lends `read` the entity under `key`, if there is one. See [`Db::get_with`](crate::Db::get_with).
+    #[inline]
+    pub fn get_with<T>(
+        &self,
+        key: &Key,
+        read: impl FnOnce(EntityRef<'_>) -> T,
+    ) -> Result<Option<T>> {
         self.moment.view.check_process()?;
-        get(&self.moment.view, self.moment.at, key)
+        get_with(&self.moment.view, self.moment.at, key, read)
     }
 
     /// The entity, if any, under each of `keys`, in their order.

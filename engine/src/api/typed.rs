@@ -11,7 +11,7 @@ macro_rules! typed_reads {
             /// The entity under `key` as the type `M`, if there is one.
             pub fn load<M: Model>(self: $($receiver)+ Self, key: &Key) -> Result<Option<M>> {
                 model::check_kind::<M>(key)?;
-                self.get(key)?.map(|entity| entity.to_model()).transpose()
+                self.get_with(key, |entity| entity.to_model())?.transpose()
             }
         }
     };

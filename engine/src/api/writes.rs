@@ -123,8 +123,7 @@ fn commit_complete(
         order.sort_unstable_by(|&left, &right| keys[left].cmp(&keys[right]).then(right.cmp(&left)));
         order.dedup_by_key(|position| &keys[*position]);
     }
-    let mut proposal =
-        Proposal::new(store.factory.store, writes.iter().map(Write::size_bytes).sum());
+    let mut proposal = Proposal::new(writes.iter().map(Write::size_bytes).sum());
     let mut conditions = Vec::new();
     for position in order {
         let (write, key) = (&writes[position], &*keys[position]);

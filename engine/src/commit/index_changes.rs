@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use kindred_format::entity::{Body, EncodedProperties};
+use kindred_format::entity::Body;
 use kindred_format::index::{Entries, Entry, Stage, TooManyEntries};
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
@@ -31,9 +31,14 @@ impl IndexChanges {
                 key.extend_from_slice(group.root);
                 key.extend_from_slice(write.suffix);
                 if indexes.kept_for(&key).len() > 0 {
-                    let old = now.view.get(&key, group.root.len(), now.at)?;
-                    let old = (old.as_ref().map(|(_, old)| old.body()), &mut old_entries);
-                    changes.replace(indexes, &key, old, (write.body, &mut new_entries))?;
+                    let mut replace = |old: Option<Body<'_>>| {
+                        let new = (write.body, &mut new_entries);
+                        changes.replace(indexes, &key, (old, &mut old_entries), new)
+                    };
+                    let replaced = now
+                        .view
+                        .get(&key, group.root.len(), now.at, |_, old| replace(Some(old)))?;
+                    replaced.unwrap_or_else(|| replace(None))?;
                 }
             }
         }

@@ -1,35 +1,43 @@
 //! Numbers commits, applies them to the memory table, and gets them into the log.
 //!
-//! A commit is *applied* once it has its number and is in the table, *acknowledged* once it is as
-//! safe as the store's durability asks, and *durable* once it is synced. Each of the three only
-//! ever covers a prefix of the commits.
+//! Under the journal's lock a commit only *reserves* its number and its place. It is then copied and
+//! inserted beside others, and [published](super::progress) in order. It is *applied* once published,
+//! *acknowledged* once it is as safe as the store's durability asks, and *durable* once it is synced.
+//! Each of the three only ever covers a prefix of the commits.
 //!
-//! Whoever waits for an acknowledgement while nobody is writing becomes the writer, and writes and
-//! syncs for all. A write that finds the disk full is tried again by whoever waits next, and no commit
-//! is taken meanwhile. After any other fault nothing more is written, since a retried sync lies.
+//! A buffered commit that could be copied into a mapped log is acknowledged as it is published. For any
+//! other, whoever waits while nobody is writing becomes the writer, and writes and syncs for all,
+//! straight from the table. A write that finds the disk full is tried again by whoever waits next, and no
+//! commit is taken meanwhile. After any other fault nothing more is written, since a retried sync lies.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam::utils::CachePadded;
 use kindred_format::CommitNumber;
 use kindred_format::log::{Commit, Payload, RecordHeader};
 use kindred_format::manifest::LogRef;
+use smallvec::SmallVec;
 
+use super::progress::{Finished, Progress};
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
-use crate::sync::{self, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin, Watermark};
+use crate::sync::{self, ArcSwap, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin};
 use crate::tree::{DeadRanges, Memtable};
 use crate::{Durability, Error, Result};
 
-/// A buffer that has grown past this is freed rather than used again.
-const MAX_KEPT_BUFFER_BYTES: usize = 1 << 20;
+/// After a sync, so many bytes or this share of a table are written and not mapped. The system takes
+/// a mapped page for changed as a whole, which may be megabytes, and that would slow frequent syncs.
+const WRITTEN_AFTER_SYNC_BYTES: u64 = 64 << 10;
+const WRITTEN_AFTER_SYNC_PER_TABLE: u64 = 8;
 
 pub(crate) struct Journal {
     durability: Durability,
     tail: CachePadded<Mutex<Tail>>,
+    /// Lends the last of `Tail::logs`, while that takes commits, with no count to fight over.
+    active: ArcSwap<Option<Arc<Pair>>>,
+    progress: Progress,
     written: Condvar,
-    applied: CachePadded<Watermark>,
-    acknowledged: CachePadded<Watermark>,
     /// Mirrors `Tail::writing`, for those who spin without the lock.
     writing: CachePadded<AtomicBool>,
     /// Whether there is a `Tail::fault`, or the last write found the disk full.
@@ -41,53 +49,48 @@ pub(crate) struct Journal {
 
 #[derive(Default)]
 struct Tail {
-    active: Option<Active>,
-    /// Records not yet handed to a writer. More than one batch only just after a switch of logs.
-    pending: Vec<Batch>,
-    spare_buffer: Vec<u8>,
-    writing: bool,
-    /// The logs with acknowledged commits that are not durable.
-    unsynced: Vec<Arc<LogFile>>,
+    /// The last commit that has been given a number.
+    reserved: CommitNumber,
     durable: CommitNumber,
-    head: Option<Arc<HeadFile>>,
     /// No commit of this opening has a lower number.
     least_number: CommitNumber,
+    /// The log that takes commits, if one does.
+    active: Option<LogRef>,
+    /// No record that starts before this offset in it is mapped.
+    mapped_from: u64,
+    writing: bool,
+    /// Those of this opening that have not been flushed, oldest first.
+    logs: Vec<OpenLog>,
+    head: Option<Arc<HeadFile>>,
     /// What a new commit is told, if it cannot be taken.
     refusal: Option<Error>,
     /// The failed write or sync, if it cannot be tried again.
     fault: Option<Error>,
 }
 
-struct Active {
-    log: Arc<LogFile>,
+/// A log, and the table that holds the same records.
+struct Pair {
+    log: LogFile,
     table: Arc<Memtable>,
-    end: u64,
 }
 
-struct Batch {
-    log: Arc<LogFile>,
-    offset: u64,
-    records: Vec<u8>,
+struct OpenLog {
+    pair: Arc<Pair>,
+    /// Up to here it needs no write.
+    stored_end: u64,
 }
 
 impl Tail {
-    /// Queues a record for the active log, and gives that log's table.
     #[inline]
-    fn queue(&mut self, header: RecordHeader, payload: Payload<'_>) -> &Memtable {
-        let Active { log, table, end } = self.active.as_mut().expect("a writer has made room");
-        if self.pending.last().is_none_or(|batch| !Arc::ptr_eq(&batch.log, log)) {
-            let records = std::mem::take(&mut self.spare_buffer);
-            self.pending.push(Batch { log: Arc::clone(log), offset: *end, records });
-        }
-        let batch = self.pending.last_mut().expect("there is a batch for the active log");
-        header.put(&mut batch.records, payload, log.id.salt, *end);
-        *end = batch.offset + batch.records.len() as u64;
-        table
+    fn next_number(&self, unix_micros: u64) -> CommitNumber {
+        self.reserved.next().max(self.least_number).max(CommitNumber::new(unix_micros))
     }
+}
 
-    #[inline]
-    fn number_after(&self, last: CommitNumber, unix_micros: u64) -> CommitNumber {
-        last.next().max(self.least_number).max(CommitNumber::new(unix_micros))
+impl Pair {
+    /// Where the next record will start.
+    fn end(&self) -> u64 {
+        LogFile::START + self.table.log_bytes()
     }
 }
 
@@ -99,12 +102,13 @@ impl Journal {
         durability: Durability,
         dead_ranges: Arc<DeadRanges>,
     ) -> Self {
+        let tail = Tail { reserved: last, durable: last, least_number, ..Tail::default() };
         Self {
             durability,
-            tail: Mutex::new(Tail { durable: last, least_number, ..Tail::default() }).into(),
+            tail: Mutex::new(tail).into(),
+            active: ArcSwap::from_pointee(None),
+            progress: Progress::new(last),
             written: Condvar::new(),
-            applied: Watermark::new(last).into(),
-            acknowledged: Watermark::new(last).into(),
             writing: AtomicBool::new(false).into(),
             failed: AtomicBool::new(false),
             barrier: Mutex::new(()),
@@ -112,10 +116,10 @@ impl Journal {
         }
     }
 
-    /// The last commit that has been given a number, even if the log has failed since.
+    /// The last commit that has been published, even if the log has failed since.
     #[inline]
     pub fn applied(&self) -> CommitNumber {
-        self.applied.get()
+        self.progress.applied()
     }
 
     #[inline]
@@ -125,7 +129,7 @@ impl Journal {
 
     #[inline]
     pub fn acknowledged(&self) -> CommitNumber {
-        self.acknowledged.get()
+        self.progress.acknowledged()
     }
 
     pub fn durable(&self) -> CommitNumber {
@@ -134,9 +138,12 @@ impl Journal {
 
     /// Fails if no commit can be taken. What a full disk has left unwritten is written first.
     pub fn check_open(&self) -> Result<()> {
-        self.tail.lock().refusal.clone().map_or(Ok(()), Err)?;
+        let tail = self.tail.lock();
+        let (refusal, reserved) = (tail.refusal.clone(), tail.reserved);
+        drop(tail);
+        refusal.map_or(Ok(()), Err)?;
         if self.has_failed() {
-            self.wait(self.applied()).map_err(Error::into_stopped)
+            self.write_until(reserved).map_err(Error::into_stopped)
         } else {
             Ok(())
         }
@@ -153,37 +160,60 @@ impl Journal {
         earlier
     }
 
-    /// Sends later commits to `log` and `table`. `announce` runs while no commit can be applied, so
+    /// Sends later commits to `log` and `table`. `announce` runs while no commit is under way, so
     /// whoever learns of the new table from it can take the one before as complete.
     pub fn switch(&self, log: LogFile, table: Arc<Memtable>, announce: impl FnOnce()) {
-        let mut tail = self.tail.lock();
+        let pair = Arc::new(Pair { log, table });
+        let mut tail = self.end_active();
         announce();
-        tail.active = Some(Active { log: Arc::new(log), table, end: LogFile::START });
+        (tail.active, tail.mapped_from) = (Some(pair.log.id), 0);
+        self.active.store(Some(Arc::clone(&pair)).into());
+        tail.logs.push(OpenLog { pair, stored_end: LogFile::START });
     }
 
     /// Takes no more commits until the next switch.
     pub fn seal(&self) {
-        self.tail.lock().active.take().inspect(|active| active.table.seal());
+        let tail = self.end_active();
+        tail.logs.last().inspect(|open| open.pair.table.seal());
+        self.active.store(None.into());
+    }
+
+    /// Gives the lock once every reserved commit is published, and no more can be reserved.
+    fn end_active(&self) -> MutexGuard<'_, Tail> {
+        let mut tail = self.tail.lock();
+        self.progress.wait(tail.reserved);
+        self.note_stored(&mut tail);
+        self.progress.reset_stored_end();
+        tail.active = None;
+        tail
+    }
+
+    /// Takes in how far the active log has been filled through its mapping.
+    fn note_stored(&self, tail: &mut Tail) {
+        if let Some(open) = tail.logs.last_mut() {
+            open.stored_end = open.stored_end.max(self.progress.stored_end());
+        }
     }
 
     /// The number of a commit that passes the log by, while the journal is sealed.
     pub fn next_number(&self, unix_micros: u64) -> CommitNumber {
-        self.tail.lock().number_after(self.applied(), unix_micros)
+        self.tail.lock().next_number(unix_micros)
     }
 
     /// Notes that only `logs` are still needed, because segments hold every commit up to `flushed`.
     /// That may be one which has passed the log by: `announce` shows it before anyone can build on it.
     pub fn retire(&self, logs: &[LogRef], flushed: CommitNumber, announce: impl FnOnce()) {
         let mut tail = self.tail.lock();
-        if flushed > self.applied() {
+        if flushed > tail.reserved {
             self.dead_ranges.forget(flushed);
         }
         announce();
-        let retired: Vec<_> = tail.unsynced.extract_if(.., |log| !logs.contains(&log.id)).collect();
+        let is_retired = |open: &mut OpenLog| !logs.contains(&open.pair.log.id);
+        let retired: Vec<_> = tail.logs.extract_if(.., is_retired).collect();
         tail.durable = tail.durable.max(flushed);
-        if flushed > self.applied() {
-            self.applied.set(flushed);
-            self.acknowledged.set(flushed);
+        if flushed > tail.reserved {
+            tail.reserved = flushed;
+            self.progress.skip_to(flushed);
         }
         drop((tail, retired));
     }
@@ -197,24 +227,26 @@ impl Journal {
         Ok(())
     }
 
-    /// Sets space aside in the active log, until it has room for `more_bytes` of records.
-    pub fn extend_log(&self, more_bytes: u64) -> Result<()> {
-        let active = |active: &Active| (Arc::clone(&active.log), Arc::clone(&active.table));
-        let Some((log, table)) = self.tail.lock().active.as_ref().map(active) else {
-            return Ok(());
-        };
-        let record_bytes = table.log_bytes() + more_bytes;
-        log.allocate(record_bytes).map(|()| table.allow_log_bytes(record_bytes))
+    fn active(&self) -> Option<Arc<Pair>> {
+        Option::clone(&self.active.load())
     }
 
-    /// Lets go of the files and the table of a store that has been closed.
+    /// Sets space aside in the active log, until it has room for `more_bytes` of records.
+    pub fn extend_log(&self, more_bytes: u64) -> Result<()> {
+        let Some(pair) = self.active() else { return Ok(()) };
+        let record_bytes = pair.table.log_bytes() + more_bytes;
+        pair.log.allocate(record_bytes).map(|()| pair.table.allow_log_bytes(record_bytes))
+    }
+
+    /// Lets go of the files and the tables of a store that has been closed.
     pub fn release(&self) {
-        let mut tail = self.tail.lock();
-        (tail.active, tail.pending, tail.unsynced, tail.head) = Default::default();
+        let mut tail = self.end_active();
+        self.active.store(None.into());
+        (tail.logs, tail.head) = Default::default();
     }
 
     /// Applies `commit`, whose groups the caller has locked, and gives its number, unless the log has
-    /// no room for it or `admit` says no. That runs while no other commit can be applied.
+    /// no room for it or `admit` says no. That runs while no other commit can be reserved.
     #[inline]
     pub fn append(
         &self,
@@ -222,25 +254,45 @@ impl Journal {
         unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
-        let payload = Payload::new(commit.bytes());
-        let has_room = |active: &Active| active.table.has_log_room(commit.bytes().len());
+        let (payload, active) = (Payload::new(commit.bytes()), self.active.load());
         let mut tail = sync::lock_soon(&self.tail);
         if let Some(refusal) = &tail.refusal {
             return Err(refusal.clone());
-        } else if !tail.active.as_ref().is_some_and(has_room) || self.has_failed() || !admit() {
-            return Ok(None);
         }
-        let (follows, durable) = (self.applied(), tail.durable);
-        let number = tail.number_after(follows, unix_micros);
-        tail.queue(RecordHeader { number, follows, durable }, payload).apply(number, commit);
+        let is_ready = |Pair { log, table }: &&Pair| {
+            tail.active == Some(log.id)
+                && table.has_room(commit.bytes().len())
+                && !self.has_failed()
+        };
+        let Some(Pair { log, table }) = active.as_deref().filter(is_ready).filter(|_| admit())
+        else {
+            return Ok(None);
+        };
+        let (follows, number) = (tail.reserved, tail.next_number(unix_micros));
+        let header = RecordHeader { number, follows, durable: tail.durable };
+        let place = table.reserve(number, commit);
+        let offset = LogFile::START + place.offset();
+        let may_map = offset >= tail.mapped_from;
+        tail.reserved = number;
         self.dead_ranges.note(follows, number, commit);
-        self.applied.set(number);
+        drop(tail);
+
+        let record =
+            table.fill(place, &header.encode(payload, log.id.salt, offset), number, commit);
+        let is_stored = may_map && log.copy_in(record, offset) && !self.has_failed();
+        let stored_end = is_stored.then_some(offset + record.len() as u64);
+        self.progress.publish(Finished { follows, number, stored_end });
         Ok(Some(number))
     }
 
-    /// Waits until the applied commit `number` is acknowledged.
+    /// Waits until the commit `number`, which has been reserved, is acknowledged.
     #[inline]
     pub fn wait(&self, number: CommitNumber) -> Result<()> {
+        if self.acknowledged() >= number { Ok(()) } else { self.write_until(number) }
+    }
+
+    fn write_until(&self, number: CommitNumber) -> Result<()> {
+        self.progress.wait(number);
         // A write that is not synced takes less time than falling asleep and being woken.
         let mut spin = (self.durability == Durability::Buffered).then(Spin::new);
         while self.acknowledged() < number {
@@ -255,7 +307,7 @@ impl Journal {
             } else if let Some(fault) = &tail.fault {
                 return Err(Error::OutcomeUnknown { cause: fault.clone().into() });
             } else if !tail.writing {
-                self.write_pending(tail)
+                self.write_reserved(tail)
                     .map_err(|cause| Error::OutcomeUnknown { cause: cause.into() })?;
             } else if spin.is_none() {
                 self.written.wait(&mut tail);
@@ -264,48 +316,49 @@ impl Journal {
         Ok(())
     }
 
-    /// Writes all that is pending, without the lock meanwhile. Nobody else is writing.
-    fn write_pending(&self, mut tail: MutexGuard<'_, Tail>) -> Result<()> {
-        let (mut batches, last) = (std::mem::take(&mut tail.pending), self.applied.get());
+    /// Writes all that has been reserved, without the lock meanwhile. Nobody else is writing.
+    fn write_reserved(&self, mut tail: MutexGuard<'_, Tail>) -> Result<()> {
+        self.note_stored(&mut tail);
+        let unwritten = tail.logs.iter().map(|open| (&open.pair, open.stored_end..open.pair.end()));
+        let unwritten: SmallVec<[(Arc<Pair>, Range<u64>); 2]> = unwritten
+            .filter(|(_, bytes)| !bytes.is_empty())
+            .map(|(pair, bytes)| (Arc::clone(pair), bytes))
+            .collect();
         let head = (self.durability == Durability::Synced).then(|| tail.head.clone()).flatten();
+        let last = tail.reserved;
         self.set_writing(&mut tail, true);
         drop(tail);
-        let outcome =
-            batches.iter().try_for_each(|Batch { log, offset, records }| match self.durability {
+
+        self.progress.wait(last);
+        let outcome = unwritten.iter().try_for_each(|(pair, Range { start, end })| {
+            let Pair { log, table } = &**pair;
+            #[allow(unsafe_code)]
+            // SAFETY: these are the places of commits up to `last`, which have all been published.
+            let records = unsafe { table.records(start - LogFile::START..end - LogFile::START) };
+            match self.durability {
                 Durability::Synced => {
-                    log.write_for_sync(records, *offset)?;
+                    log.write_for_sync(records, *start)?;
                     log.sync().and_then(|()| log.check_present())
                 }
-                Durability::Buffered => log.write(records, *offset),
-            });
+                Durability::Buffered => log.write(records, *start),
+            }
+        });
         head.filter(|_| outcome.is_ok()).inspect(|head| head.advance(last));
 
         let mut tail = sync::lock_soon(&self.tail);
-        if outcome.as_ref().is_err_and(Error::is_shortage) {
-            tail.pending.splice(..0, batches.drain(..));
-        }
-        for Batch { log, mut records, .. } in batches.drain(..) {
-            let is_known = tail.unsynced.iter().any(|unsynced| Arc::ptr_eq(unsynced, &log));
-            if self.durability == Durability::Buffered && !is_known {
-                tail.unsynced.push(log);
-            }
-            if records.capacity() <= MAX_KEPT_BUFFER_BYTES {
-                records.clear();
-                tail.spare_buffer = records;
-            }
-        }
-        if tail.pending.is_empty() {
-            tail.pending = batches;
-        }
         match &outcome {
             Err(fault) if fault.is_shortage() => self.failed.store(true, Ordering::Release),
             Err(fault) => self.fail(&mut tail, fault.clone()),
             // A barrier has failed meanwhile, and these commits have been told so.
             Ok(()) if tail.fault.is_some() => {}
             Ok(()) => {
-                self.acknowledged.set(last);
+                for (pair, bytes) in &unwritten {
+                    let open = tail.logs.iter_mut().filter(|open| Arc::ptr_eq(&open.pair, pair));
+                    open.for_each(|open| open.stored_end = open.stored_end.max(bytes.end));
+                }
+                self.progress.acknowledge(last);
                 if self.durability == Durability::Synced {
-                    tail.durable = last;
+                    tail.durable = tail.durable.max(last);
                 }
                 if self.has_failed() {
                     self.failed.store(false, Ordering::Release);
@@ -313,6 +366,7 @@ impl Journal {
             }
         }
         self.set_writing(&mut tail, false);
+        drop(tail);
         self.written.notify_all();
         outcome
     }
@@ -333,7 +387,8 @@ impl Journal {
 
     /// Waits until nothing is left to write, or being written. No commit can be taken any more.
     pub fn drain(&self) -> Result<()> {
-        let outcome = self.wait(self.applied.get());
+        let reserved = self.tail.lock().reserved;
+        let outcome = self.write_until(reserved);
         let mut tail = self.tail.lock();
         while tail.writing {
             self.written.wait(&mut tail);
@@ -345,19 +400,25 @@ impl Journal {
     pub fn sync(&self) -> Result<()> {
         let _barrier = self.barrier.lock();
         let mut tail = self.tail.lock();
-        let target = self.acknowledged();
+        let (target, durable) = (self.acknowledged(), tail.durable);
         match &tail.fault {
-            _ if tail.durable >= target => return Ok(()),
+            _ if durable >= target => return Ok(()),
             Some(fault) => return Err(Error::OutcomeUnknown { cause: fault.clone().into() }),
-            None if matches!(tail.refusal, Some(Error::Closed)) && tail.unsynced.is_empty() => {
-                return Err(Error::Closed);
-            }
+            None if tail.logs.is_empty() => return Err(Error::Closed),
             None => {}
         }
-        let (logs, head) = (std::mem::take(&mut tail.unsynced), tail.head.clone());
+        let pairs = tail.logs.iter().map(|open| Arc::clone(&open.pair));
+        let pairs: Vec<_> = pairs.filter(|pair| pair.table.last_commit() > durable).collect();
+        if let Some(OpenLog { pair, .. }) = tail.logs.last() {
+            let share_bytes = pair.table.capacity_bytes / WRITTEN_AFTER_SYNC_PER_TABLE;
+            tail.mapped_from = pair.end() + share_bytes.min(WRITTEN_AFTER_SYNC_BYTES);
+        }
+        let head = tail.head.clone();
         drop(tail);
-        let outcome =
-            logs.iter().try_for_each(|log| log.sync()).and_then(|()| self.check_log_present());
+        let outcome = pairs
+            .iter()
+            .try_for_each(|pair| pair.log.sync())
+            .and_then(|()| self.check_log_present());
         head.filter(|_| outcome.is_ok()).inspect(|head| head.advance(target));
         let mut tail = self.tail.lock();
         if let Err(fault) = outcome {
@@ -376,10 +437,9 @@ impl Journal {
 
     /// Fails if the active log has been removed, as with its whole folder.
     pub fn check_log_present(&self) -> Result<()> {
-        let active = || self.tail.lock().active.as_ref().map(|active| Arc::clone(&active.log));
-        let Some(log) = active() else { return Ok(()) };
+        let Some(pair) = self.active() else { return Ok(()) };
         // One that has been flushed meanwhile is gone by rights.
-        let is_active = || active().is_some_and(|now| now.id == log.id);
-        log.check_present().or_else(|gone| if is_active() { Err(gone) } else { Ok(()) })
+        let is_active = || self.tail.lock().active == Some(pair.log.id);
+        pair.log.check_present().or_else(|gone| if is_active() { Err(gone) } else { Ok(()) })
     }
 }

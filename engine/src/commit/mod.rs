@@ -4,9 +4,12 @@ pub(crate) mod clock;
 mod groups;
 mod index_changes;
 mod journal;
+mod progress;
 mod proposal;
+mod turns;
 
-pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Locks, Priority};
+pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Locks};
 pub(crate) use self::index_changes::IndexChanges;
 pub(crate) use self::journal::Journal;
 pub(crate) use self::proposal::Proposal;
+pub(crate) use self::turns::Priority;

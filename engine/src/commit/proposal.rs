@@ -1,10 +1,10 @@
 //! A commit that has been encoded, before any lock is taken, and has no number yet.
 
 use kindred_format::catalog::IdLedger;
-use kindred_format::entity::Body;
+use kindred_format::entity::{Body, EntityError, Sorted};
 use kindred_format::key::stored;
 use kindred_format::limits::MAX_COMMIT_BYTES;
-use kindred_format::log::{Commit, CommitBuilder, PreviousField};
+use kindred_format::log::{Commit, CommitBuilder, Group, Mark};
 use kindred_format::{CommitNumber, StoreId, space};
 use smallvec::SmallVec;
 
@@ -12,83 +12,87 @@ use super::{GroupHash, IndexChanges};
 use crate::record::HashedKey;
 use crate::{Error, Result};
 
-/// Groups are added in key order, and so are the writes within each.
-pub(crate) struct Proposal<'a> {
-    store: StoreId,
+/// Before it is committed, its groups must be in key order, and so must the writes within each.
+#[derive(Clone, Default)]
+pub(crate) struct Proposal {
     builder: CommitBuilder,
-    groups: SmallVec<[ProposedGroup<'a>; 2]>,
+    /// Of each group before the index entries, once [`hash_groups`](Self::hash_groups) has been called.
+    hashes: SmallVec<[GroupHash; 4]>,
     puts_entities: bool,
+    names_project: bool,
     /// The highest id in a deleted key, of those that could be handed out.
     highest_deleted_id: i64,
     /// Where the index entries start, if there are any.
-    index_start: Option<usize>,
+    index_start: Option<Mark>,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct ProposedGroup<'a> {
-    pub root: HashedKey<'a>,
-    pub is_written: bool,
-    previous: PreviousField,
-}
-
-impl ProposedGroup<'_> {
-    #[inline]
-    pub fn hash(&self) -> GroupHash {
-        GroupHash(self.root.hash)
-    }
-}
-
-impl<'a> Proposal<'a> {
+impl Proposal {
     /// What a write adds to a commit at most, beside its key and body.
     pub const WRITE_OVERHEAD_BYTES: usize = 28;
 
     #[inline]
-    pub fn new(store: StoreId, expected_bytes: usize) -> Self {
+    pub fn new(expected_bytes: usize) -> Self {
         let builder = CommitBuilder::with_capacity(expected_bytes.min(MAX_COMMIT_BYTES));
-        Self {
-            store,
-            builder,
-            groups: SmallVec::new(),
-            puts_entities: false,
-            highest_deleted_id: 0,
-            index_start: None,
-        }
+        Self { builder, ..Self::default() }
+    }
+
+    /// Empties it, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.builder.rewind(Mark::default());
+        self.hashes.clear();
+        (self.puts_entities, self.names_project) = (false, false);
+        (self.highest_deleted_id, self.index_start) = (0, None);
     }
 
     /// Makes the commit depend on the group of `root`, whether or not writes to it follow.
     #[inline]
-    pub fn enter(&mut self, root: &'a [u8]) {
-        if self.groups.last().is_none_or(|group| group.root.bytes != root) {
-            let (root, previous) = (HashedKey::new(self.store, root), self.builder.group(root));
-            self.groups.push(ProposedGroup { root, is_written: false, previous });
+    pub fn enter(&mut self, root: &[u8]) {
+        if self.builder.root() != root {
+            self.builder.group(root);
+            self.names_project |= space::names_project(root);
         }
     }
 
     /// Adds a put, or with no body a delete, of `key`, whose first `root_len` bytes are its root.
+    /// If that fails, nothing is added.
     #[inline]
-    pub fn write(&mut self, key: &'a [u8], root_len: usize, body: Option<Body<'_>>) -> Result<()> {
-        let (root, suffix) = key.split_at(root_len);
+    pub fn write(&mut self, key: &[u8], root_len: usize, body: Option<Body<'_>>) -> Result<()> {
+        let (before, (root, suffix)) = (self.builder.mark(), key.split_at(root_len));
         self.enter(root);
         self.builder.write(suffix, body);
-        self.groups.last_mut().expect("the group was just entered").is_written = true;
+        self.check_size().inspect_err(|_| self.builder.rewind(before))?;
         self.puts_entities |= body.is_some() && key.first() == Some(&space::ENTITIES);
         if body.is_none() {
             let ids = stored::ids(key).filter(|&id| id < IdLedger::END);
             self.highest_deleted_id = ids.fold(self.highest_deleted_id, i64::max);
         }
-        self.check_size()
+        Ok(())
+    }
+
+    /// Like [`write`](Self::write), for a put of an entity that has not been encoded or checked.
+    #[inline]
+    pub fn encode(
+        &mut self,
+        key: &[u8],
+        root_len: usize,
+        properties: &Sorted<'_, '_, impl AsRef<str>>,
+        refusal: impl FnOnce(EntityError) -> Error,
+    ) -> Result<()> {
+        let (before, (root, suffix)) = (self.builder.mark(), key.split_at(root_len));
+        self.enter(root);
+        let encoded = self.builder.encode(suffix, properties).map_err(refusal);
+        encoded.and_then(|()| self.check_size()).inspect_err(|_| self.builder.rewind(before))?;
+        self.puts_entities = true;
+        Ok(())
     }
 
     /// Ends the commit with `changes`. Indexes have no locks or versions: the locks of its
     /// entity's group guard each entry.
     pub fn add_index_changes(&mut self, changes: &mut IndexChanges) -> Result<()> {
-        self.index_start = Some(self.size_bytes());
-        let mut last_root: &[u8] = &[];
+        self.index_start = Some(self.builder.mark());
         for (key, body) in changes.in_key_order() {
             let (root, suffix) = key.split_at(space::INDEX_ROOT_BYTES);
-            if std::mem::replace(&mut last_root, root) != root {
-                self.builder.group(root);
-            }
+            self.enter(root);
             self.builder.write(suffix, body);
         }
         self.check_size()
@@ -97,7 +101,7 @@ impl<'a> Proposal<'a> {
     #[inline]
     pub fn remove_index_changes(&mut self) {
         if let Some(start) = self.index_start.take() {
-            self.builder.truncate(start);
+            self.builder.rewind(start);
         }
     }
 
@@ -116,32 +120,53 @@ impl<'a> Proposal<'a> {
         self.puts_entities
     }
 
+    /// Whether some key may spell out a project.
+    #[inline]
+    pub fn names_project(&self) -> bool {
+        self.names_project
+    }
+
     #[inline]
     pub fn highest_deleted_id(&self) -> i64 {
         self.highest_deleted_id
     }
 
+    /// Prepares for a commit to `store`, once all writes have been added.
     #[inline]
-    pub fn groups(&self) -> &[ProposedGroup<'a>] {
-        &self.groups
+    pub fn hash_groups(&mut self, store: StoreId) {
+        let roots = self.builder.commit().groups().map(|group| group.root);
+        let roots = roots.take_while(|root| !space::is_index_entry(root));
+        self.hashes.clear();
+        self.hashes.extend(roots.map(|root| GroupHash(store.hash(root))));
     }
 
-    /// The groups' hashes in the order in which they are locked.
+    /// Those of the groups that have to be locked.
     #[inline]
-    pub fn lock_order(&self) -> SmallVec<[GroupHash; 4]> {
-        GroupHash::lock_order(self.groups.iter().map(ProposedGroup::hash))
+    pub fn hashes(&self) -> &[GroupHash] {
+        &self.hashes
+    }
+
+    /// The root of each such group, and whether it is written.
+    #[inline]
+    pub fn groups(&self) -> impl Iterator<Item = (HashedKey<'_>, bool)> {
+        let groups = self.commit().groups().zip(&self.hashes);
+        groups.map(|(group, hash)| (root_of(group, *hash), !group.is_read_only()))
     }
 
     /// Fills in the last commit that changed each group.
     #[inline]
-    pub fn set_previous(&mut self, previous: impl Fn(&ProposedGroup<'a>) -> CommitNumber) {
-        for group in &self.groups {
-            self.builder.set_previous(group.previous, previous(group));
-        }
+    pub fn set_previous(&mut self, previous: impl Fn(HashedKey<'_>) -> CommitNumber) {
+        let mut hashes = self.hashes.iter();
+        self.builder.set_previous(|group| Some(previous(root_of(group, *hashes.next()?))));
     }
 
     #[inline]
     pub fn commit(&self) -> Commit<'_> {
         self.builder.commit()
     }
+}
+
+#[inline]
+fn root_of(group: Group<'_>, GroupHash(hash): GroupHash) -> HashedKey<'_> {
+    HashedKey { bytes: group.root, hash }
 }

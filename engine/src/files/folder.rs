@@ -13,7 +13,8 @@ use kindred_format::{Damage, FileError};
 
 use super::{FileName, Listing};
 use crate::error::{REPLACE, SYNC};
-use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping, Permissions};
+use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode};
+use crate::fs::{Mapping, Permissions, WritableMapping};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -293,6 +294,10 @@ impl OpenFile {
         self.named("read", self.file.read_exact_at(buffer, offset)).inspect_err(|_| buffer.clear())
     }
 
+    pub(crate) fn read_exact(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.named("read", self.file.read_exact_at(buffer, offset))
+    }
+
     pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
         let mut buffer = Vec::new();
         self.read_into(&mut buffer, offset, len).map(|()| buffer)
@@ -330,7 +335,11 @@ impl OpenFile {
         self.named("write", is_removed.and_then(|it_is| if it_is { Err(gone()) } else { Ok(()) }))
     }
 
-    pub fn map(&self) -> Result<Mapping> {
+    pub(crate) fn map(&self) -> Result<Box<dyn Mapping>> {
         self.named("map", self.file.map())
+    }
+
+    pub(crate) fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
+        self.file.map_for_writing(len)
     }
 }

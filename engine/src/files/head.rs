@@ -7,11 +7,14 @@ use kindred_format::head::{HEAD_BYTES, Head};
 use kindred_format::{CommitNumber, FileError, StoreId};
 
 use super::{FileName, Folder, Listing, OpenFile};
-use crate::Result;
+use crate::fs::WritableMapping;
 use crate::sync::Counter;
+use crate::{ReadMode, Result};
 
 pub(crate) struct HeadFile {
     file: OpenFile,
+    /// A write with a system call would change the file's times, and the next sync of the log would wait for them.
+    mapping: Option<Box<dyn WritableMapping>>,
     first: Head,
     writes: Counter,
     unsynced_writes: Counter,
@@ -19,18 +22,27 @@ pub(crate) struct HeadFile {
 
 impl HeadFile {
     /// Replaces any earlier file, which must vouch for no commit after `durable`.
-    pub fn create(folder: &Folder, store: StoreId, durable: CommitNumber) -> Result<Self> {
+    pub fn create(
+        folder: &Folder,
+        store: StoreId,
+        durable: CommitNumber,
+        mode: ReadMode,
+    ) -> Result<Self> {
         let first = Head { store, salt: folder.new_salt()?, durable };
         folder.remove(FileName::Head)?;
         let file = folder.create_file(FileName::Head)?;
         file.write(&first.encode(), 0)?;
-        Ok(Self { file, first, writes: Counter::default(), unsynced_writes: Counter::default() })
+        let mapping = (mode == ReadMode::Mapped).then(|| file.map_for_writing(HEAD_BYTES as u64));
+        let (writes, unsynced_writes) = Default::default();
+        Ok(Self { file, mapping: mapping.flatten(), first, writes, unsynced_writes })
     }
 
     /// Notes that the logs have been synced up to `durable`. Only one thread does so at a time.
     pub fn advance(&self, durable: CommitNumber) {
         let (offset, slot) = Head { durable, ..self.first }.slot(self.writes.add(1));
-        report(self.file.write(&slot, offset));
+        if !self.mapping.as_ref().is_some_and(|mapping| mapping.write(&slot, offset)) {
+            report(self.file.write(&slot, offset));
+        }
         self.unsynced_writes.add(1);
     }
 

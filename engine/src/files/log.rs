@@ -1,4 +1,4 @@
-//! A log that is being written.
+//! A log that is being written: with system calls, and where that is safe through a mapping too.
 
 use kindred_format::header::{FileKind, HEADER_BYTES, Header};
 use kindred_format::manifest::LogRef;
@@ -6,6 +6,7 @@ use kindred_format::{FileNumber, StoreId};
 
 use super::{FileName, Folder, OpenFile};
 use crate::Result;
+use crate::fs::WritableMapping;
 use crate::sync::Counter;
 
 /// Zeroing starts small, so that a short-lived process pays little.
@@ -21,10 +22,13 @@ static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
 pub(crate) struct LogFile {
     pub id: LogRef,
     file: OpenFile,
-    /// How far it has been written, with records or zeros.
+    mapping: Option<Box<dyn WritableMapping>>,
+    /// How far it has been written for a sync, with records or zeros.
     len: Counter,
-    /// How far the disk has set space aside for it.
+    /// How far the disk has been asked to set space aside for it.
     allocated_len: Counter,
+    /// How far it is known to have done so. What is copied past the file's end would be lost.
+    mappable_len: Counter,
 }
 
 pub(super) fn header(store: StoreId, LogRef { number, salt }: LogRef) -> Header {
@@ -32,13 +36,23 @@ pub(super) fn header(store: StoreId, LogRef { number, salt }: LogRef) -> Header 
 }
 
 impl LogFile {
+    /// The offset of the first record.
+    pub const START: u64 = HEADER_BYTES as u64;
+
     /// Creates a log with a synced header. No record may be written until a manifest names it.
     pub fn create(folder: &Folder, store: StoreId, number: FileNumber) -> Result<Self> {
         let id = LogRef { number, salt: folder.new_salt()? };
-        let (name, (len, allocated_len)) = (FileName::Log(number), Default::default());
-        let log = Self { id, file: folder.create_file(name)?, len, allocated_len };
+        let (name, (len, allocated_len, mappable_len)) =
+            (FileName::Log(number), Default::default());
+        let file = folder.create_file(name)?;
+        let log = Self { id, file, mapping: None, len, allocated_len, mappable_len };
         let written = log.write(&header(store, id).encode(), 0).and_then(|()| log.file.sync());
         written.inspect_err(|_| folder.discard(name)).map(|()| log)
+    }
+
+    /// Maps the place of the first `record_bytes`, if the file system allows.
+    pub fn map(&mut self, record_bytes: u64) {
+        self.mapping = self.file.map_for_writing(Self::START + record_bytes);
     }
 
     /// Sets space aside for `record_bytes` in all, so that a full disk refuses a commit before it is
@@ -48,14 +62,22 @@ impl LogFile {
         if start < end {
             self.file.allocate(start..end)?;
             self.allocated_len.add(end - start);
+            if self.mapping.is_some() && self.file.len().is_ok_and(|len| len >= end) {
+                self.mappable_len.add(end - self.mappable_len.get());
+            }
         }
         Ok(())
     }
 
-    /// The offset of the first record.
-    pub const START: u64 = HEADER_BYTES as u64;
+    /// Hands `record` to the system without a call, and says whether that could be done. If not, it
+    /// has to be written, which also tells what is wrong. Any number of threads may do this at once.
+    #[inline]
+    pub fn copy_in(&self, record: &[u8], offset: u64) -> bool {
+        offset + record.len() as u64 <= self.mappable_len.get()
+            && self.mapping.as_ref().is_some_and(|mapping| mapping.write(record, offset))
+    }
 
-    /// Writes at the end of the records. Only one thread writes at a time.
+    /// Only one thread writes at a time.
     pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.file.write(bytes, offset)?;
         self.len.add((offset + bytes.len() as u64).saturating_sub(self.len.get()));
@@ -63,7 +85,7 @@ impl LogFile {
     }
 
     /// Writes, and keeps zeros ahead of the records: a sync that does not grow the file has no
-    /// metadata to commit, and is much faster.
+    /// metadata to commit, and is much faster. The log must not be mapped.
     pub fn write_for_sync(&self, bytes: &[u8], offset: u64) -> Result<()> {
         self.write(bytes, offset)?;
         let end = offset + bytes.len() as u64;

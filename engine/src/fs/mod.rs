@@ -7,19 +7,25 @@
 #![allow(missing_docs)]
 
 mod fork;
+mod guard;
+mod mapping;
+mod memory;
 mod os;
 mod permissions;
+mod prefetch;
 
 use std::ffi::OsString;
 use std::io;
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use self::fork::Process;
+pub(crate) use self::memory::zeroed_memory;
 pub use self::os::OsFileSystem;
 pub(crate) use self::os::is_out_of_descriptors;
 pub use self::permissions::Permissions;
+pub(crate) use self::prefetch::prefetch;
 
 pub trait FileSystem: Send + Sync {
     /// Where paths start. It serves only the calls that take one.
@@ -82,7 +88,9 @@ pub trait File: Send + Sync {
     /// failed sync, the system's cache holds pages that no later one will write.
     fn settle(&self) -> io::Result<()>;
     /// Maps the whole of a file that will never be written again.
-    fn map(&self) -> io::Result<Mapping>;
+    fn map(&self) -> io::Result<Box<dyn Mapping>>;
+    /// Maps the first `len` bytes, which the file need not have yet, if its file system makes that safe.
+    fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,37 +103,21 @@ pub enum LockMode {
 
 pub type LockGuard = Box<dyn Send + Sync>;
 
-/// A file's bytes in memory.
-pub enum Mapping {
-    Os(memmap2::Mmap),
-    /// The bytes, and what keeps their file in use.
-    #[cfg(feature = "testing")]
-    Simulated(Arc<Vec<u8>>, Arc<()>),
+/// A file that is read with no system call. The system is free to take no notice of hints.
+pub trait Mapping: Send + Sync {
+    /// Copies bytes that the file had when it was mapped. Those that cannot be read now are zeros.
+    fn read(&self, buffer: &mut [u8], offset: u64);
+    /// Hints that these bytes are about to be read from memory.
+    fn prefetch(&self, _offset: u64, _len: usize) {}
+    /// Hints that a read of one of these bytes says nothing about its neighbours.
+    fn expect_lookups(&self, _bytes: Range<u64>) {}
+    /// Hints that these bytes should be read from the disk now.
+    fn will_need(&self, _bytes: Range<u64>) {}
 }
 
-impl Mapping {
-    /// Tells the system how some of the bytes will be read. It is free to take no notice.
-    pub(crate) fn advise(&self, advice: memmap2::Advice, bytes: Range<u64>) {
-        let end = bytes.end.min(self.len() as u64);
-        match self {
-            Self::Os(map) if bytes.start < end => {
-                let _ =
-                    map.advise_range(advice, bytes.start as usize, (end - bytes.start) as usize);
-            }
-            _ => {}
-        }
-    }
-}
-
-impl Deref for Mapping {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::Os(map) => map,
-            #[cfg(feature = "testing")]
-            Self::Simulated(bytes, _) => bytes,
-        }
-    }
+/// A file that is written with no system call. That is durable only after the file's `sync`.
+pub trait WritableMapping: Send + Sync {
+    /// Copies to bytes that the file has, and says whether all of them reached it.
+    #[must_use]
+    fn write(&self, bytes: &[u8], offset: u64) -> bool;
 }

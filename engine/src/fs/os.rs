@@ -14,7 +14,9 @@ use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, Mode, OFlags
 use rustix::io::{Errno, retry_on_intr};
 
 use super::fork::Lock;
-use super::{Directory, File, FileSystem, LockGuard, LockMode, Mapping, Permissions};
+use super::mapping::OsMapping;
+use super::{Directory, File, FileSystem, LockGuard, LockMode};
+use super::{Mapping, Permissions, WritableMapping};
 
 pub struct OsFileSystem;
 
@@ -210,11 +212,11 @@ impl File for fs::File {
         Ok(())
     }
 
-    #[allow(unsafe_code)]
-    fn map(&self) -> io::Result<Mapping> {
-        // SAFETY: a mapping is sound while nobody changes the file. Only finished segments are
-        // mapped, Kindred never writes or shortens one, and the store's lock keeps other Kindred
-        // processes away. `ReadMode::Unmapped` serves those who cannot vouch for other programs.
-        unsafe { memmap2::Mmap::map(self) }.map(Mapping::Os)
+    fn map(&self) -> io::Result<Box<dyn Mapping>> {
+        OsMapping::for_reading(self)
+    }
+
+    fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
+        OsMapping::for_writing(self, len.try_into().ok()?)
     }
 }

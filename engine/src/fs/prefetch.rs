@@ -2,21 +2,21 @@
 
 const LINE_BYTES: usize = 64;
 
-/// Starts loading `bytes` into the cache. It never waits, and causes no page fault.
+/// Starts loading the `len` bytes at `start` into the cache. It never waits, and causes no page fault.
 #[inline(always)]
-pub(crate) fn prefetch(bytes: &[u8]) {
-    bytes.iter().step_by(LINE_BYTES).for_each(prefetch_line);
+pub(crate) fn prefetch(start: *const u8, len: usize) {
+    (0..len).step_by(LINE_BYTES).for_each(|offset| prefetch_line(start.wrapping_add(offset)));
 }
 
 #[cfg(target_arch = "x86_64")]
 #[allow(unsafe_code)]
 #[inline(always)]
-fn prefetch_line(byte: &u8) {
+fn prefetch_line(byte: *const u8) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: the instruction needs only SSE, which every x86-64 has, and has no visible effect.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) }
+    // SAFETY: the instruction needs only SSE, which every x86-64 has. It has no visible effect at any address.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(byte.cast()) }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
-fn prefetch_line(_: &u8) {}
+fn prefetch_line(_: *const u8) {}

@@ -46,7 +46,7 @@ impl Source {
             let mut buffer = RecordBuffer::default();
             let push = |(key, properties): &(Key, Option<Properties>)| {
                 let body = properties.as_ref().map(Properties::body);
-                buffer.push(key.encoded(), &[], CommitNumber::ZERO, body);
+                buffer.push(key.encoded(), body);
             };
             match direction {
                 Direction::Forward => own.iter().for_each(push),

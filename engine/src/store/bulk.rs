@@ -1,55 +1,150 @@
 //! Writes sorted entities straight into segments, past the log and the memory table.
 //!
-//! They all get the number of one commit that is made and flushed first, and appear together when
-//! their run is published. Until then its files are strays, like those of an unfinished merge.
+//! Their version is the number of a commit that is made first and changes nothing. They appear together
+//! when their run is published, for which alone other writers wait. Until then its files are strays, like
+//! those of an unfinished merge.
+
+use std::sync::Arc;
 
 use kindred_format::entity::Body;
-use kindred_format::key::{EncodedKey, Key};
+use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::{CommitNumber, space};
 
 use super::Store;
-use crate::record::{KeyBuffer, Record};
-use crate::tree::Output;
+use super::write::conflict;
+use crate::commit::Proposal;
+use crate::files::FileName;
+use crate::record::{Direction, KeyBuffer, KeyRange, Record};
+use crate::tree::{Merge, Moment, Output, Run, View};
 use crate::{Error, Result};
 
-/// What takes the entities of a bulk load, in rising order of key.
-pub type BulkPut<'a> = &'a mut dyn FnMut(&Key, Body<'_>) -> Result<()>;
+/// A bulk load that is under way.
+pub(crate) struct Load<'a> {
+    store: &'a Store,
+    before: &'a View,
+    version: CommitNumber,
+    output: Output<'a>,
+    last_key: Vec<u8>,
+}
+
+impl Load<'_> {
+    /// Adds the writes of `proposal`, whose keys must be above all so far.
+    pub fn add_all(&mut self, proposal: &Proposal) -> Result<()> {
+        self.store.retire_deleted_ids(proposal)?;
+        let _loading = self.store.loading.read();
+        self.store.journal.check_open()?;
+        let mut key = KeyBuffer::new();
+        for group in proposal.commit().groups() {
+            for write in group.writes() {
+                key.clear();
+                key.extend_from_slice(group.root);
+                key.extend_from_slice(write.suffix);
+                self.add(&key, write.body)?;
+            }
+        }
+        self.store.check_quota(self.output.stored_bytes() as usize)
+    }
+
+    /// Adds a put, or with no body a delete. The store must not be closed meanwhile.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], body: Option<Body<'_>>) -> Result<()> {
+        if self.before.indexes.kept_for(key).len() > 0 {
+            return Err(has_indexes(key));
+        } else if *key <= *self.last_key {
+            return Err(refusal(key, "a bulk load takes keys in rising order"));
+        }
+        key.clone_into(&mut self.last_key);
+        self.output.append(Record { key, commit: self.version, body })
+    }
+}
+
+#[cold]
+fn refusal(key: &[u8], reason: &str) -> Error {
+    Error::unusable(&Key::from_encoded(key).expect("these bytes come from a key"), reason)
+}
+
+fn has_indexes(key: &[u8]) -> Error {
+    refusal(key, "its kind has indexes, which a bulk load does not keep; create them afterwards")
+}
 
 impl Store {
-    /// Stores all that `fill` puts, durably, or none of it.
+    /// Stores all that `fill` adds, durably, or none of it. Gives the version of its entities.
     pub(crate) fn bulk_load<E: From<Error>>(
         &self,
-        fill: impl FnOnce(BulkPut<'_>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.commit_ledger()?;
+        fill: impl FnOnce(&mut Load<'_>) -> Result<(), E>,
+    ) -> Result<CommitNumber, E> {
+        let version = self.commit_ledger()?;
         self.flush()?;
+        self.fit_quota(0)?;
         self.keep_reserve(self.factory.segment_bytes())?;
-        let before = self.applied()?;
-        let mut output = Output::new(&self.factory, &before.view.runs, 0);
-        let mut last_key = KeyBuffer::new();
-        fill(&mut |key, body| {
-            if before.view.indexes.kept_for(key.encoded()).len() > 0 {
-                return Err(Error::unusable(
-                    key,
-                    "its kind has indexes, which a bulk load does not keep",
-                ));
-            }
-            let is_taken = |candidate: &Key| before.has_subtree(candidate);
-            let completed =
-                (!key.is_complete()).then(|| self.complete_key(key, is_taken)).transpose()?;
-            let encoded = completed.as_ref().unwrap_or(key).encoded();
-            if *encoded <= *last_key {
-                return Err(Error::unusable(key, "a bulk load takes keys in rising order"));
-            }
-            last_key.clear();
-            last_key.extend_from_slice(encoded);
-            output.append(Record { key: encoded, commit: before.view.flushed, body: Some(body) })
+        let before = Arc::clone(&*self.view()?);
+        let output = Output::new(&self.factory, &before.runs, 0);
+        let mut load = Load { store: self, before: &before, version, output, last_key: Vec::new() };
+        fill(&mut load)?;
+
+        let _loading = self.loading.read();
+        self.journal.check_open()?;
+        if let Some(run) = self.factory.run(load.output.finish()?) {
+            self.publish_load(&run, version)?;
+        }
+        Ok(version)
+    }
+
+    fn publish_load(&self, run: &Arc<Run>, version: CommitNumber) -> Result<()> {
+        let _project = self.configuring.read();
+        let checked = self.seal_and_flush().and_then(|(rotation, _)| {
+            let locks = self.groups.lock_all();
+            self.check_load(run, version, &self.applied()?).map(|()| (rotation, locks))
+        });
+        let (_rotation, mut locks) = checked.inspect_err(|_| {
+            let names = run.parts.iter().map(|part| FileName::Segment(part.described.number));
+            names.for_each(|name| self.factory.folder.discard(name));
         })?;
-        let run = self.factory.run(output.finish()?);
-        let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
-        self.publish(|layout| drop(layout.runs.splice(..0, run)))
-            .map_err(|fault| self.stop(fault))?;
-        before.view.dead_ranges.forget(before.at);
-        self.tallies.segment_bytes_written.add(bytes);
+        let number = self.journal.next_number(self.factory.folder.unix_micros());
+        self.publish_past_log(number, |runs| runs.insert(0, Arc::clone(run)))?;
+        locks.raise_all(number);
+        self.tallies.segment_bytes_written.add(run.file_bytes());
+        Ok(())
+    }
+
+    /// Fails if the store has changed during the load in a way that `run` does not fit.
+    fn check_load(&self, run: &Arc<Run>, version: CommitNumber, now: &Moment) -> Result<()> {
+        let walk = |run: &Arc<Run>, range, kind: Option<&[u8]>| {
+            let mut merge = Merge::new(self.factory.store, range, Direction::Forward).of_kind(kind);
+            merge.add_run(run);
+            merge
+        };
+        self.check_quota(run.file_bytes() as usize)?;
+        for index in now.view.indexes.catalog.indexes.iter().filter(|index| index.is_kept()) {
+            let kind = stored::escape(index.definition.kind());
+            let mut of_kind = walk(run, KeyRange::all(), Some(&kind));
+            while of_kind.advance()? {
+                if stored::kind(of_kind.key()) == Some(&kind) {
+                    return Err(has_indexes(of_kind.key()));
+                }
+            }
+        }
+        if let Some(project) = &now.view.settings.project {
+            let mut named = walk(run, KeyRange::prefixed(&stored::project_prefix(project)), None);
+            if named.advance()? {
+                return Err(conflict(space::root(named.key())));
+            }
+        }
+        // An entity that has been written meanwhile would go back to an earlier version.
+        for other in &now.view.runs {
+            let newer =
+                other.parts.iter().filter(|part| part.described.summary.newest_commit > version);
+            for part in newer.filter(|part| !run.overlapping(&part.live_range()).is_empty()) {
+                let mut written = walk(other, part.live_range(), None);
+                while written.advance()? {
+                    if written.record().commit > version
+                        && run.has(self.factory.store, written.key())?
+                    {
+                        return Err(conflict(space::root(written.key())));
+                    }
+                }
+            }
+        }
         Ok(())
     }
 }

@@ -20,6 +20,7 @@ impl Store {
             let _in_the_making = (self.rotation.lock(), self.spare_log.lock());
             self.journal.refuse(Error::Closed)
         };
+        drop(self.loading.write());
         let drained = self.using_reserve(|| self.journal.drain().map_err(Error::into_stopped));
         let outcome = match earlier_refusal {
             Some(Error::ReadOnly) => Ok(()),

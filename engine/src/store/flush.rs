@@ -6,18 +6,28 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::LogRef;
 
 use super::Store;
-use crate::Result;
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
 use crate::tree::{Memtable, View, policy};
+use crate::{Durability, ReadMode, Result};
+
+/// A table takes the addresses for all its records at once.
+const MAX_TABLE_BYTES: u64 = 4 << 30;
+const LAST_COMMIT_BYTES: usize = 1 << 20;
 
 impl Store {
-    /// Starts a new table and log, if `is_needed` still says so once this thread may.
+    /// Starts a new table and log that take a commit of `commit_bytes`, if `is_needed` still says so
+    /// once this thread may.
     #[cold]
-    pub(super) fn rotate(&self, is_needed: impl Fn(&View) -> bool) -> Result<()> {
+    pub(super) fn rotate(
+        &self,
+        commit_bytes: usize,
+        is_needed: impl Fn(&View) -> bool,
+    ) -> Result<()> {
         let mut rotation = self.rotation.lock();
         self.journal.check_open()?;
         self.recover(&mut rotation)?;
@@ -26,10 +36,24 @@ impl Store {
         }
         self.catch_up()?;
         let mut spare = self.spare_log.lock();
-        let log = spare.take().map_or_else(|| self.create_log(), Ok)?;
-        drop(spare);
+        let mut log = spare.take().map_or_else(|| self.create_log(), Ok)?;
         self.fit_files_to_disk();
-        let table = Arc::new(Memtable::new(&self.factory, log.id, self.table_bytes()));
+        // The commit that fills a table still goes into it, unless it is large.
+        let record_bytes =
+            self.table_bytes() + (RECORD_HEADER_BYTES + commit_bytes).max(LAST_COMMIT_BYTES) as u64;
+        let table = match Memtable::new(&self.factory, log.id, self.table_bytes(), record_bytes) {
+            Ok(table) => Arc::new(table),
+            Err(no_memory) => {
+                *spare = Some(log);
+                return Err(no_memory);
+            }
+        };
+        drop(spare);
+        if (self.options.durability, self.options.read_mode)
+            == (Durability::Buffered, ReadMode::Mapped)
+        {
+            log.map(table.max_log_bytes());
+        }
         let announce = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
         self.journal.switch(log, Arc::clone(&table), announce);
         self.signals.flush.raise();
@@ -38,7 +62,7 @@ impl Store {
 
     /// The size at which a new table is full.
     pub fn table_bytes(&self) -> u64 {
-        self.options.write_buffer_bytes.min(self.factory.max_file_bytes.load())
+        self.options.write_buffer_bytes.min(self.factory.max_file_bytes.load()).min(MAX_TABLE_BYTES)
     }
 
     /// Does the upkeep without which one more table would be too many.
@@ -69,9 +93,11 @@ impl Store {
     /// are used in the order of their numbers.
     fn create_log(&self) -> Result<LogFile> {
         let (folder, store) = (&self.factory.folder, self.factory.store);
-        let log = (self.journal.ensure_head(|durable| HeadFile::create(folder, store, durable)))
-            .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
-            .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
+        let log = (self.journal.ensure_head(|durable| {
+            HeadFile::create(folder, store, durable, self.options.read_mode)
+        }))
+        .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
+        .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
         log.map_err(|fault| self.stop(fault))
     }
 
@@ -102,7 +128,7 @@ impl Store {
 
     pub(super) fn flush_all(&self) -> Result<()> {
         let target = self.journal.applied();
-        self.rotate(|view| view.tables.first().is_some_and(|table| table.log_bytes() > 0))?;
+        self.rotate(0, |view| view.tables.first().is_some_and(|table| table.log_bytes() > 0))?;
         self.flush_while(|view| view.tables.len() > 1 && view.flushed < target)
     }
 

@@ -7,6 +7,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use kindred_format::CommitNumber;
 use kindred_format::catalog::{IDS_KEY, IdLedger};
 use kindred_format::key::Key;
 
@@ -76,7 +77,7 @@ impl Store {
     pub fn reserve_ids(&self, range: RangeInclusive<i64>) -> Result<()> {
         self.with_ids(|ids| {
             ids.free.withhold(range);
-            self.store_ledger(ids, ids.reserved_below.unwrap_or(0))
+            self.store_ledger(ids, ids.reserved_below.unwrap_or(0)).map(drop)
         })
     }
 
@@ -89,32 +90,33 @@ impl Store {
             deleted.filter(|id| future.contains(id)).for_each(|id| ids.free.withhold(id..=id));
             match ids.reserved_below {
                 Some(_) if ids.free == before => Ok(()),
-                end => self.store_ledger(ids, end.unwrap_or(0)),
+                end => self.store_ledger(ids, end.unwrap_or(0)).map(drop),
             }
         })
     }
 
-    /// Makes a commit that changes nothing.
-    #[cfg(feature = "internals")]
-    pub(super) fn commit_ledger(&self) -> Result<()> {
+    /// Makes a commit that changes nothing, and gives its number.
+    pub(super) fn commit_ledger(&self) -> Result<CommitNumber> {
         self.with_ids(|ids| self.store_ledger(ids, ids.reserved_below.unwrap_or(0)))
     }
 
     pub(super) fn return_unused_ids(&self) -> Result<()> {
         match &mut *self.ids.lock() {
-            Some(ids) if ids.reserved_below > Some(ids.free.next()) => self.store_ledger(ids, 0),
+            Some(ids) if ids.reserved_below > Some(ids.free.next()) => {
+                self.store_ledger(ids, 0).map(drop)
+            }
             _ => Ok(()),
         }
     }
 
     /// Stores the free ids, less those below `end`.
-    fn store_ledger(&self, ids: &mut Ids, end: i64) -> Result<()> {
+    fn store_ledger(&self, ids: &mut Ids, end: i64) -> Result<CommitNumber> {
         let mut stored = ids.free.clone();
         stored.withhold(1..=end - 1);
         ids.reserved_below = None;
-        self.commit_record(IDS_KEY, &stored.encode()).map_err(Error::into_stopped)?;
+        let number = self.commit_record(IDS_KEY, &stored.encode()).map_err(Error::into_stopped)?;
         ids.reserved_below = Some(stored.next());
-        Ok(())
+        Ok(number)
     }
 
     fn with_ids<T>(&self, work: impl FnOnce(&mut Ids) -> Result<T>) -> Result<T> {

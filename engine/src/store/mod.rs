@@ -1,6 +1,6 @@
 //! An open store: the tree, the journal and the group table, and the work that keeps them in shape.
 //!
-//! Locks are taken in this order: ids, configuring or indexing, spending, rotation, flushing or
+//! Locks are taken in this order: loading, ids, configuring or indexing, spending, rotation, flushing or
 //! compactions, spare log, group locks, reserve or publisher, then the journal's.
 //!
 //! Background threads do nothing that a writer cannot do itself. A writer that needs a table flushed
@@ -8,7 +8,6 @@
 
 mod background;
 mod backup;
-#[cfg(feature = "internals")]
 pub(crate) mod bulk;
 mod close;
 mod compaction;
@@ -16,6 +15,7 @@ mod flush;
 mod ids;
 pub(crate) mod indexing;
 mod open;
+mod past_log;
 mod publish;
 mod reclaim;
 mod reserve;
@@ -58,6 +58,8 @@ pub(crate) struct Store {
     ids: Mutex<Option<Ids>>,
     /// Held for writing while the settings change.
     configuring: RwLock<()>,
+    /// Held for reading while a bulk load writes its files.
+    loading: RwLock<()>,
     indexing: Mutex<Indexing>,
     /// Held while the active table or its log changes. A recovery has to end before the first does.
     rotation: Mutex<Option<Recovery>>,

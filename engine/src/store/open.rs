@@ -129,10 +129,11 @@ impl Store {
         let generation = FileNumber(manifest.generation.0 + u64::from(is_in_doubt));
         Ok(Self {
             journal,
-            groups: GroupTable::new(last, options.internals.groups_per_shard),
+            groups: GroupTable::new(last, options.internals.group_slots),
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
             configuring: Default::default(),
+            loading: Default::default(),
             indexing: Default::default(),
             rotation: Mutex::new(has_crashed.then_some(Recovery {
                 rewrites_manifest,
@@ -230,7 +231,8 @@ fn read_back(
     let mut replay = Replay::new(&factory.folder, manifest.store, manifest.flushed, vouched);
     let (mut tables, mut commits) = (Vec::new(), 0);
     for &log in &manifest.logs {
-        let table = Memtable::new(factory, log, options.write_buffer_bytes);
+        let file_bytes = factory.folder.open_file(FileName::Log(log.number))?.len()?;
+        let table = Memtable::new(factory, log, options.write_buffer_bytes, file_bytes)?;
         replay.read(log, |number, commit| {
             table.apply(number, commit);
             commits += 1;

@@ -119,7 +119,7 @@ impl Store {
         publisher.retired.retain(Retired::is_pinned);
         for table in tables.iter().filter(|table| !live.contains(&FileName::Log(table.log.number)))
         {
-            publisher.retired.push(Retired::new(table, table.memory_bytes()));
+            publisher.retired.push(Retired::new(table, table.size_bytes()));
         }
         for part in
             old.parts().filter(|part| !live.contains(&FileName::Segment(part.described.number)))

@@ -36,10 +36,6 @@ pub(super) enum Growth {
     Frees,
 }
 
-fn needs_table(view: &View) -> bool {
-    view.tables.first().is_none_or(|table| table.is_full())
-}
-
 impl Store {
     /// Makes sure that there is a table and a log to commit to, and holds the writer back if upkeep is behind.
     #[inline]
@@ -64,9 +60,7 @@ impl Store {
 
     #[inline]
     fn has_room(&self, view: &View, commit_bytes: usize, growth: Growth) -> bool {
-        view.tables
-            .first()
-            .is_some_and(|table| !table.is_full() && table.has_log_room(commit_bytes))
+        view.tables.first().is_some_and(|table| table.has_room(commit_bytes))
             && !self.journal.has_failed()
             && (growth == Growth::Frees || !self.reserve.is_short())
     }
@@ -149,12 +143,13 @@ impl Store {
         growth: Growth,
         granted_bytes: Option<u64>,
     ) -> Result<()> {
-        self.rotate(needs_table)?;
+        let is_full = |table: &Arc<Memtable>| table.is_full_for(commit_bytes);
+        self.rotate(commit_bytes, |view| view.tables.first().is_none_or(is_full))?;
         let _rotation = self.rotation.lock();
         self.journal.check_open()?;
         let view = self.view()?;
         let table = view.tables.first().filter(|_| !self.has_room(&view, commit_bytes, growth));
-        let Some(table) = table.filter(|table| !table.is_full()) else { return Ok(()) };
+        let Some(table) = table.filter(|table| !is_full(table)) else { return Ok(()) };
         let step_bytes = table.log_bytes().min(self.table_bytes() / 4);
         let step_bytes = step_bytes.clamp(MIN_LOG_STEP_BYTES, MAX_LOG_STEP_BYTES);
         let more_bytes =

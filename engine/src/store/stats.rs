@@ -94,7 +94,7 @@ impl Store {
                 .iter()
                 .map(|run| run.reclaimable_bytes())
                 .fold(0, u64::saturating_add),
-            table_bytes: view.tables.iter().map(|table| table.memory_bytes()).sum(),
+            table_bytes: view.tables.iter().map(|table| table.size_bytes()).sum(),
             cache_bytes: self.factory.cache.used_bytes(),
             runs: view.runs.len(),
             segments: view.runs.iter().map(|run| run.parts.len()).sum(),

@@ -1,14 +1,14 @@
 //! Commits a transaction that deletes more than a table or a log record can list.
 //!
 //! Segments are dropped or clipped as far as they hold only what is deleted, and tombstones for the rest are written
-//! straight into a new run. One manifest then makes all of that visible and durable, as one commit.
-//! Every table is flushed first, and other writers wait, so that the new run is the newest of all.
+//! straight into a new run. All of that is one commit, [past the log](super::past_log).
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kindred_format::index::{IndexId, StoredIndex};
 use kindred_format::key::stored;
+use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, space};
 
@@ -24,18 +24,19 @@ impl Store {
     pub fn delete_trees(
         &self,
         trees: &[KeyRange],
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         basis: &Moment,
         priority: Priority,
     ) -> Result<CommitNumber> {
         self.retire_deleted_ids(proposal)?;
+        proposal.hash_groups(self.factory.store);
         if proposal.puts_entities() {
             self.fit_quota(proposal.size_bytes())?;
             self.keep_reserve(proposal.size_bytes() as u64)?;
         }
         let _project = self.hold_project(proposal)?;
         // Turns are waited for now, since their holders cannot commit once the journal is sealed.
-        drop(self.groups.lock(&proposal.lock_order(), priority));
+        drop(self.groups.lock(proposal.hashes(), priority));
         match self.commit_past_log(trees, proposal, basis) {
             Err(full) if full.is_disk_full() && !proposal.puts_entities() => {
                 self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
@@ -47,46 +48,31 @@ impl Store {
     fn commit_past_log(
         &self,
         trees: &[KeyRange],
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         basis: &Moment,
     ) -> Result<CommitNumber> {
-        let mut rotation = self.rotation.lock();
-        self.journal.check_open()?;
-        self.recover(&mut rotation)?;
-        // Beside a manifest that names no log, the new segments would show it to be an old one.
-        let log = self.prepare_spare_log()?;
-        self.journal.seal();
-        self.flush_while(|view| !view.tables.is_empty())?;
-
+        let (_rotation, log) = self.seal_and_flush()?;
         let _merges = self.compactions.lock();
-        let mut locks = self.groups.lock(&proposal.lock_order(), Priority::Internal);
-        for group in proposal.groups() {
-            self.check_unchanged(group.root, locks.version(group.hash()), basis)?;
-        }
+        let mut locks = self.groups.lock(proposal.hashes(), Priority::Internal);
+        self.check_unchanged(proposal, &locks, basis)?;
         let now = self.applied()?.clone();
         proposal.remove_index_changes();
         proposal.add_index_changes(&mut IndexChanges::of(proposal.commit(), &now)?)?;
         let number = self.journal.next_number(self.factory.folder.unix_micros());
-        let written = Arc::new(Memtable::new(&self.factory, log, 0));
+        let record_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
+        let written = Arc::new(Memtable::new(&self.factory, log, 0, record_bytes)?);
         written.apply(number, proposal.commit());
 
         let indexes = indexes_of(trees, &now.view)?;
         let deletion = Deletion { trees, view: &now.view, indexes, written: &written, number };
         let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
-        if let Err(fault) = self.publish(|layout| (layout.runs, layout.flushed) = (runs, number)) {
-            self.stop(fault.clone());
-            let is_refused = fault.is_shortage() || matches!(fault, Error::Stopped { .. });
-            return Err(if is_refused {
-                fault
-            } else {
-                Error::OutcomeUnknown { cause: fault.into() }
-            });
-        }
+        self.publish_past_log(number, |old| *old = runs)?;
         let of_trees =
             trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
-        let of_writes = proposal.groups().iter().filter(|it| it.is_written).map(|it| it.hash());
+        let of_writes = proposal
+            .groups()
+            .filter_map(|(root, is_written)| is_written.then_some(GroupHash(root.hash)));
         of_trees.chain(of_writes).for_each(|hash| locks.raise(hash, number));
-        self.signals.compact.raise();
         Ok(number)
     }
 

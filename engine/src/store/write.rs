@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
+use kindred_format::CommitNumber;
 use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, stored};
-use kindred_format::{CommitNumber, space};
 
 use super::Store;
 use super::room::Growth;
-use crate::commit::{GroupVersion, IndexChanges, Locks, Priority, Proposal};
+use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::{HashedKey, joined};
 use crate::tree::Moment;
 use crate::{Error, Result};
@@ -50,25 +50,20 @@ impl Store {
     #[inline]
     pub fn commit(
         &self,
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         conditions: &[Condition<'_>],
     ) -> Result<CommitNumber> {
         let mut seen = CommitNumber::ZERO;
-        let applied = self.apply(
-            proposal,
-            Priority::Ordinary,
-            |_, _| Ok(()),
-            || {
-                if conditions.is_empty() {
-                    return Ok(());
-                }
-                let now = self.applied()?;
-                seen = now.at;
-                conditions.iter().try_for_each(|condition| {
-                    condition.check(now.get(condition.key.encoded())?.map(|(version, _)| version))
-                })
-            },
-        );
+        let applied = self.apply(proposal, Priority::Ordinary, |_, _| {
+            if conditions.is_empty() {
+                return Ok(());
+            }
+            let now = self.applied()?;
+            seen = now.at;
+            conditions
+                .iter()
+                .try_for_each(|condition| condition.check(now.version(condition.key.encoded())?))
+        });
         match applied {
             Ok(number) => self.journal.wait(number).map(|()| number),
             // A refusal tells of what it found, which must not be a commit that is then lost.
@@ -80,55 +75,54 @@ impl Store {
     #[inline]
     pub fn apply_transaction(
         &self,
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         basis: &Moment,
         priority: Priority,
     ) -> Result<CommitNumber> {
-        let check_group = |root: HashedKey<'_>, version| self.check_unchanged(root, version, basis);
-        self.apply(proposal, priority, check_group, || Ok(()))
+        self.apply(proposal, priority, |proposal, locks| {
+            self.check_unchanged(proposal, locks, basis)
+        })
     }
 
+    /// Fails if one of the locked groups of `proposal` has changed since `basis`.
     #[inline]
     pub(super) fn check_unchanged(
         &self,
-        root: HashedKey<'_>,
-        version: GroupVersion,
+        proposal: &Proposal,
+        locks: &Locks<'_>,
         basis: &Moment,
     ) -> Result<()> {
-        if !self.has_changed(root, version, basis)? {
-            return Ok(());
+        for (root, _) in proposal.groups() {
+            if self.has_changed(root, locks.version(GroupHash(root.hash)), basis)? {
+                if self.journal.has_failed() {
+                    // The change may be one that was never stored, and no retry can succeed.
+                    self.journal.check_open()?;
+                }
+                self.tallies.conflicts.add(1);
+                return Err(conflict(root.bytes));
+            }
         }
-        if self.journal.has_failed() {
-            // The change may be one that was never stored, and no retry can succeed.
-            self.journal.check_open()?;
-        }
-        self.tallies.conflicts.add(1);
-        Err(conflict(root.bytes))
+        Ok(())
     }
 
     /// Commits one of the store's own records, and makes it durable.
-    pub(super) fn commit_record(&self, key: &[u8], record: &Properties) -> Result<()> {
-        let mut proposal = Proposal::new(self.factory.store, 0);
+    pub(super) fn commit_record(&self, key: &[u8], record: &Properties) -> Result<CommitNumber> {
+        let mut proposal = Proposal::new(0);
         proposal.write(key, key.len(), Some(record.body()))?;
-        self.journal.wait(self.apply(
-            &mut proposal,
-            Priority::Internal,
-            |_, _| Ok(()),
-            || Ok(()),
-        )?)?;
-        self.journal.sync()
+        let number = self.apply(&mut proposal, Priority::Internal, |_, _| Ok(()))?;
+        self.journal.wait(number).and_then(|()| self.journal.sync()).map(|()| number)
     }
 
     #[inline]
     fn apply(
         &self,
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         priority: Priority,
-        check_group: impl Fn(HashedKey<'_>, GroupVersion) -> Result<()>,
-        mut check_conditions: impl FnMut() -> Result<()>,
+        mut check: impl FnMut(&Proposal, &Locks<'_>) -> Result<()>,
     ) -> Result<CommitNumber> {
         proposal.check_size()?;
         self.retire_deleted_ids(proposal)?;
+        proposal.hash_groups(self.factory.store);
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
         loop {
             if growth == Growth::Adds {
@@ -138,11 +132,8 @@ impl Store {
             let unix_micros = self.factory.folder.unix_micros();
             let _project = self.hold_project(proposal)?;
 
-            let mut locks = self.groups.lock(&proposal.lock_order(), priority);
-            for group in proposal.groups() {
-                check_group(group.root, locks.version(group.hash()))?;
-            }
-            check_conditions()?;
+            let mut locks = self.groups.lock(proposal.hashes(), priority);
+            check(proposal, &locks)?;
             let (view, checked_bytes) = (self.view()?, proposal.size_bytes());
             proposal.remove_index_changes();
             if view.indexes.are_any_kept() {
@@ -164,7 +155,7 @@ impl Store {
     }
 
     #[inline]
-    pub(super) fn retire_deleted_ids(&self, proposal: &Proposal<'_>) -> Result<()> {
+    pub(super) fn retire_deleted_ids(&self, proposal: &Proposal) -> Result<()> {
         let highest = proposal.highest_deleted_id();
         if highest == 0 || highest < self.least_fresh_id() {
             return Ok(());
@@ -181,22 +172,21 @@ impl Store {
     #[inline]
     pub(super) fn append(
         &self,
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         locks: &mut Locks<'_>,
         unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
-        proposal.set_previous(|group| match locks.version(group.hash()) {
+        let view = self.view.load();
+        proposal.set_previous(|root| match locks.version(GroupHash(root.hash)) {
             GroupVersion::Exactly(version) => version,
-            GroupVersion::AtMost(_) => {
-                self.view.load().group_version(group.root).unwrap_or_default()
-            }
+            GroupVersion::AtMost(_) => view.group_version(root).unwrap_or_default(),
         });
         let Some(number) = self.journal.append(proposal.commit(), unix_micros, admit)? else {
             return Ok(None);
         };
-        for group in proposal.groups().iter().filter(|group| group.is_written) {
-            locks.raise(group.hash(), number);
+        for (root, _) in proposal.groups().filter(|&(_, is_written)| is_written) {
+            locks.raise(GroupHash(root.hash), number);
         }
         Ok(Some(number))
     }
@@ -227,14 +217,11 @@ impl Store {
     /// Keeps the store's project id from being set while a commit has keys that name a project.
     /// If it has been set to theirs since they were checked, the commit has to be made afresh.
     #[inline]
-    pub(super) fn hold_project(
-        &self,
-        proposal: &Proposal<'_>,
-    ) -> Result<Option<impl Sized + use<'_>>> {
-        let mut roots = proposal.groups().iter().map(|group| group.root.bytes);
-        if !roots.clone().any(space::names_project) {
+    pub(super) fn hold_project(&self, proposal: &Proposal) -> Result<Option<impl Sized + use<'_>>> {
+        if !proposal.names_project() {
             return Ok(None);
         }
+        let mut roots = proposal.commit().groups().map(|group| group.root);
         let unchanging = self.configuring.read();
         let own = self.view()?.settings.project.as_deref().map(stored::project_prefix);
         match roots.find(|root| own.as_ref().is_some_and(|own| root.starts_with(own))) {
@@ -245,6 +232,6 @@ impl Store {
 }
 
 #[cold]
-fn conflict(root: &[u8]) -> Error {
+pub(super) fn conflict(root: &[u8]) -> Error {
     Error::Conflict { group: Key::from_encoded(root).expect("these roots come from keys").into() }
 }

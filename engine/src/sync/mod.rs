@@ -10,15 +10,11 @@ use kindred_format::CommitNumber;
 
 pub(crate) use self::primitives::*;
 
-/// A commit number that one thread at a time raises, after doing all that the number stands for.
+/// A commit number that a thread raises after doing all that the number stands for.
 #[derive(Default)]
 pub(crate) struct Watermark(AtomicU64);
 
 impl Watermark {
-    pub fn new(commit: CommitNumber) -> Self {
-        Self(AtomicU64::new(commit.get()))
-    }
-
     #[inline]
     pub fn get(&self) -> CommitNumber {
         CommitNumber::new(self.0.load(Ordering::Acquire))
@@ -27,6 +23,11 @@ impl Watermark {
     #[inline]
     pub fn set(&self, commit: CommitNumber) {
         self.0.store(commit.get(), Ordering::Release);
+    }
+
+    /// Like [`set`](Self::set), unless another thread has gone further.
+    pub fn raise(&self, commit: CommitNumber) {
+        self.0.fetch_max(commit.get(), Ordering::AcqRel);
     }
 }
 

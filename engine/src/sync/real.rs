@@ -27,6 +27,12 @@ impl Spin {
         Self(0)
     }
 
+    /// Whether it has gone on for as long as a thread that has its core takes over a small commit.
+    #[inline]
+    pub fn has_been_brief(&self) -> bool {
+        self.0 >= Self::PAUSES / 4
+    }
+
     /// Whether it is time to sleep instead.
     #[inline]
     pub fn is_over(&self) -> bool {

@@ -22,6 +22,10 @@ impl Spin {
         Self(false)
     }
 
+    pub fn has_been_brief(&self) -> bool {
+        self.0
+    }
+
     pub fn is_over(&self) -> bool {
         self.0
     }
@@ -41,6 +45,11 @@ impl<T> ArcSwap<T> {
     pub fn load(&self) -> arc_swap::Guard<Arc<T>> {
         thread::sleep(Duration::ZERO);
         self.0.load()
+    }
+
+    pub fn store(&self, value: Arc<T>) {
+        thread::sleep(Duration::ZERO);
+        self.0.store(value);
     }
 
     pub fn rcu(&self, update: impl FnMut(&Arc<T>) -> T) {

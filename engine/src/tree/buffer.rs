@@ -1,4 +1,4 @@
-//! Records copied out of their home, so that they can be read without its lock.
+//! A copy of a transaction's own writes, which a scan can keep while the transaction goes on.
 
 use kindred_format::CommitNumber;
 use kindred_format::entity::Body;
@@ -16,39 +16,21 @@ pub(crate) struct RecordBuffer {
 struct Place {
     start: usize,
     key_len: usize,
-    commit: CommitNumber,
     /// The lengths of the shape and the values, or `None` for a tombstone.
     body_lens: Option<(usize, usize)>,
 }
 
 impl RecordBuffer {
-    pub fn clear(&mut self) {
-        self.bytes.clear();
-        self.places.clear();
-        self.visited = 0;
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// Adds a record whose key is `root` and then `suffix`.
     #[inline]
-    pub fn push(
-        &mut self,
-        root: &[u8],
-        suffix: &[u8],
-        commit: CommitNumber,
-        body: Option<Body<'_>>,
-    ) {
-        let (start, key_len) = (self.bytes.len(), root.len() + suffix.len());
+    pub fn push(&mut self, key: &[u8], body: Option<Body<'_>>) {
+        let (start, key_len) = (self.bytes.len(), key.len());
         let Body { shape, values } = body.unwrap_or_default();
         self.bytes
             .reserve((key_len + shape.len() + values.len()).max(1024usize.saturating_sub(start)));
-        [root, suffix, shape, values].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        [key, shape, values].iter().for_each(|part| self.bytes.extend_from_slice(part));
         self.places.reserve(16usize.saturating_sub(self.places.len()));
         let body_lens = body.map(|_| (shape.len(), values.len()));
-        self.places.push(Place { start, key_len, commit, body_lens });
+        self.places.push(Place { start, key_len, body_lens });
     }
 
     /// Steps onto the next record, in the order that they were added, if there is one.
@@ -73,6 +55,6 @@ impl RecordBuffer {
             let (shape, rest) = rest.split_at(shape_len);
             Body { shape, values: &rest[..values_len] }
         });
-        Record { key, commit: place.commit, body }
+        Record { key, commit: CommitNumber::ZERO, body }
     }
 }

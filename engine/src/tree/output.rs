@@ -12,7 +12,7 @@ use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 use super::{Memtable, Merge, Part, Run, RunId, policy};
 use crate::files::segment::{FrameCache, Segment, SegmentWriter};
 use crate::files::{FileName, Folder};
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
+use crate::record::{HashedKey, KeyBuffer, Record};
 use crate::sync::Counter;
 use crate::{Options, ReadMode, Result};
 
@@ -86,16 +86,15 @@ impl SegmentFactory {
     /// Writes what `table` held after the commit `at` as a run that is newer than `older`.
     pub fn write_table(
         &self,
-        table: &Arc<Memtable>,
+        table: &Memtable,
         at: CommitNumber,
         older: &[Arc<Run>],
     ) -> Result<Option<Arc<Run>>> {
-        let mut merge = Merge::new(self.store, KeyRange::all(), Direction::Forward);
-        merge.add_table(table, at);
         let mut output = Output::new(self, older, table.log_bytes());
-        while merge.advance()? {
-            output.add(&merge)?;
-        }
+        table.for_each(
+            at,
+            |record| if output.keeps(record) { output.append(record) } else { Ok(()) },
+        )?;
         Ok(self.run(output.finish()?))
     }
 }
@@ -144,6 +143,11 @@ impl<'a> Output<'a> {
         })
     }
 
+    /// What the segments that have been ended take.
+    pub fn stored_bytes(&self) -> u64 {
+        self.parts.iter().map(Part::file_bytes).sum()
+    }
+
     #[inline]
     fn last_key(&self) -> Option<&[u8]> {
         self.open.as_ref().map(|open| open.writer.contents().last_key())
@@ -156,12 +160,18 @@ impl<'a> Output<'a> {
         if in_order { Ok(()) } else { Err(merge.damaged("an entry is out of order")) }
     }
 
+    /// Whether `record` is a put, or a tombstone that may hide one.
+    #[inline]
+    fn keeps(&self, record: Record<'_>) -> bool {
+        record.body.is_some()
+            || self.older.iter().any(|run| run.part_covering(record.key).is_some())
+    }
+
     /// Adds the record that `merge` stands on.
     #[inline]
     pub fn add(&mut self, merge: &Merge) -> Result<()> {
         let record = merge.record();
-        let hides_nothing = || self.older.iter().all(|run| run.part_covering(record.key).is_none());
-        if record.body.is_none() && hides_nothing() {
+        if !self.keeps(record) {
             return Ok(());
         }
         self.check_order(merge)?;

@@ -3,14 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use kindred_format::StoreId;
 use kindred_format::manifest::SegmentRef;
 
 use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
-use crate::record::{Direction, KeyRange, Record, successor};
+use crate::record::{Direction, HashedKey, KeyRange, Record, successor};
 use crate::{Error, Result};
-
-const USUAL_GROUP_BYTES: usize = 1792;
 
 /// Tells runs apart while merges change their parts. It is not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,6 +91,12 @@ impl Run {
         self.parts.get(position).filter(|part| part.first_key() <= key)
     }
 
+    /// Whether it has a put or a tombstone of `key`.
+    pub fn has(&self, store: StoreId, key: &[u8]) -> Result<bool> {
+        let has = |part: &Part| part.segment.get(HashedKey::new(store, key), &mut |_| {});
+        self.part_covering(key).map_or(Ok(false), has)
+    }
+
     /// The positions of the parts whose live ranges overlap `range`.
     #[inline]
     pub fn overlapping(&self, range: &KeyRange) -> Range<usize> {
@@ -163,7 +168,7 @@ impl RunCursor {
                 if direction == Direction::Forward { part.last_key() } else { part.first_key() };
             self.outlasts_range = range.is_passed(far_end, direction);
             let location = match group {
-                Some(root) => segment.locate_group(root)?,
+                Some(root) => self.cursor.locate_group(segment, root)?,
                 None => GroupLocation::Unknown,
             };
             let start = part.first_key().max(&range.start);
@@ -173,7 +178,6 @@ impl RunCursor {
                 (Direction::Forward, GroupLocation::At(offset))
                     if group.is_some_and(|root| root.bytes == start) =>
                 {
-                    segment.prefetch_items(offset, USUAL_GROUP_BYTES);
                     self.cursor.seek_from(segment, offset, start)?
                 }
                 (Direction::Forward, _) => self.cursor.seek_forward(segment, start, kind)?,

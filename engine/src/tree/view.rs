@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arc_swap::Guard;
 use kindred_format::catalog::Settings;
-use kindred_format::entity::Properties;
+use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 use smallvec::SmallVec;
@@ -41,16 +41,31 @@ impl View {
         if self.process.is_current() { Ok(()) } else { Err(Error::Forked) }
     }
 
-    /// The version and properties that `key` had after the commit `at`, or after `flushed` if
-    /// that is later. The key's first `root_len` bytes are its root.
+    /// Lends `read` the version and the body that `key` had after the commit `at`, or after `flushed`
+    /// if that is later. The key's first `root_len` bytes are its root. No lock is held meanwhile.
     #[inline]
-    pub fn get(
+    pub fn get<T>(
         &self,
         key: &[u8],
         root_len: usize,
         at: CommitNumber,
-    ) -> Result<Option<(CommitNumber, Properties)>> {
-        let live = |Version { commit, properties }| Some((commit, properties?));
+        read: impl FnOnce(CommitNumber, Body<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let (mut read, mut outcome) = (Some(read), None);
+        self.find(key, root_len, at, &mut |Version { commit, body }| {
+            outcome = read.take().zip(body).map(|(read, body)| read(commit, body));
+        })?;
+        Ok(outcome)
+    }
+
+    /// Lends `read` the newest version, if there is any.
+    fn find(
+        &self,
+        key: &[u8],
+        root_len: usize,
+        at: CommitNumber,
+        read: &mut dyn FnMut(Version<'_>),
+    ) -> Result<()> {
         let hashed = HashedKey::new(self.store, key);
         // Every run's bucket is asked for first, so that the waits for memory overlap.
         let mut segments = SmallVec::<[&Segment; 16]>::new();
@@ -63,15 +78,16 @@ impl View {
             let root = if suffix.is_empty() { hashed } else { HashedKey::new(self.store, root) };
             if let Some(version) = self.tables.iter().find_map(|table| table.get(root, suffix, at))
             {
-                return Ok(live(version));
+                read(version);
+                return Ok(());
             }
         }
         for segment in &segments {
-            if let Some(version) = segment.get(hashed)? {
-                return Ok(live(version));
+            if segment.get(hashed, read)? {
+                break;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// The last commit after `flushed` that changed the group of `root`.
@@ -135,9 +151,22 @@ impl Clone for Moment {
 
 impl Moment {
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
+        self.get_with(key, |version, body| (version, Properties::from_body(body)))
+    }
+
+    pub fn version(&self, key: &[u8]) -> Result<Option<CommitNumber>> {
+        self.get_with(key, |version, _| version)
+    }
+
+    #[inline]
+    pub fn get_with<T>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(CommitNumber, Body<'_>) -> T,
+    ) -> Result<Option<T>> {
         // Only tables are searched by group.
         let root_len = if self.view.tables.is_empty() { 0 } else { space::root(key).len() };
-        self.view.get(key, root_len, self.at)
+        self.view.get(key, root_len, self.at, read)
     }
 
     pub fn merge(&self, range: KeyRange, direction: Direction) -> Merge {

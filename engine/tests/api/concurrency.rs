@@ -64,7 +64,7 @@ fn transfers_keep_their_total(rules: Rules, account: fn(u32) -> Key) {
         .rules(rules)
         .durability(Durability::Buffered)
         .write_buffer_bytes(20_000)
-        .groups_per_shard(0);
+        .group_slots(2);
     let (db, done) = (options.open(folder.path().join("bank")).unwrap(), AtomicBool::new(false));
     db.put_many((0..20).map(|number| (account(number), numbered(100)))).unwrap();
     let transfer = |rng: &mut fastrand::Rng| {
@@ -136,7 +136,7 @@ fn write_skew_across_groups_is_refused() {
 
 #[test]
 fn a_conflict_is_exact_however_much_has_been_forgotten_and_flushed_since_the_snapshot() {
-    let db = open(|options| options.groups_per_shard(2).write_buffer_bytes(30_000));
+    let db = open(|options| options.group_slots(8).write_buffer_bytes(30_000));
     let own = ["Same:1", "Updated:1", "Deleted:1", "Created:1"].map(key);
     db.put_many(own[..3].iter().map(|root| (root.child_id("B", 1).unwrap(), numbered(1)))).unwrap();
     let transactions = own.each_ref().map(|root| {
@@ -147,7 +147,7 @@ fn a_conflict_is_exact_however_much_has_been_forgotten_and_flushed_since_the_sna
     db.delete(&key("Deleted:1/B:1")).unwrap();
     (1..5000).for_each(|id| drop(db.put(&Key::id("Other", id).unwrap(), &numbered(id)).unwrap()));
     db.compact().unwrap();
-    assert!(db.stats().unwrap().tracked_groups <= 2 * 64);
+    assert!(db.stats().unwrap().tracked_groups <= 8);
     assert_eq!(
         transactions.map(|mut tx| tx.commit().is_err_and(|error| error.is_conflict())),
         [false, true, true, true]
@@ -172,10 +172,7 @@ fn transactions_on_different_groups_never_conflict_and_the_group_table_stays_bou
     });
     db.put_many((1..100_000).map(|id| (Key::id("E", id).unwrap(), numbered(1)))).unwrap();
     let stats = db.stats().unwrap();
-    assert!(
-        stats.conflicts == 0 && stats.flushes > 5 && stats.tracked_groups <= 64 * 400,
-        "{stats:?}"
-    );
+    assert!(stats.conflicts == 0 && stats.flushes > 5 && stats.tracked_groups <= 1024, "{stats:?}");
 }
 
 #[test]

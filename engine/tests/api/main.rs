@@ -1,6 +1,7 @@
 //! The library as its users see it.
 
 mod backup;
+mod batches;
 mod compression;
 mod concurrency;
 mod damage;

@@ -24,7 +24,7 @@ macro_rules! implement {
 struct NotSend(#[expect(dead_code)] *const ());
 
 implement!([Send + Sync + Debug + Unpin + 'static]: Db, Snapshot, Transaction, Scan, Results, Models<NotSend>,
-    Options, SettingsChange, Query, Filter, Statement, Gql<'static>, Value<'static>, Property<'static>, Embedded);
+    Batch, EntityRef<'static>, Options, SettingsChange, Query, Filter, Statement, Gql<'static>, Value<'static>, Property<'static>, Embedded);
 implement!([Clone]: Db, Snapshot, Options, Error, Query, Filter, Gql<'static>, Value<'static>);
 implement!([Send + Sync + Debug + Clone + Eq + UnwindSafe + RefUnwindSafe]: Key, Properties, Entity, Cursor,
     Index, IndexStatus, Settings, Stats, Explanation, Aggregate);

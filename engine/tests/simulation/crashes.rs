@@ -2,13 +2,18 @@
 //!
 //! `KINDRED_CRASH_POINTS` sets how many steps each of the six tests tries, at least.
 
-use kindred_db::{Durability, Key};
+use kindred_db::{Durability, Key, ReadMode};
 use kindred_harness::{Fault, Op, Script, Trouble, sweep};
 
 /// A random script that is sure to pass through every stage of a store's life.
 fn workload(seed: u64) -> Script {
     let mut script = Script::from_seed(seed, 24);
-    script.durability = [Durability::Synced, Durability::Buffered][seed as usize % 2];
+    // A log is synced, mapped or only written.
+    (script.durability, script.read_mode) = match seed % 3 {
+        0 => (Durability::Synced, script.read_mode),
+        1 => (Durability::Buffered, ReadMode::Mapped),
+        _ => (Durability::Buffered, ReadMode::Unmapped),
+    };
     let mut rng = fastrand::Rng::with_seed(seed);
     let large_put = |n| Op::Write((Key::id("Large", n).unwrap(), Some(7000)));
     let stages = [
@@ -19,6 +24,7 @@ fn workload(seed: u64) -> Script {
         Op::CutPower,
         Op::AllocateId,
         Op::IdleStep,
+        Op::BulkLoad((1..=6).map(|id| (Key::id("Group", id).unwrap(), Some(60))).collect()),
         Op::DeleteTree(Key::id("Group", 1).unwrap()),
     ];
     for op in stages.into_iter().chain((1..=3).map(large_put)) {
@@ -42,7 +48,7 @@ fn sweep_workloads(trouble: Trouble, first_seed: u64) {
     let wanted = std::env::var("KINDRED_CRASH_POINTS")
         .map_or(3000, |points| points.parse().expect("a number"));
     let (mut points, mut seed) = (0, first_seed);
-    while points < wanted {
+    while points < wanted || seed < first_seed + 3 {
         let steps = sweep(&workload(seed), seed, trouble);
         assert!(steps > 100, "a workload of {steps} steps cannot have covered every stage");
         (points, seed) = (points + steps, seed + 1);

@@ -18,7 +18,7 @@ fn concurrent_histories_are_strictly_serializable() {
             .background_threads(true);
         let db = options
             .write_buffer_bytes(20_000)
-            .groups_per_shard(seed as usize / 6)
+            .group_slots([2, 1024][seed as usize / 6 % 2])
             .open("/store")
             .unwrap();
         let history = History::new([1, 3, 20][seed as usize % 3]);

@@ -189,7 +189,7 @@ impl<'a> RawValue<'a> {
             INTEGER => content.varint().map(bytes::unzigzag)?.into(),
             DOUBLE => f64::from_bits(content.u64()?).into(),
             TIMESTAMP => Timestamp::from_unix_micros(content.u64()? as i64).ok()?.into(),
-            STRING => str::from_utf8(self.content).ok()?.into(),
+            STRING => bytes::text(self.content)?.into(),
             BLOB => Value::blob(self.content),
             _ => return self.compound_value(),
         })

@@ -6,15 +6,19 @@
 pub(crate) mod builder;
 mod check;
 mod datastore_size;
+mod encoder;
 pub(crate) mod encoding;
 mod properties;
+mod reading;
 mod scalars;
 mod value;
 
 pub use self::builder::InOrder;
 pub use self::check::{EntityError, EntityProblem};
 pub use self::datastore_size::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes, datastore_key_bytes};
+pub use self::encoder::{NameOrder, Sorted};
 pub use self::encoding::Body;
-pub use self::properties::{EncodedProperties, Properties, PropertiesIter};
+pub use self::properties::{EncodedProperties, Properties};
+pub use self::reading::PropertiesIter;
 pub use self::scalars::{GeoPoint, RangeError, Timestamp};
 pub use self::value::{Embedded, Property, Value};

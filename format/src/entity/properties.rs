@@ -7,8 +7,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::check::is_surely_legal;
-use super::encoding::{self, Body, RawValue};
-use super::{EntityError, Property, Value};
+use super::encoding::{self, Body};
+use super::{EntityError, NameOrder, PropertiesIter, Property, Value};
 use crate::bytes::{Writer, sized_len};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING};
 
@@ -54,27 +54,11 @@ impl Properties {
     /// Of several properties with one name, the last stays.
     #[inline]
     fn from_slice(properties: &[(impl AsRef<str>, Property<'_>)]) -> Self {
-        let mut sorted: SmallVec<[(&str, &Property<'_>); 16]> =
-            properties.iter().rev().map(|(name, property)| (name.as_ref(), property)).collect();
-        // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
-        sorted.sort_by(|left, right| left.0.bytes().cmp(right.0.bytes()));
-        sorted.dedup_by(|later, earlier| later.0.bytes().eq(earlier.0.bytes()));
-        let likely_len = |(name, property): &(&str, &Property<'_>)| match &property.value {
-            Value::String(text) => name.len() + 5 + text.len(),
-            Value::Blob(bytes) => name.len() + 5 + bytes.len(),
-            _ => name.len() + 12,
-        };
-        let (mut bytes, mut needs_check) =
-            (Vec::with_capacity(sorted.iter().map(likely_len).sum()), false);
-        for &(name, Property { value, unindexed, meaning }) in &sorted {
-            bytes.put_sized(name.as_bytes());
-            encoding::put_descriptor(&mut bytes, value, *unindexed, *meaning);
-            needs_check |= !is_surely_legal(name, value);
-        }
-        let shape_len = bytes.len();
-        for (_, property) in &sorted {
-            encoding::put_content(&mut bytes, &property.value, property.unindexed);
-        }
+        let mut order = NameOrder::default();
+        let sorted = order.sort(properties);
+        let mut bytes = Vec::with_capacity(sorted.likely_len());
+        let (needs_check, shape_len) = (sorted.put_shape(&mut bytes), bytes.len());
+        sorted.put_values(&mut bytes);
         Self { bytes, shape_len, needs_check }
     }
 
@@ -94,22 +78,16 @@ impl Properties {
         self.bytes.len()
     }
 
-    #[inline]
-    fn find(&self, name: &str) -> Option<RawValue<'_>> {
-        self.body().find(name.as_bytes())
-    }
-
     /// The value of the property `name`. No other property is decoded.
     #[inline]
     pub fn get(&self, name: &str) -> Option<Value<'_>> {
-        self.find(name)?.value()
+        self.body().get(name)
     }
 
     /// The property `name`, if it is a string.
     #[inline]
     pub fn get_str(&self, name: &str) -> Option<&str> {
-        let raw = self.find(name).filter(|raw| raw.type_code == encoding::STRING)?;
-        str::from_utf8(raw.content).ok()
+        self.body().get_str(name)
     }
 
     /// The property `name`, if it is an integer.
@@ -121,26 +99,18 @@ impl Properties {
     /// The property `name`, if it is a number. An integer gives the nearest double.
     #[inline]
     pub fn get_f64(&self, name: &str) -> Option<f64> {
-        let raw = self.find(name)?;
-        match raw.type_code {
-            encoding::DOUBLE => Some(f64::from_le_bytes(raw.content.try_into().ok()?)),
-            _ => raw.value()?.as_f64(),
-        }
+        self.body().get_f64(name)
     }
 
     /// The value of the property `name` with its marks.
     pub fn property(&self, name: &str) -> Option<Property<'_>> {
-        self.find(name)?.property()
+        self.body().property(name)
     }
 
     /// Every property, in order of name.
     #[inline]
     pub fn iter(&self) -> PropertiesIter<'_> {
-        let body = self.body();
-        PropertiesIter {
-            fields: body.fields(),
-            shape: str::from_utf8(body.shape).unwrap_or_default(),
-        }
+        self.body().iter()
     }
 
     /// The number of properties.
@@ -287,33 +257,6 @@ impl<'a> IntoIterator for &'a Properties {
     #[inline]
     fn into_iter(self) -> PropertiesIter<'a> {
         self.iter()
-    }
-}
-
-/// Names and their values in order of name, from [`Properties::iter`].
-#[derive(Clone)]
-#[must_use]
-pub struct PropertiesIter<'a> {
-    fields: encoding::Fields<'a>,
-    /// The shape, if it is text as a whole, which it mostly is. Its names then need no other check.
-    shape: &'a str,
-}
-
-impl<'a> Iterator for PropertiesIter<'a> {
-    type Item = (&'a str, Property<'a>);
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let name = { self.fields.shape }.sized()?;
-        let start = name.as_ptr().addr().wrapping_sub(self.shape.as_ptr().addr());
-        let known = self.shape.get(start..start.wrapping_add(name.len()));
-        Some((known.or_else(|| str::from_utf8(name).ok())?, self.fields.next_property()?))
-    }
-}
-
-impl fmt::Debug for PropertiesIter<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PropertiesIter").finish_non_exhaustive()
     }
 }
 

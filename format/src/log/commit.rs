@@ -1,37 +1,44 @@
 //! The payload of a commit record: the groups that it read or wrote, and its writes to each.
 
 use crate::bytes::{Reader, Writer, patch};
-use crate::entity::Body;
+use crate::entity::{Body, EntityError, Sorted};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_STORED_KEY_BYTES};
 use crate::{CommitNumber, space};
 
 /// Encodes a commit. Groups come in key order, and so do the writes within each.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CommitBuilder {
     bytes: Vec<u8>,
     /// Where the current group's writes start, just after their length.
     writes_start: usize,
+    root_len: usize,
+    /// The lengths of the last shape and body that were encoded here, which the next are likely to have.
+    likely_lens: (usize, usize),
 }
 
-/// The place of a group's previous commit, which is known only once the group is locked.
-#[derive(Clone, Copy, Debug)]
-pub struct PreviousField(usize);
+/// The bytes between a group's root and its writes: its previous commit, and their length.
+const GROUP_FIELDS_BYTES: usize = 12;
 
 impl CommitBuilder {
     /// A builder with room for `bytes`.
+    #[inline]
     pub fn with_capacity(bytes: usize) -> Self {
-        Self { bytes: Vec::with_capacity(bytes), writes_start: 0 }
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
     }
 
     /// Starts the group whose root has the stored key `root`.
     #[inline]
-    pub fn group(&mut self, root: &[u8]) -> PreviousField {
+    pub fn group(&mut self, root: &[u8]) {
         self.bytes.put_sized(root);
-        let previous = PreviousField(self.bytes.len());
-        self.bytes.put_u64(0);
-        self.bytes.put_u32(0);
-        self.writes_start = self.bytes.len();
-        previous
+        self.bytes.extend_from_slice(&[0; GROUP_FIELDS_BYTES]);
+        (self.writes_start, self.root_len) = (self.bytes.len(), root.len());
+    }
+
+    /// The root of the current group, or nothing before the first.
+    #[inline]
+    pub fn root(&self) -> &[u8] {
+        let end = self.writes_start.saturating_sub(GROUP_FIELDS_BYTES);
+        self.bytes.get(end - self.root_len..end).unwrap_or_default()
     }
 
     /// Adds a put, or with no body a delete, of the key that is the current root plus `suffix`.
@@ -42,20 +49,65 @@ impl CommitBuilder {
         if let Some(body) = body {
             body.put_inline(&mut self.bytes);
         }
+        self.end_write();
+    }
+
+    /// Like [`write`](Self::write), for a put of `properties`. If they break a rule, it adds nothing.
+    #[inline]
+    pub fn encode(
+        &mut self,
+        suffix: &[u8],
+        properties: &Sorted<'_, '_, impl AsRef<str>>,
+    ) -> Result<(), EntityError> {
+        let (start, mut needs_check) = (self.bytes.len(), false);
+        let (shape_len, body_len) = &mut self.likely_lens;
+        self.bytes.put_sized(suffix);
+        *body_len = self.bytes.put_sized_with(*body_len, |out| {
+            *shape_len =
+                out.put_sized_with(*shape_len, |out| needs_check = properties.put_shape(out));
+            properties.put_values(out);
+        });
+        if needs_check || *body_len > MAX_ENTITY_BYTES {
+            let body = self.bytes.get(self.bytes.len() - *body_len..).and_then(Body::from_inline);
+            body.unwrap_or_default().check().inspect_err(|_| self.bytes.truncate(start))?;
+        }
+        self.end_write();
+        Ok(())
+    }
+
+    #[inline]
+    fn end_write(&mut self) {
         let writes_len = (self.bytes.len() - self.writes_start) as u32;
         patch(&mut self.bytes, self.writes_start.saturating_sub(4), writes_len.to_le_bytes());
     }
 
-    /// Records the last commit before this one that changed a group.
+    /// Records for each group the last commit before this one that changed it, for as long as
+    /// `previous` has an answer. That is known only once the groups are locked.
     #[inline]
-    pub fn set_previous(&mut self, field: PreviousField, previous: CommitNumber) {
-        patch(&mut self.bytes, field.0, previous.get().to_le_bytes());
+    pub fn set_previous(&mut self, mut previous: impl FnMut(Group<'_>) -> Option<CommitNumber>) {
+        let mut start = 0;
+        while let Some(mut reader) = self.bytes.get(start..).map(Reader::new)
+            && let Some(group) = read_group(&mut reader)
+            && let Some(previous) = previous(group)
+        {
+            start = self.bytes.len() - reader.rest().len();
+            let field = start - group.writes.len() - GROUP_FIELDS_BYTES;
+            patch(&mut self.bytes, field, previous.get().to_le_bytes());
+        }
     }
 
-    /// Goes back to when the commit had `len` bytes, and a group had just ended.
+    /// The state to which [`rewind`](Self::rewind) goes back.
     #[inline]
-    pub fn truncate(&mut self, len: usize) {
-        self.bytes.truncate(len);
+    pub fn mark(&self) -> Mark {
+        Mark { len: self.bytes.len(), writes_start: self.writes_start, root_len: self.root_len }
+    }
+
+    /// Takes back all that has been added since `mark`.
+    #[inline]
+    pub fn rewind(&mut self, mark: Mark) {
+        self.bytes.truncate(mark.len);
+        (self.writes_start, self.root_len) = (mark.writes_start, mark.root_len);
+        self.end_write();
     }
 
     /// The commit so far.
@@ -63,6 +115,14 @@ impl CommitBuilder {
     pub fn commit(&self) -> Commit<'_> {
         Commit { bytes: &self.bytes }
     }
+}
+
+/// How far a [`CommitBuilder`] had come. The default is its start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mark {
+    len: usize,
+    writes_start: usize,
+    root_len: usize,
 }
 
 /// A well-formed payload.
@@ -131,6 +191,16 @@ impl<'a> Group<'a> {
         std::iter::from_fn(move || read_write(&mut reader))
     }
 
+    /// The writes, each with its bytes, which [`Write::decode`] reads.
+    #[inline]
+    pub fn encoded_writes(&self) -> impl Iterator<Item = (Write<'a>, &'a [u8])> + use<'a> {
+        let mut reader = Reader::new(self.writes);
+        std::iter::from_fn(move || {
+            let (rest, write) = (reader.rest(), read_write(&mut reader)?);
+            Some((write, rest.get(..rest.len() - reader.rest().len())?))
+        })
+    }
+
     fn check(&self) -> Option<()> {
         let has_descendants = space::shared_root(self.root).is_some();
         let mut reader = Reader::new(self.writes);
@@ -144,6 +214,14 @@ impl<'a> Group<'a> {
             last_suffix = Some(valid.then_some(suffix)?);
         }
         (space::root(self.root) == self.root).then_some(())
+    }
+}
+
+impl<'a> Write<'a> {
+    /// Reads the write that `bytes` start with.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        read_write(&mut Reader::new(bytes))
     }
 }
 

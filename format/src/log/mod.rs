@@ -4,6 +4,6 @@ mod commit;
 mod record;
 mod scan;
 
-pub use self::commit::{Commit, CommitBuilder, Group, PreviousField, Write};
+pub use self::commit::{Commit, CommitBuilder, Group, Mark, Write};
 pub use self::record::{Payload, RECORD_HEADER_BYTES, RecordHeader};
 pub use self::scan::{Found, Scan};

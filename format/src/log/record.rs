@@ -5,7 +5,7 @@
 //! damage from a torn tail.
 
 use crate::CommitNumber;
-use crate::bytes::{Reader, Writer};
+use crate::bytes::{Reader, patch};
 use crate::checksum::Salt;
 use crate::limits::MAX_COMMIT_BYTES;
 
@@ -21,17 +21,18 @@ const MARKER_TAG: u32 = u32::from_le_bytes(*b"KMRK");
 /// The first byte of every tag, which a search for headers looks for.
 pub(super) const TAG_START: u8 = b'K';
 
-/// A payload with its checksum, which can be worked out before its place in the log is known.
+/// What a header says of its payload, which can be worked out before its place in the log is known.
 #[derive(Clone, Copy, Debug)]
-pub struct Payload<'a> {
-    bytes: &'a [u8],
+pub struct Payload {
+    len: u32,
     checksum: u32,
 }
 
-impl<'a> Payload<'a> {
+impl Payload {
     /// Checksums `bytes`, of which there are at most [`MAX_COMMIT_BYTES`].
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, checksum: Salt::NONE.checksum(0, bytes) }
+    #[inline]
+    pub fn new(bytes: &[u8]) -> Self {
+        Self { len: bytes.len() as u32, checksum: Salt::NONE.checksum(0, bytes) }
     }
 }
 
@@ -60,17 +61,19 @@ impl RecordHeader {
         Some(self.number).filter(|&number| number > CommitNumber::ZERO)
     }
 
-    /// Appends the whole record, which will lie at `offset` in the log that has `salt`.
-    pub fn put(&self, out: &mut Vec<u8>, payload: Payload<'_>, salt: Salt, offset: u64) {
-        let start = out.len();
-        out.put_u32(COMMIT_TAG);
-        out.put_u32(payload.bytes.len() as u32);
-        out.put_u64(self.number.get());
-        out.put_u64(self.durable.get());
-        out.put_u64(self.follows.get());
-        out.put_u32(payload.checksum);
-        salt.seal(offset, out, start);
-        out.extend_from_slice(payload.bytes);
+    /// The bytes that go before `payload`, in a record at `offset` in the log that has `salt`.
+    #[inline]
+    pub fn encode(&self, payload: Payload, salt: Salt, offset: u64) -> [u8; RECORD_HEADER_BYTES] {
+        let mut out = [0; RECORD_HEADER_BYTES];
+        patch(&mut out, 0, COMMIT_TAG.to_le_bytes());
+        patch(&mut out, 4, payload.len.to_le_bytes());
+        patch(&mut out, 8, self.number.get().to_le_bytes());
+        patch(&mut out, 16, self.durable.get().to_le_bytes());
+        patch(&mut out, 24, self.follows.get().to_le_bytes());
+        patch(&mut out, 32, payload.checksum.to_le_bytes());
+        let checksum = salt.checksum(offset, &out[..36]);
+        patch(&mut out, 36, checksum.to_le_bytes());
+        out
     }
 
     /// Reads the header at the start of `bytes`, if a valid one lies there.

@@ -1,4 +1,4 @@
-//! The block index, which orders a segment's blocks and says what each holds. It is read in place.
+//! The block index, which orders a segment's blocks and says what each holds.
 
 use std::ops::Range;
 
@@ -19,6 +19,21 @@ pub struct Block<'a> {
     pub tombstones: u64,
     /// The [`Kinds`](super::Kinds) of its entries.
     pub kind_mask: u64,
+}
+
+impl<'a> Block<'a> {
+    /// Takes one record off the start of `records`.
+    #[inline]
+    pub fn read(records: &mut &'a [u8]) -> Option<Self> {
+        let mut record = Reader::new(records);
+        let (last_key, first_key) = (record.sized()?, record.sized()?);
+        let start = record.varint()?;
+        let bytes = start..start.checked_add(record.varint()?)?;
+        let (entries, tombstones, kind_mask) =
+            (record.varint()?, record.varint()?, record.varint()?);
+        *records = record.rest();
+        Some(Self { bytes, first_key, last_key, entries, tombstones, kind_mask })
+    }
 }
 
 /// A block index section.
@@ -50,12 +65,7 @@ impl<'a> BlockIndex<'a> {
 
     /// The block at `position`, unless that is out of range or its record is malformed.
     pub fn block(&self, position: usize) -> Option<Block<'a>> {
-        let mut record = self.record(self.record_offsets.get(position)?)?;
-        let (last_key, first_key) = (record.sized()?, record.sized()?);
-        let start = record.varint()?;
-        let bytes = start..start.checked_add(record.varint()?)?;
-        let (entries, tombstones) = (record.varint()?, record.varint()?);
-        Some(Block { bytes, first_key, last_key, entries, tombstones, kind_mask: record.varint()? })
+        Block::read(&mut self.record(self.record_offsets.get(position)?)?.rest())
     }
 
     /// The position of the first block whose last key is at least `key`, or the block count.

@@ -62,6 +62,12 @@ impl<'a> Bucket<'a> {
         slots.map(Self).ok_or_else(|| Damage::at(offset, "a directory bucket fails its checksum"))
     }
 
+    /// The first candidate that `bytes` would give if they passed their checksum. It serves only as a hint.
+    #[inline]
+    pub fn guess(bytes: &[u8; BUCKET_BYTES], hash: u64) -> Option<u64> {
+        Bucket(bytes.first_chunk()?).candidates(hash).next()
+    }
+
     #[inline]
     fn tags(self) -> &'a [[u8; 2]] {
         self.0.split_at(OFFSETS_START).0.as_chunks().0

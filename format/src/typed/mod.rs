@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::error::MismatchError;
 pub use self::ser::to_properties;
-use crate::entity::{EncodedProperties, Properties};
+use crate::entity::{Body, EncodedProperties, Properties};
 
 const KEY: &str = "__key__";
 const TIMESTAMP: &str = "__timestamp__";
@@ -43,6 +43,11 @@ impl Properties {
     /// # Ok::<(), kindred_format::typed::MismatchError>(())
     /// ```
     pub fn to_serde<'a, T: Deserialize<'a>>(&'a self) -> Result<T, MismatchError> {
-        T::deserialize(de::ValueDeserializer::entity(self.body()))
+        from_body(self.body())
     }
+}
+
+/// Reads `body` into a struct or a map, which may borrow text and bytes from it.
+pub fn from_body<'a, T: Deserialize<'a>>(body: Body<'a>) -> Result<T, MismatchError> {
+    T::deserialize(de::ValueDeserializer::entity(body))
 }

@@ -22,7 +22,7 @@ fn log_of(payloads: &[Vec<u8>]) -> Vec<u8> {
         let [number, follows] = [10 * number, 10 * (number - 1)].map(CommitNumber::new);
         let header = RecordHeader { number, follows, durable: follows };
         let offset = file.len() as u64;
-        header.put(&mut file, Payload::new(payload), SALT, offset);
+        file.extend(header.encode(Payload::new(payload), SALT, offset).iter().chain(payload));
     }
     file
 }
@@ -41,11 +41,11 @@ proptest! {
         for (key, properties) in &writes {
             if key.encoded_root() != root {
                 root = key.encoded_root();
-                let field = builder.group(root);
-                builder.set_previous(field, CommitNumber::new(root.len() as u64));
+                builder.group(root);
             }
             builder.write(&key.encoded()[root.len()..], properties.as_ref().map(|p| p.body()));
         }
+        builder.set_previous(|group| Some(CommitNumber::new(group.root.len() as u64)));
         let mut expected = writes.iter();
         for group in Commit::decode(builder.commit().bytes()).unwrap().groups() {
             prop_assert_eq!(group.previous.get(), group.root.len() as u64);

@@ -85,13 +85,14 @@ fn log() -> Vec<u8> {
         Header { kind: FileKind::Log, store: STORE, number: FileNumber(3), salt: SALT }.encode();
     let (root, child) = (key("A:1"), key("A:1/B:2"));
     let mut builder = CommitBuilder::default();
-    let previous = builder.group(root.encoded());
-    builder.set_previous(previous, commit(50));
+    builder.group(root.encoded());
+    builder.set_previous(|_| Some(commit(50)));
     builder.write(&[], Some(numbered(7).body()));
     builder.write(&child.encoded()[root.encoded().len()..], None);
     builder.group(key("A:2").encoded());
     let header = RecordHeader { number: commit(60), follows: commit(50), durable: commit(50) };
-    header.put(&mut file, Payload::new(builder.commit().bytes()), SALT, 64);
+    let payload = builder.commit().bytes();
+    file.extend(header.encode(Payload::new(payload), SALT, 64).iter().chain(payload));
     file
 }
 

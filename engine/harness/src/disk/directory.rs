@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use kindred_db::internals::{Directory, File, LockGuard, LockMode, Mapping, Permissions};
+use kindred_db::internals::{Directory, File, LockGuard, LockMode};
+use kindred_db::internals::{Mapping, Permissions, WritableMapping};
 
 use super::state::{Change, FileState, FolderState, Node, Volume};
 use super::{Call, EIO, Effect, Machine, SimDisk};
@@ -149,6 +151,7 @@ impl Drop for SimLock {
     }
 }
 
+#[derive(Clone)]
 struct SimFile {
     disk: SimDisk,
     file: usize,
@@ -227,10 +230,46 @@ impl File for SimFile {
         fate.map_or(Ok(()), |(error, _)| Err(error))
     }
 
-    fn map(&self) -> io::Result<Mapping> {
+    fn map(&self) -> io::Result<Box<dyn Mapping>> {
         self.disk.call(Call::Read, |machine| {
             let FileState { cached, handles, .. } = &machine.volume.files[self.file];
-            Ok(Mapping::Simulated(Arc::clone(cached), Arc::clone(handles)))
+            let mapping = SimMapping { bytes: Arc::clone(cached), _handle: Arc::clone(handles) };
+            Ok(Box::new(mapping) as Box<dyn Mapping>)
         })
+    }
+
+    fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
+        Some(Box::new(SimWritableMapping { file: self.clone(), len, has_faulted: false.into() }))
+    }
+}
+
+struct SimMapping {
+    bytes: Arc<Vec<u8>>,
+    _handle: Arc<()>,
+}
+
+impl Mapping for SimMapping {
+    fn read(&self, buffer: &mut [u8], offset: u64) {
+        buffer.copy_from_slice(&self.bytes[offset as usize..][..buffer.len()]);
+    }
+}
+
+/// Each copy is a step like any write, and its sectors reach the disk in any order. One that fails
+/// stands for a `SIGBUS` part of the way through.
+struct SimWritableMapping {
+    file: SimFile,
+    len: u64,
+    has_faulted: AtomicBool,
+}
+
+impl WritableMapping for SimWritableMapping {
+    fn write(&self, bytes: &[u8], offset: u64) -> bool {
+        let end = offset + bytes.len() as u64;
+        let file_len = self.file.disk.0.lock().volume.files[self.file.file].cached.len();
+        assert!(end <= self.len.min(file_len as u64), "a copy past the file's end would be lost");
+        let has_faulted = self.has_faulted.load(Ordering::SeqCst)
+            || self.file.write_all_at(bytes, offset).is_err();
+        self.has_faulted.fetch_or(has_faulted, Ordering::SeqCst);
+        !has_faulted
     }
 }

@@ -21,7 +21,7 @@ use crate::api::{Db, Scan, snapshot};
 use crate::commit::Priority;
 use crate::query::{Query, Source};
 use crate::store::{Expectation, Store};
-use crate::{Entity, Error, Result};
+use crate::{Entity, EntityRef, Error, Result};
 
 /// A transaction, from [`Db::begin`] or inside [`Db::transact`].
 ///
@@ -154,11 +154,21 @@ impl Transaction {
     /// The entity under `key`, if there is one. Finding none also counts as reading its group.
     #[inline]
     pub fn get(&mut self, key: &Key) -> Result<Option<Entity>> {
+        self.get_with(key, |entity| entity.to_entity())?.transpose()
+    }
+
+    /// Like [`get`](Self::get), and lends `read` the entity. See [`Db::get_with`].
+    #[inline]
+    pub fn get_with<T>(
+        &mut self,
+        key: &Key,
+        read: impl FnOnce(EntityRef<'_>) -> T,
+    ) -> Result<Option<T>> {
         match self.work()? {
-            (_, Some(work)) => work.get(key),
-            (store, None) => {
-                store.acknowledged().and_then(|now| snapshot::get(&now.view, now.at, key))
-            }
+            (_, Some(work)) => work.get_with(key, read),
+            (store, None) => store
+                .acknowledged()
+                .and_then(|now| snapshot::get_with(&now.view, now.at, key, read)),
         }
     }
 

@@ -6,19 +6,20 @@ use std::ops::Range;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{IdLedger, Rules};
-use kindred_format::entity::{EncodedProperties, Properties};
+use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
 use crate::api::writes::{self, Write};
-use crate::api::{Scan, rules, snapshot};
+use crate::api::{Scan, rules};
 use crate::commit::{GroupHash, Priority, Proposal};
+use crate::entity::LentKey;
 use crate::query::{self, Query, Source};
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
 use crate::store::{Condition, Store};
 use crate::tree::Moment;
-use crate::{ClassicRule, Entity, Error, Result};
+use crate::{ClassicRule, EntityRef, Error, Result};
 
 /// Deleted trees go through the log, key by key, while that takes no more memory than a table may.
 const BYTES_PER_LISTED_DELETE: u64 = 512;
@@ -97,18 +98,24 @@ impl Work {
     }
 
     #[inline]
-    pub fn get(&mut self, key: &Key) -> Result<Option<Entity>> {
-        let key = rules::complete_key(&self.basis.view.settings, key)?;
-        self.enter(&key)?;
-        let Some(Pending { properties, .. }) = self.writes.get(&key) else {
-            return match range_holding(&self.deleted_trees, key.encoded()) {
-                Some(_) => Ok(None),
-                None => snapshot::get(&self.basis.view, self.basis.at, &key),
-            };
-        };
-        Ok(properties
-            .clone()
-            .map(|properties| Entity::found(&key, (CommitNumber::ZERO, properties))))
+    pub fn get_with<T>(
+        &mut self,
+        key: &Key,
+        read: impl FnOnce(EntityRef<'_>) -> T,
+    ) -> Result<Option<T>> {
+        let key = &*rules::complete_key(&self.basis.view.settings, key)?;
+        self.enter(key)?;
+        let lend =
+            |version, body: Body<'_>| read(EntityRef { key: LentKey::Given(key), version, body });
+        match self.writes.get(key) {
+            Some(own) => {
+                Ok(own.properties.as_ref().map(|own| lend(CommitNumber::ZERO, own.body())))
+            }
+            None if range_holding(&self.deleted_trees, key.encoded()).is_some() => Ok(None),
+            None => {
+                self.basis.view.get(key.encoded(), key.encoded_root().len(), self.basis.at, lend)
+            }
+        }
     }
 
     #[inline]
@@ -209,7 +216,8 @@ impl Work {
             return Err(Error::classic(ClassicRule::OneWritePerEntity, &key));
         }
         if let Some(expects) = write.expects.filter(|_| write.key.is_complete()) {
-            Condition { key: &key, expects }.check(self.get(&key)?.map(|entity| entity.version))?;
+            Condition { key: &key, expects }
+                .check(self.get_with(&key, |entity| entity.version)?)?;
         }
         Ok(key.into_owned())
     }
@@ -324,9 +332,9 @@ impl Work {
     fn propose<'a>(
         &'a self,
         writes: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a Properties>)>,
-    ) -> Result<Proposal<'a>> {
+    ) -> Result<Proposal> {
         let parts = self.groups.len() + writes.len();
-        let mut proposal = Proposal::new(self.basis.view.store, self.size_bytes + 48 * parts);
+        let mut proposal = Proposal::new(self.size_bytes + 48 * parts);
         let mut writes = writes.peekable();
         for root in &self.groups {
             proposal.enter(root);
@@ -337,10 +345,12 @@ impl Work {
         Ok(proposal)
     }
 
+    /// In order, as turns are taken.
     pub fn group_hashes(&self) -> SmallVec<[GroupHash; 4]> {
-        GroupHash::lock_order(
-            self.groups.iter().map(|root| GroupHash(self.basis.view.store.hash(root))),
-        )
+        let hashes = self.groups.iter().map(|root| GroupHash(self.basis.view.store.hash(root)));
+        let mut hashes = SmallVec::<[_; 4]>::from_iter(hashes);
+        hashes.sort_unstable();
+        hashes
     }
 
     /// Waits for the outcome of [`apply`](Self::apply) to be one that the caller may be told.

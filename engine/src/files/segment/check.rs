@@ -3,7 +3,7 @@
 use kindred_format::segment::{Geometry, PAGE_BYTES, PageGuard};
 
 use super::Segment;
-use super::storage::Window;
+use super::window::Window;
 use super::writer::WRITE_BYTES;
 use crate::Result;
 

@@ -8,11 +8,11 @@ use std::ops::Range;
 
 use kindred_format::CommitNumber;
 use kindred_format::entity::Body;
-use kindred_format::segment::{Block, Shape, item_len};
+use kindred_format::segment::{Shape, item_len};
 
-use super::Segment;
-use super::storage::Window;
-use crate::record::{Record, successor};
+use super::window::Window;
+use super::{GroupLocation, Segment};
+use crate::record::{HashedKey, Record, successor};
 use crate::{Error, Result};
 
 /// The cursor does not hold its segment: every call must be given the same one. A call
@@ -53,7 +53,6 @@ impl SegmentCursor {
     /// Stands on the item at `offset`, and says whether it is an entry.
     #[inline]
     fn load(&mut self, segment: &Segment, offset: u64) -> Result<bool> {
-        segment.read_ahead(&mut self.window, offset);
         let (resolved, end) = segment.read_item(&mut self.window, offset)?;
         (self.offset, self.end) = (offset, end);
         let Some(resolved) = resolved else { return Ok(false) };
@@ -78,6 +77,16 @@ impl SegmentCursor {
         self.body.is_some()
     }
 
+    /// Where the group of `root` starts, which the cursor is then ready to read.
+    #[inline]
+    pub fn locate_group(
+        &mut self,
+        segment: &Segment,
+        root: HashedKey<'_>,
+    ) -> Result<GroupLocation> {
+        segment.locate_group(root, &mut self.window)
+    }
+
     /// Goes to the first entry from `offset` on whose key is at least `start`.
     pub fn seek_from(&mut self, segment: &Segment, offset: u64, start: &[u8]) -> Result<bool> {
         (self.end, self.skip_at) = (offset, offset.saturating_add(BYTES_BEFORE_SKIPPING));
@@ -96,25 +105,27 @@ impl SegmentCursor {
         start: &[u8],
         kind: Option<&[u8]>,
     ) -> Result<bool> {
-        let Some(block) = first_block_from(segment, start, kind)? else { return Ok(false) };
-        let mut offset = block.bytes.start;
-        if block.first_key < start {
-            self.list_items(segment, block.bytes.clone())?;
+        let Some((block, starts_below)) = first_block_from(segment, start, kind)? else {
+            return Ok(false);
+        };
+        let mut offset = block.start;
+        if starts_below {
+            self.list_items(segment, block.clone())?;
             let below = self.items_below(segment, start)?;
-            offset = self.earlier.get(below).copied().unwrap_or(block.bytes.end);
+            offset = self.earlier.get(below).copied().unwrap_or(block.end);
         }
         let found = self.seek_from(segment, offset, start);
-        self.skip_at = block.bytes.end;
+        self.skip_at = block.end;
         found
     }
 
     #[inline]
     pub fn step_forward(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
         if kind.is_some() && self.end >= self.skip_at {
-            let Some(block) = first_block_from(segment, &successor(&self.key), kind)? else {
+            let Some((block, _)) = first_block_from(segment, &successor(&self.key), kind)? else {
                 return Ok(false);
             };
-            (self.end, self.skip_at) = (block.bytes.start.max(self.end), block.bytes.end);
+            (self.end, self.skip_at) = (block.start.max(self.end), block.end);
         }
         while self.end != segment.footer.items_end() {
             if self.load(segment, self.end)? {
@@ -131,8 +142,8 @@ impl SegmentCursor {
         end: &[u8],
         kind: Option<&[u8]>,
     ) -> Result<bool> {
-        let after =
-            segment.ask_index(|index| Some(index.block_count().min(index.seek(end)? + 1)))?;
+        let mut blocks = segment.blocks()?;
+        let after = blocks.count().min(blocks.seek(end)? + 1);
         let Some(block) = last_block_below(segment, after, kind)? else { return Ok(false) };
         self.enter_block(segment, block)?;
         let below = self.items_below(segment, end)?;
@@ -156,13 +167,16 @@ impl SegmentCursor {
 
     fn enter_block(&mut self, segment: &Segment, block: usize) -> Result<()> {
         self.block = block;
-        self.list_items(segment, segment.ask_index(|index| Some(index.block(block)?.bytes))?)
+        let bytes = segment.blocks()?.get(block)?.bytes;
+        self.list_items(segment, bytes)
     }
 
     /// Notes where each item of the block at `bytes` starts.
     fn list_items(&mut self, segment: &Segment, bytes: Range<u64>) -> Result<()> {
         let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
-        let block = segment.read_items(&mut self.window, bytes.start, len)?;
+        self.window.read_ahead = 0;
+        segment.hold_items(&mut self.window, bytes.start, len)?;
+        let block = &self.window.items_from(bytes.start)[..len];
         self.earlier.clear();
         self.earlier.reserve(USUAL_BLOCK_ITEMS);
         let mut start = 0;
@@ -215,9 +229,8 @@ impl SegmentCursor {
         let body = self.body.map(|place| {
             let len = place.inline_shape_len + place.values_len;
             let offset = self.end - (len + CHECKSUM_BYTES) as u64;
-            let stored = segment.items_at_hand(&self.window, offset, len);
             let (inline_shape, values) =
-                stored.expect("the entry was just read").split_at(place.inline_shape_len);
+                self.window.items_from(offset)[..len].split_at(place.inline_shape_len);
             let shape = match place.shape_fragment {
                 0 => Some(inline_shape),
                 id => segment.dictionary().ok().and_then(|dictionary| dictionary.get(id)),
@@ -233,20 +246,20 @@ impl SegmentCursor {
     }
 }
 
-/// The first block that may have a key of `kind` from `start` on.
-fn first_block_from<'a>(
-    segment: &'a Segment,
+/// The bytes of the first block that may have a key of `kind` from `start` on, and whether it has a lower key too.
+fn first_block_from(
+    segment: &Segment,
     start: &[u8],
     kind: Option<&[u8]>,
-) -> Result<Option<Block<'a>>> {
+) -> Result<Option<(Range<u64>, bool)>> {
     let of_kind = kind.map(|kind| segment.kind_map().map(|map| map.blocks_of(kind))).transpose()?;
-    segment.ask_index(|index| {
-        let first = index.seek(start)?;
-        match of_kind.map_or(Some(first), |set| set.first_from(first)) {
-            Some(block) if block < index.block_count() => index.block(block).map(Some),
-            _ => Some(None),
-        }
-    })
+    let mut blocks = segment.blocks()?;
+    let first = blocks.seek(start)?;
+    let position = of_kind.map_or(Some(first), |set| set.first_from(first));
+    let Some(position) = position.filter(|&position| position < blocks.count()) else {
+        return Ok(None);
+    };
+    blocks.get(position).map(|block| Some((block.bytes, block.first_key < start)))
 }
 
 fn last_block_below(segment: &Segment, end: usize, kind: Option<&[u8]>) -> Result<Option<usize>> {

@@ -8,7 +8,8 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::Segment;
-use super::storage::{Unpacked, Window};
+use super::reader::kept;
+use super::window::{Unpacked, Window};
 use crate::Result;
 
 const USUAL_FRAME_BYTES: u64 = 8 << 10;
@@ -55,7 +56,7 @@ pub(super) struct Frames {
     pub framing: Framing,
     pub number: FileNumber,
     pub cache: Arc<FrameCache>,
-    pub table: OnceLock<Window>,
+    pub table: OnceLock<Vec<u8>>,
 }
 
 impl Segment {
@@ -76,7 +77,8 @@ impl Segment {
             window.unpacked = Some(cached);
             return Ok(());
         }
-        self.storage.read_ahead(window, stored.start);
+        self.storage.advise(window, stored.start);
+        window.unpacked = None;
         let len = usize::try_from(stored.end - stored.start).unwrap_or(usize::MAX);
         let bytes =
             Frame::decode(self.storage.read(window, stored.start, len)?, self.salt, stored.start)
@@ -100,7 +102,7 @@ impl Segment {
 
     fn frame_table<'a>(&'a self, frames: &'a Frames) -> Result<FrameTable<'a>> {
         let section = frames.framing.table;
-        FrameTable::decode(self.kept_section(section, &frames.table)?)
+        FrameTable::decode(kept(&frames.table, || self.read_section(section))?)
             .ok_or_else(|| self.damaged(section.offset, "the table of frames is malformed"))
     }
 }

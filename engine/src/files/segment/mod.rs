@@ -1,13 +1,14 @@
 //! Segment files: written once, then read by key or in order.
 
+mod blocks;
 mod check;
 mod cursor;
 mod frames;
 mod kinds;
 mod lookup;
-mod prefetch;
 mod reader;
 mod storage;
+mod window;
 mod writer;
 
 pub(crate) use self::cursor::SegmentCursor;

@@ -1,4 +1,4 @@
-//! An open segment. No byte is used before its checksum has been checked.
+//! An open segment. Bytes are copied out, then checked, and only then used.
 //!
 //! Opening reads only the header and the footer. The other sections are checked on first use.
 
@@ -15,9 +15,11 @@ use kindred_format::segment::{
 };
 use kindred_format::{CommitNumber, Damage, StoreId};
 
+use super::blocks::{BlockOutline, Blocks};
 use super::frames::{FrameCache, Frames};
 use super::kinds::KindMap;
-use super::storage::{Storage, Window};
+use super::storage::Storage;
+use super::window::Window;
 use crate::files::{FileName, Folder};
 use crate::record::KeyRange;
 use crate::{Error, ReadMode, Result};
@@ -26,9 +28,11 @@ pub(crate) struct Segment {
     pub(super) storage: Storage,
     pub(super) footer: Footer,
     pub(super) salt: Salt,
+    /// Most entries are no longer than this.
+    pub(super) usual_entry_bytes: usize,
     frames: Option<Box<Frames>>,
     dictionary: OnceLock<Dictionary>,
-    block_index: OnceLock<Window>,
+    block_outline: OnceLock<BlockOutline>,
     kind_map: OnceLock<Box<KindMap>>,
 }
 
@@ -38,6 +42,21 @@ pub(super) struct Resolved<'a> {
     pub commit: CommitNumber,
     pub key_start: &'a [u8],
     pub body: Option<Body<'a>>,
+}
+
+const MAX_USUAL_ENTRY_BYTES: u64 = 512;
+
+const MALFORMED_INDEX: &str = "the block index is malformed";
+
+/// What `cell` holds, after `load` has made it if need be.
+#[inline(always)]
+pub(super) fn kept<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+    #[cold]
+    #[inline(never)]
+    fn fill<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
+        load().map(|loaded| cell.get_or_init(|| loaded))
+    }
+    cell.get().map_or_else(|| fill(cell, load), Ok)
 }
 
 impl Segment {
@@ -68,8 +87,19 @@ impl Segment {
         let frames = footer.framing.map(|framing| {
             Box::new(Frames { framing, number, cache: Arc::clone(cache), table: OnceLock::new() })
         });
-        let (dictionary, block_index, kind_map) = Default::default();
-        let segment = Self { storage, footer, salt, frames, dictionary, block_index, kind_map };
+        let (dictionary, block_outline, kind_map) = Default::default();
+        let mean_bytes = footer.items_end() / summary.entries.max(1);
+        let usual_entry_bytes = (mean_bytes + mean_bytes / 8).min(MAX_USUAL_ENTRY_BYTES) as usize;
+        let segment = Self {
+            storage,
+            footer,
+            salt,
+            usual_entry_bytes,
+            frames,
+            dictionary,
+            block_outline,
+            kind_map,
+        };
         Error::require_support(segment.compression(), folder.path()).map(|()| segment)
     }
 
@@ -96,100 +126,73 @@ impl Segment {
         self.damaged(stored, problem)
     }
 
-    /// The `len` bytes of items at `offset`, which lie in one block.
+    /// Makes `window` hold the `len` bytes of items at `offset`, which lie in one block.
     #[inline(always)]
-    pub(super) fn read_items<'a>(
-        &'a self,
-        window: &'a mut Window,
-        offset: u64,
-        len: usize,
-    ) -> Result<&'a [u8]> {
-        let Some(frames) = &self.frames else { return self.storage.read(window, offset, len) };
-        if window.unpacked_items(offset, len).is_none() {
-            self.enter_frame(frames, window, offset)?;
-        }
-        window
-            .unpacked_items(offset, len)
-            .ok_or_else(|| self.damaged_item(offset, "an entry runs outside its frame"))
-    }
-
-    /// Bytes within those that [`read_items`](Self::read_items) last gave for `window`.
-    #[inline]
-    pub(super) fn items_at_hand<'a>(
-        &'a self,
-        window: &'a Window,
-        offset: u64,
-        len: usize,
-    ) -> Option<&'a [u8]> {
-        match self.frames {
-            None => self.storage.at_hand(window, offset, len),
-            Some(_) => window.unpacked_items(offset, len),
+    pub(super) fn hold_items(&self, window: &mut Window, offset: u64, len: usize) -> Result<()> {
+        if window.items_from(offset).len() >= len {
+            Ok(())
+        } else {
+            self.fetch_items(window, offset, len)
         }
     }
 
-    /// A section that is read in place, and so is checked once and kept in `kept`.
-    #[inline]
-    pub(super) fn kept_section<'a>(
-        &'a self,
-        section: Section,
-        kept: &'a OnceLock<Window>,
-    ) -> Result<&'a [u8]> {
-        let window = match kept.get() {
-            Some(window) => window,
-            None => {
-                let window = self.read_section(section)?;
-                kept.get_or_init(|| window)
-            }
+    #[inline(never)]
+    fn fetch_items(&self, window: &mut Window, offset: u64, len: usize) -> Result<()> {
+        let Some(frames) = &self.frames else {
+            self.storage.advise(window, offset);
+            return self.storage.refill(window, offset, len);
         };
-        Ok(self.storage.at_hand(window, section.offset, section.len as usize).unwrap_or_default())
+        self.enter_frame(frames, window, offset)?;
+        match window.items_from(offset).len() >= len {
+            true => Ok(()),
+            false => Err(self.damaged_item(offset, "an entry runs outside its frame")),
+        }
     }
 
-    fn read_section(&self, section: Section) -> Result<Window> {
-        let mut window = Window::default();
-        let bytes = self.storage.read(&mut window, section.offset, section.len as usize)?;
-        section.confirm(bytes, self.salt).map_err(|damage| self.storage.damaged(damage))?;
-        Ok(window)
+    pub(super) fn read_section(&self, section: Section) -> Result<Vec<u8>> {
+        let bytes = self.storage.read_to_vec(section.offset, section.len as usize)?;
+        section.confirm(&bytes, self.salt).map_err(|damage| self.storage.damaged(damage))?;
+        Ok(bytes)
     }
 
-    #[inline]
-    pub(super) fn dictionary(&self) -> Result<&Dictionary> {
-        self.dictionary.get().map_or_else(|| self.load_dictionary(), Ok)
-    }
-
-    #[cold]
-    fn load_dictionary(&self) -> Result<&Dictionary> {
-        let section = self.footer.dictionary;
-        let dictionary = self
-            .storage
-            .at_hand(&self.read_section(section)?, section.offset, section.len as usize)
-            .and_then(Dictionary::decode)
-            .ok_or_else(|| self.damaged(section.offset, "the dictionary is malformed"))?;
-        Ok(self.dictionary.get_or_init(|| dictionary))
-    }
-
-    /// Asks the block index something, and takes `None` for an answer as damage.
-    pub(super) fn ask_index<'a, T>(
-        &'a self,
-        question: impl FnOnce(BlockIndex<'a>) -> Option<T>,
+    /// What `decode` makes of a section, which is damaged if that is nothing.
+    fn decode_section<T>(
+        &self,
+        section: Section,
+        problem: &'static str,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
     ) -> Result<T> {
-        let section = self.footer.block_index;
-        BlockIndex::decode(self.kept_section(section, &self.block_index)?)
-            .and_then(question)
-            .ok_or_else(|| self.damaged(section.offset, "the block index is malformed"))
+        decode(&self.read_section(section)?).ok_or_else(|| self.damaged(section.offset, problem))
+    }
+
+    #[inline(always)]
+    pub(super) fn dictionary(&self) -> Result<&Dictionary> {
+        kept(&self.dictionary, || {
+            self.decode_section(
+                self.footer.dictionary,
+                "the dictionary is malformed",
+                Dictionary::decode,
+            )
+        })
+    }
+
+    pub(super) fn blocks(&self) -> Result<Blocks<'_>> {
+        let load =
+            || self.decode_section(self.footer.block_index, MALFORMED_INDEX, BlockOutline::new);
+        Ok(Blocks::new(self, kept(&self.block_outline, load)?))
     }
 
     pub(super) fn kind_map(&self) -> Result<&KindMap> {
-        if let Some(map) = self.kind_map.get() {
-            return Ok(map);
-        }
-        let section = self.footer.kinds;
-        let kinds = self
-            .storage
-            .at_hand(&self.read_section(section)?, section.offset, section.len as usize)
-            .and_then(Kinds::decode)
-            .ok_or_else(|| self.damaged(section.offset, "the list of kinds is malformed"))?;
-        let map = self.ask_index(|index| KindMap::new(kinds, index))?;
-        Ok(self.kind_map.get_or_init(|| map.into()))
+        let load = || {
+            let kinds = self.decode_section(
+                self.footer.kinds,
+                "the list of kinds is malformed",
+                Kinds::decode,
+            )?;
+            let map = |section: &[u8]| KindMap::new(kinds, BlockIndex::decode(section)?);
+            self.decode_section(self.footer.block_index, MALFORMED_INDEX, map).map(Box::new)
+        };
+        kept(&self.kind_map, load).map(Box::as_ref)
     }
 
     /// All the segment's kinds, escaped, unless it may have more than it lists.
@@ -201,14 +204,13 @@ impl Segment {
     pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> Result<u64> {
         let of_kind =
             kind.map(|kind| self.kind_map().map(|map| map.blocks_of(kind))).transpose()?;
-        self.ask_index(|index| {
-            let last = index.seek(&range.end)?.min(index.block_count() - 1);
-            let first = index.seek(&range.start)?.min(last);
-            let blocks = of_kind.map_or(last + 1 - first, |set| set.count(first, last + 1));
-            // The range starts and ends somewhere within a block.
-            let quarters = (4 * blocks as u64).saturating_sub(3);
-            Some(quarters.saturating_mul(index.block(first.midpoint(last))?.entries) / 4)
-        })
+        let mut blocks = self.blocks()?;
+        let last = blocks.seek(&range.end)?.min(blocks.count() - 1);
+        let first = blocks.seek(&range.start)?.min(last);
+        let count = of_kind.map_or(last + 1 - first, |set| set.count(first, last + 1));
+        // The range starts and ends somewhere within a block.
+        let quarters = (4 * count as u64).saturating_sub(3);
+        Ok(quarters.saturating_mul(blocks.get(first.midpoint(last))?.entries) / 4)
     }
 
     /// Checks and reads the item at `offset`. Gives the entry, unless the item is a definition, and
@@ -220,27 +222,20 @@ impl Segment {
         offset: u64,
     ) -> Result<(Option<Resolved<'a>>, u64)> {
         let damaged = |damage: Damage| self.damaged_item(damage.offset, damage.problem);
-        let prefix = self.read_items(window, offset, ENTRY_PREFIX_BYTES)?;
-        let len = segment::item_len(prefix, offset).map_err(damaged)?;
+        self.hold_items(window, offset, ENTRY_PREFIX_BYTES)?;
+        let len = segment::item_len(window.items_from(offset), offset).map_err(damaged)?;
         let end = offset + len as u64;
         if offset < HEADER_BYTES as u64 || end > self.footer.items_end() {
             return Err(self.damaged_item(offset, "an entry runs outside its section"));
         }
-        let bytes = self.read_items(window, offset, len)?;
+        self.hold_items(window, offset, len)?;
+        let bytes = &window.items_from(offset)[..len];
         let Item::Entry(entry) = Item::decode(bytes, self.salt, offset).map_err(damaged)? else {
             return Ok((None, end));
         };
         let segment::Resolved { commit, key_start, body } =
             entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
         Ok((Some(Resolved { entry, commit, key_start, body }), end))
-    }
-
-    /// Prepares for a walk that has come to the item at `offset`. Frames see to that themselves.
-    #[inline(always)]
-    pub(super) fn read_ahead(&self, window: &mut Window, offset: u64) {
-        if self.frames.is_none() {
-            self.storage.read_ahead(window, offset);
-        }
     }
 
     /// Asks memory for the `len` bytes of items at `offset`, if they are mapped.

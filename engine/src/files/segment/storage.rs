@@ -1,19 +1,22 @@
-//! One way to get at a segment's bytes, whether or not the file is mapped.
+//! One way to copy a segment's bytes out, whether or not the file is mapped.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use kindred_format::Damage;
-use memmap2::Advice;
 
-use super::prefetch::prefetch;
+use super::window::Window;
 use super::writer::WRITE_BYTES;
 use crate::files::OpenFile;
 use crate::fs::Mapping;
 use crate::{Error, ReadMode, Result};
 
-/// A walk of a mapped file that goes further than this starts to read ahead.
+/// Reading ahead starts small, for a single entry, and doubles as a walk goes on. What is copied from a
+/// mapping should stay in the processor's nearest cache, and a system call should be worth its cost.
+const MAPPED_READ_AHEAD: RangeInclusive<usize> = 64..=8 << 10;
+const UNMAPPED_READ_AHEAD: RangeInclusive<usize> = 512..=128 << 10;
+
+/// A walk of a mapped file that goes further than this has the system read ahead.
 const SHORT_WALK_BYTES: u64 = 16 << 10;
 
 /// More than this of a mapped file is asked for at once, rather than faulted in page by page.
@@ -31,43 +34,8 @@ pub(super) struct Storage {
 
 enum Access {
     /// The descriptor is closed, so the number of segments is not bound by that of descriptors.
-    Mapped(Mapping),
+    Mapped(Box<dyn Mapping>),
     Unmapped(OpenFile),
-}
-
-/// What a reader has at hand. It stays empty for a plain segment that is mapped.
-#[derive(Default)]
-pub(super) struct Window {
-    /// The bytes last read from a file that is not mapped, and where they start.
-    bytes: Vec<u8>,
-    start: u64,
-    read_ahead: u64,
-    /// Where a walk of a mapped file can go before it has to read ahead again.
-    advised: Range<u64>,
-    /// The frame last entered in a compressed segment.
-    pub unpacked: Option<Arc<Unpacked>>,
-}
-
-/// The items of one frame.
-pub(super) struct Unpacked {
-    pub start: u64,
-    pub bytes: Vec<u8>,
-}
-
-impl Window {
-    /// Reading ahead starts small, for a single entry, and grows as a scan goes on.
-    const READ_AHEAD: std::ops::RangeInclusive<u64> = 512..=128 << 10;
-
-    #[inline]
-    fn get(&self, offset: u64, len: usize) -> Option<&[u8]> {
-        part_of(&self.bytes, offset.checked_sub(self.start)?, len)
-    }
-
-    #[inline]
-    pub fn unpacked_items(&self, offset: u64, len: usize) -> Option<&[u8]> {
-        let frame = self.unpacked.as_deref()?;
-        part_of(&frame.bytes, offset.checked_sub(frame.start)?, len)
-    }
 }
 
 impl Storage {
@@ -91,48 +59,63 @@ impl Storage {
         Error::in_file(&self.path, damage)
     }
 
-    /// The `len` bytes at `offset`, read into `window` if they are not at hand.
+    /// How many bytes the file has from `offset` on, which must be at least `len`.
     #[inline(always)]
-    pub fn read<'a>(&'a self, window: &'a mut Window, offset: u64, len: usize) -> Result<&'a [u8]> {
-        match &self.access {
-            Access::Mapped(map)
-                if len <= LONG_READ_BYTES
-                    && let Some(bytes) = part_of(map, offset, len) =>
-            {
-                Ok(bytes)
-            }
-            _ => self.read_slowly(window, offset, len),
+    fn available(&self, offset: u64, len: usize) -> Result<usize> {
+        match self.len.checked_sub(offset).map(|rest| rest.try_into().unwrap_or(usize::MAX)) {
+            Some(rest) if rest >= len => Ok(rest),
+            _ => Err(self.damaged(Damage::at(offset, "a structure runs past the file's end"))),
         }
     }
 
-    #[inline(never)]
-    fn read_slowly<'a>(
-        &'a self,
-        window: &'a mut Window,
-        offset: u64,
-        len: usize,
-    ) -> Result<&'a [u8]> {
-        self.will_need(offset..self.len.min(offset.saturating_add(len as u64)));
-        if let Access::Unmapped(file) = &self.access
-            && window.get(offset, len).is_none()
-            && let Some(available) = self.len.checked_sub(offset).filter(|&n| n >= len as u64)
-        {
-            let (least, most) = Window::READ_AHEAD.into_inner();
-            window.read_ahead = (2 * window.read_ahead).clamp(least, most);
-            window.start = offset;
-            let wanted = window.read_ahead.clamp(len as u64, available.max(len as u64));
-            file.read_into(&mut window.bytes, offset, wanted)?;
+    #[inline(always)]
+    pub fn read_exact(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        self.available(offset, buffer.len())?;
+        match &self.access {
+            Access::Mapped(map) => {
+                if buffer.len() > LONG_READ_BYTES {
+                    self.will_need(offset..offset + buffer.len() as u64);
+                }
+                map.read(buffer, offset);
+                Ok(())
+            }
+            Access::Unmapped(file) => file.read_exact(buffer, offset),
         }
-        self.at_hand(window, offset, len)
-            .ok_or_else(|| self.damaged(Damage::at(offset, "a structure runs past the file's end")))
+    }
+
+    pub fn read_to_vec(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = self.available(offset, len).map(|_| vec![0; len])?;
+        self.read_exact(&mut bytes, offset).map(|()| bytes)
+    }
+
+    /// The `len` bytes at `offset`, read into `window` if they are not there.
+    #[inline]
+    pub fn read<'a>(&self, window: &'a mut Window, offset: u64, len: usize) -> Result<&'a [u8]> {
+        if window.stored_from(offset).len() < len {
+            self.refill(window, offset, len)?;
+        }
+        Ok(&window.stored_from(offset)[..len])
+    }
+
+    /// Makes `window` start at `offset`, with at least `len` bytes.
+    #[inline]
+    pub fn refill(&self, window: &mut Window, offset: u64, len: usize) -> Result<()> {
+        let (least, most) = match self.access {
+            Access::Mapped(_) => MAPPED_READ_AHEAD.into_inner(),
+            Access::Unmapped(_) => UNMAPPED_READ_AHEAD.into_inner(),
+        };
+        let read_ahead = window.read_ahead.clamp(least, most);
+        window.read_ahead = 2 * read_ahead;
+        let len = read_ahead.min(self.available(offset, len)?).max(len);
+        window.fill(offset, len, |buffer| self.read_exact(buffer, offset))
     }
 
     /// Keeps the system from reading around each page before `end`, which would make a lookup in a
-    /// cold file cost a hundred pages. Walks then have to [`read_ahead`](Self::read_ahead).
+    /// cold file cost a hundred pages. Walks then have to [`advise`](Self::advise) it.
     pub fn expect_lookups(&self, end: u64) {
         if let Access::Mapped(map) = &self.access {
             // A huge page must not be split between two kinds of advice.
-            map.advise(Advice::Random, 0..end - end % WRITE_BYTES as u64);
+            map.expect_lookups(0..end - end % WRITE_BYTES as u64);
         }
     }
 
@@ -140,13 +123,13 @@ impl Storage {
     fn will_need(&self, bytes: Range<u64>) {
         let Access::Mapped(map) = &self.access else { return };
         for start in bytes.clone().step_by(ADVICE_BYTES as usize) {
-            map.advise(Advice::WillNeed, start..bytes.end.min(start + ADVICE_BYTES));
+            map.will_need(start..bytes.end.min(start + ADVICE_BYTES));
         }
     }
 
-    /// Notes that a walk has come to `offset`, and reads further ahead the longer it goes on.
+    /// Notes that a walk has come to `offset`, and has the system read further ahead the longer it goes on.
     #[inline(always)]
-    pub fn read_ahead(&self, window: &mut Window, offset: u64) {
+    pub fn advise(&self, window: &mut Window, offset: u64) {
         if !window.advised.contains(&offset) {
             window.advised = self.advise_from(&window.advised, offset.min(self.len));
         }
@@ -168,24 +151,8 @@ impl Storage {
 
     #[inline(always)]
     pub fn prefetch(&self, offset: u64, len: usize) {
-        if let Access::Mapped(map) = &self.access
-            && let Some(bytes) = part_of(map, offset, len)
-        {
-            prefetch(bytes);
+        if let Access::Mapped(map) = &self.access {
+            map.prefetch(offset, len);
         }
     }
-
-    /// Bytes within those that [`read`](Self::read) last gave for `window`.
-    #[inline]
-    pub fn at_hand<'a>(&'a self, window: &'a Window, offset: u64, len: usize) -> Option<&'a [u8]> {
-        match &self.access {
-            Access::Mapped(map) => part_of(map, offset, len),
-            Access::Unmapped(_) => window.get(offset, len),
-        }
-    }
-}
-
-#[inline(always)]
-fn part_of(bytes: &[u8], offset: u64, len: usize) -> Option<&[u8]> {
-    bytes.get(usize::try_from(offset).ok()?..)?.get(..len)
 }

@@ -50,10 +50,10 @@ impl Store {
         let batch = self.read_batch(now, &mut pass, kind)?;
         if batch.outcome.is_none() || !batch.entities.is_empty() {
             self.fit_quota(batch.entries.size_bytes())?;
-            let mut proposal = Proposal::new(self.factory.store, 2 * batch.entries.size_bytes());
+            let mut proposal = Proposal::new(2 * batch.entries.size_bytes());
             proposal.write(BACKFILL_KEY, BACKFILL_KEY.len(), Some(pass.encode().body()))?;
             let groups: Vec<GroupHash> = batch.entities.iter().map(|entity| entity.group).collect();
-            let complete = |proposal: &mut Proposal<'_>, locks: &Locks<'_>| {
+            let complete = |proposal: &mut Proposal, locks: &Locks<'_>| {
                 proposal.remove_index_changes();
                 proposal.add_index_changes(&mut self.entries_of_unwritten(&batch, locks, now.at)?)
             };
@@ -162,9 +162,7 @@ impl Store {
         for entity in batch.entities.iter().rev() {
             let (GroupVersion::Exactly(bound) | GroupVersion::AtMost(bound)) =
                 locks.version(entity.group);
-            if bound > read_at
-                && now.get(&entity.key)?.map(|(version, _)| version) != Some(entity.version)
-            {
+            if bound > read_at && now.version(&entity.key)? != Some(entity.version) {
                 entries.remove(entity.entries.clone());
             }
         }

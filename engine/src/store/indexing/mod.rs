@@ -139,7 +139,7 @@ impl Store {
 
     /// Makes `catalog` the store's, durably.
     fn store_catalog(&self, indexing: &mut Indexing, catalog: IndexCatalog) -> Result<()> {
-        let mut proposal = Proposal::new(self.factory.store, 0);
+        let mut proposal = Proposal::new(0);
         if catalog.indexes.iter().all(|index| index.stage != Stage::Building) {
             proposal.write(BACKFILL_KEY, BACKFILL_KEY.len(), None)?;
         }
@@ -153,16 +153,17 @@ impl Store {
     }
 
     /// Commits `proposal`, which has no entities, and waits for the outcome. `complete` runs while
-    /// the entity groups `held` are locked, perhaps more than once, and `announce` while no other commit can be applied.
+    /// the entity groups `held` are locked, perhaps more than once, and `announce` while no other commit can be reserved.
     fn commit_own(
         &self,
-        proposal: &mut Proposal<'_>,
+        proposal: &mut Proposal,
         held: &[GroupHash],
         growth: Growth,
-        mut complete: impl FnMut(&mut Proposal<'_>, &Locks<'_>) -> Result<()>,
+        mut complete: impl FnMut(&mut Proposal, &Locks<'_>) -> Result<()>,
         announce: impl Fn(),
     ) -> Result<()> {
-        let hashes = GroupHash::lock_order(held.iter().copied().chain(proposal.lock_order()));
+        proposal.hash_groups(self.factory.store);
+        let hashes = [held, proposal.hashes()].concat();
         let admit = || {
             announce();
             true

@@ -38,7 +38,7 @@ impl Store {
             }
         }
         if deletes.count() > 0 {
-            let mut proposal = Proposal::new(self.factory.store, 2 * deletes.size_bytes());
+            let mut proposal = Proposal::new(2 * deletes.size_bytes());
             proposal.add_index_changes(&mut deletes)?;
             self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), || ())?;
         }

@@ -6,33 +6,34 @@ use std::sync::Arc;
 use kindred_format::{CommitNumber, space};
 
 use super::Memtable;
-use super::arena::Address;
+use super::image::Span;
 use super::kinds::KindSlot;
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, followed_by, successor};
-use crate::tree::RecordBuffer;
+use super::shard::suffixes;
+use super::versions::{Address, Version};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
+use crate::record::{followed_by, joined, successor};
 use crate::tree::merge::Scope;
 
 /// Batches start small, for a scan that wants one entity, and grow for one that wants them all.
-const FIRST_BATCH_BYTES: usize = 2 << 10;
-const FIRST_INDEX_BATCH_BYTES: usize = 256;
-const MAX_BATCH_BYTES: usize = 64 << 10;
+const FIRST_BATCH_LEN: usize = 16;
+const MAX_BATCH_LEN: usize = 512;
 
-/// A guess at a group's size, from which the number of roots in a batch follows.
-const GROUP_BYTES: usize = 1 << 10;
-
-fn first_batch_bytes(range: &KeyRange) -> usize {
-    if space::is_index_entry(&range.start) { FIRST_INDEX_BATCH_BYTES } else { FIRST_BATCH_BYTES }
-}
+/// A guess at the size of a group, from which the number of roots in a batch follows.
+const GROUP_LEN: usize = 8;
 
 pub(crate) struct TableCursor {
     table: Arc<Memtable>,
     at: CommitNumber,
     direction: Direction,
     kind: Option<KindSlot>,
-    /// The part of the range that has not been copied yet.
+    /// The part of the range that has not been listed yet.
     remaining: KeyRange,
-    batch_bytes: usize,
-    pub batch: RecordBuffer,
+    batch_len: usize,
+    /// The next versions, each after its root.
+    batch: Vec<(Span, Version)>,
+    /// How many of them have been stepped onto.
+    visited: usize,
+    key: Vec<u8>,
 }
 
 impl TableCursor {
@@ -55,15 +56,17 @@ impl TableCursor {
             direction: scope.direction,
             kind,
             remaining: scope.range.clone(),
-            batch_bytes: first_batch_bytes(&scope.range),
-            batch: RecordBuffer::default(),
+            batch_len: FIRST_BATCH_LEN,
+            batch: Vec::with_capacity(FIRST_BATCH_LEN),
+            visited: 0,
+            key: Vec::with_capacity(64),
         })
     }
 
     /// Goes back to before the first record of `range`, which is part of what remained.
     pub fn restart(&mut self, range: &KeyRange) {
         self.batch.clear();
-        (self.remaining, self.batch_bytes) = (range.clone(), first_batch_bytes(range));
+        (self.remaining, self.batch_len, self.visited) = (range.clone(), FIRST_BATCH_LEN, 0);
     }
 
     pub fn log_path(&self) -> &Path {
@@ -71,51 +74,71 @@ impl TableCursor {
     }
 
     #[inline]
+    pub fn key(&self) -> &[u8] {
+        &self.key
+    }
+
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        let (_, version) = self.batch[self.visited - 1];
+        Record {
+            key: &self.key,
+            commit: version.commit,
+            body: version.read(&self.table.image).body,
+        }
+    }
+
+    #[inline]
     pub fn advance(&mut self) -> bool {
-        while !self.batch.advance() {
+        while self.visited == self.batch.len() {
             if self.remaining.is_empty() {
                 return false;
             }
             self.refill();
         }
+        let ((root, version), image) = (self.batch[self.visited], &self.table.image);
+        self.visited += 1;
+        self.batch.get(self.visited + 2).inspect(|(_, later)| image.prefetch(later.write));
+        self.key.clear();
+        self.key.extend_from_slice(image.get(root));
+        self.key.extend_from_slice(version.read(image).suffix);
         true
     }
 
     fn refill(&mut self) {
         self.batch.clear();
+        self.visited = 0;
         let finished = match self.remaining.group().map(KeyBuffer::from_slice) {
-            Some(root) => self.copy_group(&root),
+            Some(root) => self.list_group(&root),
             None => {
-                let limit = self.batch_bytes.div_ceil(GROUP_BYTES);
+                let limit = self.batch_len / GROUP_LEN;
                 let roots =
-                    self.table.roots_of(self.kind).first_in(&self.remaining, self.direction, limit);
-                roots.iter().all(|root| self.copy_group(root)) && roots.len() < limit
+                    self.table.first_roots(self.kind, &self.remaining, self.direction, limit);
+                roots.iter().all(|root| self.list_group(root)) && roots.len() < limit
             }
         };
         if finished {
             self.remaining.end.clear();
         }
-        self.batch_bytes = MAX_BATCH_BYTES.min(2 * self.batch_bytes);
+        self.batch_len = MAX_BATCH_LEN.min(2 * self.batch_len);
     }
 
-    /// Copies what remains of one group, takes that out of the remaining range, and says whether
+    /// Lists what remains of one group, takes that out of the remaining range, and says whether
     /// the batch had room for all of it.
-    fn copy_group(&mut self, root: &[u8]) -> bool {
-        let Self { table, at, direction, remaining, batch_bytes, batch, .. } = self;
-        let stopped_at = table.with_group(HashedKey::new(table.store, root), |group, arena| {
-            let (start, end) = group.places(root, remaining, arena);
+    fn list_group(&mut self, root: &[u8]) -> bool {
+        let Self { table, at, direction, remaining, batch_len, batch, .. } = self;
+        let stopped_at = table.with_group(HashedKey::new(table.store, root), |group, shard| {
+            let [start, end] = shard.places(group, remaining, &table.image);
             let fills_batch = |&address: &Address| {
-                if let Some(node) = arena.node_as_of(address, *at) {
-                    batch.push(root, node.suffix, node.commit, node.body);
-                }
-                batch.size_bytes() >= *batch_bytes
+                batch.extend(shard.versions.as_of(address, *at).map(|found| (group.root, found)));
+                batch.len() >= *batch_len
             };
             let mut addresses = group.keys.between(start, end);
             let last = match direction {
                 Direction::Forward => addresses.find(fills_batch),
                 Direction::Backward => addresses.rfind(fills_batch),
             };
-            Some([root, arena.suffix(last?)].concat())
+            Some(joined(root, suffixes(&shard.versions, &table.image)(last?)))
         });
         match (*direction, &stopped_at) {
             (Direction::Forward, Some(key)) => remaining.start = successor(key),

@@ -3,13 +3,14 @@
 use std::sync::OnceLock;
 
 use super::roots::Roots;
+use crate::sync::Mutex;
 
 /// The kinds that have a slot of their own. All further kinds share one more.
 const MAX_LISTED: usize = 63;
 
 /// Numbers a kind within one table.
-#[derive(Clone, Copy)]
-pub(super) struct KindSlot(usize);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct KindSlot(u8);
 
 impl KindSlot {
     #[inline]
@@ -20,10 +21,10 @@ impl KindSlot {
 
 struct Listed {
     escaped: Box<[u8]>,
-    roots: Roots,
+    roots: Mutex<Roots>,
 }
 
-/// Slots are filled in order, by the one thread that applies commits.
+/// Slots are filled in order.
 pub(super) struct Kinds([OnceLock<Box<Listed>>; MAX_LISTED + 1]);
 
 impl Default for Kinds {
@@ -43,21 +44,18 @@ impl Kinds {
         let mut filled = self.filled().enumerate();
         let (slot, _) =
             filled.find(|(slot, kind)| *kind.escaped == *escaped || *slot == MAX_LISTED)?;
-        Some(KindSlot(slot))
+        Some(KindSlot(slot as u8))
     }
 
     #[inline]
     pub fn note(&self, escaped: &[u8]) -> KindSlot {
-        self.find(escaped).unwrap_or_else(|| {
-            let slot = self.filled().count();
-            let listed = Listed { escaped: escaped.into(), roots: Roots::default() };
-            self.0[slot].get_or_init(|| listed.into());
-            KindSlot(slot)
-        })
+        let listed = || Listed { escaped: escaped.into(), roots: Mutex::default() }.into();
+        let slot = self.0.iter().position(|slot| *slot.get_or_init(listed).escaped == *escaped);
+        KindSlot(slot.unwrap_or(MAX_LISTED) as u8)
     }
 
-    pub fn roots(&self, KindSlot(slot): KindSlot) -> &Roots {
-        &self.0[slot].get().expect("a slot is filled before it is given out").roots
+    pub fn roots(&self, KindSlot(slot): KindSlot) -> &Mutex<Roots> {
+        &self.0[usize::from(slot)].get().expect("a slot is filled before it is given out").roots
     }
 
     /// All the table's kinds, unless it may have more than it lists.

@@ -1,41 +1,47 @@
 //! The memory table: every version of every key that one log's commits wrote.
 //!
-//! It is hashed by group and sorted within each, so gets and writes never search among groups.
-//! One thread applies commits at a time, in order, while any number read.
+//! It keeps the log's records as they are, and an index to them that is hashed by group and sorted within
+//! each, so gets and writes never search among groups. Commits to different groups are inserted at once.
 
-mod arena;
 mod cursor;
+mod image;
+mod in_order;
 mod kinds;
 mod roots;
+mod shard;
 mod sorted;
+mod versions;
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam::utils::CachePadded;
-use hashbrown::HashTable;
 use kindred_format::key::stored;
-use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES, Write};
+use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES};
 use kindred_format::manifest::LogRef;
 use kindred_format::{CommitNumber, StoreId, space};
 
-use self::arena::{Address, Arena};
 pub(super) use self::cursor::TableCursor;
-use self::kinds::{KindSlot, Kinds};
+use self::image::{Blank, Image};
+use self::kinds::Kinds;
 use self::roots::Roots;
-use self::sorted::{Place, SortedKeys};
+use self::shard::{Group, Shard, suffixes};
+use self::sorted::Place;
+use self::versions::Versions;
 use super::SegmentFactory;
 use crate::files::FileName;
 use crate::record::{Direction, HashedKey, KeyRange, Version};
-use crate::sync::{Counter, RwLock, Watermark};
+use crate::sync::{Counter, Mutex, RwLock, Watermark};
+use crate::{Error, Result};
 
 const SHARDS: usize = 32;
 
-/// About what a group costs beside its keys: its slot in a half-empty table, and in `roots`.
-const GROUP_OVERHEAD_BYTES: usize = 2 * size_of::<Group>() + 64;
-
 /// What a key costs beside its versions: its hint and address in a list that is partly empty.
-const KEY_OVERHEAD_BYTES: usize = 3 * size_of::<Address>();
+const KEY_OVERHEAD_BYTES: usize = 24;
+
+/// A shard adds to the table's total once it has grown by such a share of the table.
+const TALLIES_PER_TABLE: u64 = 1 << 12;
 
 /// An estimate counts the keys of this many groups. More are taken for the whole table.
 const MAX_COUNTED_GROUPS: usize = 16;
@@ -44,145 +50,136 @@ const USUAL_KEY_BYTES: u64 = 256;
 pub(crate) struct Memtable {
     /// The log that holds the same commits.
     pub log: LogRef,
+    /// It is full once it has more than this.
+    pub capacity_bytes: u64,
     log_path: PathBuf,
     store: StoreId,
-    capacity_bytes: u64,
-    /// How many bytes of records the disk has set aside in the log.
+    /// How many bytes of records there is room for, both here and on the disk.
     log_room_bytes: AtomicU64,
     /// Whether it takes no more commits, though it is not full.
     is_sealed: AtomicBool,
+    image: Image,
     shards: Box<[CachePadded<RwLock<Shard>>]>,
     /// A bit for each group's hash, so that most misses take no lock.
     filter: Box<[AtomicU64]>,
-    roots: Roots,
+    roots: Mutex<Roots>,
     kinds: Kinds,
+    has_tombstones: AtomicBool,
+    ticks_with_tombstones: Counter,
     tallies: CachePadded<Tallies>,
 }
 
 #[derive(Default)]
 struct Tallies {
     last_commit: Watermark,
-    memory_bytes: Counter,
-    log_bytes: Counter,
-    tombstones: Counter,
-    ticks_with_tombstones: Counter,
-}
-
-#[derive(Default)]
-struct Shard {
-    arena: Arena,
-    groups: HashTable<Group>,
-}
-
-struct Group {
-    hash: u64,
-    /// A node whose suffix is the root's stored key.
-    root: Address,
-    last_commit: CommitNumber,
-    /// A bit for the slot of each kind that it has.
-    kinds: u64,
-    /// The newest node of each key.
-    keys: SortedKeys,
-}
-
-impl Shard {
-    #[inline]
-    fn group(&self, root: HashedKey<'_>) -> Option<&Group> {
-        self.groups.find(root.hash, |group| group.is(root, &self.arena))
-    }
-}
-
-impl Group {
-    #[inline]
-    fn is(&self, root: HashedKey<'_>, arena: &Arena) -> bool {
-        self.hash == root.hash && arena.suffix(self.root) == root.bytes
-    }
-
-    /// Where the keys of `range`, which overlaps the group of `root`, start and end.
-    #[inline]
-    fn places(&self, root: &[u8], range: &KeyRange, arena: &Arena) -> (Place, Place) {
-        let locate = |suffix| self.keys.locate(suffix, arena);
-        let start = range.start.strip_prefix(root).map_or_else(|| self.keys.start(), locate);
-        (start, range.end.strip_prefix(root).map_or_else(|| self.keys.end(), locate))
-    }
+    log_bytes: AtomicU64,
+    index_bytes: Counter,
+    /// How many commits have brought a new group, or a new kind to one.
+    arrivals: AtomicU64,
 }
 
 impl Memtable {
-    /// An empty table that is full once it has more than `capacity_bytes`.
-    pub fn new(factory: &SegmentFactory, log: LogRef, capacity_bytes: u64) -> Self {
+    /// An empty table that can hold `record_bytes`, and is full once it takes more than `capacity_bytes`.
+    pub fn new(
+        factory: &SegmentFactory,
+        log: LogRef,
+        capacity_bytes: u64,
+        record_bytes: u64,
+    ) -> Result<Self> {
+        let log_path = factory.folder.path_of(FileName::Log(log.number));
+        let image = Image::new(record_bytes);
         let filter_words = (capacity_bytes / 1024).clamp(1, 1 << 16).next_power_of_two();
-        Self {
+        Ok(Self {
             log,
-            log_path: factory.folder.path_of(FileName::Log(log.number)),
-            store: factory.store,
             capacity_bytes,
+            image: image.map_err(|cause| Error::io("find memory for", &log_path, cause))?,
+            log_path,
+            store: factory.store,
             log_room_bytes: AtomicU64::new(0),
             is_sealed: AtomicBool::new(false),
             shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
             filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
-            roots: Roots::default(),
+            roots: Mutex::default(),
             kinds: Kinds::default(),
+            has_tombstones: AtomicBool::new(false),
+            ticks_with_tombstones: Counter::default(),
             tallies: CachePadded::default(),
-        }
+        })
     }
 
+    /// The last commit that has been given a place.
     pub fn last_commit(&self) -> CommitNumber {
         self.tallies.last_commit.get()
     }
 
-    pub fn memory_bytes(&self) -> u64 {
-        self.tallies.memory_bytes.get()
+    /// The size of the log's commit records.
+    #[inline]
+    pub fn log_bytes(&self) -> u64 {
+        self.tallies.log_bytes.load(Ordering::Relaxed)
     }
 
-    /// The size of the log's commit records.
-    pub fn log_bytes(&self) -> u64 {
-        self.tallies.log_bytes.get()
+    /// The most that those can come to.
+    pub fn max_log_bytes(&self) -> u64 {
+        self.image.len()
     }
 
     pub fn has_tombstones(&self) -> bool {
-        self.tallies.tombstones.get() > 0
+        self.has_tombstones.load(Ordering::Relaxed)
     }
 
     /// Counts a tick of the store's clock, and gives how many have passed since the first delete.
     pub fn tick(&self) -> u64 {
-        self.tallies.ticks_with_tombstones.add(self.has_tombstones().into())
+        self.ticks_with_tombstones.add(self.has_tombstones().into())
     }
 
-    /// The size that counts against the write buffer, which bounds both memory and replay.
+    /// The memory that it takes, which counts against the write buffer.
     #[inline]
     pub fn size_bytes(&self) -> u64 {
-        self.memory_bytes().max(self.log_bytes())
+        self.log_bytes() + self.tallies.index_bytes.get()
     }
 
-    /// Whether commits have to go to another table.
+    /// Whether a commit of `commit_bytes` has to go to another table.
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.size_bytes() > self.capacity_bytes || self.is_sealed.load(Ordering::Relaxed)
+    pub fn is_full_for(&self, commit_bytes: usize) -> bool {
+        self.size_bytes() > self.capacity_bytes
+            || self.log_bytes() + (RECORD_HEADER_BYTES + commit_bytes) as u64 > self.image.len()
+            || self.is_sealed.load(Ordering::Relaxed)
     }
 
     pub fn seal(&self) {
         self.is_sealed.store(true, Ordering::Relaxed);
     }
 
+    /// Whether it takes a commit of `commit_bytes`, for which the disk has set space aside.
     #[inline]
-    pub fn has_log_room(&self, commit_bytes: usize) -> bool {
-        let record_bytes = (RECORD_HEADER_BYTES + commit_bytes) as u64;
-        self.log_bytes() + record_bytes <= self.log_room_bytes.load(Ordering::Relaxed)
+    pub fn has_room(&self, commit_bytes: usize) -> bool {
+        let end = self.log_bytes() + (RECORD_HEADER_BYTES + commit_bytes) as u64;
+        end <= self.log_room_bytes.load(Ordering::Relaxed) && !self.is_full_for(commit_bytes)
     }
 
     pub fn allow_log_bytes(&self, record_bytes: u64) {
         self.log_room_bytes.fetch_max(record_bytes, Ordering::Relaxed);
     }
 
-    /// The hash table uses a hash's lowest and highest bits, so shards and the filter use others.
+    /// The log's records at these offsets from the first.
+    ///
+    /// # Safety
+    /// Each of them must have been [filled](Self::fill), and that must happen before this call.
+    #[allow(unsafe_code)]
+    pub unsafe fn records(&self, bytes: Range<u64>) -> &[u8] {
+        // SAFETY: that is what the image asks.
+        unsafe { self.image.filled(bytes) }
+    }
+
+    /// A shard's hash table uses a hash's lower half, so shards and the filter use the upper.
     #[inline]
     fn shard(&self, hash: u64) -> &RwLock<Shard> {
-        &self.shards[(hash >> 48) as usize % SHARDS]
+        &self.shards[(hash >> 59) as usize % SHARDS]
     }
 
     #[inline]
     fn filter_bit(&self, hash: u64) -> (&AtomicU64, u64) {
-        (&self.filter[(hash >> 30) as usize & (self.filter.len() - 1)], 1 << (hash >> 24 & 63))
+        (&self.filter[(hash >> 38) as usize & (self.filter.len() - 1)], 1 << (hash >> 32 & 63))
     }
 
     /// Runs `read` on a group, if the table has it. A reader learns a commit's number only after
@@ -191,23 +188,23 @@ impl Memtable {
     fn with_group<T>(
         &self,
         root: HashedKey<'_>,
-        read: impl FnOnce(&Group, &Arena) -> Option<T>,
+        read: impl FnOnce(&Group, &Shard) -> Option<T>,
     ) -> Option<T> {
         let (word, bit) = self.filter_bit(root.hash);
         if word.load(Ordering::Relaxed) & bit == 0 {
             return None;
         }
         let shard = self.shard(root.hash).read();
-        read(shard.group(root)?, &shard.arena)
+        read(shard.group(root, &self.image)?, &shard)
     }
 
     /// The newest version, as of the commit `at`, of the key that is `root` and then `suffix`.
     #[inline]
-    pub fn get(&self, root: HashedKey<'_>, suffix: &[u8], at: CommitNumber) -> Option<Version> {
-        self.with_group(root, |group, arena| {
-            let node = arena.node_as_of(group.keys.get(suffix, arena)?, at)?;
-            Some(Version::new(node.commit, node.body))
-        })
+    pub fn get(&self, root: HashedKey<'_>, suffix: &[u8], at: CommitNumber) -> Option<Version<'_>> {
+        let version = self.with_group(root, |group, Shard { versions, .. }| {
+            versions.as_of(group.keys.locate(suffix, suffixes(versions, &self.image)).found?, at)
+        })?;
+        Some(Version { commit: version.commit, body: version.read(&self.image).body })
     }
 
     /// The last commit in this table that changed the group of `root`.
@@ -221,16 +218,12 @@ impl Memtable {
         self.kinds.all()
     }
 
-    fn roots_of(&self, kind: Option<KindSlot>) -> &Roots {
-        kind.map_or(&self.roots, |slot| self.kinds.roots(slot))
-    }
-
     /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
     pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
         let keys_in = |root: &[u8]| {
-            let count = self.with_group(HashedKey::new(self.store, root), |group, arena| {
-                let (start, end) = group.places(root, range, arena);
-                Some(SortedKeys::distance(start, end))
+            let count = self.with_group(HashedKey::new(self.store, root), |group, shard| {
+                let [start, end] = shard.places(group, range, &self.image);
+                Some(Place::distance(start, end))
             });
             count.unwrap_or(0) as u64
         };
@@ -239,79 +232,112 @@ impl Memtable {
             _ if range.is_empty() => 0,
             (Some(root), _) => keys_in(root),
             (None, slot) => {
-                let roots = self.roots_of(slot.flatten());
-                match roots.first_in(range, Direction::Forward, MAX_COUNTED_GROUPS) {
+                match self.first_roots(
+                    slot.flatten(),
+                    range,
+                    Direction::Forward,
+                    MAX_COUNTED_GROUPS,
+                ) {
                     few if few.len() < MAX_COUNTED_GROUPS => {
                         few.iter().map(|root| keys_in(root)).sum()
                     }
-                    _ => self.memory_bytes() / USUAL_KEY_BYTES,
+                    _ => self.size_bytes() / USUAL_KEY_BYTES,
                 }
             }
         }
     }
 
-    /// Adds the writes of `commit`, whose number is above all that the table has.
-    pub fn apply(&self, number: CommitNumber, commit: Commit<'_>) {
-        let written = commit.groups().filter(|group| !group.is_read_only());
-        let added_bytes: usize = written.map(|group| self.apply_group(number, group)).sum();
-        self.tallies.memory_bytes.add(added_bytes as u64);
-        self.tallies.log_bytes.add((RECORD_HEADER_BYTES + commit.bytes().len()) as u64);
+    /// Gives a place to the record of `commit`, whose number is above all that the table has. One
+    /// thread does so at a time, and has seen to it that there is room.
+    #[inline]
+    pub fn reserve(&self, number: CommitNumber, commit: Commit<'_>) -> Blank<'_> {
         self.tallies.last_commit.set(number);
+        self.image.take(&self.tallies.log_bytes, RECORD_HEADER_BYTES + commit.bytes().len())
     }
 
-    /// Gives the bytes of memory that the writes took.
-    #[inline]
-    fn apply_group(&self, number: CommitNumber, written: log::Group<'_>) -> usize {
-        let root = HashedKey::new(self.store, written.root);
-        let mut shard = self.shard(root.hash).write();
-        let Shard { arena, groups } = &mut *shard;
-        let (arena_bytes, mut overhead_bytes) = (arena.used_bytes(), 0);
-
-        let entry = groups.entry(root.hash, |group| group.is(root, arena), |group| group.hash);
-        let mut entry = entry.or_insert_with(|| {
-            let (word, bit) = self.filter_bit(root.hash);
-            word.fetch_or(bit, Ordering::Relaxed);
-            self.roots.add(root.bytes);
-            overhead_bytes += GROUP_OVERHEAD_BYTES + root.bytes.len();
-            let (hash, keys) = (root.hash, SortedKeys::default());
-            Group {
-                hash,
-                root: arena.push(root.bytes, number, None, None),
-                last_commit: number,
-                kinds: 0,
-                keys,
-            }
-        });
-        let group = entry.get_mut();
-        group.last_commit = number;
-        for Write { suffix, body } in written.writes() {
-            let place = group.keys.locate(suffix, arena);
-            if place.found.is_none() {
-                overhead_bytes += KEY_OVERHEAD_BYTES + self.note_kind(group, root.bytes, suffix);
-            }
-            if body.is_none() {
-                self.tallies.tombstones.add(1);
-            }
-            group.keys.set(place, arena.push(suffix, number, body, place.found), arena);
-        }
-        arena.used_bytes() - arena_bytes + overhead_bytes
+    /// Adds a commit whose record will not be written from here.
+    pub fn apply(&self, number: CommitNumber, commit: Commit<'_>) {
+        self.fill(self.reserve(number, commit), &[0; RECORD_HEADER_BYTES], number, commit);
     }
 
-    /// Lists `group` under the kind of a key that is new to it, and gives the bytes that this took.
-    #[inline]
-    fn note_kind(&self, group: &mut Group, root: &[u8], suffix: &[u8]) -> usize {
-        let kind = match suffix {
-            [] => stored::kind(root),
-            _ if space::is_index_entry(root) => None,
-            _ => stored::last_kind(suffix),
+    /// Copies `commit` into its place, inserts its writes, and gives the whole record. Every earlier
+    /// commit to the same keys has been inserted.
+    pub fn fill<'a>(
+        &'a self,
+        place: Blank<'a>,
+        header: &[u8; RECORD_HEADER_BYTES],
+        number: CommitNumber,
+        commit: Commit<'_>,
+    ) -> &'a [u8] {
+        let record = place.fill(header, commit.bytes());
+        // The original is read, since the copy may still be on its way to memory.
+        let copy_of = |part: &[u8]| {
+            let start = part.as_ptr().addr() - commit.bytes().as_ptr().addr();
+            &record[RECORD_HEADER_BYTES + start..][..part.len()]
         };
-        match kind.map(|kind| self.kinds.note(kind)) {
-            Some(slot) if group.kinds & slot.mask() == 0 => {
-                group.kinds |= slot.mask();
-                self.kinds.roots(slot).add(root);
-                size_of::<roots::Root>() + root.len()
-            }
-            _ => 0,
+        let mut has_arrivals = false;
+        for group in commit.groups().filter(|group| !group.is_read_only()) {
+            has_arrivals |= self.insert(number, group, copy_of);
         }
+        if has_arrivals {
+            self.tallies.arrivals.fetch_add(1, Ordering::Release);
+        }
+        record
+    }
+
+    /// Says whether the group is new, or has a new kind.
+    #[inline]
+    fn insert<'a>(
+        &'a self,
+        commit: CommitNumber,
+        written: log::Group<'_>,
+        copy_of: impl Fn(&[u8]) -> &'a [u8],
+    ) -> bool {
+        let (image, hash) = (&self.image, self.store.hash(written.root));
+        let mut shard = self.shard(hash).write();
+        let (position, is_new) =
+            shard.enter(HashedKey { bytes: copy_of(written.root), hash }, image);
+        let Shard { groups, versions, listings, untallied_bytes, .. } = &mut *shard;
+        if is_new {
+            let (word, bit) = self.filter_bit(hash);
+            word.fetch_or(bit, Ordering::Relaxed);
+            *untallied_bytes += Shard::GROUP_BYTES;
+        }
+        let group = &mut groups[position as usize];
+        let old_kinds = group.kinds;
+        // An index has no lock of its own, so commits reach it in any order.
+        group.last_commit = group.last_commit.max(commit);
+        for (log::Write { suffix, body }, bytes) in written.encoded_writes() {
+            let place = group.keys.locate(suffix, suffixes(versions, image));
+            if place.found.is_none() {
+                *untallied_bytes += KEY_OVERHEAD_BYTES;
+                let slot = kind_of(written.root, suffix).map(|kind| self.kinds.note(kind));
+                if let Some(slot) = slot.filter(|slot| group.kinds & slot.mask() == 0) {
+                    group.kinds |= slot.mask();
+                    listings.push((position, slot));
+                }
+            }
+            if body.is_none() && !self.has_tombstones() {
+                self.has_tombstones.store(true, Ordering::Relaxed);
+            }
+            let version = versions::Version { commit, write: image.span_of(copy_of(bytes)) };
+            let address = versions.push(version, place.found);
+            group.keys.set(place, address, suffixes(versions, image));
+            *untallied_bytes += Versions::NODE_BYTES;
+        }
+        if *untallied_bytes as u64 > self.capacity_bytes / TALLIES_PER_TABLE {
+            self.tallies.index_bytes.add(std::mem::take(untallied_bytes) as u64);
+        }
+        is_new || group.kinds != old_kinds
+    }
+}
+
+/// The escaped kind of the key that is `root` and then `suffix`, if that is an entity's.
+#[inline]
+fn kind_of<'a>(root: &'a [u8], suffix: &'a [u8]) -> Option<&'a [u8]> {
+    match suffix {
+        [] => stored::kind(root),
+        _ if space::is_index_entry(root) => None,
+        _ => stored::last_kind(suffix),
     }
 }

@@ -1,49 +1,52 @@
 //! The keys of one group in order: a list of short sorted lists, the *leaves*.
 //!
 //! A group of one or two keys needs no allocation, and an insert into a group of millions moves
-//! only one leaf. A search compares hints, and reads a key itself only where those are equal.
+//! only one leaf. A search compares hints, and reads a key itself only where those are equal:
+//! the list holds addresses, and each call is told how to find the key of one.
 
 use std::cmp::Ordering;
 
 use smallvec::SmallVec;
 
-use super::arena::{Address, Arena};
-
 const MAX_LEAF_LEN: usize = 128;
 
 #[derive(Clone, Copy)]
-struct Slot {
+struct Slot<A> {
     /// Eight bytes of the key, from where those of its leaf start to differ.
     hint: u64,
-    address: Address,
+    address: A,
 }
 
-type Slots = SmallVec<[Slot; 2]>;
+type Slots<A> = SmallVec<[Slot<A>; 2]>;
 
-#[derive(Default)]
-pub(super) struct SortedKeys {
-    first: Slots,
-    later: Option<Box<LaterLeaves>>,
+pub(super) struct SortedKeys<A> {
+    first: Slots<A>,
+    later: Option<Box<LaterLeaves<A>>>,
 }
 
-#[derive(Default)]
-struct LaterLeaves(Vec<Leaf>);
+impl<A> Default for SortedKeys<A> {
+    fn default() -> Self {
+        Self { first: Slots::new(), later: None }
+    }
+}
+
+struct LaterLeaves<A>(Vec<Leaf<A>>);
 
 /// It has the keys from its lowest up to that of the next leaf.
-struct Leaf {
+struct Leaf<A> {
     lowest: SmallVec<[u8; 32]>,
     /// How many bytes those two bounds have in common, and so every key between them.
     shared_len: usize,
-    slots: Slots,
+    slots: Slots<A>,
 }
 
 /// Where a key is, or would go.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Place<A> {
     leaf: usize,
     index: usize,
     hint: u64,
-    pub found: Option<Address>,
+    pub found: Option<A>,
 }
 
 /// Hints are in the order of their keys, though different keys may have the same.
@@ -55,14 +58,21 @@ fn hint(suffix: &[u8], shared_len: usize) -> u64 {
     rest.first_chunk().map_or_else(padded, |word| u64::from_be_bytes(*word))
 }
 
-impl SortedKeys {
+impl<A> Place<A> {
+    /// About how many keys lie from `start` up to `end`.
+    pub fn distance(start: Self, end: Self) -> usize {
+        ((end.leaf - start.leaf) * (MAX_LEAF_LEN * 3 / 4) + end.index).saturating_sub(start.index)
+    }
+}
+
+impl<A: Copy> SortedKeys<A> {
     #[inline]
-    fn later(&self) -> &[Leaf] {
+    fn later(&self) -> &[Leaf<A>] {
         self.later.as_ref().map_or(&[], |later| &later.0)
     }
 
     #[inline]
-    fn leaf(&self, position: usize) -> (&[Slot], usize) {
+    fn leaf(&self, position: usize) -> (&[Slot<A>], usize) {
         match position.checked_sub(1) {
             None => (&self.first, 0),
             Some(later) => (&self.later()[later].slots, self.later()[later].shared_len),
@@ -70,7 +80,7 @@ impl SortedKeys {
     }
 
     #[inline]
-    fn slots_mut(&mut self, position: usize) -> &mut Slots {
+    fn slots_mut(&mut self, position: usize) -> &mut Slots<A> {
         match position.checked_sub(1).zip(self.later.as_mut()) {
             Some((position, later)) => &mut later.0[position].slots,
             None => &mut self.first,
@@ -78,9 +88,9 @@ impl SortedKeys {
     }
 
     #[inline]
-    pub fn locate(&self, suffix: &[u8], arena: &Arena) -> Place {
+    pub fn locate<'a>(&self, suffix: &[u8], key_of: impl Fn(A) -> &'a [u8]) -> Place<A> {
         // Keys mostly arrive in order, so the end is tried first.
-        let is_reached = |leaf: &Leaf| leaf.lowest[..] <= *suffix;
+        let is_reached = |leaf: &Leaf<A>| leaf.lowest[..] <= *suffix;
         let leaf = match self.later() {
             [earlier @ .., last] if !is_reached(last) => earlier.partition_point(is_reached),
             later => later.len(),
@@ -88,7 +98,7 @@ impl SortedKeys {
         let (slots, shared_len) = self.leaf(leaf);
         let hint = hint(suffix, shared_len);
         let order =
-            |slot: &Slot| slot.hint.cmp(&hint).then_with(|| arena.suffix(slot.address).cmp(suffix));
+            |slot: &Slot<A>| slot.hint.cmp(&hint).then_with(|| key_of(slot.address).cmp(suffix));
         if leaf == self.later().len() && slots.last().is_none_or(|last| order(last).is_lt()) {
             return Place { leaf, index: slots.len(), hint, found: None };
         }
@@ -107,24 +117,19 @@ impl SortedKeys {
     }
 
     #[inline]
-    pub fn start(&self) -> Place {
+    pub fn start(&self) -> Place<A> {
         Place { leaf: 0, index: 0, hint: 0, found: None }
     }
 
     #[inline]
-    pub fn end(&self) -> Place {
+    pub fn end(&self) -> Place<A> {
         let leaf = self.later().len();
         Place { leaf, index: self.leaf(leaf).0.len(), ..self.start() }
     }
 
-    #[inline]
-    pub fn get(&self, suffix: &[u8], arena: &Arena) -> Option<Address> {
-        self.locate(suffix, arena).found
-    }
-
     /// Puts `address` at `place`, which was located since the last change.
     #[inline]
-    pub fn set(&mut self, place: Place, address: Address, arena: &Arena) {
+    pub fn set<'a>(&mut self, place: Place<A>, address: A, key_of: impl Fn(A) -> &'a [u8]) {
         let (slots, slot) = (self.slots_mut(place.leaf), Slot { hint: place.hint, address });
         if place.found.is_some() {
             slots[place.index] = slot;
@@ -135,15 +140,15 @@ impl SortedKeys {
         }
         slots.insert(place.index, slot);
         if slots.len() == MAX_LEAF_LEN {
-            self.split(place.leaf, arena);
+            self.split(place.leaf, key_of);
         }
     }
 
-    fn split(&mut self, position: usize, arena: &Arena) {
+    fn split<'a>(&mut self, position: usize, key_of: impl Fn(A) -> &'a [u8]) {
         let shared_len = self.leaf(position).1;
-        let slots: Slots = self.slots_mut(position).drain(MAX_LEAF_LEN / 2..).collect();
-        let lowest = SmallVec::from_slice(arena.suffix(slots[0].address));
-        let later = &mut self.later.get_or_insert_default().0;
+        let slots: Slots<A> = self.slots_mut(position).drain(MAX_LEAF_LEN / 2..).collect();
+        let lowest = SmallVec::from_slice(key_of(slots[0].address));
+        let later = &mut self.later.get_or_insert_with(|| LaterLeaves(Vec::new()).into()).0;
         later.insert(position, Leaf { lowest, shared_len, slots });
         // The bounds of both halves have drawn closer.
         for half in position.saturating_sub(1)..=position {
@@ -152,23 +157,18 @@ impl SortedKeys {
                 leaf.lowest.iter().zip(&next.lowest).take_while(|(a, b)| a == b).count();
             if std::mem::replace(&mut leaf.shared_len, shared_len) != shared_len {
                 for slot in &mut leaf.slots {
-                    slot.hint = hint(arena.suffix(slot.address), shared_len);
+                    slot.hint = hint(key_of(slot.address), shared_len);
                 }
             }
         }
     }
 
-    /// About how many keys lie from `start` up to `end`.
-    pub fn distance(start: Place, end: Place) -> usize {
-        ((end.leaf - start.leaf) * (MAX_LEAF_LEN * 3 / 4) + end.index).saturating_sub(start.index)
-    }
-
     /// The keys from `start` up to, and without, `end`, which is not before it.
     pub fn between(
         &self,
-        start: Place,
-        end: Place,
-    ) -> impl DoubleEndedIterator<Item = Address> + Clone {
+        start: Place<A>,
+        end: Place<A>,
+    ) -> impl DoubleEndedIterator<Item = A> + Clone {
         (start.leaf..=end.leaf).flat_map(move |position| {
             let (slots, _) = self.leaf(position);
             let from = if position == start.leaf { start.index } else { 0 };
@@ -182,8 +182,6 @@ impl SortedKeys {
 mod tests {
     use std::collections::BTreeSet;
 
-    use kindred_format::CommitNumber;
-
     use super::*;
 
     #[test]
@@ -194,18 +192,19 @@ mod tests {
             key.extend((0..rng.usize(..14)).map(|_| [0, 0, 7, 255][rng.usize(..4)]));
             key
         };
-        let (mut keys, mut arena, mut model) =
-            (SortedKeys::default(), Arena::default(), BTreeSet::new());
-        for key in (0..20_000).map(|_| random_key()) {
-            let place = keys.locate(&key, &arena);
-            keys.set(place, arena.push(&key, CommitNumber::ZERO, None, None), &arena);
-            assert_eq!(place.found.is_none(), model.insert(key));
+        let all: Vec<_> = (0..20_000).map(|_| random_key()).collect();
+        let (mut keys, mut model, key_of) =
+            (SortedKeys::default(), BTreeSet::new(), |at: usize| &all[at][..]);
+        for (address, key) in all.iter().enumerate() {
+            let place = keys.locate(key, key_of);
+            keys.set(place, address, key_of);
+            assert_eq!(place.found.is_none(), model.insert(key.clone()));
         }
-        let from = |place| keys.between(place, keys.end()).map(|address| arena.suffix(address));
+        let from = |place| keys.between(place, keys.end()).map(key_of);
         assert!(from(keys.start()).eq(model.iter().map(Vec::as_slice)));
         for key in (0..5000).map(|_| random_key()) {
             let expected = model.range(key.clone()..).next().map(Vec::as_slice);
-            assert_eq!(from(keys.locate(&key, &arena)).next(), expected);
+            assert_eq!(from(keys.locate(&key, key_of)).next(), expected);
         }
     }
 }

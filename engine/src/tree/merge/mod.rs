@@ -26,7 +26,8 @@ impl Source {
     #[inline]
     fn key(&self) -> &[u8] {
         match self {
-            Self::Buffered(buffer) | Self::Table(TableCursor { batch: buffer, .. }) => buffer.key(),
+            Self::Buffered(buffer) => buffer.key(),
+            Self::Table(cursor) => cursor.key(),
             Self::Run(cursor) => cursor.key(),
         }
     }
@@ -204,9 +205,8 @@ impl Merge {
     #[inline(always)]
     pub fn record(&self) -> Record<'_> {
         match &self.sources[self.order[0]] {
-            Source::Buffered(buffer) | Source::Table(TableCursor { batch: buffer, .. }) => {
-                buffer.record()
-            }
+            Source::Buffered(buffer) => buffer.record(),
+            Source::Table(cursor) => cursor.record(),
             Source::Run(cursor) => cursor.record(),
         }
     }

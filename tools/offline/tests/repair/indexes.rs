@@ -92,7 +92,8 @@ fn an_index_that_disagrees_under_right_checksums_is_found_with_its_keys_and_rebu
         let end = Scan::new(log, salt).last().unwrap().end;
         log.truncate(end as usize);
         let header = RecordHeader { number: follows.next(), follows, durable: CommitNumber::ZERO };
-        header.put(log, Payload::new(forged.commit().bytes()), salt, end);
+        let payload = forged.commit().bytes();
+        log.extend(header.encode(Payload::new(payload), salt, end).iter().chain(payload));
     });
 
     // Other damage hides it from a verification, and not from a repair.

@@ -1,0 +1,233 @@
+//! Puts and deletes that are encoded as they are added, in the form that the log has.
+
+use std::fmt;
+
+use kindred_format::CommitNumber;
+use kindred_format::catalog::{Rules, Settings};
+use kindred_format::entity::{EncodedProperties, NameOrder, Properties, Property};
+use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::log::Write;
+
+use super::{Db, rules};
+use crate::commit::Proposal;
+use crate::record::{KeyBuffer, joined};
+use crate::{Error, Result};
+
+/// Puts and deletes in any groups, for [`Db::write`] to commit together. Of writes to one key, the last counts.
+///
+/// It keeps its memory, so one that is used again allocates nothing. It is fastest with keys that rise.
+/// A call that fails adds nothing.
+///
+/// ```
+/// use kindred_db::{Batch, Db, Key};
+/// # let folder = tempfile::tempdir()?;
+/// # let db = Db::open(folder.path())?;
+/// let mut batch = Batch::new();
+/// for id in 1..=100 {
+///     batch.put_values(&Key::id("Order", id)?, &[("status", "paid".into()), ("total", 19.5.into())])?;
+/// }
+/// batch.delete(&Key::id("Order", 7)?)?;
+/// db.write(&mut batch)?;
+///
+/// assert!(batch.is_empty());
+/// assert_eq!(db.scan(..)?.count(), 99);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct Batch {
+    proposal: Proposal,
+    len: usize,
+    last_key: Vec<u8>,
+    /// Whether some key is not above the one before it.
+    is_unsorted: bool,
+    /// The first key that is put, and that only modern rules allow.
+    modern_key: Option<Key>,
+    names: NameOrder,
+    /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
+    sorted: Proposal,
+    places: Vec<Place>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    root_start: u32,
+    root_len: u32,
+    write_start: u32,
+}
+
+impl Batch {
+    /// An empty batch.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Creates or replaces the entity under `key`, which needs its name or id. For a fresh id, see
+    /// [`Db::allocate_ids`].
+    #[inline]
+    pub fn put(&mut self, key: &Key, properties: &Properties) -> Result<()> {
+        let is_modern = check_put(key)?;
+        rules::check_entity(key, properties)?;
+        self.proposal.write(key.encoded(), key.encoded_root().len(), Some(properties.body()))?;
+        self.count(key, is_modern);
+        Ok(())
+    }
+
+    /// Like [`put`](Self::put), with no [`Properties`] to build first. Of properties with one name, the last counts.
+    #[inline]
+    pub fn put_values(&mut self, key: &Key, properties: &[(&str, Property<'_>)]) -> Result<()> {
+        let (is_modern, properties) = (check_put(key)?, self.names.sort(properties));
+        let refusal = |cause| Error::InvalidEntity { key: key.clone().into(), cause };
+        self.proposal.encode(key.encoded(), key.encoded_root().len(), &properties, refusal)?;
+        self.count(key, is_modern);
+        Ok(())
+    }
+
+    /// Deletes the entity under `key`, if there is one. Its descendants stay.
+    #[inline]
+    pub fn delete(&mut self, key: &Key) -> Result<()> {
+        rules::check_complete(key)?;
+        self.proposal.write(key.encoded(), key.encoded_root().len(), None)?;
+        self.count(key, false);
+        Ok(())
+    }
+
+    #[inline]
+    fn count(&mut self, key: &Key, is_modern: bool) {
+        self.len += 1;
+        self.is_unsorted = self.is_unsorted || *key.encoded() <= *self.last_key;
+        if !self.is_unsorted {
+            key.encoded().clone_into(&mut self.last_key);
+        }
+        if is_modern && self.modern_key.is_none() {
+            self.modern_key = Some(key.clone());
+        }
+    }
+
+    /// How many puts and deletes have been added.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether none has.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// What they count towards the [limit on a commit](crate::limits::MAX_COMMIT_BYTES).
+    pub fn size_bytes(&self) -> usize {
+        self.proposal.size_bytes()
+    }
+
+    /// Takes them all back.
+    pub fn clear(&mut self) {
+        self.proposal.clear();
+        self.last_key.clear();
+        (self.len, self.is_unsorted, self.modern_key) = (0, false, None);
+    }
+
+    /// Checks the writes against a store's `settings`, and gives them as that store holds them, in order.
+    /// The batch itself stays as it was, so that it can go to another store if this one refuses it.
+    #[inline]
+    pub(super) fn prepare(&mut self, settings: &Settings) -> Result<&mut Proposal> {
+        self.modern_key.iter().try_for_each(|key| rules::check_names(settings.rules, key))?;
+        if let Some(project) = settings.project.as_deref().filter(|_| self.proposal.names_project())
+        {
+            sort(&self.without_project(project)?, &mut self.sorted, &mut self.places)?;
+        } else if self.is_unsorted {
+            sort(&self.proposal, &mut self.sorted, &mut self.places)?;
+        } else {
+            return Ok(&mut self.proposal);
+        }
+        Ok(&mut self.sorted)
+    }
+
+    #[cold]
+    fn without_project(&self, project: &str) -> Result<Proposal> {
+        let (mut local, own) = (Proposal::new(self.size_bytes()), stored::project_prefix(project));
+        for group in self.proposal.commit().groups() {
+            let root = Some(group.root).filter(|root| root.starts_with(&own));
+            let root = root.and_then(Key::from_encoded).and_then(|root| root.relative_to(project));
+            let root = root.as_ref().map_or(group.root, Key::encoded);
+            for Write { suffix, body } in group.writes() {
+                local.write(&joined(root, suffix), root.len(), body)?;
+            }
+        }
+        Ok(local)
+    }
+}
+
+/// Fails if no store could take a put of `key`, and says whether it takes modern rules.
+#[inline]
+fn check_put(key: &Key) -> Result<bool> {
+    if !key.is_complete() {
+        return Err(Error::unusable(
+            key,
+            "a batch needs its name or id; Db::allocate_ids gives fresh ids",
+        ));
+    } else if !key.may_break_a_naming_rule() {
+        return Ok(false);
+    }
+    rules::check_names(Rules::Modern, key).map(|()| rules::has_leading_digit(key))
+}
+
+/// Fills `sorted` with the last write of `unsorted` to each key.
+fn sort(unsorted: &Proposal, sorted: &mut Proposal, places: &mut Vec<Place>) -> Result<()> {
+    let bytes = unsorted.commit().bytes();
+    let start_of = |part: &[u8]| (part.as_ptr().addr() - bytes.as_ptr().addr()) as u32;
+    places.clear();
+    for group in unsorted.commit().groups() {
+        let (root_start, root_len) = (start_of(group.root), group.root.len() as u32);
+        let starts = group.encoded_writes().map(|(_, write)| start_of(write));
+        places.extend(starts.map(|write_start| Place { root_start, root_len, write_start }));
+    }
+    let root = |place: &Place| &bytes[place.root_start as usize..][..place.root_len as usize];
+    let write = |place: &Place| {
+        Write::decode(&bytes[place.write_start as usize..]).expect("a write starts there")
+    };
+    let order = |one: &Place, other: &Place| {
+        root(one).cmp(root(other)).then_with(|| write(one).suffix.cmp(write(other).suffix))
+    };
+    places.sort_unstable_by(|one, other| {
+        order(one, other).then(other.write_start.cmp(&one.write_start))
+    });
+    places.dedup_by(|earlier, later| order(earlier, later).is_eq());
+
+    sorted.clear();
+    let mut key = KeyBuffer::new();
+    places.iter().try_for_each(|place| {
+        let (root, Write { suffix, body }) = (root(place), write(place));
+        key.clear();
+        key.extend_from_slice(root);
+        key.extend_from_slice(suffix);
+        sorted.write(&key, root.len(), body)
+    })
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("len", &self.len).finish_non_exhaustive()
+    }
+}
+
+impl Db {
+    /// Commits all of `batch` or none, and gives the commit's number, which is the new version of each
+    /// entity that was put. The batch is then empty. After an error it is as it was.
+    ///
+    /// This is not a transaction, so under either rule set it may span groups, and it meets no conflict.
+    #[inline]
+    pub fn write(&self, batch: &mut Batch) -> Result<CommitNumber> {
+        if batch.is_empty() {
+            return self.store.check_writable().map(|()| self.store.journal.acknowledged());
+        }
+        loop {
+            let proposal = batch.prepare(&self.store.view()?.settings)?;
+            let outcome = self.store.commit(proposal, &[]);
+            proposal.remove_index_changes();
+            match outcome {
+                // The store has just been given the project id that these keys name.
+                Err(Error::Conflict { .. }) => {}
+                outcome => return outcome.inspect(|_| batch.clear()),
+            }
+        }
+    }
+}

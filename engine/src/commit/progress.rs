@@ -1,0 +1,156 @@
+//! Publishes commits in the order of their numbers, in whatever order they are finished.
+//!
+//! A commit that is finished before its turn is left for the thread ahead of it to publish. So a thread
+//! that loses its core holds up only those behind it, and only until it has published its own.
+
+use crossbeam::utils::CachePadded;
+use kindred_format::CommitNumber;
+
+use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, Spin, Watermark};
+
+/// A commit that is in its table.
+#[derive(Clone, Copy)]
+pub(super) struct Finished {
+    pub follows: CommitNumber,
+    pub number: CommitNumber,
+    /// Where its record ends in the active log, if the system has it and that is all that it needs.
+    pub stored_end: Option<u64>,
+}
+
+pub(super) struct Progress {
+    marks: CachePadded<Marks>,
+    /// Those that were finished before their turn.
+    early: Mutex<Vec<Finished>>,
+    published: Condvar,
+}
+
+/// They share a cache line, since each commit sets most of them.
+#[derive(Default)]
+struct Marks {
+    applied: Watermark,
+    acknowledged: Watermark,
+    /// The last commit that was published without being stored.
+    last_unstored: Watermark,
+    /// Up to here the active log needs no write.
+    stored_end: AtomicU64,
+    /// The last commit whose publishing has set all the above. It is the next one's turn.
+    turn: AtomicU64,
+    /// How many threads have left a commit in `early`, or sleep.
+    waiting: AtomicU64,
+}
+
+impl Progress {
+    pub fn new(last: CommitNumber) -> Self {
+        let (marks, early) = Default::default();
+        let progress = Self { marks, early, published: Condvar::new() };
+        progress.skip_to(last);
+        progress
+    }
+
+    #[inline]
+    pub fn applied(&self) -> CommitNumber {
+        self.marks.applied.get()
+    }
+
+    #[inline]
+    pub fn acknowledged(&self) -> CommitNumber {
+        self.marks.acknowledged.get()
+    }
+
+    /// Notes that the log has all up to the published commit `number`.
+    pub fn acknowledge(&self, number: CommitNumber) {
+        self.marks.acknowledged.raise(number);
+    }
+
+    pub fn stored_end(&self) -> u64 {
+        self.marks.stored_end.load(Ordering::Acquire)
+    }
+
+    /// For another log. No commit is under way.
+    pub fn reset_stored_end(&self) {
+        self.marks.stored_end.store(0, Ordering::Release);
+    }
+
+    /// For a durable commit that has passed the log by. No other is under way.
+    pub fn skip_to(&self, number: CommitNumber) {
+        self.marks.applied.set(number);
+        self.marks.acknowledged.set(number);
+        self.marks.turn.store(number.get(), Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn turn(&self) -> CommitNumber {
+        CommitNumber::new(self.marks.turn.load(Ordering::SeqCst))
+    }
+
+    /// Returns once `commit` is applied. If it is stored, and all before it are, it is acknowledged too.
+    #[inline]
+    pub fn publish(&self, commit: Finished) {
+        let mut spin = Spin::new();
+        while self.turn() != commit.follows {
+            if spin.has_been_brief() {
+                return self.wait_slowly(commit.number, Some(commit));
+            }
+            spin.pause();
+        }
+        self.advance(commit);
+        if self.marks.waiting.load(Ordering::SeqCst) > 0 {
+            self.publish_early();
+        }
+    }
+
+    /// Only the thread whose turn it is does this.
+    #[inline]
+    fn advance(&self, Finished { number, stored_end, .. }: Finished) {
+        let marks = &*self.marks;
+        marks.applied.set(number);
+        match stored_end {
+            Some(end) if marks.acknowledged.get() >= marks.last_unstored.get() => {
+                marks.stored_end.store(end, Ordering::Release);
+                marks.acknowledged.set(number);
+            }
+            Some(_) => {}
+            None => marks.last_unstored.set(number),
+        }
+        marks.turn.store(number.get(), Ordering::SeqCst);
+    }
+
+    #[cold]
+    fn publish_early(&self) {
+        let mut early = self.early.lock();
+        while let Some(next) = early.iter().position(|commit| commit.follows == self.turn()) {
+            self.advance(early.swap_remove(next));
+        }
+        drop(early);
+        self.published.notify_all();
+    }
+
+    /// Waits until the commit `number`, which has been reserved, is published.
+    #[inline]
+    pub fn wait(&self, number: CommitNumber) {
+        if self.turn() < number {
+            self.wait_slowly(number, None);
+        }
+    }
+
+    #[cold]
+    fn wait_slowly(&self, number: CommitNumber, own: Option<Finished>) {
+        // Whoever takes the turn after this sees the count, and whoever took it before is seen here.
+        self.marks.waiting.fetch_add(1, Ordering::SeqCst);
+        if let Some(own) = own {
+            self.early.lock().push(own);
+            self.publish_early();
+        }
+        let mut spin = Spin::new();
+        while self.turn() < number && !spin.is_over() {
+            spin.pause();
+        }
+        if self.turn() < number {
+            let mut early = self.early.lock();
+            while self.turn() < number {
+                self.published.wait(&mut early);
+            }
+        }
+        self.marks.waiting.fetch_sub(1, Ordering::SeqCst);
+    }
+}

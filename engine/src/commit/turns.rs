@@ -1,0 +1,109 @@
+//! A *turn* asks other committers to keep off a group, or off them all, so that a transaction that keeps
+//! losing can finish. Turns are advisory and expire, so no one waits for ever on a holder that is stuck.
+
+use std::time::{Duration, Instant};
+
+use super::GroupHash;
+use crate::sync::{self, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin, thread};
+
+/// Whether a committer waits for other threads' turns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Priority {
+    Ordinary,
+    /// It has turns of its own, and waits only for a turn on all groups. Two such would otherwise
+    /// wait for each other's to expire.
+    HasTurn,
+    /// It changes no group that a transaction could be waiting to commit.
+    Internal,
+}
+
+pub(super) struct Turns {
+    /// Whether `taken` has any. A taker locks its groups after setting this, and so committers see it.
+    are_any: AtomicBool,
+    /// In order of hash, after any turn on all groups.
+    taken: Mutex<Vec<Turn>>,
+    ended: Condvar,
+}
+
+struct Turn {
+    /// `None` for all groups.
+    hash: Option<GroupHash>,
+    holder: thread::ThreadId,
+    deadline: Instant,
+}
+
+/// When the last turn of another thread ends that a committer to `hashes` has to wait for, if there is one.
+fn foreign_turn(taken: &[Turn], hashes: &[GroupHash], priority: Priority) -> Option<Instant> {
+    let (heeds_all, heeded) = match priority {
+        Priority::Ordinary => (true, hashes),
+        Priority::HasTurn => (true, &[][..]),
+        Priority::Internal => (false, &[][..]),
+    };
+    let heeded = heeded.iter().copied().map(Some).chain(heeds_all.then_some(None));
+    let turns = heeded.filter_map(|hash| taken.binary_search_by_key(&hash, |turn| turn.hash).ok());
+    let foreign = turns.map(|at| &taken[at]).filter(|turn| turn.holder != thread::current().id());
+    foreign.map(|turn| turn.deadline).max().filter(|&deadline| sync::now() < deadline)
+}
+
+impl Turns {
+    pub fn new() -> Self {
+        Self { are_any: AtomicBool::new(false), taken: Mutex::default(), ended: Condvar::new() }
+    }
+
+    /// Whether a committer to `hashes`, which it has locked, has to [`wait`](Self::wait).
+    #[inline]
+    pub fn hold_back(&self, hashes: &[GroupHash], priority: Priority) -> bool {
+        self.are_any.load(Ordering::Relaxed)
+            && foreign_turn(&self.taken.lock(), hashes, priority).is_some()
+    }
+
+    pub fn wait(&self, hashes: &[GroupHash], priority: Priority) {
+        drop(self.when_free(hashes, priority));
+    }
+
+    fn when_free(&self, hashes: &[GroupHash], priority: Priority) -> MutexGuard<'_, Vec<Turn>> {
+        let (mut spin, mut taken) = (Spin::new(), self.taken.lock());
+        while let Some(deadline) = foreign_turn(&taken, hashes, priority) {
+            if spin.is_over() {
+                self.ended.wait_until(&mut taken, deadline);
+            } else {
+                drop(taken);
+                spin.pause();
+                taken = self.taken.lock();
+            }
+        }
+        taken
+    }
+
+    /// Takes the turns of `hashes` one by one, in their order, or with `None` that of all groups.
+    pub fn take(&self, hashes: Option<&[GroupHash]>, duration: Duration) -> TakenTurns<'_> {
+        let holder = thread::current().id();
+        let each = hashes.into_iter().flatten().copied().map(Some);
+        for hash in each.chain(hashes.is_none().then_some(None)) {
+            let mut taken = self.when_free(hash.as_slice(), Priority::Ordinary);
+            let turn = Turn { hash, holder, deadline: sync::now() + duration };
+            match taken.binary_search_by_key(&hash, |turn| turn.hash) {
+                Ok(expired) => taken[expired] = turn,
+                Err(position) => taken.insert(position, turn),
+            }
+            self.are_any.store(true, Ordering::Relaxed);
+        }
+        TakenTurns { turns: self, holder }
+    }
+}
+
+/// The turns that one thread holds. Dropping this ends them.
+pub(crate) struct TakenTurns<'a> {
+    turns: &'a Turns,
+    holder: thread::ThreadId,
+}
+
+impl Drop for TakenTurns<'_> {
+    fn drop(&mut self) {
+        let mut taken = self.turns.taken.lock();
+        taken.retain(|turn| turn.holder != self.holder);
+        self.turns.are_any.store(!taken.is_empty(), Ordering::Relaxed);
+        drop(taken);
+        self.turns.ended.notify_all();
+    }
+}

@@ -1,0 +1,101 @@
+//! Files that are mapped into memory.
+//!
+//! Bytes are only ever copied out and in, and none is lent. So another program that changes the file,
+//! or a page that the [guard](super::guard) replaces, changes nothing that has been checked.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::{fs, io, ptr};
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use super::guard::Guard;
+use super::{Mapping, WritableMapping, prefetch};
+
+pub(super) struct OsMapping {
+    guard: Guard,
+    map: MmapRaw,
+}
+
+impl OsMapping {
+    pub fn for_reading(file: &fs::File) -> io::Result<Box<dyn Mapping>> {
+        Ok(Box::new(Self::guarded(MmapOptions::new().map_raw_read_only(file)?)?))
+    }
+
+    pub fn for_writing(file: &fs::File, len: usize) -> Option<Box<dyn WritableMapping>> {
+        let map = writes_in_place(file).then(|| MmapOptions::new().len(len).map_raw(file))?;
+        Some(Box::new(map.and_then(Self::guarded).ok()?))
+    }
+
+    fn guarded(map: MmapRaw) -> io::Result<Self> {
+        let start = map.as_ptr().addr();
+        // SAFETY: the two live together, and an `MmapRaw` gives out no reference.
+        Ok(Self { guard: unsafe { Guard::new(start..start + map.len()) }?, map })
+    }
+
+    /// The address of the `len` bytes at `offset`, if all of them are mapped.
+    #[inline(always)]
+    fn address(&self, offset: u64, len: usize) -> Option<*mut u8> {
+        let offset = usize::try_from(offset).ok()?;
+        (len <= self.map.len().checked_sub(offset)?)
+            .then(|| self.map.as_mut_ptr().wrapping_add(offset))
+    }
+
+    fn advise(&self, advice: Advice, bytes: Range<u64>) {
+        let end = bytes.end.min(self.map.len() as u64);
+        if bytes.start < end {
+            let _ =
+                self.map.advise_range(advice, bytes.start as usize, (end - bytes.start) as usize);
+        }
+    }
+}
+
+impl Mapping for OsMapping {
+    fn read(&self, buffer: &mut [u8], offset: u64) {
+        let Some(source) = self.address(offset, buffer.len()) else { return buffer.fill(0) };
+        // SAFETY: the source is mapped, and the guard makes all of it readable. `buffer` lies elsewhere.
+        let copy =
+            || unsafe { ptr::copy_nonoverlapping(source, buffer.as_mut_ptr(), buffer.len()) };
+        self.guard.copy(copy);
+    }
+
+    fn prefetch(&self, offset: u64, len: usize) {
+        self.address(offset, len).inspect(|&start| prefetch(start, len));
+    }
+
+    fn expect_lookups(&self, bytes: Range<u64>) {
+        self.advise(Advice::Random, bytes);
+    }
+
+    fn will_need(&self, bytes: Range<u64>) {
+        self.advise(Advice::WillNeed, bytes);
+    }
+}
+
+impl WritableMapping for OsMapping {
+    fn write(&self, bytes: &[u8], offset: u64) -> bool {
+        let target = self.address(offset, bytes.len()).filter(|_| !self.guard.has_faulted());
+        let Some(target) = target else { return false };
+        // SAFETY: the target is mapped for writing, and the guard makes all of it writable. `bytes` lie
+        // elsewhere. To Rust it is another program's memory: nothing here reads it.
+        self.guard
+            .copy(|| unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) });
+        !self.guard.has_faulted()
+    }
+}
+
+/// Whether the file system keeps its word on space that it has set aside, and syncs mapped pages with
+/// the others. One that copies on write needs new space all the same, and a remote one may fail later.
+#[cfg(target_os = "linux")]
+fn writes_in_place(file: &fs::File) -> bool {
+    const EXT4: u32 = 0xef53;
+    const XFS: u32 = 0x5846_5342;
+    const TMPFS: u32 = 0x0102_1994;
+    rustix::fs::fstatfs(file).is_ok_and(|it| [EXT4, XFS, TMPFS].contains(&(it.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn writes_in_place(_: &fs::File) -> bool {
+    false
+}

@@ -1,0 +1,21 @@
+//! A large stretch of memory that costs nothing until it is touched.
+
+use std::io;
+
+use memmap2::{MmapOptions, MmapRaw};
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// At least `len` bytes of zeros. All but their start may come in huge pages, which are far cheaper to
+/// fault in, and would be wasted on a store that is hardly written.
+pub(crate) fn zeroed_memory(len: usize) -> io::Result<MmapRaw> {
+    let is_large = len > 2 * HUGE_PAGE_BYTES;
+    let len = if is_large { len.next_multiple_of(HUGE_PAGE_BYTES) } else { len.max(1) };
+    let memory = MmapRaw::from(MmapOptions::new().len(len).no_reserve_swap().map_anon()?);
+    #[cfg(target_os = "linux")]
+    if is_large {
+        let _ =
+            memory.advise_range(memmap2::Advice::HugePage, HUGE_PAGE_BYTES, len - HUGE_PAGE_BYTES);
+    }
+    Ok(memory)
+}
