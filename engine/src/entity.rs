@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use kindred_format::entity::{
-    Body, EncodedProperties, Properties, PropertiesIter, Property, Value,
+    Body, EncodedProperties, Layout, Properties, PropertiesIter, Property, Value,
 };
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::typed::{self, MismatchError};
@@ -44,6 +44,7 @@ pub struct EntityRef<'a> {
     pub(crate) key: LentKey<'a>,
     pub(crate) version: CommitNumber,
     pub(crate) body: Body<'a>,
+    pub(crate) layout: Option<&'a Layout>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +56,11 @@ pub(crate) enum LentKey<'a> {
 }
 
 impl<'a> EntityRef<'a> {
+    #[inline]
+    pub(crate) fn found(key: &'a Key, version: CommitNumber, body: Body<'a>) -> Self {
+        Self { key: LentKey::Given(key), version, body, layout: None }
+    }
+
     /// The entity's complete key. It fails only for a file that has a valid checksum and no valid key.
     #[inline]
     pub fn key(&self) -> Result<Key> {
@@ -87,7 +93,7 @@ impl<'a> EntityRef<'a> {
     /// The property `name`, if it is an integer.
     #[inline]
     pub fn get_i64(&self, name: &str) -> Option<i64> {
-        self.get(name)?.as_i64()
+        self.body.get_i64(name)
     }
 
     /// The property `name`, if it is a number. An integer gives the nearest double.
@@ -104,7 +110,7 @@ impl<'a> EntityRef<'a> {
     /// Every property, in order of name.
     #[inline]
     pub fn iter(&self) -> PropertiesIter<'a> {
-        self.body.iter()
+        self.layout.map_or_else(|| self.body.iter(), |layout| self.body.iter_by(layout))
     }
 
     /// Reads the properties into a struct or a map, which may borrow text and bytes from them.

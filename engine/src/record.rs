@@ -121,6 +121,20 @@ pub(crate) fn range_holding<'a>(ranges: &'a [KeyRange], key: &[u8]) -> Option<&'
     range.contains(key).then_some(range)
 }
 
+/// Eight bytes of `key` after its first `shared_len`. Among keys that agree in those, hints are in the
+/// order of their keys, though different keys may have the same.
+#[inline]
+pub(crate) fn hint(key: &[u8], shared_len: usize) -> u64 {
+    let rest = key.get(shared_len..).unwrap_or_default();
+    if let Some(word) = rest.first_chunk() {
+        return u64::from_be_bytes(*word);
+    }
+    match key.last_chunk() {
+        Some(word) => u64::from_be_bytes(*word).unbounded_shl(64 - 8 * rest.len() as u32),
+        None => (0..).zip(rest).fold(0, |hint, (n, &byte)| hint | u64::from(byte) << (56 - 8 * n)),
+    }
+}
+
 /// The least byte string above `key`.
 pub(crate) fn successor(key: &[u8]) -> KeyBuffer {
     followed_by(key, 0)

@@ -74,6 +74,25 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Like [`varint`](Self::varint), for one whose width is hard to predict. It takes no branch on that.
+    #[inline(always)]
+    pub fn wide_varint(&mut self) -> Option<u64> {
+        const MORE: u64 = u64::MAX / 0xff * 0x80;
+        let word = self.rest.first_chunk().map_or(MORE, |word| u64::from_le_bytes(*word));
+        let ends = !word & MORE;
+        if ends == 0 {
+            return self.varint();
+        }
+        let (len, digits) = (ends.trailing_zeros() / 8 + 1, word & !MORE & (ends ^ (ends - 1)));
+        if (len > 1) & (digits >> (8 * len - 8) == 0) {
+            return None;
+        }
+        self.take(len as usize)?;
+        let pairs = digits & 0x007f_007f_007f_007f | (digits & 0x7f00_7f00_7f00_7f00) >> 1;
+        let fours = pairs & 0x0000_3fff_0000_3fff | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+        Some(fours & 0x0fff_ffff | fours >> 32 << 28)
+    }
+
     #[inline(always)]
     pub fn length(&mut self) -> Option<usize> {
         usize::try_from(self.varint()?).ok()
@@ -156,10 +175,36 @@ impl Writer for Vec<u8> {
     }
 }
 
-/// `bytes` as text, if they are UTF-8.
+/// `bytes` as text, if they are UTF-8. Most texts are ASCII, which is quicker to tell.
 #[inline(always)]
 pub(crate) fn text(bytes: &[u8]) -> Option<&str> {
-    str::from_utf8(bytes).ok()
+    match ascii::AsciiStr::from_ascii(bytes) {
+        Ok(ascii) => Some(ascii.as_str()),
+        Err(_) => str::from_utf8(bytes).ok(),
+    }
+}
+
+/// Like `is_ascii`, with few branches on the length, which is hard to predict.
+#[inline(always)]
+pub(crate) fn is_ascii(bytes: &[u8]) -> bool {
+    let word = |word: &[u8; 8]| u64::from_ne_bytes(*word);
+    let Some(last) = bytes.last_chunk() else { return bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80 };
+    bytes.as_chunks().0.iter().fold(word(last), |bits, next| bits | word(next)) & u64::MAX / 0xff << 7 == 0
+}
+
+/// Whether two names are equal. Most are so short that two loads of each beat a call.
+#[inline(always)]
+pub(crate) fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_agree<const N: usize>(one: &[u8], other: &[u8]) -> bool {
+        (one.first_chunk::<N>() == other.first_chunk()) & (one.last_chunk::<N>() == other.last_chunk())
+    }
+    match one.len() {
+        len if len != other.len() => false,
+        4..=8 => ends_agree::<4>(one, other),
+        9..=16 => ends_agree::<8>(one, other),
+        _ => one == other,
+    }
 }
 
 /// The position of the first zero byte. Texts are short, so this beats a call that is made for long ones.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{Rules, Settings};
-use kindred_format::entity::{EncodedProperties, NameOrder, Properties, Property};
+use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property};
 use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::log::Write;
 
@@ -42,7 +42,7 @@ pub struct Batch {
     is_unsorted: bool,
     /// The first key that is put, and that only modern rules allow.
     modern_key: Option<Key>,
-    names: NameOrder,
+    encoder: Encoder,
     /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
     sorted: Proposal,
     places: Vec<Place>,
@@ -75,9 +75,9 @@ impl Batch {
     /// Like [`put`](Self::put), with no [`Properties`] to build first. Of properties with one name, the last counts.
     #[inline]
     pub fn put_values(&mut self, key: &Key, properties: &[(&str, Property<'_>)]) -> Result<()> {
-        let (is_modern, properties) = (check_put(key)?, self.names.sort(properties));
+        let (is_modern, properties) = (check_put(key)?, (&mut self.encoder, properties));
         let refusal = |cause| Error::InvalidEntity { key: key.clone().into(), cause };
-        self.proposal.encode(key.encoded(), key.encoded_root().len(), &properties, refusal)?;
+        self.proposal.encode(key.encoded(), key.encoded_root().len(), properties, refusal)?;
         self.count(key, is_modern);
         Ok(())
     }

@@ -37,8 +37,8 @@ impl Scan {
     /// Roughly how many entities the whole scan gives, for showing progress. It reads none of them,
     /// and also counts old versions that have not been merged away.
     pub fn estimated_len(&self) -> u64 {
-        let view = &self.source.moment.view;
-        view.check_process().map_or(0, |()| view.estimate(&self.range, None))
+        let moment = &self.source.moment;
+        moment.view.check_process().map_or(0, |()| moment.estimate(&self.range, None))
     }
 
     /// Keeps the entities of `M`'s kind, and loads each as an `M`.
@@ -66,13 +66,24 @@ impl Scan {
     /// ```
     #[inline(always)]
     pub fn next_ref(&mut self) -> Result<Option<EntityRef<'_>>> {
-        Ok(if self.advance(Direction::Forward)? { self.lend(&self.front) } else { None })
+        Ok(if self.advance_forward()? { self.lend(&self.front) } else { None })
     }
 
     /// Like [`next_ref`](Self::next_ref), from the other end.
     #[inline]
     pub fn next_back_ref(&mut self) -> Result<Option<EntityRef<'_>>> {
         Ok(if self.advance(Direction::Backward)? { self.lend(&self.back) } else { None })
+    }
+
+    #[inline(always)]
+    fn advance_forward(&mut self) -> Result<bool> {
+        if let (Some(front), None, false) = (&mut self.front, &self.back, self.finished)
+            && self.source.moment.view.process.is_current()
+            && front.advance_to_alike()
+        {
+            return Ok(true);
+        }
+        self.advance(Direction::Forward)
     }
 
     /// Inlined, its ways to fail make the compiler copy each entity piecemeal, which slows a scan by a sixth.
@@ -98,14 +109,14 @@ impl Scan {
 
     #[inline(always)]
     fn lend<'a>(&'a self, end: &'a Option<Merge>) -> Option<EntityRef<'a>> {
-        let Record { key, commit, body } = end.as_ref()?.record();
+        let (Record { key, commit, body }, layout) = end.as_ref()?.record_with_layout();
         let key = LentKey::Stored { bytes: key, folder: &self.source.moment.view.folder };
-        Some(EntityRef { key, version: commit, body: body? })
+        Some(EntityRef { key, version: commit, body: body?, layout })
     }
 
     #[inline(always)]
     fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
-        match self.advance(direction) {
+        match if direction == Direction::Forward { self.advance_forward() } else { self.advance(direction) } {
             Ok(true) => {}
             Ok(false) => return None,
             Err(error) => return Some(Err(error)),

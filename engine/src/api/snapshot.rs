@@ -8,7 +8,6 @@ use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
 use super::{Scan, rules, scan};
-use crate::entity::LentKey;
 use crate::record::KeyRange;
 use crate::store::Store;
 use crate::tree::{Moment, View};
@@ -34,7 +33,7 @@ pub(super) fn get_with<T>(
 ) -> Result<Option<T>> {
     let key = &*rules::complete_key(&view.settings, key)?;
     view.get(key.encoded(), key.encoded_root().len(), at, |version, body| {
-        read(EntityRef { key: LentKey::Given(key), version, body })
+        read(EntityRef::found(key, version, body))
     })
 }
 

@@ -31,6 +31,10 @@ use crate::{Durability, Error, Result};
 const WRITTEN_AFTER_SYNC_BYTES: u64 = 64 << 10;
 const WRITTEN_AFTER_SYNC_PER_TABLE: u64 = 8;
 
+/// The pages that commits are about to fill are set up so many at a time, a step ahead. Few commits then
+/// wait for that, and none that holds up others. A table that stays small is spared it.
+const PREPARED_BYTES: u64 = 1 << 20;
+
 pub(crate) struct Journal {
     durability: Durability,
     tail: CachePadded<Mutex<Tail>>,
@@ -44,6 +48,8 @@ pub(crate) struct Journal {
     failed: AtomicBool,
     /// Held across a barrier, so that a second one does not return while the first still syncs.
     barrier: Mutex<()>,
+    /// Whether the active log has come to its next step of `PREPARED_BYTES`.
+    is_preparation_due: AtomicBool,
     dead_ranges: Arc<DeadRanges>,
 }
 
@@ -112,6 +118,7 @@ impl Journal {
             writing: AtomicBool::new(false).into(),
             failed: AtomicBool::new(false),
             barrier: Mutex::new(()),
+            is_preparation_due: AtomicBool::new(false),
             dead_ranges,
         }
     }
@@ -280,9 +287,33 @@ impl Journal {
         let record =
             table.fill(place, &header.encode(payload, log.id.salt, offset), number, commit);
         let is_stored = may_map && log.copy_in(record, offset) && !self.has_failed();
+        if (offset + record.len() as u64) / PREPARED_BYTES > offset / PREPARED_BYTES {
+            self.is_preparation_due.store(true, Ordering::Relaxed);
+        }
         let stored_end = is_stored.then_some(offset + record.len() as u64);
         self.progress.publish(Finished { follows, number, stored_end });
         Ok(Some(number))
+    }
+
+    /// Sets up the pages that later commits will fill, if that is due. The caller holds no lock.
+    #[inline]
+    pub fn prepare_pages(&self) {
+        let is_due = &self.is_preparation_due;
+        if is_due.load(Ordering::Relaxed) && is_due.swap(false, Ordering::Relaxed) {
+            self.active().inspect(|pair| self.prepare_next_step(pair));
+        }
+    }
+
+    #[cold]
+    fn prepare_next_step(&self, pair: &Pair) {
+        let start = (pair.end() + 1).next_multiple_of(PREPARED_BYTES);
+        if pair.table.size_bytes() + 2 * PREPARED_BYTES < pair.table.capacity_bytes {
+            pair.table.prepare(start..start + PREPARED_BYTES);
+            // A sync would have to write those pages, so a log that is often synced does without.
+            if self.tail.lock().mapped_from + PREPARED_BYTES <= pair.end() {
+                pair.log.prepare(start..start + PREPARED_BYTES);
+            }
+        }
     }
 
     /// Waits until the commit `number`, which has been reserved, is acknowledged.

@@ -1,7 +1,7 @@
 //! A commit that has been encoded, before any lock is taken, and has no number yet.
 
 use kindred_format::catalog::IdLedger;
-use kindred_format::entity::{Body, EntityError, Sorted};
+use kindred_format::entity::{Body, Encoder, EntityError, Property};
 use kindred_format::key::stored;
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::{Commit, CommitBuilder, Group, Mark};
@@ -18,6 +18,7 @@ pub(crate) struct Proposal {
     builder: CommitBuilder,
     /// Of each group before the index entries, once [`hash_groups`](Self::hash_groups) has been called.
     hashes: SmallVec<[GroupHash; 4]>,
+    has_unwritten_groups: bool,
     puts_entities: bool,
     names_project: bool,
     /// The highest id in a deleted key, of those that could be handed out.
@@ -75,12 +76,12 @@ impl Proposal {
         &mut self,
         key: &[u8],
         root_len: usize,
-        properties: &Sorted<'_, '_, impl AsRef<str>>,
+        (encoder, properties): (&mut Encoder, &[(&str, Property<'_>)]),
         refusal: impl FnOnce(EntityError) -> Error,
     ) -> Result<()> {
         let (before, (root, suffix)) = (self.builder.mark(), key.split_at(root_len));
         self.enter(root);
-        let encoded = self.builder.encode(suffix, properties).map_err(refusal);
+        let encoded = self.builder.encode(suffix, encoder, properties).map_err(refusal);
         encoded.and_then(|()| self.check_size()).inspect_err(|_| self.builder.rewind(before))?;
         self.puts_entities = true;
         Ok(())
@@ -134,10 +135,15 @@ impl Proposal {
     /// Prepares for a commit to `store`, once all writes have been added.
     #[inline]
     pub fn hash_groups(&mut self, store: StoreId) {
-        let roots = self.builder.commit().groups().map(|group| group.root);
-        let roots = roots.take_while(|root| !space::is_index_entry(root));
         self.hashes.clear();
-        self.hashes.extend(roots.map(|root| GroupHash(store.hash(root))));
+        self.has_unwritten_groups = false;
+        for group in self.builder.commit().groups() {
+            if space::is_index_entry(group.root) {
+                break;
+            }
+            self.hashes.push(GroupHash(store.hash(group.root)));
+            self.has_unwritten_groups |= group.is_read_only();
+        }
     }
 
     /// Those of the groups that have to be locked.
@@ -146,11 +152,21 @@ impl Proposal {
         &self.hashes
     }
 
-    /// The root of each such group, and whether it is written.
+    /// The root of each such group.
     #[inline]
-    pub fn groups(&self) -> impl Iterator<Item = (HashedKey<'_>, bool)> {
-        let groups = self.commit().groups().zip(&self.hashes);
-        groups.map(|(group, hash)| (root_of(group, *hash), !group.is_read_only()))
+    pub fn roots(&self) -> impl Iterator<Item = HashedKey<'_>> {
+        self.commit().groups().zip(&self.hashes).map(|(group, hash)| root_of(group, *hash))
+    }
+
+    /// Visits those of them that are written.
+    #[inline]
+    pub fn for_each_written(&self, mut visit: impl FnMut(GroupHash)) {
+        let mut groups = self.commit().groups();
+        for &hash in &self.hashes {
+            if !self.has_unwritten_groups || groups.next().is_some_and(|group| !group.is_read_only()) {
+                visit(hash);
+            }
+        }
     }
 
     /// Fills in the last commit that changed each group.

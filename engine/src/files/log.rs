@@ -1,5 +1,7 @@
 //! A log that is being written: with system calls, and where that is safe through a mapping too.
 
+use std::ops::Range;
+
 use kindred_format::header::{FileKind, HEADER_BYTES, Header};
 use kindred_format::manifest::LogRef;
 use kindred_format::{FileNumber, StoreId};
@@ -75,6 +77,12 @@ impl LogFile {
     pub fn copy_in(&self, record: &[u8], offset: u64) -> bool {
         offset + record.len() as u64 <= self.mappable_len.get()
             && self.mapping.as_ref().is_some_and(|mapping| mapping.write(record, offset))
+    }
+
+    /// Has the pages of `bytes` set up, if they are mapped, before writers come to them.
+    pub fn prepare(&self, bytes: Range<u64>) {
+        let end = bytes.end.min(self.mappable_len.get());
+        self.mapping.as_ref().inspect(|mapping| mapping.will_write(bytes.start..end));
     }
 
     /// Only one thread writes at a time.

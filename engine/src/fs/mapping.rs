@@ -11,7 +11,7 @@ use std::{fs, io, ptr};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::guard::Guard;
-use super::{Mapping, WritableMapping, prefetch};
+use super::{Mapping, WritableMapping, populate, prefetch};
 
 pub(super) struct OsMapping {
     guard: Guard,
@@ -82,6 +82,10 @@ impl WritableMapping for OsMapping {
         self.guard
             .copy(|| unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) });
         !self.guard.has_faulted()
+    }
+
+    fn will_write(&self, bytes: Range<u64>) {
+        populate(&self.map, bytes);
     }
 }
 

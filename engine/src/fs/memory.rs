@@ -1,6 +1,7 @@
 //! A large stretch of memory that costs nothing until it is touched.
 
 use std::io;
+use std::ops::Range;
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -18,4 +19,13 @@ pub(crate) fn zeroed_memory(len: usize) -> io::Result<MmapRaw> {
             memory.advise_range(memmap2::Advice::HugePage, HUGE_PAGE_BYTES, len - HUGE_PAGE_BYTES);
     }
     Ok(memory)
+}
+
+/// Hints that `bytes` are about to be written, so that the system sets up their pages all at once.
+pub(crate) fn populate(memory: &MmapRaw, bytes: Range<u64>) {
+    let end = bytes.end.min(memory.len() as u64);
+    #[cfg(target_os = "linux")]
+    if bytes.start < end {
+        let _ = memory.advise_range(memmap2::Advice::PopulateWrite, bytes.start as usize, (end - bytes.start) as usize);
+    }
 }

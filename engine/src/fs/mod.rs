@@ -21,11 +21,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use self::fork::Process;
-pub(crate) use self::memory::zeroed_memory;
+pub(crate) use self::memory::{populate, zeroed_memory};
 pub use self::os::OsFileSystem;
 pub(crate) use self::os::is_out_of_descriptors;
 pub use self::permissions::Permissions;
-pub(crate) use self::prefetch::prefetch;
+pub(crate) use self::prefetch::{prefetch, prefetch_end};
 
 pub trait FileSystem: Send + Sync {
     /// Where paths start. It serves only the calls that take one.
@@ -120,4 +120,6 @@ pub trait WritableMapping: Send + Sync {
     /// Copies to bytes that the file has, and says whether all of them reached it.
     #[must_use]
     fn write(&self, bytes: &[u8], offset: u64) -> bool;
+    /// Hints that these bytes, which the file has, are about to be written.
+    fn will_write(&self, _bytes: Range<u64>) {}
 }

@@ -5,7 +5,18 @@ const LINE_BYTES: usize = 64;
 /// Starts loading the `len` bytes at `start` into the cache. It never waits, and causes no page fault.
 #[inline(always)]
 pub(crate) fn prefetch(start: *const u8, len: usize) {
-    (0..len).step_by(LINE_BYTES).for_each(|offset| prefetch_line(start.wrapping_add(offset)));
+    let mut offset = 0;
+    while offset < len {
+        prefetch_line(start.wrapping_add(offset));
+        offset += LINE_BYTES;
+    }
+}
+
+/// Starts loading the memory that the next items of `list` will take. A lock that is let go of waits for
+/// every earlier store, so one that misses the cache is dear.
+#[inline(always)]
+pub(crate) fn prefetch_end<T>(list: &[T]) {
+    prefetch(list.as_ptr_range().end.cast::<u8>().wrapping_add(LINE_BYTES), size_of::<T>());
 }
 
 #[cfg(target_arch = "x86_64")]

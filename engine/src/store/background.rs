@@ -140,6 +140,7 @@ fn index_until_closed(store: &Store) {
 impl Store {
     /// What is done at each tick when there is nothing to flush.
     pub(crate) fn idle_step(&self) -> Result<()> {
+        self.factory.spare_memory.free();
         self.journal.sync_head();
         self.journal.check_log_present().map_err(|gone| self.stop(gone))?;
         let ticks = self.view()?.tables.first().map_or(0, |table| table.tick());

@@ -40,6 +40,7 @@ impl Store {
             (view.tables, view.runs, view.closed) = (Vec::new(), Vec::new(), true)
         });
         self.journal.release();
+        self.factory.spare_memory.free();
         self.spare_log.lock().take();
         self.folder_lock.lock().take();
         outcome

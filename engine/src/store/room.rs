@@ -9,7 +9,7 @@ use kindred_format::log::RECORD_HEADER_BYTES;
 use super::Store;
 use super::stats::Retired;
 use crate::sync::{Ordering, thread};
-use crate::tree::{Memtable, View, policy};
+use crate::tree::{Memtable, View};
 use crate::{Error, Result};
 
 /// Shorter pauses are saved up, since a sleep cannot be much shorter.
@@ -37,25 +37,35 @@ pub(super) enum Growth {
 }
 
 impl Store {
-    /// Makes sure that there is a table and a log to commit to, and holds the writer back if upkeep is behind.
-    #[inline]
+    /// Makes sure that there is a table and a log to commit to.
     pub(super) fn make_room(&self, commit_bytes: usize, growth: Growth) -> Result<()> {
-        let view = self.view()?;
-        let is_ready = self.has_room(&view, commit_bytes, growth);
-        let pause_nanos = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
-        drop(view);
-        if !is_ready {
-            self.find_room(commit_bytes, growth).map_err(|error| match growth {
-                Growth::Adds if error.is_disk_full() => {
-                    self.reserve.refused_bytes.store((commit_bytes as u64).min(MAX_LOG_STEP_BYTES));
-                    self.only_reserve_left()
-                }
-                _ => error,
-            })?;
-        } else if pause_nanos > 0 && self.options.internals.background_threads {
-            self.pause(pause_nanos * commit_bytes as u64);
+        if self.has_room(&*self.view()?, commit_bytes, growth) {
+            return Ok(());
         }
-        Ok(())
+        self.find_room(commit_bytes, growth).map_err(|error| match growth {
+            Growth::Adds if error.is_disk_full() => {
+                self.reserve.refused_bytes.store((commit_bytes as u64).min(MAX_LOG_STEP_BYTES));
+                self.only_reserve_left()
+            }
+            _ => error,
+        })
+    }
+
+    /// Whether a commit is worth trying before room is made for it. The table's size is not looked at,
+    /// since other writers keep changing that.
+    #[inline]
+    pub(super) fn is_likely_ready(&self, growth: Growth) -> bool {
+        !self.options.read_only && !self.journal.has_failed() && (growth == Growth::Frees || !self.reserve.is_short())
+    }
+
+    /// What a writer does for the others once it holds no lock: it waits for `pause_nanos_per_byte`, if
+    /// upkeep is behind.
+    #[inline]
+    pub(super) fn after_commit(&self, commit_bytes: usize, pause_nanos_per_byte: u64) {
+        self.journal.prepare_pages();
+        if pause_nanos_per_byte > 0 && self.options.internals.background_threads {
+            self.pause(pause_nanos_per_byte * commit_bytes as u64);
+        }
     }
 
     #[inline]

@@ -63,16 +63,14 @@ impl Store {
         let written = Arc::new(Memtable::new(&self.factory, log, 0, record_bytes)?);
         written.apply(number, proposal.commit());
 
-        let indexes = indexes_of(trees, &now.view)?;
+        let indexes = indexes_of(trees, &now)?;
         let deletion = Deletion { trees, view: &now.view, indexes, written: &written, number };
         let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
         self.publish_past_log(number, |old| *old = runs)?;
         let of_trees =
             trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
-        let of_writes = proposal
-            .groups()
-            .filter_map(|(root, is_written)| is_written.then_some(GroupHash(root.hash)));
-        of_trees.chain(of_writes).for_each(|hash| locks.raise(hash, number));
+        of_trees.for_each(|hash| locks.raise(hash, number));
+        proposal.for_each_written(|hash| locks.raise(hash, number));
         Ok(number)
     }
 
@@ -200,13 +198,13 @@ impl Deletion<'_> {
 }
 
 /// The indexes that may list entities of `trees`.
-fn indexes_of<'a>(trees: &[KeyRange], view: &'a View) -> Result<Vec<&'a StoredIndex>> {
+fn indexes_of<'a>(trees: &[KeyRange], now: &'a Moment) -> Result<Vec<&'a StoredIndex>> {
     let each: Option<Vec<_>> =
-        trees.iter().map(|tree| view.listed_kinds(tree)).collect::<Result<_>>()?;
+        trees.iter().map(|tree| now.listed_kinds(tree)).collect::<Result<_>>()?;
     let kinds = each.map(|each| BTreeSet::from_iter(each.into_iter().flatten()));
     let may_list_some = |index: &&StoredIndex| {
         let kind = stored::escape(index.definition.kind());
         index.is_kept() && kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind[..]))
     };
-    Ok(view.indexes.catalog.indexes.iter().filter(may_list_some).collect())
+    Ok(now.view.indexes.catalog.indexes.iter().filter(may_list_some).collect())
 }

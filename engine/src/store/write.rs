@@ -13,7 +13,7 @@ use super::Store;
 use super::room::Growth;
 use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::{HashedKey, joined};
-use crate::tree::Moment;
+use crate::tree::{Moment, View, policy};
 use crate::{Error, Result};
 
 /// What a conditional write needs to find under its key.
@@ -92,7 +92,7 @@ impl Store {
         locks: &Locks<'_>,
         basis: &Moment,
     ) -> Result<()> {
-        for (root, _) in proposal.groups() {
+        for root in proposal.roots() {
             if self.has_changed(root, locks.version(GroupHash(root.hash)), basis)? {
                 if self.journal.has_failed() {
                     // The change may be one that was never stored, and no retry can succeed.
@@ -124,17 +124,20 @@ impl Store {
         self.retire_deleted_ids(proposal)?;
         proposal.hash_groups(self.factory.store);
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
+        let mut is_ready = self.check_process().map(|()| self.is_likely_ready(growth))?;
         loop {
             if growth == Growth::Adds {
                 self.fit_quota(proposal.size_bytes())?;
             }
-            self.make_room(proposal.size_bytes(), growth)?;
+            if !std::mem::take(&mut is_ready) {
+                self.make_room(proposal.size_bytes(), growth)?;
+            }
             let unix_micros = self.factory.folder.unix_micros();
-            let _project = self.hold_project(proposal)?;
+            let project = self.hold_project(proposal)?;
 
             let mut locks = self.groups.lock(proposal.hashes(), priority);
-            check(proposal, &locks)?;
             let (view, checked_bytes) = (self.view()?, proposal.size_bytes());
+            check(proposal, &locks)?;
             proposal.remove_index_changes();
             if view.indexes.are_any_kept() {
                 let mut changes = IndexChanges::of(proposal.commit(), &self.applied()?)?;
@@ -146,9 +149,10 @@ impl Store {
                 }
             }
             let has_same_indexes = || Arc::ptr_eq(&view.indexes, &self.view.load().indexes);
-            if let Some(number) =
-                self.append(proposal, &mut locks, unix_micros, has_same_indexes)?
-            {
+            if let Some(number) = self.append(proposal, &mut locks, &view, unix_micros, has_same_indexes)? {
+                let pause = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+                drop((locks, project, view));
+                self.after_commit(proposal.size_bytes(), pause);
                 return Ok(number);
             }
         }
@@ -169,15 +173,16 @@ impl Store {
     }
 
     /// Applies `proposal`, whose groups are among `locks`, unless there is no room or `admit` says no.
+    /// `view` has been loaded since they were locked.
     #[inline]
     pub(super) fn append(
         &self,
         proposal: &mut Proposal,
         locks: &mut Locks<'_>,
+        view: &View,
         unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
-        let view = self.view.load();
         proposal.set_previous(|root| match locks.version(GroupHash(root.hash)) {
             GroupVersion::Exactly(version) => version,
             GroupVersion::AtMost(_) => view.group_version(root).unwrap_or_default(),
@@ -185,9 +190,7 @@ impl Store {
         let Some(number) = self.journal.append(proposal.commit(), unix_micros, admit)? else {
             return Ok(None);
         };
-        for (root, _) in proposal.groups().filter(|&(_, is_written)| is_written) {
-            locks.raise(GroupHash(root.hash), number);
-        }
+        proposal.for_each_written(|hash| locks.raise(hash, number));
         Ok(Some(number))
     }
 

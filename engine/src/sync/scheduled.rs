@@ -117,6 +117,14 @@ impl Condvar {
 pub(crate) struct RwLock<T>(shuttle::sync::RwLock<T>);
 
 impl<T> RwLock<T> {
+    pub fn new(value: T) -> Self {
+        Self(shuttle::sync::RwLock::new(value))
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn read(&self) -> impl Deref<Target = T> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }

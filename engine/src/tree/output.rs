@@ -9,6 +9,7 @@ use kindred_format::catalog::Compression;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 
+use super::memtable::SpareMemory;
 use super::{Memtable, Merge, Part, Run, RunId, policy};
 use crate::files::segment::{FrameCache, Segment, SegmentWriter};
 use crate::files::{FileName, Folder};
@@ -32,6 +33,7 @@ pub(crate) struct SegmentFactory {
     /// That of new segments. It follows the store's settings.
     pub compression: AtomicCell<Compression>,
     pub cache: Arc<FrameCache>,
+    pub spare_memory: Arc<SpareMemory>,
     read_mode: ReadMode,
     next_file: Counter,
     last_run: Counter,
@@ -46,6 +48,7 @@ impl SegmentFactory {
             segment_bytes: options.internals.segment_bytes,
             compression: AtomicCell::default(),
             cache: Arc::new(FrameCache::new(options.cache_bytes)),
+            spare_memory: Arc::default(),
             read_mode: options.read_mode,
             next_file: Counter::default(),
             last_run: Counter::default(),

@@ -4,11 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kindred_format::StoreId;
+use kindred_format::entity::Layout;
 use kindred_format::manifest::SegmentRef;
 
 use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
-use crate::record::{Direction, HashedKey, KeyRange, Record, successor};
+use crate::record::{Direction, HashedKey, KeyRange, Record, hint, successor};
 use crate::{Error, Result};
 
 /// Tells runs apart while merges change their parts. It is not stored.
@@ -65,6 +66,10 @@ pub(crate) struct Run {
     pub id: RunId,
     /// In key order. There is at least one.
     pub parts: Vec<Part>,
+    /// How many bytes its first and last keys have in common.
+    shared_len: usize,
+    /// The [`hint`] after those bytes of each part's first and last key.
+    hints: Vec<(u64, u64)>,
     pub has_tombstones: bool,
 }
 
@@ -72,7 +77,11 @@ impl Run {
     /// The run of `parts`, unless there are none.
     pub fn of(id: RunId, parts: Vec<Part>) -> Option<Arc<Self>> {
         let has_tombstones = parts.iter().any(|part| part.described.summary.tombstones > 0);
-        (!parts.is_empty()).then(|| Arc::new(Self { id, parts, has_tombstones }))
+        let (first, last) = (parts.first()?.first_key(), parts.last()?.last_key());
+        let shared_len = first.iter().zip(last).take_while(|(one, other)| one == other).count();
+        let ends = |part: &Part| (hint(part.first_key(), shared_len), hint(part.last_key(), shared_len));
+        let hints = parts.iter().map(ends).collect();
+        Some(Arc::new(Self { id, parts, shared_len, hints, has_tombstones }))
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -87,6 +96,13 @@ impl Run {
     /// The part whose live range holds `key`.
     #[inline]
     pub fn part_covering(&self, key: &[u8]) -> Option<&Part> {
+        // A hint alone mostly tells, and that takes neither a call nor a branch that is hard to predict.
+        let own = hint(key, self.shared_len);
+        let position = self.hints.partition_point(|&(_, last)| last < own);
+        if self.hints.get(position).is_some_and(|&(first, last)| first < own && own < last) {
+            let part = &self.parts[position];
+            return key.starts_with(&part.first_key()[..self.shared_len]).then_some(part);
+        }
         let position = self.parts.partition_point(|part| part.last_key() < key);
         self.parts.get(position).filter(|part| part.first_key() <= key)
     }
@@ -113,6 +129,8 @@ pub(super) struct RunCursor {
     part: Option<usize>,
     /// Whether the range ends before that part does, so that the caller stops within it.
     pub outlasts_range: bool,
+    /// Whether the walk may come to entries of that part which are dead.
+    may_leave_part: bool,
     cursor: SegmentCursor,
 }
 
@@ -125,6 +143,7 @@ impl RunCursor {
             unvisited,
             part: None,
             outlasts_range: false,
+            may_leave_part: false,
             cursor: SegmentCursor::default(),
         })
     }
@@ -145,13 +164,23 @@ impl RunCursor {
                 Direction::Forward => self.cursor.step_forward(&part.segment, kind)?,
                 Direction::Backward => self.cursor.step_backward(&part.segment, kind)?,
             };
-            if stepped && (self.outlasts_range || is_live(part, self.cursor.key(), direction)) {
+            if stepped && (!self.may_leave_part || is_live(part, self.cursor.key(), direction)) {
                 return Ok(true);
             }
         }
         self.enter_next_part(scope)
     }
 
+    /// Going forward, steps onto the next record if that is a put in `scope`, has the last one's fragments,
+    /// and is at hand. Otherwise nothing changes, and [`advance`](Self::advance) has to.
+    #[inline(always)]
+    pub fn advance_to_alike(&mut self, scope: &Scope) -> bool {
+        let Some(part) = self.part.and_then(|position| self.run.parts.get(position)) else { return false };
+        let end = self.outlasts_range.then_some(&scope.range.end);
+        !self.may_leave_part && self.cursor.step_to_alike(&part.segment, end.map(|end| &end[..]), scope.kind.is_some())
+    }
+
+    #[inline(never)]
     fn enter_next_part(&mut self, scope: &Scope) -> Result<bool> {
         let (range, group) = (&scope.range, scope.group());
         let (direction, kind) = (scope.direction, scope.kind.as_deref());
@@ -187,11 +216,14 @@ impl RunCursor {
                 }
             };
             if found && is_live(part, self.cursor.key(), direction) {
+                let ends_with_segment = || direction == Direction::Forward && segment.is_known_to_end_with(far_end);
+                self.may_leave_part = !self.outlasts_range && !ends_with_segment();
                 return Ok(true);
             }
         }
     }
 
+    #[inline(always)]
     fn segment(&self) -> &Segment {
         &self.run.parts[self.part.expect("the cursor stands on a record")].segment
     }
@@ -204,6 +236,11 @@ impl RunCursor {
     #[inline(always)]
     pub fn record(&self) -> Record<'_> {
         self.cursor.record(self.segment())
+    }
+
+    #[inline(always)]
+    pub fn record_with_layout(&self) -> (Record<'_>, Option<&Layout>) {
+        self.cursor.record_with_layout(self.segment())
     }
 
     #[inline]

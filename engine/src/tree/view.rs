@@ -104,30 +104,6 @@ impl View {
         self.runs.iter().flat_map(|run| &run.parts)
     }
 
-    /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
-    /// Damage is left for the walk to report.
-    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
-        let parts = self.parts_overlapping(range);
-        let parts = parts.map(|part| part.segment.estimate(range, kind).unwrap_or(0));
-        parts
-            .chain(self.tables.iter().map(|table| table.estimate(range, kind)))
-            .fold(0, u64::saturating_add)
-    }
-
-    /// The escaped kinds that there may be in `range`, unless a table or segment has too many to list.
-    pub fn listed_kinds(&self, range: &KeyRange) -> Result<Option<BTreeSet<KeyBuffer>>> {
-        let mut kinds = BTreeSet::new();
-        for table in &self.tables {
-            let Some(listed) = table.listed_kinds() else { return Ok(None) };
-            kinds.extend(listed.map(KeyBuffer::from_slice));
-        }
-        for part in self.parts_overlapping(range) {
-            let Some(listed) = part.segment.listed_kinds()? else { return Ok(None) };
-            kinds.extend(listed.iter().map(|kind| KeyBuffer::from_slice(kind)));
-        }
-        Ok(Some(kinds))
-    }
-
     /// The bytes of the segments and of the logs' commit records.
     pub fn stored_bytes(&self) -> u64 {
         let segments = self.runs.iter().map(|run| run.file_bytes());
@@ -191,6 +167,27 @@ impl Moment {
             merge.skip_dead(&self.view.dead_ranges, self.at);
         }
         self.add_to(merge)
+    }
+
+    /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
+    /// Damage is left for the walk to report.
+    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
+        let parts = self.view.parts_overlapping(range);
+        let parts = parts.map(|part| part.segment.estimate(range, kind).unwrap_or(0));
+        parts
+            .chain(self.view.tables.iter().map(|table| table.estimate(range, kind, self.at)))
+            .fold(0, u64::saturating_add)
+    }
+
+    /// The escaped kinds that there may be in `range`, unless a segment has too many to list.
+    pub fn listed_kinds(&self, range: &KeyRange) -> Result<Option<BTreeSet<KeyBuffer>>> {
+        let mut kinds = BTreeSet::new();
+        kinds.extend(self.view.tables.iter().flat_map(|table| table.kinds(self.at)));
+        for part in self.view.parts_overlapping(range) {
+            let Some(listed) = part.segment.listed_kinds()? else { return Ok(None) };
+            kinds.extend(listed.iter().map(|kind| KeyBuffer::from_slice(kind)));
+        }
+        Ok(Some(kinds))
     }
 
     pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {

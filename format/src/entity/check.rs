@@ -1,10 +1,10 @@
 //! The rules that every stored entity obeys. A body that passes decodes completely.
 
-use super::Value;
+use super::{Timestamp, Value};
 use super::encoding::{
-    self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING,
+    self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING, TIMESTAMP,
 };
-use crate::bytes::Reader;
+use crate::bytes::{Reader, is_ascii};
 use crate::key::{EncodedKey, Key, is_reserved};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NAME_BYTES, MAX_NESTING};
 
@@ -118,7 +118,7 @@ pub(super) fn is_surely_legal(name: &str, value: &Value<'_>) -> bool {
 
 #[inline]
 fn is_utf8(bytes: &[u8]) -> bool {
-    bytes.is_ascii() || str::from_utf8(bytes).is_ok()
+    is_ascii(bytes) || str::from_utf8(bytes).is_ok()
 }
 
 #[inline]
@@ -126,10 +126,39 @@ fn require(holds: bool, otherwise: EntityProblem) -> Result<(), EntityError> {
     if holds { Ok(()) } else { Err(otherwise.into()) }
 }
 
+/// Passes over the first fields for as long as they are legal at a glance: of the usual types, and with
+/// ASCII names whose first letters rise. Gives the last such name, and what remains.
+#[inline]
+fn after_plainly_legal(mut body: Body<'_>) -> (&[u8], Body<'_>) {
+    let (mut previous, is_text): (&[u8], _) = (&[], is_ascii(body.shape));
+    while let ([name_len, rest @ ..], true) = (body.shape, is_text)
+        && let Some((name, [descriptor, shape @ ..])) = rest.split_at_checked(usize::from(*name_len))
+        && name.first() > previous.first()
+        && !is_reserved(name)
+        && let Some(len) = encoding::usual_len(*descriptor, body.values)
+        && let Some((value, values)) = body.values.split_at_checked(len)
+        && is_plainly_legal(descriptor & !encoding::UNINDEXED, value)
+    {
+        (previous, body) = (name, Body { shape, values });
+    }
+    (previous, body)
+}
+
+#[inline(always)]
+fn is_plainly_legal(type_code: u8, value: &[u8]) -> bool {
+    let mut reader = Reader::new(value);
+    match type_code {
+        STRING => is_ascii(value),
+        INTEGER => reader.varint().is_some(),
+        TIMESTAMP => reader.u64().is_some_and(|micros| Timestamp::from_unix_micros(micros as i64).is_ok()),
+        other => other == DOUBLE,
+    }
+}
+
 fn check_body(body: &Body<'_>, depth: usize) -> Result<(), EntityError> {
     require(depth <= MAX_NESTING, EntityProblem::TooDeep)?;
-    let mut fields = body.fields();
-    let mut previous: &[u8] = &[];
+    let (mut previous, rest) = after_plainly_legal(*body);
+    let mut fields = rest.fields();
     for (name, value) in &mut fields {
         check_name(name, previous)
             .and_then(|()| check_value(&value, depth))

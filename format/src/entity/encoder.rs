@@ -1,78 +1,90 @@
 //! Encodes a list of properties in one pass, straight into its place.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::check::is_surely_legal;
-use super::encoding::{put_content, put_descriptor};
-use super::{Property, Value};
-use crate::bytes::Writer;
+use super::encoding::{descriptor_byte, put_content, put_descriptor};
+use super::Property;
+use crate::bytes::{Writer, is_same_name};
 
-/// The order in which a list of properties is stored. The next list mostly has the same names, so
-/// one that is kept sorts them only once.
+/// The positions of a list's properties, in order of name.
+pub(super) type Order = SmallVec<[usize; 16]>;
+
+/// Fills `order` for `properties`. Of several with one name, the last stays.
+#[inline]
+pub(super) fn sort(properties: &[(impl AsRef<str>, Property<'_>)], order: &mut Order) {
+    // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
+    let name = |at: &usize| properties.get(*at).map_or("", |(name, _)| name.as_ref()).bytes();
+    order.clear();
+    order.extend(0..properties.len());
+    order.sort_unstable_by(|left, right| name(left).cmp(name(right)).then(right.cmp(left)));
+    order.dedup_by(|later, earlier| name(later).eq(name(earlier)));
+}
+
+/// Appends the shape, and says whether the properties may break a rule other than that on size.
+#[inline]
+pub(super) fn put_shape(out: &mut Vec<u8>, properties: &[(impl AsRef<str>, Property<'_>)], order: &[usize]) -> bool {
+    let mut needs_check = false;
+    for (name, Property { value, unindexed, meaning }) in order.iter().filter_map(|&at| properties.get(at)) {
+        out.put_sized(name.as_ref().as_bytes());
+        put_descriptor(out, value, *unindexed, *meaning);
+        needs_check |= !is_surely_legal(name.as_ref(), value);
+    }
+    needs_check
+}
+
+#[inline(always)]
+pub(super) fn put_values<N>(out: &mut Vec<u8>, properties: &[(N, Property<'_>)], order: &[usize]) {
+    for (_, property) in order.iter().filter_map(|&at| properties.get(at)) {
+        put_content(out, &property.value, property.unindexed);
+    }
+}
+
+/// Encodes one list after another. The next mostly has the same names and types, so those are sorted,
+/// checked and encoded only when they change.
 #[derive(Clone, Debug, Default)]
-pub struct NameOrder(SmallVec<[usize; 16]>);
-
-/// A list of properties, in order of name.
-pub struct Sorted<'a, 'b, N> {
-    properties: &'a [(N, Property<'b>)],
-    order: &'a [usize],
+pub struct Encoder {
+    /// The last list, in its own order: each name's place in `names`, and its descriptor.
+    listed: Vec<(Range<usize>, u8)>,
+    names: Vec<u8>,
+    order: Order,
+    /// With its length before it.
+    shape: Vec<u8>,
+    needs_check: bool,
 }
 
-impl NameOrder {
-    /// Sorts `properties`. Of several with one name, the last stays.
+impl Encoder {
+    /// Appends the form that carries its own shape, and says whether that may break a rule other than that on size.
     #[inline]
-    pub fn sort<'a, 'b, N: AsRef<str>>(
-        &'a mut self,
-        properties: &'a [(N, Property<'b>)],
-    ) -> Sorted<'a, 'b, N> {
-        // Names are short and mostly differ at once, so a loop beats a call to `memcmp`.
-        let name = |at: &usize| properties.get(*at).map_or("", |(name, _)| name.as_ref()).bytes();
-        let still_holds = self.0.len() == properties.len()
-            && self.0.iter().all(|&position| position < properties.len())
-            && self.0.is_sorted_by(|left, right| name(left).lt(name(right)));
-        if !still_holds {
-            self.0.clear();
-            self.0.extend(0..properties.len());
-            self.0
-                .sort_unstable_by(|left, right| name(left).cmp(name(right)).then(right.cmp(left)));
-            self.0.dedup_by(|later, earlier| name(later).eq(name(earlier)));
-        }
-        Sorted { properties, order: &self.0 }
-    }
-}
-
-impl<'b, N: AsRef<str>> Sorted<'_, 'b, N> {
-    #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = (&str, &Property<'b>)> {
-        let listed = self.order.iter().filter_map(|&position| self.properties.get(position));
-        listed.map(|(name, property)| (name.as_ref(), property))
-    }
-
-    /// About how many bytes the shape and the values take.
-    #[inline]
-    pub(super) fn likely_len(&self) -> usize {
-        let len = |(name, property): &(N, Property<'_>)| match &property.value {
-            Value::String(text) => name.as_ref().len() + 5 + text.len(),
-            Value::Blob(bytes) => name.as_ref().len() + 5 + bytes.len(),
-            _ => name.as_ref().len() + 12,
+    pub(crate) fn put_inline(&mut self, out: &mut Vec<u8>, properties: &[(&str, Property<'_>)]) -> bool {
+        let is_as_before = |((name, property), (known, descriptor)): (&(&str, Property<'_>), &(Range<usize>, u8))| {
+            property.meaning.is_none()
+                && descriptor_byte(&property.value, property.unindexed, None) == *descriptor
+                && self.names.get(known.clone()).is_some_and(|known| is_same_name(known, name.as_bytes()))
         };
-        self.properties.iter().map(len).sum()
-    }
-
-    /// Appends the shape, and says whether the properties may break a rule other than that on size.
-    #[inline]
-    pub(crate) fn put_shape(&self, out: &mut Vec<u8>) -> bool {
-        let mut needs_check = false;
-        for (name, Property { value, unindexed, meaning }) in self.iter() {
-            out.put_sized(name.as_bytes());
-            put_descriptor(out, value, *unindexed, *meaning);
-            needs_check |= !is_surely_legal(name, value);
+        let is_known = !self.shape.is_empty() && self.listed.len() == properties.len();
+        if !is_known || !properties.iter().zip(&self.listed).all(is_as_before) {
+            self.learn(properties);
         }
-        needs_check
+        out.extend_from_slice(&self.shape);
+        put_values(out, properties, &self.order);
+        self.needs_check
     }
 
-    #[inline]
-    pub(crate) fn put_values(&self, out: &mut Vec<u8>) {
-        self.iter().for_each(|(_, property)| put_content(out, &property.value, property.unindexed));
+    #[inline(never)]
+    fn learn(&mut self, properties: &[(&str, Property<'_>)]) {
+        self.listed.clear();
+        self.names.clear();
+        for (name, Property { value, unindexed, meaning }) in properties {
+            let place = self.names.len()..self.names.len() + name.len();
+            self.listed.push((place, descriptor_byte(value, *unindexed, *meaning)));
+            self.names.extend_from_slice(name.as_bytes());
+        }
+        sort(properties, &mut self.order);
+        self.shape.clear();
+        self.needs_check = put_shape(&mut self.shape, properties, &self.order);
+        self.shape.size_from(0);
     }
 }

@@ -6,7 +6,7 @@
 use std::num::NonZeroU32;
 
 use super::{Embedded, EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
-use crate::bytes::{self, Reader, Writer, sized_len};
+use crate::bytes::{self, Reader, Writer, is_same_name, sized_len};
 use crate::key::{EncodedKey, Key};
 
 pub(crate) const NULL: u8 = 1;
@@ -66,26 +66,57 @@ impl<'a> Body<'a> {
         Fields { shape: Reader::new(self.shape), values: Reader::new(self.values) }
     }
 
-    /// The value called `name`. Usual fields before it are stepped over without being described.
-    #[inline]
-    pub(crate) fn find(&self, name: &[u8]) -> Option<RawValue<'a>> {
-        let (first, mut shape, mut values) = (name.first(), self.shape, self.values);
-        while let [name_len @ 1..0x80, rest @ ..] = shape
-            && rest.first() != first
-            && let Some([descriptor, later @ ..]) = rest.get(usize::from(*name_len)..)
+    /// What follows the first fields, for as long as they are of the usual types and `is_passed` says
+    /// so of the first byte of their names. They are stepped over without being described.
+    #[inline(always)]
+    pub(crate) fn after_usual(mut self, is_passed: impl Fn(&u8) -> bool) -> Self {
+        while let [name_len @ 1..0x80, rest @ ..] = self.shape
+            && let Some((name, [descriptor, shape @ ..])) = rest.split_at_checked(usize::from(*name_len))
+            && name.first().is_some_and(&is_passed)
+            && let Some(values) = usual_len(*descriptor, self.values).and_then(|len| self.values.get(len..))
         {
-            let value_len = match (descriptor & !UNINDEXED, values) {
-                (STRING, [len @ ..0x80, ..]) => 1 + usize::from(*len),
-                (DOUBLE | TIMESTAMP, _) => 8,
-                (INTEGER, _) => values.iter().position(|&byte| byte < 0x80)? + 1,
-                (BOOLEAN, _) => 1,
-                _ => break,
-            };
-            (shape, values) = (later, values.get(value_len..)?);
+            self = Self { shape, values };
         }
-        // Most names differ in their first byte, and that needs no call.
-        let is_it = |found: &[u8]| found.first() == first && found == name;
-        Self { shape, values }.fields().find(|(found, _)| is_it(found)).map(|(_, value)| value)
+        self
+    }
+
+    /// The value called `name`.
+    #[inline(always)]
+    pub(crate) fn find(&self, name: &[u8]) -> Option<RawValue<'a>> {
+        // Most names differ in their first byte.
+        let rest = self.after_usual(|first| Some(first) != name.first());
+        if let [name_len @ ..0x80, shape @ ..] = rest.shape
+            && let Some((found, [descriptor, ..])) = shape.split_at_checked(usize::from(*name_len))
+            && is_same_name(found, name)
+            && let Some(len) = usual_len(*descriptor, rest.values)
+        {
+            let (type_code, unindexed) = (descriptor & TYPE_BITS, descriptor & UNINDEXED != 0);
+            let content = rest.values.get(usize::from(type_code == STRING)..len)?;
+            return Some(RawValue { type_code, unindexed, meaning: None, content });
+        }
+        rest.find_any(name)
+    }
+
+    #[inline(never)]
+    fn find_any(self, name: &[u8]) -> Option<RawValue<'a>> {
+        self.fields().find(|(found, _)| is_same_name(found, name)).map(|(_, value)| value)
+    }
+}
+
+/// The length of a value of one of the usual types, or of a short string, whose descriptor is `byte` alone.
+#[inline(always)]
+pub(crate) fn usual_len(byte: u8, values: &[u8]) -> Option<usize> {
+    let type_code = byte & !UNINDEXED;
+    if type_code == STRING {
+        values.first().filter(|&&len| len < 0x80).map(|&len| 1 + usize::from(len))
+    } else if type_code >> 1 == DOUBLE >> 1 {
+        Some(8)
+    } else if type_code >> 1 == INTEGER >> 1 {
+        // A boolean has the form of a short integer.
+        let last = values.iter().position(|&byte| byte < 0x80)?;
+        (type_code == INTEGER || last == 0).then_some(last + 1)
+    } else {
+        None
     }
 }
 
@@ -119,24 +150,27 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
-impl<'a> Fields<'a> {
-    /// The next value, decoded. It branches on the type once, and not once to find the
-    /// value and again to decode it.
-    #[inline(always)]
-    pub fn next_property(&mut self) -> Option<Property<'a>> {
-        let Self { mut shape, mut values } = *self;
-        let descriptor = shape.sized().and_then(|_| read_descriptor(&mut shape))?;
-        let of_type = |type_code| RawValue { type_code, ..descriptor };
-        let property = match descriptor.type_code {
-            STRING => read_content(of_type(STRING), &mut values)?.property(),
-            INTEGER => read_content(of_type(INTEGER), &mut values)?.property(),
-            DOUBLE => read_content(of_type(DOUBLE), &mut values)?.property(),
-            TIMESTAMP => read_content(of_type(TIMESTAMP), &mut values)?.property(),
-            _ => read_content(descriptor, &mut values)?.property(),
-        }?;
-        *self = Self { shape, values };
-        Some(property)
-    }
+/// Reads a value of one of the usual types, whose descriptor is `byte` alone. With any other it gives
+/// `None` and reads nothing, as it does at malformed bytes.
+///
+/// It asks with plain comparisons, since a jump through a table is several times dearer.
+#[inline(always)]
+pub(crate) fn read_usual<'a>(byte: u8, values: &mut Reader<'a>) -> Option<Value<'a>> {
+    let (type_code, mut rest) = (byte & !UNINDEXED, *values);
+    let value = if type_code == STRING {
+        bytes::text(rest.sized()?)?.into()
+    } else if type_code >> 1 == DOUBLE >> 1 {
+        match (type_code & 1 == DOUBLE & 1, rest.u64()?) {
+            (true, bits) => f64::from_bits(bits).into(),
+            (false, micros) => Timestamp::from_unix_micros(micros as i64).ok()?.into(),
+        }
+    } else if type_code == INTEGER {
+        bytes::unzigzag(rest.varint()?).into()
+    } else {
+        return None;
+    };
+    *values = rest;
+    Some(value)
 }
 
 #[inline(always)]
@@ -151,7 +185,7 @@ pub(crate) fn read_descriptor(reader: &mut Reader<'_>) -> Option<RawValue<'stati
 }
 
 #[inline(always)]
-fn read_content<'a>(descriptor: RawValue<'a>, reader: &mut Reader<'a>) -> Option<RawValue<'a>> {
+pub(crate) fn read_content<'a>(descriptor: RawValue<'a>, reader: &mut Reader<'a>) -> Option<RawValue<'a>> {
     let len = match descriptor.type_code {
         NULL => 0,
         BOOLEAN => 1,
@@ -244,6 +278,15 @@ pub(crate) fn put_descriptor(
     unindexed: bool,
     meaning: Option<NonZeroU32>,
 ) {
+    out.push(descriptor_byte(value, unindexed, meaning));
+    if let Some(meaning) = meaning {
+        out.put_varint(meaning.get().into());
+    }
+}
+
+/// The first byte of a descriptor, which is all of it unless there is a meaning.
+#[inline(always)]
+pub(crate) fn descriptor_byte(value: &Value<'_>, unindexed: bool, meaning: Option<NonZeroU32>) -> u8 {
     let type_code = match value {
         Value::Null => NULL,
         Value::Boolean(_) => BOOLEAN,
@@ -258,23 +301,29 @@ pub(crate) fn put_descriptor(
         Value::Array(_) => ARRAY,
     };
     let marks = if unindexed && type_code != ARRAY { UNINDEXED } else { 0 };
-    out.push(type_code | marks | if meaning.is_some() { HAS_MEANING } else { 0 });
-    if let Some(meaning) = meaning {
-        out.put_varint(meaning.get().into());
-    }
+    type_code | marks | if meaning.is_some() { HAS_MEANING } else { 0 }
 }
 
 /// Appends the value alone. An array passes `unindexed` on to its elements.
 #[inline(always)]
 pub(crate) fn put_content(out: &mut Vec<u8>, value: &Value<'_>, unindexed: bool) {
+    // So few cases are told apart with plain comparisons, and not through a table.
+    match value {
+        Value::String(text) => out.put_sized(text.as_bytes()),
+        Value::Integer(value) => out.put_varint(bytes::zigzag(*value)),
+        Value::Double(value) => out.put_u64(value.to_bits()),
+        _ => put_any_content(out, value, unindexed),
+    }
+}
+
+#[inline(never)]
+fn put_any_content(out: &mut Vec<u8>, value: &Value<'_>, unindexed: bool) {
     match value {
         Value::Null => {}
         Value::Boolean(value) => out.push(u8::from(*value)),
-        Value::Integer(value) => out.put_varint(bytes::zigzag(*value)),
-        Value::Double(value) => out.put_u64(value.to_bits()),
+        Value::Integer(_) | Value::Double(_) | Value::String(_) => put_content(out, value, unindexed),
         Value::Timestamp(value) => out.put_u64(value.unix_micros() as u64),
         Value::Key(key) => out.put_sized(key.encoded()),
-        Value::String(text) => out.put_sized(text.as_bytes()),
         Value::Blob(bytes) => out.put_sized(bytes),
         Value::GeoPoint(point) => {
             out.put_u64(point.latitude().to_bits());

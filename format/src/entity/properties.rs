@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::check::is_surely_legal;
 use super::encoding::{self, Body};
-use super::{EntityError, NameOrder, PropertiesIter, Property, Value};
-use crate::bytes::{Writer, sized_len};
+use super::{EntityError, PropertiesIter, Property, Value, encoder};
+use crate::bytes::{Writer, is_same_name, sized_len};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING};
 
 /// Lets a number be changed without a new allocation.
@@ -53,12 +53,16 @@ impl Properties {
 
     /// Of several properties with one name, the last stays.
     #[inline]
-    fn from_slice(properties: &[(impl AsRef<str>, Property<'_>)]) -> Self {
-        let mut order = NameOrder::default();
-        let sorted = order.sort(properties);
-        let mut bytes = Vec::with_capacity(sorted.likely_len());
-        let (needs_check, shape_len) = (sorted.put_shape(&mut bytes), bytes.len());
-        sorted.put_values(&mut bytes);
+    fn from_slice<N: AsRef<str>>(properties: &[(N, Property<'_>)]) -> Self {
+        let likely_len = |(name, property): &(N, Property<'_>)| match &property.value {
+            Value::String(text) => name.as_ref().len() + 5 + text.len(),
+            Value::Blob(bytes) => name.as_ref().len() + 5 + bytes.len(),
+            _ => name.as_ref().len() + 12,
+        };
+        let (mut bytes, mut order) = (Vec::with_capacity(properties.iter().map(likely_len).sum()), SmallVec::new());
+        encoder::sort(properties, &mut order);
+        let (needs_check, shape_len) = (encoder::put_shape(&mut bytes, properties, &order), bytes.len());
+        encoder::put_values(&mut bytes, properties, &order);
         Self { bytes, shape_len, needs_check }
     }
 
@@ -93,7 +97,7 @@ impl Properties {
     /// The property `name`, if it is an integer.
     #[inline]
     pub fn get_i64(&self, name: &str) -> Option<i64> {
-        self.get(name)?.as_i64()
+        self.body().get_i64(name)
     }
 
     /// The property `name`, if it is a number. An integer gives the nearest double.
@@ -173,12 +177,12 @@ impl Properties {
             let (shape, values) = (fields.shape.rest().len(), fields.values.rest().len());
             (self.shape_len - shape, self.bytes.len() - values)
         };
-        let mut fields = self.body().fields();
+        let mut fields = self.body().after_usual(|found| Some(found) < name.as_bytes().first()).fields();
         loop {
             let start = position(&fields);
             let end = match fields.next() {
+                Some((found, _)) if is_same_name(found, name.as_bytes()) => position(&fields),
                 Some((found, _)) if found.iter().lt(name.as_bytes()) => continue,
-                Some((found, _)) if found == name.as_bytes() => position(&fields),
                 _ => start,
             };
             return (start.0..end.0, start.1..end.1);

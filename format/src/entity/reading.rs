@@ -4,13 +4,20 @@ use std::fmt;
 
 use super::encoding::{self, Body, Fields};
 use super::{Property, Value};
-use crate::bytes::text;
+use crate::bytes::{Reader, text, unzigzag};
 
 impl<'a> Body<'a> {
     /// The value of the property `name`.
     #[inline]
     pub fn get(&self, name: &str) -> Option<Value<'a>> {
         self.find(name.as_bytes())?.value()
+    }
+
+    /// The property `name`, if it is an integer.
+    #[inline]
+    pub fn get_i64(&self, name: &str) -> Option<i64> {
+        let raw = self.find(name.as_bytes()).filter(|raw| raw.type_code == encoding::INTEGER)?;
+        Reader::new(raw.content).varint().map(unzigzag)
     }
 
     /// The property `name`, if it is a string.
@@ -37,7 +44,37 @@ impl<'a> Body<'a> {
     /// Every property, in order of name.
     #[inline]
     pub fn iter(&self) -> PropertiesIter<'a> {
-        PropertiesIter { fields: self.fields(), shape: text(self.shape).unwrap_or_default() }
+        let shape = text(self.shape).map_or(Shape::Bytes(self.shape), Shape::Text);
+        PropertiesIter { shape, values: Reader::new(self.values) }
+    }
+
+    /// Like [`iter`](Self::iter), given the layout of this body's shape.
+    #[inline]
+    pub fn iter_by(&self, layout: &'a Layout) -> PropertiesIter<'a> {
+        PropertiesIter { shape: Shape::Parsed(&layout.0), values: Reader::new(self.values) }
+    }
+}
+
+/// A shape that has been parsed and checked once, for the many entities that have it.
+#[derive(Debug)]
+pub struct Layout(Box<[Field]>);
+
+#[derive(Debug)]
+struct Field {
+    name: Box<str>,
+    descriptor: u8,
+}
+
+impl Layout {
+    /// The layout of `shape`, unless it is malformed or has a meaning.
+    pub fn of(shape: &[u8]) -> Option<Self> {
+        let (mut reader, mut fields) = (Reader::new(shape), Vec::new());
+        while !reader.is_empty() {
+            let (name, descriptor) = (text(reader.sized()?)?.into(), reader.u8()?);
+            encoding::read_descriptor(&mut Reader::new(&[descriptor]))?;
+            fields.push(Field { name, descriptor });
+        }
+        Some(Self(fields.into()))
     }
 }
 
@@ -45,9 +82,31 @@ impl<'a> Body<'a> {
 #[derive(Clone)]
 #[must_use]
 pub struct PropertiesIter<'a> {
-    fields: Fields<'a>,
-    /// The shape, if it is text as a whole, which it mostly is. Its names then need no other check.
-    shape: &'a str,
+    shape: Shape<'a>,
+    values: Reader<'a>,
+}
+
+/// What remains of a shape.
+#[derive(Clone, Copy)]
+enum Shape<'a> {
+    Parsed(&'a [Field]),
+    /// Most are text as a whole, and their names then need no other check.
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Shape<'a> {
+    /// The next name, the first byte of its descriptor, and what remains if that is all of it.
+    #[inline(always)]
+    fn split_first(self) -> Option<(&'a str, u8, Self)> {
+        if let Self::Parsed([Field { name, descriptor }, rest @ ..]) = self {
+            return Some((name, *descriptor, Self::Parsed(rest)));
+        }
+        let Self::Text(text) = self else { return None };
+        let name_end = 1 + usize::from(*text.as_bytes().first()?);
+        let (name, descriptor) = (text.get(1..name_end)?, *text.as_bytes().get(name_end)?);
+        Some((name, descriptor, Self::Text(text.get(name_end + 1..)?)))
+    }
 }
 
 impl<'a> Iterator for PropertiesIter<'a> {
@@ -55,10 +114,41 @@ impl<'a> Iterator for PropertiesIter<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let name = { self.fields.shape }.sized()?;
-        let start = name.as_ptr().addr().wrapping_sub(self.shape.as_ptr().addr());
-        let known = self.shape.get(start..start.wrapping_add(name.len()));
-        Some((known.or_else(|| str::from_utf8(name).ok())?, self.fields.next_property()?))
+        if let Some((name, descriptor, rest)) = self.shape.split_first()
+            && let Some(value) = encoding::read_usual(descriptor, &mut self.values)
+        {
+            self.shape = rest;
+            let unindexed = descriptor & encoding::UNINDEXED != 0;
+            return Some((name, Property { value, unindexed, meaning: None }));
+        } else if matches!(self.shape, Shape::Parsed([]) | Shape::Text("")) {
+            return None;
+        }
+        // By value, so that the usual way keeps the iterator in registers.
+        let (rest, item) = self.clone().next_any()?;
+        *self = rest;
+        Some(item)
+    }
+}
+
+impl<'a> PropertiesIter<'a> {
+    #[inline(never)]
+    fn next_any(mut self) -> Option<(Self, (&'a str, Property<'a>))> {
+        let (text, bytes) = match self.shape {
+            Shape::Text(text) => (Some(text), text.as_bytes()),
+            Shape::Bytes(bytes) => (None, bytes),
+            Shape::Parsed(_) => {
+                let (name, descriptor, shape) = self.shape.split_first()?;
+                let descriptor = encoding::read_descriptor(&mut Reader::new(&[descriptor]))?;
+                let property = encoding::read_content(descriptor, &mut self.values)?.property()?;
+                return Some((Self { shape, ..self }, (name, property)));
+            }
+        };
+        let mut fields = Fields { shape: Reader::new(bytes), values: self.values };
+        let (name, value) = fields.next()?;
+        let rest = fields.shape.rest();
+        let shape = text.and_then(|text| text.get(bytes.len() - rest.len()..));
+        let shape = shape.map_or(Shape::Bytes(rest), Shape::Text);
+        Some((Self { shape, values: fields.values }, (str::from_utf8(name).ok()?, value.property()?)))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Makes keys from their parts, and refuses those that break a rule or a limit.
 
 use super::encoding::{self, KeyBytes};
-use super::short::ShortKey;
+use super::short::{ShortKey, is_plainly_named};
 use super::{Element, Id, Key, KeyError, Partition, is_reserved};
 use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_PATH_ELEMENTS};
 
@@ -45,7 +45,7 @@ impl Key {
     }
 
     /// A key from its partition and its whole path, root first.
-    #[inline]
+    #[inline(always)]
     pub fn from_path<'a>(
         partition: Partition<'_>,
         path: impl IntoIterator<Item = Element<'a>>,
@@ -54,11 +54,12 @@ impl Key {
         if partition.texts().iter().any(|text| !text.is_empty()) {
             return Self::in_empty(partition).extended(path);
         }
-        match path.find(|&element| short.push(element).is_none()) {
-            Some(unusual) => short.into_key().extended([unusual].into_iter().chain(path)),
-            None if short.has_path() => Ok(short.into_key()),
-            None => Err(KeyError::Empty { part: "path" }),
+        while let Some(element) = path.next() {
+            if short.push(element).is_none() {
+                return short.into_key().extended([element].into_iter().chain(path));
+            }
         }
+        if short.has_path() { Ok(short.into_key()) } else { Err(KeyError::Empty { part: "path" }) }
     }
 
     /// This key with `id` in place of its last name or id.
@@ -110,12 +111,14 @@ impl Key {
             last_element_start: 0,
             depth: 0,
             complete: true,
+            is_plainly_named: false,
             unescaped: None,
         }
     }
 
     fn push(&mut self, Element { kind, id }: Element<'_>) -> Result<(), KeyError> {
         let start = self.bytes.len();
+        self.is_plainly_named &= is_plainly_named(Element { kind, id });
         self.admit_text("kind", kind)?;
         encoding::put_text(&mut self.bytes, kind);
         match id {

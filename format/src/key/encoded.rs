@@ -51,7 +51,7 @@ impl EncodedKey for Key {
 
     #[inline]
     fn may_break_a_naming_rule(&self) -> bool {
-        encoding::has_suspect_pair(&self.bytes)
+        !self.is_plainly_named && encoding::has_suspect_pair(&self.bytes)
     }
 
     fn relative_to(&self, own_project: &str) -> Option<Self> {

@@ -40,6 +40,8 @@ pub struct Key {
     last_element_start: u16,
     depth: u8,
     complete: bool,
+    /// Set only if no kind starts with an underscore, no name with a digit, and the partition is the default.
+    is_plainly_named: bool,
     unescaped: Option<Box<Unescaped>>,
 }
 

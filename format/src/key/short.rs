@@ -14,6 +14,14 @@ pub(super) struct ShortKey {
     root_len: usize,
     last_element_start: usize,
     depth: u8,
+    is_plainly_named: bool,
+}
+
+/// Whether `element` surely breaks no rule on names, in any store.
+#[inline(always)]
+pub(super) fn is_plainly_named(Element { kind, id }: Element<'_>) -> bool {
+    let has_digit = matches!(id, Id::Name(name) if name.bytes().next().is_some_and(|it| it.is_ascii_digit()));
+    !has_digit && !kind.starts_with('_')
 }
 
 impl ShortKey {
@@ -22,7 +30,7 @@ impl ShortKey {
     pub fn new() -> Self {
         let mut bytes = [0; _];
         [bytes[0], bytes[1]] = [encoding::TAG, encoding::DEFAULT_PARTITION];
-        Self { bytes, len: 2, root_len: 0, last_element_start: 0, depth: 0 }
+        Self { bytes, len: 2, root_len: 0, last_element_start: 0, depth: 0, is_plainly_named: true }
     }
 
     /// Adds `element` if it is a usual one, and fits. Otherwise the key stays as it was.
@@ -43,6 +51,7 @@ impl ShortKey {
             _ => return None,
         };
         (end <= INLINE_BYTES).then(|| {
+            self.is_plainly_named &= is_plainly_named(Element { kind, id });
             self.root_len = if self.depth == 0 { end } else { self.root_len };
             (self.last_element_start, self.len, self.depth) = (self.len, end, self.depth + 1);
         })
@@ -73,6 +82,7 @@ impl ShortKey {
             root_len: self.root_len as u16,
             last_element_start: self.last_element_start as u16,
             depth: self.depth,
+            is_plainly_named: self.is_plainly_named,
             ..Key::without_path(KeyBytes::from_buf_and_len(inline, self.len))
         }
     }

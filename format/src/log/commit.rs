@@ -1,7 +1,7 @@
 //! The payload of a commit record: the groups that it read or wrote, and its writes to each.
 
 use crate::bytes::{Reader, Writer, patch};
-use crate::entity::{Body, EntityError, Sorted};
+use crate::entity::{Body, Encoder, EntityError, Property};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_STORED_KEY_BYTES};
 use crate::{CommitNumber, space};
 
@@ -12,8 +12,8 @@ pub struct CommitBuilder {
     /// Where the current group's writes start, just after their length.
     writes_start: usize,
     root_len: usize,
-    /// The lengths of the last shape and body that were encoded here, which the next are likely to have.
-    likely_lens: (usize, usize),
+    /// The length of the last body that was encoded here, which the next is likely to have.
+    likely_len: usize,
 }
 
 /// The bytes between a group's root and its writes: its previous commit, and their length.
@@ -57,18 +57,15 @@ impl CommitBuilder {
     pub fn encode(
         &mut self,
         suffix: &[u8],
-        properties: &Sorted<'_, '_, impl AsRef<str>>,
+        encoder: &mut Encoder,
+        properties: &[(&str, Property<'_>)],
     ) -> Result<(), EntityError> {
         let (start, mut needs_check) = (self.bytes.len(), false);
-        let (shape_len, body_len) = &mut self.likely_lens;
         self.bytes.put_sized(suffix);
-        *body_len = self.bytes.put_sized_with(*body_len, |out| {
-            *shape_len =
-                out.put_sized_with(*shape_len, |out| needs_check = properties.put_shape(out));
-            properties.put_values(out);
-        });
-        if needs_check || *body_len > MAX_ENTITY_BYTES {
-            let body = self.bytes.get(self.bytes.len() - *body_len..).and_then(Body::from_inline);
+        let put = |out: &mut Vec<u8>| needs_check = encoder.put_inline(out, properties);
+        self.likely_len = self.bytes.put_sized_with(self.likely_len, put);
+        if needs_check || self.likely_len > MAX_ENTITY_BYTES {
+            let body = self.bytes.get(self.bytes.len() - self.likely_len..).and_then(Body::from_inline);
             body.unwrap_or_default().check().inspect_err(|_| self.bytes.truncate(start))?;
         }
         self.end_write();
@@ -218,14 +215,20 @@ impl<'a> Group<'a> {
 }
 
 impl<'a> Write<'a> {
+    /// The suffix alone of the write that `bytes` start with.
+    #[inline(always)]
+    pub fn suffix_of(bytes: &'a [u8]) -> Option<&'a [u8]> {
+        Reader::new(bytes).sized()
+    }
+
     /// Reads the write that `bytes` start with.
-    #[inline]
+    #[inline(always)]
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         read_write(&mut Reader::new(bytes))
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_group<'a>(reader: &mut Reader<'a>) -> Option<Group<'a>> {
     let root = reader.sized()?;
     let previous = CommitNumber::new(reader.u64()?);
@@ -233,7 +236,7 @@ fn read_group<'a>(reader: &mut Reader<'a>) -> Option<Group<'a>> {
     Some(Group { root, previous, writes: reader.take(writes_len)? })
 }
 
-#[inline]
+#[inline(always)]
 fn read_write<'a>(reader: &mut Reader<'a>) -> Option<Write<'a>> {
     let suffix = reader.sized()?;
     let body = match reader.sized()? {

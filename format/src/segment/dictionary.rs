@@ -1,10 +1,12 @@
 //! Fragments that many entries share: shapes, the starts of keys, and a commit to count from.
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
 use hashbrown::HashTable;
 
 use crate::bytes::{Reader, Writer, patch};
+use crate::entity::Layout;
 use crate::{CommitNumber, StoreId};
 
 const MAX_FRAGMENTS: usize = 4096;
@@ -24,13 +26,21 @@ const REDEFINITION_DISTANCE: u64 = 64 << 10;
 #[derive(Debug)]
 pub struct Dictionary {
     /// One is absent only in a dictionary that is being pieced together from definitions.
-    fragments: Vec<Option<Box<[u8]>>>,
-    pub(super) base: Option<CommitNumber>,
+    fragments: Vec<Option<Known>>,
+    /// The commit from which those of entries may be counted.
+    pub base: Option<CommitNumber>,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    bytes: Box<[u8]>,
+    /// Made when a scan first takes it for a shape.
+    layout: OnceLock<Option<Layout>>,
 }
 
 impl Default for Dictionary {
     fn default() -> Self {
-        Self { fragments: vec![Some(Box::default())], base: None }
+        Self { fragments: vec![Some(Known::default())], base: None }
     }
 }
 
@@ -47,7 +57,14 @@ impl Dictionary {
     /// The fragment numbered `id`.
     #[inline]
     pub fn get(&self, id: usize) -> Option<&[u8]> {
-        self.fragments.get(id)?.as_deref()
+        Some(&self.fragments.get(id)?.as_ref()?.bytes)
+    }
+
+    /// The shape numbered `id`, with its layout if it has one.
+    #[inline(always)]
+    pub fn shape(&self, id: usize) -> Option<(&[u8], Option<&Layout>)> {
+        let Known { bytes, layout } = self.fragments.get(id)?.as_ref()?;
+        Some((bytes, layout.get_or_init(|| Layout::of(bytes)).as_ref()))
     }
 
     /// Takes in one fragment, such as a definition in a segment whose dictionary is lost.
@@ -56,8 +73,9 @@ impl Dictionary {
             self.base = fragment.try_into().ok().map(u64::from_le_bytes).map(CommitNumber::new);
         }
         if (1..=MAX_FRAGMENTS).contains(&id) {
-            self.fragments.resize(self.fragments.len().max(id + 1), None);
-            self.fragments.get_mut(id).into_iter().for_each(|slot| *slot = Some(fragment.into()));
+            self.fragments.resize_with(self.fragments.len().max(id + 1), || None);
+            let known = || Known { bytes: fragment.into(), layout: OnceLock::new() };
+            self.fragments.get_mut(id).into_iter().for_each(|slot| *slot = Some(known()));
         }
     }
 }

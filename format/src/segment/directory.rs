@@ -63,14 +63,18 @@ impl<'a> Bucket<'a> {
     }
 
     /// The first candidate that `bytes` would give if they passed their checksum. It serves only as a hint.
-    #[inline]
+    #[inline(always)]
     pub fn guess(bytes: &[u8; BUCKET_BYTES], hash: u64) -> Option<u64> {
         Bucket(bytes.first_chunk()?).candidates(hash).next()
     }
 
-    #[inline]
-    fn tags(self) -> &'a [[u8; 2]] {
-        self.0.split_at(OFFSETS_START).0.as_chunks().0
+    /// A bit for each slot that has `tag`. Comparing all at once avoids a mispredicted branch, and
+    /// sixteen are what the processor compares together.
+    #[inline(always)]
+    fn matches(self, tag: u16) -> u16 {
+        let tags = self.0.as_chunks::<2>().0.first_chunk::<16>().unwrap_or(&[[0; 2]; 16]);
+        let bit = |(slot, own): (usize, &[u8; 2])| u16::from(u16::from_le_bytes(*own) == tag) << slot;
+        tags.iter().enumerate().map(bit).fold(0, |bits, bit| bits | bit) & ((1 << SLOTS) - 1)
     }
 
     #[inline]
@@ -79,11 +83,9 @@ impl<'a> Bucket<'a> {
     }
 
     /// The offsets of the entries that `hash` may stand for.
-    #[inline]
+    #[inline(always)]
     pub fn candidates(self, hash: u64) -> impl Iterator<Item = u64> {
-        let tag = (hash as u16).to_le_bytes();
-        // Comparing all the tags at once avoids a mispredicted branch.
-        let mut matches = self.tags().iter().rev().fold(0u32, |m, &t| m << 1 | u32::from(t == tag));
+        let mut matches = self.matches(hash as u16);
         std::iter::from_fn(move || {
             let offset = self.offsets().get(matches.trailing_zeros() as usize)?;
             matches &= matches - 1;

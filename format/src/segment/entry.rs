@@ -62,6 +62,15 @@ impl StoredCommit {
         shorter.unwrap_or(Self::Whole(commit))
     }
 
+    /// The commit, unless it is counted from a `base` that there is not.
+    #[inline(always)]
+    pub fn resolve(self, base: Option<CommitNumber>) -> Option<CommitNumber> {
+        match self {
+            Self::Whole(commit) => Some(commit),
+            Self::FromBase(difference) => Some(CommitNumber::new(base?.get().wrapping_add_signed(difference))),
+        }
+    }
+
     #[inline]
     fn code(self) -> u64 {
         match self {
@@ -99,41 +108,58 @@ pub struct Entry<'a> {
 
 /// The length that the item at `offset` claims, given its first bytes. The claim is bounded, and
 /// [`Item::decode`] then checks it.
-#[inline]
+#[inline(always)]
 pub fn item_len(prefix: &[u8], offset: u64) -> Result<usize, Damage> {
-    let mut reader = Reader::new(prefix);
-    match reader.length() {
-        Some(len @ ..=MAX_CONTENT_BYTES) => {
-            Ok(prefix.len() - reader.rest().len() + len + CHECKSUM_BYTES)
-        }
+    match lengths(prefix) {
+        Some((prefix_len, len @ ..=MAX_CONTENT_BYTES)) => Ok(prefix_len + len + CHECKSUM_BYTES),
         _ => Err(Damage::at(offset, "an entry has an impossible length")),
     }
+}
+
+/// The width of the varint that an item starts with, and its value. Whether that takes one byte or two
+/// is hard to predict, so no branch depends on it.
+#[inline(always)]
+fn lengths(item: &[u8]) -> Option<(usize, usize)> {
+    if let [first, second, ..] = *item {
+        let (has_second, second) = (usize::from(first >> 7), usize::from(second));
+        if has_second & usize::from(second.wrapping_sub(1) >= 0x7f) == 0 {
+            return Some((1 + has_second, usize::from(first & 0x7f) | (has_second * second) << 7));
+        }
+    }
+    let mut reader = Reader::new(item);
+    reader.length().map(|len| (item.len() - reader.rest().len(), len))
 }
 
 impl<'a> Item<'a> {
     /// Checks and reads the item that is exactly `bytes`.
     #[inline(always)]
     pub fn decode(bytes: &'a [u8], salt: Salt, offset: u64) -> Result<Self, Damage> {
-        let sized = salt
-            .unseal(offset, bytes)
-            .ok_or_else(|| Damage::at(offset, "an entry fails its checksum"))?;
-        Self::parse(sized).ok_or_else(|| Damage::at(offset, "an entry is malformed"))
+        Self::check(bytes, salt, offset)?;
+        Self::unchecked(bytes).ok_or_else(|| Damage::at(offset, "an entry is malformed"))
+    }
+
+    /// Checks the item that is exactly `bytes`.
+    #[inline(always)]
+    pub fn check(bytes: &[u8], salt: Salt, offset: u64) -> Result<(), Damage> {
+        salt.unseal(offset, bytes).map(drop).ok_or_else(|| Damage::at(offset, "an entry fails its checksum"))
     }
 
     /// What `bytes` would be if they passed their checksum. A search among damaged bytes asks this
     /// first, because it costs the same whatever length they claim.
+    #[inline(always)]
     pub fn unchecked(bytes: &'a [u8]) -> Option<Self> {
         Self::parse(bytes.get(..bytes.len().checked_sub(CHECKSUM_BYTES)?)?)
     }
 
     #[inline(always)]
     fn parse(sized: &'a [u8]) -> Option<Self> {
-        let mut reader = Reader::new(Reader::new(sized).sized()?);
+        let (prefix_len, len) = lengths(sized)?;
+        let mut reader = Reader::new(sized.get(prefix_len..)?.get(..len)?);
         let flags = reader.u8()?;
         if flags == DEFINITION {
             return Some(Self::Definition { id: reader.length()?, fragment: reader.rest() });
         }
-        let commit = match (flags & COUNTS_FROM_BASE, reader.varint()?) {
+        let commit = match (flags & COUNTS_FROM_BASE, reader.wide_varint()?) {
             (0, number) => StoredCommit::Whole(CommitNumber::new(number)),
             (_, code) => StoredCommit::FromBase(unzigzag(code)),
         };
@@ -173,12 +199,7 @@ impl<'a> Entry<'a> {
     pub fn resolve(&self, dictionary: &'a Dictionary, offset: u64) -> Result<Resolved<'a>, Damage> {
         let unknown = || Damage::at(offset, "an entry names no known fragment");
         let fragment = |id| dictionary.get(id).ok_or_else(unknown);
-        let commit = match self.commit {
-            StoredCommit::Whole(commit) => commit,
-            StoredCommit::FromBase(difference) => CommitNumber::new(
-                dictionary.base.ok_or_else(unknown)?.get().wrapping_add_signed(difference),
-            ),
-        };
+        let commit = self.commit.resolve(dictionary.base).ok_or_else(unknown)?;
         let body = match self.content {
             None => None,
             Some((Shape::Inline(shape), values)) => Some(Body { shape, values }),

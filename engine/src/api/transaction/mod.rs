@@ -4,6 +4,7 @@
 //! group share syncs. So every way out of a transaction first waits until they are acknowledged.
 
 pub(super) mod retry;
+mod small_map;
 mod work;
 
 use std::borrow::Borrow;

@@ -4,6 +4,7 @@
 //! turns of its groups before its snapshot, and other committers keep off them until it is applied.
 //! If it then goes to other groups and loses there, it takes a turn on them all.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,8 @@ use super::Transaction;
 use crate::api::Db;
 use crate::commit::{GroupHash, Priority};
 use crate::store::Store;
-use crate::{Error, Result};
+use crate::sync::thread;
+use crate::{Durability, Error, Result};
 
 const CONFLICTS_BEFORE_TURNS: u32 = 2;
 
@@ -28,6 +30,13 @@ const MIN_TURN: Duration = Duration::from_millis(100);
 /// A turn that proved too short is doubled, up to this. The closure may be waiting for a writer that
 /// waits for the turn, and then only its expiry lets either go on.
 const MAX_GROWN_TURN: Duration = Duration::from_secs(2);
+
+/// A thread that loses again within so many transactions steps aside for a while. Threads that fight over
+/// a few groups do less together than one does alone, since they keep taking its memory from each other.
+const WINS_TO_BE_CALM: u32 = 16;
+const STEP_ASIDE: Duration = Duration::from_micros(300);
+
+thread_local!(static WINS: Cell<u32> = const { Cell::new(WINS_TO_BE_CALM) });
 
 impl Db {
     /// Runs `work` in a transaction and commits it, running it again after each conflict.
@@ -118,6 +127,7 @@ fn run<T, E: From<Error>>(
         if !applied.as_ref().is_err_and(Error::is_conflict)
             || conflicts == store.options.max_retries
         {
+            WINS.set(WINS.get().saturating_add(1));
             return Ok(attempt.conclude(store, applied).map(|_| value)?);
         }
         conflicts += 1;
@@ -134,5 +144,10 @@ fn run<T, E: From<Error>>(
             Some(start) => 4 * start.elapsed(),
             None => MIN_TURN,
         });
+        drop(attempt);
+        // Those who wait for syncs keep out of each other's way as it is.
+        if WINS.replace(0) < WINS_TO_BE_CALM && conflicts == 1 && store.options.durability == Durability::Buffered {
+            thread::sleep(STEP_ASIDE);
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! What a transaction has done so far: one snapshot, the groups read, and writes kept aside.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use kindred_format::CommitNumber;
@@ -11,10 +10,10 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
+use super::small_map::SmallMap;
 use crate::api::writes::{self, Write};
 use crate::api::{Scan, rules};
 use crate::commit::{GroupHash, Priority, Proposal};
-use crate::entity::LentKey;
 use crate::query::{self, Query, Source};
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
 use crate::store::{Condition, Store};
@@ -30,8 +29,8 @@ const MAX_FUTURE_IDS: usize = 1 << 16;
 pub(super) struct Work {
     basis: Moment,
     /// The stored roots of the groups that have been read or written.
-    groups: BTreeSet<KeyBuffer>,
-    writes: BTreeMap<Key, Pending>,
+    groups: SmallMap<KeyBuffer, ()>,
+    writes: SmallMap<Key, Pending>,
     /// Whatever the snapshot has in these is deleted, unless `writes` has it. They are in order, and apart.
     deleted_trees: Vec<KeyRange>,
     /// At most how many entities that is.
@@ -50,8 +49,8 @@ impl Work {
     pub fn new(basis: Moment) -> Self {
         Self {
             basis,
-            groups: BTreeSet::new(),
-            writes: BTreeMap::new(),
+            groups: SmallMap::new(),
+            writes: SmallMap::new(),
             deleted_trees: Vec::new(),
             tree_entities: 0,
             size_bytes: 0,
@@ -69,7 +68,7 @@ impl Work {
     }
 
     fn has_writes(&self) -> bool {
-        !self.writes.is_empty() || !self.deleted_trees.is_empty()
+        self.writes.len() > 0 || !self.deleted_trees.is_empty()
     }
 
     fn is_classic(&self) -> bool {
@@ -79,8 +78,7 @@ impl Work {
     /// Fails if the transaction may not touch the group of `key`.
     #[inline]
     fn admit(&self, key: &Key) -> Result<()> {
-        let is_another = self.groups.first().is_some_and(|root| root[..] != *key.encoded_root());
-        if is_another && self.is_classic() {
+        if self.is_classic() && self.groups.iter().any(|(root, ())| root[..] != *key.encoded_root()) {
             Err(Error::classic(ClassicRule::OneGroup, key))
         } else {
             Ok(())
@@ -91,8 +89,8 @@ impl Work {
     #[inline]
     fn enter(&mut self, key: &Key) -> Result<()> {
         self.admit(key)?;
-        if !self.groups.contains(key.encoded_root()) {
-            self.groups.insert(KeyBuffer::from_slice(key.encoded_root()));
+        if self.groups.get(key.encoded_root()).is_none() {
+            self.groups.insert(KeyBuffer::from_slice(key.encoded_root()), ());
         }
         Ok(())
     }
@@ -106,7 +104,7 @@ impl Work {
         let key = &*rules::complete_key(&self.basis.view.settings, key)?;
         self.enter(key)?;
         let lend =
-            |version, body: Body<'_>| read(EntityRef { key: LentKey::Given(key), version, body });
+            |version, body: Body<'_>| read(EntityRef::found(key, version, body));
         match self.writes.get(key) {
             Some(own) => {
                 Ok(own.properties.as_ref().map(|own| lend(CommitNumber::ZERO, own.body())))
@@ -119,7 +117,7 @@ impl Work {
     }
 
     #[inline]
-    fn own_writes(&self) -> impl ExactSizeIterator<Item = (&[u8], Option<&Properties>)> {
+    fn own_writes(&self) -> impl Iterator<Item = (&[u8], Option<&Properties>)> {
         self.writes.iter().map(|(key, write)| (key.encoded(), write.properties.as_ref()))
     }
 
@@ -127,7 +125,7 @@ impl Work {
         &'a self,
         ancestor: &'a Key,
     ) -> impl Iterator<Item = (&'a Key, &'a Pending)> {
-        self.writes.range(ancestor..).take_while(|(key, _)| key.starts_with(ancestor))
+        self.writes.iter_from(ancestor).take_while(|(key, _)| key.starts_with(ancestor))
     }
 
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
@@ -170,7 +168,7 @@ impl Work {
         }
 
         let own =
-            self.writes.range_mut(&*ancestor..).take_while(|(key, _)| key.starts_with(&ancestor));
+            self.writes.iter_mut_from(&ancestor).take_while(|(key, _)| key.starts_with(&ancestor));
         for (_, Pending { properties, .. }) in own {
             self.size_bytes -= properties.take().map_or(0, |properties| properties.size_bytes());
         }
@@ -251,7 +249,7 @@ impl Work {
 
     /// Keeps all of `writes` or none, and gives their keys.
     pub fn write_all(&mut self, store: &Store, writes: &[Write<'_>]) -> Result<Vec<Key>> {
-        let (size_bytes, was_in_no_group) = (self.size_bytes, self.groups.is_empty());
+        let (size_bytes, was_in_no_group) = (self.size_bytes, self.groups.len() == 0);
         let mut order: Vec<usize> = (0..writes.len()).collect();
         // Keys that are complete go first, so that no fresh id is one of theirs.
         order.sort_by_key(|&position| !writes[position].key.is_complete());
@@ -270,7 +268,9 @@ impl Work {
                     };
                 }
                 self.size_bytes = size_bytes;
-                self.groups.retain(|_| !was_in_no_group);
+                if was_in_no_group {
+                    self.groups = SmallMap::new();
+                }
                 return Err(error);
             }
         }
@@ -331,12 +331,12 @@ impl Work {
     #[inline]
     fn propose<'a>(
         &'a self,
-        writes: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a Properties>)>,
+        writes: impl Iterator<Item = (&'a [u8], Option<&'a Properties>)>,
     ) -> Result<Proposal> {
-        let parts = self.groups.len() + writes.len();
+        let parts = self.groups.len() + self.writes.len();
         let mut proposal = Proposal::new(self.size_bytes + 48 * parts);
         let mut writes = writes.peekable();
-        for root in &self.groups {
+        for (root, ()) in self.groups.iter() {
             proposal.enter(root);
             while let Some((key, properties)) = writes.next_if(|(key, _)| key.starts_with(root)) {
                 proposal.write(key, root.len(), properties.map(Properties::body))?;
@@ -347,7 +347,7 @@ impl Work {
 
     /// In order, as turns are taken.
     pub fn group_hashes(&self) -> SmallVec<[GroupHash; 4]> {
-        let hashes = self.groups.iter().map(|root| GroupHash(self.basis.view.store.hash(root)));
+        let hashes = self.groups.iter().map(|(root, ())| GroupHash(self.basis.view.store.hash(root)));
         let mut hashes = SmallVec::<[_; 4]>::from_iter(hashes);
         hashes.sort_unstable();
         hashes

@@ -50,6 +50,10 @@ impl BlockOutline {
         last_keys.shrink_to_fit();
         Some(Self { block_count, chunks, last_keys })
     }
+
+    pub fn last_key(&self) -> &[u8] {
+        &self.last_keys[self.chunks.last().map_or(0, |chunk| chunk.last_key.start as usize)..]
+    }
 }
 
 /// One reader's way into a segment's block index.

@@ -7,8 +7,8 @@
 use std::ops::Range;
 
 use kindred_format::CommitNumber;
-use kindred_format::entity::Body;
-use kindred_format::segment::{Shape, item_len};
+use kindred_format::entity::{Body, Layout};
+use kindred_format::segment::{Item, Shape, item_len};
 
 use super::window::Window;
 use super::{GroupLocation, Segment};
@@ -22,6 +22,11 @@ use crate::{Error, Result};
 pub(crate) struct SegmentCursor {
     window: Window,
     key: Vec<u8>,
+    /// The fragment that `key` starts with.
+    key_fragment: usize,
+    key_start_len: usize,
+    /// The segment's, from which commits may be counted.
+    base: Option<CommitNumber>,
     commit: CommitNumber,
     body: Option<BodyPlace>,
     offset: u64,
@@ -51,14 +56,18 @@ const BYTES_BEFORE_SKIPPING: u64 = 8 << 10;
 
 impl SegmentCursor {
     /// Stands on the item at `offset`, and says whether it is an entry.
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, segment: &Segment, offset: u64) -> Result<bool> {
         let (resolved, end) = segment.read_item(&mut self.window, offset)?;
         (self.offset, self.end) = (offset, end);
         let Some(resolved) = resolved else { return Ok(false) };
-        self.key.clear();
-        self.key.reserve(USUAL_KEY_BYTES);
-        self.key.extend_from_slice(resolved.key_start);
+        if std::mem::replace(&mut self.key_fragment, resolved.entry.key_fragment) != resolved.entry.key_fragment {
+            self.key.clear();
+            self.key.reserve(USUAL_KEY_BYTES);
+            self.key.extend_from_slice(resolved.key_start);
+        }
+        (self.key_start_len, self.base) = (resolved.key_start.len(), segment.base());
+        self.key.truncate(self.key_start_len);
         self.key.extend_from_slice(resolved.entry.key_rest);
         self.commit = resolved.commit;
         self.body = resolved.entry.content.map(|(shape, values)| {
@@ -119,20 +128,52 @@ impl SegmentCursor {
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn step_forward(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
-        if kind.is_some() && self.end >= self.skip_at {
-            let Some((block, _)) = first_block_from(segment, &successor(&self.key), kind)? else {
-                return Ok(false);
-            };
-            (self.end, self.skip_at) = (block.start.max(self.end), block.end);
+        if kind.is_some() && self.end >= self.skip_at && !self.skip_blocks(segment, kind)? {
+            return Ok(false);
         }
-        while self.end != segment.footer.items_end() {
+        while self.end != segment.items_end {
             if self.load(segment, self.end)? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Steps onto the next item if it is a sound put below `end` that is at hand, has the last one's
+    /// fragments, and needs no look at the blocks for a kind. So a walk pays for little else between reads.
+    #[inline(never)]
+    pub fn step_to_alike(&mut self, segment: &Segment, end: Option<&[u8]>, has_kind: bool) -> bool {
+        let (offset, items) = (self.end, self.window.items_from(self.end));
+        if let Some(place @ BodyPlace { shape_fragment: 1.., .. }) = &mut self.body
+            && !(has_kind && offset >= self.skip_at)
+            && let Some(item) = item_len(items, offset).ok().and_then(|len| items.get(..len))
+            && offset + item.len() as u64 <= segment.items_end
+            && (self.window.is_checked || Item::check(item, segment.salt, offset).is_ok())
+            && let Some(Item::Entry(entry)) = Item::unchecked(item)
+            && let Some((Shape::Fragment(shape_fragment), values)) = entry.content
+            && (entry.key_fragment, shape_fragment) == (self.key_fragment, place.shape_fragment)
+            && let Some(commit) = entry.commit.resolve(self.base)
+            && end.is_none_or(|end| is_below(&self.key[..self.key_start_len], entry.key_rest, end))
+        {
+            self.key.truncate(self.key_start_len);
+            self.key.extend_from_slice(entry.key_rest);
+            (self.commit, place.values_len) = (commit, values.len());
+            (self.offset, self.end) = (offset, offset + item.len() as u64);
+            return true;
+        }
+        false
+    }
+
+    /// Passes over the blocks without `kind`, and says whether any is left.
+    #[inline(never)]
+    fn skip_blocks(&mut self, segment: &Segment, kind: Option<&[u8]>) -> Result<bool> {
+        let Some((block, _)) = first_block_from(segment, &successor(&self.key), kind)? else {
+            return Ok(false);
+        };
+        (self.end, self.skip_at) = (block.start.max(self.end), block.end);
+        Ok(true)
     }
 
     /// Goes to the last entry whose key is below `end`.
@@ -168,6 +209,7 @@ impl SegmentCursor {
     fn enter_block(&mut self, segment: &Segment, block: usize) -> Result<()> {
         self.block = block;
         let bytes = segment.blocks()?.get(block)?.bytes;
+        segment.hold_earlier_block(&mut self.window, bytes.clone())?;
         self.list_items(segment, bytes)
     }
 
@@ -193,7 +235,7 @@ impl SegmentCursor {
         ))
     }
 
-    #[inline]
+    #[inline(never)]
     fn load_listed(&mut self, segment: &Segment, offset: u64) -> Result<bool> {
         self.load(segment, offset).map_err(|fault| self.first_fault(segment, fault))
     }
@@ -224,26 +266,41 @@ impl SegmentCursor {
         &self.key
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record<'a>(&'a self, segment: &'a Segment) -> Record<'a> {
-        let body = self.body.map(|place| {
-            let len = place.inline_shape_len + place.values_len;
-            let offset = self.end - (len + CHECKSUM_BYTES) as u64;
-            let (inline_shape, values) =
-                self.window.items_from(offset)[..len].split_at(place.inline_shape_len);
-            let shape = match place.shape_fragment {
-                0 => Some(inline_shape),
-                id => segment.dictionary().ok().and_then(|dictionary| dictionary.get(id)),
-            };
-            Body { shape: shape.expect("the entry's fragments were just looked up"), values }
-        });
-        Record { key: &self.key, commit: self.commit, body }
+        self.record_by(|id| Some((segment.loaded_dictionary()?.get(id)?, ()))).0
+    }
+
+    #[inline(always)]
+    pub fn record_with_layout<'a>(&'a self, segment: &'a Segment) -> (Record<'a>, Option<&'a Layout>) {
+        self.record_by(|id| segment.loaded_dictionary()?.shape(id))
+    }
+
+    /// The record, and what else `look_up` has for its shape.
+    #[inline(always)]
+    fn record_by<'a, T: Default>(&'a self, look_up: impl Fn(usize) -> Option<(&'a [u8], T)>) -> (Record<'a>, T) {
+        let (key, commit) = (&self.key[..], self.commit);
+        let Some(place) = self.body else { return (Record { key, commit, body: None }, T::default()) };
+        let len = place.inline_shape_len + place.values_len;
+        let stored = &self.window.items_from(self.end - (len + CHECKSUM_BYTES) as u64)[..len];
+        let (inline_shape, values) = stored.split_at(place.inline_shape_len);
+        let (shape, more) = match place.shape_fragment {
+            0 => (inline_shape, T::default()),
+            id => look_up(id).expect("the entry's fragments were just looked up"),
+        };
+        (Record { key, commit, body: Some(Body { shape, values }) }, more)
     }
 
     /// An error about the entry that the cursor stands on.
     pub fn damaged(&self, segment: &Segment, problem: &'static str) -> Error {
         segment.damaged_item(self.offset, problem)
     }
+}
+
+/// Whether the key that is `start` and then `rest` is below `end`.
+#[inline(always)]
+fn is_below(start: &[u8], rest: &[u8], end: &[u8]) -> bool {
+    end.strip_prefix(start).map_or_else(|| start < end, |end| rest < end)
 }
 
 /// The bytes of the first block that may have a key of `kind` from `start` on, and whether it has a lower key too.

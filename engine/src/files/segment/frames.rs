@@ -74,21 +74,23 @@ impl Segment {
             .ok_or_else(|| self.damaged(frames.framing.table.offset, "no frame holds an entry"))?;
         let id = (frames.number, items.start);
         if let Some(cached) = frames.cache.frames().get(&id) {
-            window.unpacked = Some(cached);
+            (window.unpacked, window.is_checked) = (Some(cached), true);
             return Ok(());
         }
-        self.storage.advise(window, stored.start);
-        window.unpacked = None;
         let len = usize::try_from(stored.end - stored.start).unwrap_or(usize::MAX);
-        let bytes =
-            Frame::decode(self.storage.read(window, stored.start, len)?, self.salt, stored.start)
-                .and_then(|frame| match frame.items == items {
-                    true => frame.unpack(),
-                    false => {
-                        Err(Damage::at(stored.start, "a frame disagrees with the table of frames"))
-                    }
-                })
-                .map_err(|damage| self.storage.damaged(damage))?;
+        let unpack = |bytes: &[u8]| match Frame::decode(bytes, self.salt, stored.start)? {
+            frame if frame.items == items => frame.unpack(),
+            _ => Err(Damage::at(stored.start, "a frame disagrees with the table of frames")),
+        };
+        let read = |window: &mut Window| {
+            let bytes = self.storage.read(window, stored.start, len)?;
+            unpack(bytes).map_err(|damage| self.storage.damaged(damage))
+        };
+        let is_walking = window.unpacked.is_some();
+        let bytes = if is_walking { self.storage.walk(window, stored.start, read) } else { read(window) };
+        // What the window has read is no items, so it must not be left to stand for them.
+        let bytes = bytes.inspect_err(|_| *window = Window::default())?;
+        window.is_checked = true;
         let unpacked = window.unpacked.insert(Arc::new(Unpacked { start: items.start, bytes }));
         frames.cache.frames().insert(id, Arc::clone(unpacked));
         Ok(())

@@ -1,6 +1,6 @@
 //! Finds one key, or the start of one group, through a segment's hash directory.
 
-use kindred_format::segment::{BUCKET_BYTES, Bucket, Directory, Shape};
+use kindred_format::segment::{BUCKET_BYTES, Bucket, Directory, ENTRY_PREFIX_BYTES, Shape};
 use kindred_format::space;
 
 use super::reader::Resolved;
@@ -8,6 +8,9 @@ use super::window::Window;
 use super::{Segment, SegmentCursor};
 use crate::Result;
 use crate::record::{HashedKey, Record, Version};
+
+/// An entry of up to this size is read on the stack.
+const SMALL_ENTRY_BYTES: usize = 256;
 
 const USUAL_GROUP_BYTES: usize = 1792;
 
@@ -29,29 +32,25 @@ impl Segment {
         self.footer.directory.filter(|_| !space::is_index_entry(key.bytes))
     }
 
-    /// Offers `accept` each entry that the directory has under `hash`, with its offset. They are read
-    /// into `window`, with `likely_bytes` at once.
+    /// Offers `try_entry` the offset of each entry that the directory has under `hash`, until it gives
+    /// something. It is likely to read `likely_bytes` there.
     #[inline(always)]
     fn search<T>(
         &self,
         directory: Directory,
         hash: u64,
-        (window, likely_bytes): (&mut Window, usize),
-        mut accept: impl FnMut(&Resolved<'_>, u64) -> Option<T>,
+        likely_bytes: usize,
+        mut try_entry: impl FnMut(u64) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         for offset in directory.probe(hash) {
             let mut bytes = [0; BUCKET_BYTES];
             self.storage.read_exact(&mut bytes, offset)?;
             // Memory is asked first, so that the bucket is checked during the wait.
-            Bucket::guess(&bytes, hash)
-                .inspect(|&guess| self.prefetch_items(guess, likely_bytes + 63));
-            let bucket = Bucket::decode(&bytes, self.salt, offset)
-                .map_err(|damage| self.storage.damaged(damage))?;
+            Bucket::guess(&bytes, hash).inspect(|&guess| self.prefetch_items(guess, likely_bytes + 63));
+            let bucket = Bucket::decode(&bytes, self.salt, offset).map_err(|damage| self.storage.damaged(damage))?;
             for offset in bucket.candidates(hash) {
-                window.read_ahead = likely_bytes;
-                let (resolved, _) = self.read_item(window, offset)?;
-                if let Some(accepted) = resolved.and_then(|resolved| accept(&resolved, offset)) {
-                    return Ok(Some(accepted));
+                if let Some(found) = try_entry(offset)? {
+                    return Ok(Some(found));
                 }
             }
             if !bucket.is_full() {
@@ -61,18 +60,42 @@ impl Segment {
         Ok(None)
     }
 
+    /// Lends `read` the entry of `key`, if `directory` has one.
+    #[inline(always)]
+    fn find<T>(&self, directory: Directory, key: HashedKey<'_>, mut read: impl FnMut(&Resolved<'_>) -> T) -> Result<Option<T>> {
+        self.search(directory, key.hash, self.usual_entry_bytes, |offset| {
+            let (mut small, mut window) = ([0; SMALL_ENTRY_BYTES], None);
+            let found = match self.copy_small_item(&mut small, offset)? {
+                Some(item) => self.resolve(item, offset, false)?,
+                None => self.read_lone_item(window.insert(Window::default()), offset, self.usual_entry_bytes)?,
+            };
+            Ok(found.filter(|found| found.key_is(key.bytes)).map(|found| read(&found)))
+        })
+    }
+
+    /// The item at `offset`, if it is of the usual size and that fits in `buffer`.
+    #[inline(always)]
+    fn copy_small_item<'a>(&self, buffer: &'a mut [u8], offset: u64) -> Result<Option<&'a [u8]>> {
+        if !self.has_entries_within(buffer.len()) {
+            return Ok(None);
+        }
+        // The sections after the items are longer than this.
+        let buffer = &mut buffer[..self.usual_entry_bytes.max(ENTRY_PREFIX_BYTES)];
+        self.storage.read_exact(buffer, offset)?;
+        Ok(buffer.get(..self.item_len(buffer, offset)?))
+    }
+
+    #[inline(never)]
+    fn read_lone_item<'a>(&'a self, window: &'a mut Window, offset: u64, likely_bytes: usize) -> Result<Option<Resolved<'a>>> {
+        window.read_ahead = likely_bytes;
+        Ok(self.read_item(window, offset)?.0)
+    }
+
     /// Lends `read` this segment's version of `key`, and says whether it has one.
     #[inline]
     pub fn get(&self, key: HashedKey<'_>, read: &mut dyn FnMut(Version<'_>)) -> Result<bool> {
-        let Some(directory) = self.directory_for(key) else {
-            return self.get_in_order(key.bytes, read);
-        };
-        let window = (&mut Window::default(), self.usual_entry_bytes);
-        let found = self.search(directory, key.hash, window, |found, _| {
-            found
-                .key_is(key.bytes)
-                .then(|| read(Version { commit: found.commit, body: found.body }))
-        });
+        let Some(directory) = self.directory_for(key) else { return self.get_in_order(key.bytes, read) };
+        let found = self.find(directory, key, |found| read(Version { commit: found.commit, body: found.body }));
         Ok(found?.is_some())
     }
 
@@ -96,28 +119,19 @@ impl Segment {
             })?;
             return Ok(bytes);
         };
-        self.search(
-            directory,
-            key.hash,
-            (&mut Window::default(), self.usual_entry_bytes),
-            |found, _| {
-                found.key_is(key.bytes).then(|| match found.entry.content {
-                    Some((Shape::Inline(shape), values)) => {
-                        found.entry.key_rest.len() + shape.len() + values.len()
-                    }
-                    Some((Shape::Fragment(_), values)) => found.entry.key_rest.len() + values.len(),
-                    None => 0,
-                })
-            },
-        )
+        self.find(directory, key, |Resolved { entry, .. }| match entry.content {
+            Some((Shape::Inline(shape), values)) => entry.key_rest.len() + shape.len() + values.len(),
+            Some((Shape::Fragment(_), values)) => entry.key_rest.len() + values.len(),
+            None => 0,
+        })
     }
 
-    /// Asks memory for the first bucket that a search for `key` reads.
+    /// Asks memory for the first bucket that a search for `key` reads, and for the next, which one in four does.
     #[inline]
     pub fn prefetch_bucket(&self, key: HashedKey<'_>) {
         if let Some(offset) = self.directory_for(key).and_then(|found| found.probe(key.hash).next())
         {
-            self.storage.prefetch(offset, BUCKET_BYTES);
+            self.storage.prefetch(offset, 2 * BUCKET_BYTES);
         }
     }
 
@@ -128,10 +142,10 @@ impl Segment {
         window: &mut Window,
     ) -> Result<GroupLocation> {
         let Some(directory) = self.directory_for(root) else { return Ok(GroupLocation::Unknown) };
-        let start =
-            self.search(directory, root.hash, (window, USUAL_GROUP_BYTES), |found, offset| {
-                (found.entry.starts_group && found.key_starts_with(root.bytes)).then_some(offset)
-            })?;
+        let start = self.search(directory, root.hash, USUAL_GROUP_BYTES, |offset| {
+            let found = self.read_lone_item(window, offset, USUAL_GROUP_BYTES)?;
+            Ok(found.filter(|it| it.entry.starts_group && it.key_starts_with(root.bytes)).map(|_| offset))
+        })?;
         Ok(start.map_or(GroupLocation::Absent, GroupLocation::At))
     }
 }

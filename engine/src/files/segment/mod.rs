@@ -6,6 +6,7 @@ mod cursor;
 mod frames;
 mod kinds;
 mod lookup;
+mod pages;
 mod reader;
 mod storage;
 mod window;

@@ -2,6 +2,7 @@
 //!
 //! Opening reads only the header and the footer. The other sections are checked on first use.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use kindred_format::catalog::Compression;
@@ -11,7 +12,7 @@ use kindred_format::header::HEADER_BYTES;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{self, BlockIndex, Dictionary};
 use kindred_format::segment::{
-    ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Item, Kinds, Section,
+    ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Geometry, Item, Kinds, Section,
 };
 use kindred_format::{CommitNumber, Damage, StoreId};
 
@@ -28,6 +29,8 @@ pub(crate) struct Segment {
     pub(super) storage: Storage,
     pub(super) footer: Footer,
     pub(super) salt: Salt,
+    pub(super) geometry: Geometry,
+    pub(super) items_end: u64,
     /// Most entries are no longer than this.
     pub(super) usual_entry_bytes: usize,
     frames: Option<Box<Frames>>,
@@ -43,6 +46,9 @@ pub(super) struct Resolved<'a> {
     pub key_start: &'a [u8],
     pub body: Option<Body<'a>>,
 }
+
+/// A walk whose reads have grown to this size goes on by whole pages.
+const LONG_WALK_BYTES: usize = 8 << 10;
 
 const MAX_USUAL_ENTRY_BYTES: u64 = 512;
 
@@ -90,10 +96,7 @@ impl Segment {
         let (dictionary, block_outline, kind_map) = Default::default();
         let mean_bytes = footer.items_end() / summary.entries.max(1);
         let usual_entry_bytes = (mean_bytes + mean_bytes / 8).min(MAX_USUAL_ENTRY_BYTES) as usize;
-        let segment = Self {
-            storage,
-            footer,
-            salt,
+        let segment = Self { storage, items_end: footer.items_end(), footer, salt, geometry,
             usual_entry_bytes,
             frames,
             dictionary,
@@ -136,11 +139,21 @@ impl Segment {
         }
     }
 
+    /// Makes `window` hold the block at `bytes`, for a walk that goes backward.
+    pub(super) fn hold_earlier_block(&self, window: &mut Window, bytes: Range<u64>) -> Result<()> {
+        let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
+        let hold = |window: &mut Window| self.hold_items(window, bytes.start, len);
+        window.read_ahead = 0;
+        if self.frames.is_some() { hold(window) } else { self.storage.walk(window, bytes.start, hold) }
+    }
+
     #[inline(never)]
     fn fetch_items(&self, window: &mut Window, offset: u64, len: usize) -> Result<()> {
         let Some(frames) = &self.frames else {
-            self.storage.advise(window, offset);
-            return self.storage.refill(window, offset, len);
+            if window.read_ahead < LONG_WALK_BYTES {
+                return self.storage.refill(window, offset, len);
+            }
+            return self.storage.walk(window, offset, |window| self.read_pages(window, offset, len));
         };
         self.enter_frame(frames, window, offset)?;
         match window.items_from(offset).len() >= len {
@@ -174,6 +187,28 @@ impl Segment {
                 Dictionary::decode,
             )
         })
+    }
+
+    /// It has been loaded once an entry has been read.
+    #[inline(always)]
+    pub(super) fn loaded_dictionary(&self) -> Option<&Dictionary> {
+        self.dictionary.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn base(&self) -> Option<CommitNumber> {
+        self.loaded_dictionary()?.base
+    }
+
+    /// Whether `key` is known, without a read, to be that of the last entry.
+    pub fn is_known_to_end_with(&self, key: &[u8]) -> bool {
+        self.block_outline.get().is_some_and(|outline| outline.last_key() == key)
+    }
+
+    /// Whether the usual entry is copied with no call, and fits in `len` bytes.
+    #[inline(always)]
+    pub(super) fn has_entries_within(&self, len: usize) -> bool {
+        self.frames.is_none() && self.storage.is_mapped() && self.usual_entry_bytes <= len
     }
 
     pub(super) fn blocks(&self) -> Result<Blocks<'_>> {
@@ -221,21 +256,38 @@ impl Segment {
         window: &'a mut Window,
         offset: u64,
     ) -> Result<(Option<Resolved<'a>>, u64)> {
-        let damaged = |damage: Damage| self.damaged_item(damage.offset, damage.problem);
         self.hold_items(window, offset, ENTRY_PREFIX_BYTES)?;
-        let len = segment::item_len(window.items_from(offset), offset).map_err(damaged)?;
-        let end = offset + len as u64;
-        if offset < HEADER_BYTES as u64 || end > self.footer.items_end() {
-            return Err(self.damaged_item(offset, "an entry runs outside its section"));
-        }
+        let len = self.item_len(window.items_from(offset), offset)?;
         self.hold_items(window, offset, len)?;
-        let bytes = &window.items_from(offset)[..len];
-        let Item::Entry(entry) = Item::decode(bytes, self.salt, offset).map_err(damaged)? else {
-            return Ok((None, end));
+        let resolved = self.resolve(&window.items_from(offset)[..len], offset, window.is_checked)?;
+        Ok((resolved, offset + len as u64))
+    }
+
+    /// The length that the item at `offset` claims, given its first bytes.
+    #[inline(always)]
+    pub(super) fn item_len(&self, prefix: &[u8], offset: u64) -> Result<usize> {
+        match segment::item_len(prefix, offset) {
+            Ok(len) if offset >= HEADER_BYTES as u64 && offset + len as u64 <= self.items_end => Ok(len),
+            Ok(_) => Err(self.damaged_item(offset, "an entry runs outside its section")),
+            Err(damage) => Err(self.damaged_item(offset, damage.problem)),
+        }
+    }
+
+    /// Reads the `item` at `offset`, and first checks it unless it `is_checked`.
+    #[inline(always)]
+    pub(super) fn resolve<'a>(&'a self, item: &'a [u8], offset: u64, is_checked: bool) -> Result<Option<Resolved<'a>>> {
+        let damaged = |damage: Damage| self.damaged_item(damage.offset, damage.problem);
+        if !is_checked {
+            Item::check(item, self.salt, offset).map_err(damaged)?;
+        }
+        let entry = match Item::unchecked(item) {
+            Some(Item::Entry(entry)) => entry,
+            Some(Item::Definition { .. }) => return Ok(None),
+            None => return Err(self.damaged_item(offset, "an entry is malformed")),
         };
         let segment::Resolved { commit, key_start, body } =
             entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
-        Ok((Some(Resolved { entry, commit, key_start, body }), end))
+        Ok(Some(Resolved { entry, commit, key_start, body }))
     }
 
     /// Asks memory for the `len` bytes of items at `offset`, if they are mapped.

@@ -2,6 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use kindred_format::Damage;
 
@@ -13,11 +14,13 @@ use crate::{Error, ReadMode, Result};
 
 /// Reading ahead starts small, for a single entry, and doubles as a walk goes on. What is copied from a
 /// mapping should stay in the processor's nearest cache, and a system call should be worth its cost.
-const MAPPED_READ_AHEAD: RangeInclusive<usize> = 64..=8 << 10;
+const MAPPED_READ_AHEAD: RangeInclusive<usize> = 64..=12 << 10;
 const UNMAPPED_READ_AHEAD: RangeInclusive<usize> = 512..=128 << 10;
 
-/// A walk of a mapped file that goes further than this has the system read ahead.
-const SHORT_WALK_BYTES: u64 = 16 << 10;
+/// A step of a walk that takes this long has probably waited for the disk. After so many bytes more, the
+/// system is told to read ahead.
+const SLOW_READ: Duration = Duration::from_micros(25);
+const SHORT_WALK_BYTES: u64 = 4 << 10;
 
 /// More than this of a mapped file is asked for at once, rather than faulted in page by page.
 const LONG_READ_BYTES: usize = 32 << 10;
@@ -100,18 +103,42 @@ impl Storage {
     /// Makes `window` start at `offset`, with at least `len` bytes.
     #[inline]
     pub fn refill(&self, window: &mut Window, offset: u64, len: usize) -> Result<()> {
-        let (least, most) = match self.access {
-            Access::Mapped(_) => MAPPED_READ_AHEAD.into_inner(),
-            Access::Unmapped(_) => UNMAPPED_READ_AHEAD.into_inner(),
-        };
+        let (least, most) = self.read_ahead().into_inner();
         let read_ahead = window.read_ahead.clamp(least, most);
         window.read_ahead = 2 * read_ahead;
         let len = read_ahead.min(self.available(offset, len)?).max(len);
-        window.fill(offset, len, |buffer| self.read_exact(buffer, offset))
+        window.fill(0, (offset, len), |buffer| self.read_exact(buffer, offset))
+    }
+
+    #[inline]
+    pub fn is_mapped(&self) -> bool {
+        matches!(self.access, Access::Mapped(_))
+    }
+
+    #[inline]
+    pub fn read_ahead(&self) -> RangeInclusive<usize> {
+        match self.access {
+            Access::Mapped(_) => MAPPED_READ_AHEAD,
+            Access::Unmapped(_) => UNMAPPED_READ_AHEAD,
+        }
+    }
+
+    /// Runs `read`, a step of a long walk that has come to `offset`. Once one has had to wait for the disk,
+    /// the system is told to read ahead, and further the longer the walk goes on. That would only slow a warm one.
+    pub fn walk<T>(&self, window: &mut Window, offset: u64, read: impl FnOnce(&mut Window) -> T) -> T {
+        if !window.is_cold {
+            let (start, outcome) = (Instant::now(), read(window));
+            window.is_cold = start.elapsed() > SLOW_READ;
+            return outcome;
+        }
+        if !window.advised.contains(&offset) {
+            window.advised = self.advise_from(&window.advised, offset.min(self.len));
+        }
+        read(window)
     }
 
     /// Keeps the system from reading around each page before `end`, which would make a lookup in a
-    /// cold file cost a hundred pages. Walks then have to [`advise`](Self::advise) it.
+    /// cold file cost a hundred pages. Walks then have to [tell it](Self::walk) to.
     pub fn expect_lookups(&self, end: u64) {
         if let Access::Mapped(map) = &self.access {
             // A huge page must not be split between two kinds of advice.
@@ -127,22 +154,13 @@ impl Storage {
         }
     }
 
-    /// Notes that a walk has come to `offset`, and has the system read further ahead the longer it goes on.
-    #[inline(always)]
-    pub fn advise(&self, window: &mut Window, offset: u64) {
-        if !window.advised.contains(&offset) {
-            window.advised = self.advise_from(&window.advised, offset.min(self.len));
-        }
-    }
-
-    #[inline(never)]
     fn advise_from(&self, last: &Range<u64>, offset: u64) -> Range<u64> {
         let around = |reach| offset.saturating_sub(reach)..offset + reach;
         let near = around(ADVICE_BYTES);
         if last.is_empty() || near.end < last.start || last.end < near.start {
             return around(SHORT_WALK_BYTES);
         }
-        let reach = (2 * (last.end - last.start)).min(MAX_ADVISED_BYTES);
+        let reach = (2 * (last.end - last.start).max(2 * SHORT_WALK_BYTES)).min(MAX_ADVISED_BYTES);
         let Range { start, end } = around(reach);
         self.will_need(if offset < last.start { start..offset } else { offset..end });
         // The next advice is given while half of this is still ahead.

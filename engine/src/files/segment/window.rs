@@ -17,6 +17,12 @@ pub(super) struct Window {
     buffer: Vec<u8>,
     start: u64,
     len: usize,
+    /// Whether the items at hand have passed the checksums of their pages or their frame, and need none of their own.
+    pub is_checked: bool,
+    /// A checksum page that has passed its own checksum, and where it lies.
+    pub checksums: Option<Box<(u64, Vec<u32>)>>,
+    /// Whether a walk has had to wait for the disk.
+    pub is_cold: bool,
     /// How much the next read takes at least, if the file has it.
     pub read_ahead: usize,
     /// Where a walk of a mapped file can go before it has to advise the system again.
@@ -47,24 +53,42 @@ impl Window {
         frame.bytes.get(skipped..).unwrap_or_default()
     }
 
-    /// Has `read` give the `len` bytes at `offset`. If it fails, the window is empty.
+    /// Where what it has of the file ends.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.start + self.len as u64
+    }
+
+    /// Keeps its last `kept_len` bytes, which end at `offset`, and has `read` give the `len` after them.
+    /// If that fails, the window is empty.
     #[inline]
     pub fn fill<E>(
         &mut self,
-        offset: u64,
-        len: usize,
+        kept_len: usize,
+        (offset, len): (u64, usize),
         read: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        let end = kept_len + len;
+        if self.buffer.len() < end {
+            self.grow(end);
+        }
+        if kept_len > 0 {
+            self.buffer.copy_within(self.len - kept_len..self.len, 0);
+        }
+        (self.start, self.len, self.is_checked) = (offset - kept_len as u64, 0, false);
+        read(&mut self.buffer[kept_len..end]).map(|()| self.len = end)
+    }
+
+    #[inline]
+    fn grow(&mut self, len: usize) {
         if self.buffer.is_empty() {
             // A store may be read while its thread's own data is being dropped.
             let spare = SPARE.try_with(|spare| spare.borrow_mut().pop());
             self.buffer = spare.ok().flatten().unwrap_or_default();
         }
         if self.buffer.len() < len {
-            self.buffer = vec![0; len.max(MIN_BUFFER_BYTES).max(MAX_SPARE_BYTES.min(2 * len))];
+            self.buffer.resize(len.max(MIN_BUFFER_BYTES).max(MAX_SPARE_BYTES.min(2 * len)), 0);
         }
-        (self.start, self.len) = (offset, 0);
-        read(&mut self.buffer[..len]).map(|()| self.len = len)
     }
 }
 

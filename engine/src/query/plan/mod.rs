@@ -151,7 +151,7 @@ impl Planner<'_> {
     fn estimate(&self, access: &Access) -> f64 {
         let kind = self.query.escaped_kind.as_deref().filter(|_| access.index.is_none());
         let sample = access.spans.iter().step_by(access.spans.len().div_ceil(SAMPLED_SPANS).max(1));
-        let sizes = sample.map(|span| self.source.moment.view.estimate(&span.range, kind) as f64);
+        let sizes = sample.map(|span| self.source.moment.estimate(&span.range, kind) as f64);
         let (count, total) =
             sizes.fold((0.0, 0.0), |(count, total), size| (count + 1.0, total + size));
         total * access.spans.len() as f64 / f64::max(count, 1.0)

@@ -21,7 +21,7 @@ use super::Store;
 use super::room::Growth;
 use crate::commit::{GroupHash, Locks, Priority, Proposal};
 use crate::record::KeyBuffer;
-use crate::tree::Indexes;
+use crate::tree::{Indexes, policy};
 use crate::{Error, Result};
 
 /// Leaves room in the record for each index to fail and name a key of the greatest size.
@@ -174,8 +174,11 @@ impl Store {
             // No version of theirs is raised, so a transaction that has a turn loses nothing by this.
             let mut locks = self.groups.lock(&hashes, Priority::Internal);
             complete(proposal, &locks)?;
-            if let Some(number) = self.append(proposal, &mut locks, unix_micros, admit)? {
-                drop(locks);
+            let view = self.view()?;
+            if let Some(number) = self.append(proposal, &mut locks, &view, unix_micros, admit)? {
+                let pause = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+                drop((locks, view));
+                self.after_commit(proposal.size_bytes(), pause);
                 return self.journal.wait(number);
             }
         }

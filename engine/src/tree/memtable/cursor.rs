@@ -7,7 +7,6 @@ use kindred_format::{CommitNumber, space};
 
 use super::Memtable;
 use super::image::Span;
-use super::kinds::KindSlot;
 use super::shard::suffixes;
 use super::versions::{Address, Version};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
@@ -25,7 +24,7 @@ pub(crate) struct TableCursor {
     table: Arc<Memtable>,
     at: CommitNumber,
     direction: Direction,
-    kind: Option<KindSlot>,
+    kind: Option<KeyBuffer>,
     /// The part of the range that has not been listed yet.
     remaining: KeyRange,
     batch_len: usize,
@@ -43,10 +42,6 @@ impl TableCursor {
         at: CommitNumber,
         scope: &Scope,
     ) -> Option<Self> {
-        let kind = match &scope.kind {
-            Some(kind) => Some(table.kinds.find(kind)?),
-            None => None,
-        };
         if let Some(root) = scope.group() {
             table.group_version(root)?;
         }
@@ -54,7 +49,7 @@ impl TableCursor {
             table: Arc::clone(table),
             at,
             direction: scope.direction,
-            kind,
+            kind: scope.kind.as_deref().map(KeyBuffer::from_slice),
             remaining: scope.range.clone(),
             batch_len: FIRST_BATCH_LEN,
             batch: Vec::with_capacity(FIRST_BATCH_LEN),
@@ -101,7 +96,7 @@ impl TableCursor {
         self.batch.get(self.visited + 2).inspect(|(_, later)| image.prefetch(later.write));
         self.key.clear();
         self.key.extend_from_slice(image.get(root));
-        self.key.extend_from_slice(version.read(image).suffix);
+        self.key.extend_from_slice(version.suffix(image));
         true
     }
 
@@ -113,7 +108,7 @@ impl TableCursor {
             None => {
                 let limit = self.batch_len / GROUP_LEN;
                 let roots =
-                    self.table.first_roots(self.kind, &self.remaining, self.direction, limit);
+                    self.table.first_roots((&self.remaining, self.direction, self.kind.as_deref()), self.at, limit);
                 roots.iter().all(|root| self.list_group(root)) && roots.len() < limit
             }
         };

@@ -42,6 +42,10 @@ impl Image {
         self.memory.len() as u64
     }
 
+    pub fn prepare(&self, bytes: Range<u64>) {
+        fs::populate(&self.memory, bytes);
+    }
+
     /// The next `len` bytes. `used` counts those that have been handed out, and only this may change it.
     #[inline]
     pub fn take(&self, used: &AtomicU64, len: usize) -> Blank<'_> {

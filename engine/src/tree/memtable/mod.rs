@@ -6,36 +6,37 @@
 mod cursor;
 mod image;
 mod in_order;
-mod kinds;
 mod roots;
 mod shard;
 mod sorted;
+mod spare;
 mod versions;
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crossbeam::utils::CachePadded;
-use kindred_format::key::stored;
 use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES};
 use kindred_format::manifest::LogRef;
-use kindred_format::{CommitNumber, StoreId, space};
+use kindred_format::{CommitNumber, StoreId};
 
 pub(super) use self::cursor::TableCursor;
 use self::image::{Blank, Image};
-use self::kinds::Kinds;
 use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
 use self::sorted::Place;
+pub(crate) use self::spare::SpareMemory;
 use self::versions::Versions;
 use super::SegmentFactory;
 use crate::files::FileName;
+use crate::fs::Process;
 use crate::record::{Direction, HashedKey, KeyRange, Version};
 use crate::sync::{Counter, Mutex, RwLock, Watermark};
 use crate::{Error, Result};
 
-const SHARDS: usize = 32;
+const SHARDS: usize = 16;
 
 /// What a key costs beside its versions: its hint and address in a list that is partly empty.
 const KEY_OVERHEAD_BYTES: usize = 24;
@@ -54,16 +55,18 @@ pub(crate) struct Memtable {
     pub capacity_bytes: u64,
     log_path: PathBuf,
     store: StoreId,
+    process: Process,
     /// How many bytes of records there is room for, both here and on the disk.
     log_room_bytes: AtomicU64,
     /// Whether it takes no more commits, though it is not full.
     is_sealed: AtomicBool,
-    image: Image,
+    image: Arc<Image>,
+    spare_memory: Weak<SpareMemory>,
     shards: Box<[CachePadded<RwLock<Shard>>]>,
-    /// A bit for each group's hash, so that most misses take no lock.
+    /// Two bits for each group's hash, so that most misses take no lock.
     filter: Box<[AtomicU64]>,
-    roots: Mutex<Roots>,
-    kinds: Kinds,
+    /// All of them, and those of each kind.
+    roots: [Mutex<Roots>; 2],
     has_tombstones: AtomicBool,
     ticks_with_tombstones: Counter,
     tallies: CachePadded<Tallies>,
@@ -74,8 +77,6 @@ struct Tallies {
     last_commit: Watermark,
     log_bytes: AtomicU64,
     index_bytes: Counter,
-    /// How many commits have brought a new group, or a new kind to one.
-    arrivals: AtomicU64,
 }
 
 impl Memtable {
@@ -87,24 +88,32 @@ impl Memtable {
         record_bytes: u64,
     ) -> Result<Self> {
         let log_path = factory.folder.path_of(FileName::Log(log.number));
-        let image = Image::new(record_bytes);
-        let filter_words = (capacity_bytes / 1024).clamp(1, 1 << 16).next_power_of_two();
+        let fresh = || Ok((Image::new(record_bytes)?.into(), (0..SHARDS).map(|_| Shard::default()).collect()));
+        let memory = factory.spare_memory.take(record_bytes).map_or_else(fresh, Ok);
+        let (image, shards) = memory.map_err(|cause| Error::io("find memory for", &log_path, cause))?;
+        let filter_words = (capacity_bytes / 1024).clamp(SHARDS as u64, 1 << 16).next_power_of_two();
         Ok(Self {
             log,
             capacity_bytes,
-            image: image.map_err(|cause| Error::io("find memory for", &log_path, cause))?,
+            image,
+            spare_memory: Arc::downgrade(&factory.spare_memory),
             log_path,
             store: factory.store,
+            process: Process::current(),
             log_room_bytes: AtomicU64::new(0),
             is_sealed: AtomicBool::new(false),
-            shards: (0..SHARDS).map(|_| CachePadded::default()).collect(),
+            shards: shards.into_iter().map(|shard| RwLock::new(shard).into()).collect(),
             filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
-            roots: Mutex::default(),
-            kinds: Kinds::default(),
+            roots: Default::default(),
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),
             tallies: CachePadded::default(),
         })
+    }
+
+    /// Has the memory of the records at these offsets from the first set up, before writers come to it.
+    pub fn prepare(&self, bytes: Range<u64>) {
+        self.image.prepare(bytes);
     }
 
     /// The last commit that has been given a place.
@@ -174,12 +183,21 @@ impl Memtable {
     /// A shard's hash table uses a hash's lower half, so shards and the filter use the upper.
     #[inline]
     fn shard(&self, hash: u64) -> &RwLock<Shard> {
-        &self.shards[(hash >> 59) as usize % SHARDS]
+        &self.shards[(hash >> (u64::BITS - SHARDS.ilog2())) as usize]
     }
 
+    /// A word and its bits for `hash`. Each word belongs to one shard, whose writer alone changes it.
     #[inline]
-    fn filter_bit(&self, hash: u64) -> (&AtomicU64, u64) {
-        (&self.filter[(hash >> 38) as usize & (self.filter.len() - 1)], 1 << (hash >> 32 & 63))
+    fn filter_bits(&self, hash: u64) -> (&AtomicU64, u64) {
+        let word = &self.filter[(hash >> (u64::BITS - self.filter.len().trailing_zeros())) as usize];
+        (word, 1 << (hash >> 32 & 63) | 1 << (hash >> 38 & 63))
+    }
+
+    /// Whether it is likely to have the group of `root`. If not, it surely does not.
+    #[inline]
+    fn may_have(&self, root: HashedKey<'_>) -> bool {
+        let (word, bits) = self.filter_bits(root.hash);
+        word.load(Ordering::Relaxed) & bits == bits
     }
 
     /// Runs `read` on a group, if the table has it. A reader learns a commit's number only after
@@ -190,8 +208,7 @@ impl Memtable {
         root: HashedKey<'_>,
         read: impl FnOnce(&Group, &Shard) -> Option<T>,
     ) -> Option<T> {
-        let (word, bit) = self.filter_bit(root.hash);
-        if word.load(Ordering::Relaxed) & bit == 0 {
+        if !self.may_have(root) {
             return None;
         }
         let shard = self.shard(root.hash).read();
@@ -213,13 +230,8 @@ impl Memtable {
         self.with_group(root, |group, _| Some(group.last_commit))
     }
 
-    /// All the table's kinds, escaped, unless it may have more than it lists.
-    pub fn listed_kinds(&self) -> Option<impl Iterator<Item = &[u8]>> {
-        self.kinds.all()
-    }
-
     /// About how many keys a walk of `range` steps onto, if it looks for the escaped `kind`.
-    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>) -> u64 {
+    pub fn estimate(&self, range: &KeyRange, kind: Option<&[u8]>, at: CommitNumber) -> u64 {
         let keys_in = |root: &[u8]| {
             let count = self.with_group(HashedKey::new(self.store, root), |group, shard| {
                 let [start, end] = shard.places(group, range, &self.image);
@@ -227,23 +239,13 @@ impl Memtable {
             });
             count.unwrap_or(0) as u64
         };
-        match (range.group(), kind.map(|kind| self.kinds.find(kind))) {
-            (_, Some(None)) => 0,
+        match range.group() {
             _ if range.is_empty() => 0,
-            (Some(root), _) => keys_in(root),
-            (None, slot) => {
-                match self.first_roots(
-                    slot.flatten(),
-                    range,
-                    Direction::Forward,
-                    MAX_COUNTED_GROUPS,
-                ) {
-                    few if few.len() < MAX_COUNTED_GROUPS => {
-                        few.iter().map(|root| keys_in(root)).sum()
-                    }
-                    _ => self.size_bytes() / USUAL_KEY_BYTES,
-                }
-            }
+            Some(root) => keys_in(root),
+            None => match self.first_roots((range, Direction::Forward, kind), at, MAX_COUNTED_GROUPS) {
+                few if few.len() < MAX_COUNTED_GROUPS => few.iter().map(|root| keys_in(root)).sum(),
+                _ => self.size_bytes() / USUAL_KEY_BYTES,
+            },
         }
     }
 
@@ -275,69 +277,49 @@ impl Memtable {
             let start = part.as_ptr().addr() - commit.bytes().as_ptr().addr();
             &record[RECORD_HEADER_BYTES + start..][..part.len()]
         };
-        let mut has_arrivals = false;
         for group in commit.groups().filter(|group| !group.is_read_only()) {
-            has_arrivals |= self.insert(number, group, copy_of);
-        }
-        if has_arrivals {
-            self.tallies.arrivals.fetch_add(1, Ordering::Release);
+            self.insert(number, group, copy_of);
         }
         record
     }
 
-    /// Says whether the group is new, or has a new kind.
     #[inline]
-    fn insert<'a>(
-        &'a self,
-        commit: CommitNumber,
-        written: log::Group<'_>,
-        copy_of: impl Fn(&[u8]) -> &'a [u8],
-    ) -> bool {
-        let (image, hash) = (&self.image, self.store.hash(written.root));
+    fn insert<'a>(&'a self, commit: CommitNumber, written: log::Group<'_>, copy_of: impl Fn(&[u8]) -> &'a [u8]) {
+        let (image, hash) = (&*self.image, self.store.hash(written.root));
         let mut shard = self.shard(hash).write();
-        let (position, is_new) =
-            shard.enter(HashedKey { bytes: copy_of(written.root), hash }, image);
-        let Shard { groups, versions, listings, untallied_bytes, .. } = &mut *shard;
+        let (position, is_new) = shard.enter(HashedKey { bytes: copy_of(written.root), hash }, image);
+        let Shard { groups, versions, untallied_bytes, .. } = &mut *shard;
         if is_new {
-            let (word, bit) = self.filter_bit(hash);
-            word.fetch_or(bit, Ordering::Relaxed);
+            let (word, bits) = self.filter_bits(hash);
+            word.store(word.load(Ordering::Relaxed) | bits, Ordering::Relaxed);
             *untallied_bytes += Shard::GROUP_BYTES;
         }
         let group = &mut groups[position as usize];
-        let old_kinds = group.kinds;
         // An index has no lock of its own, so commits reach it in any order.
         group.last_commit = group.last_commit.max(commit);
         for (log::Write { suffix, body }, bytes) in written.encoded_writes() {
             let place = group.keys.locate(suffix, suffixes(versions, image));
-            if place.found.is_none() {
-                *untallied_bytes += KEY_OVERHEAD_BYTES;
-                let slot = kind_of(written.root, suffix).map(|kind| self.kinds.note(kind));
-                if let Some(slot) = slot.filter(|slot| group.kinds & slot.mask() == 0) {
-                    group.kinds |= slot.mask();
-                    listings.push((position, slot));
-                }
-            }
             if body.is_none() && !self.has_tombstones() {
                 self.has_tombstones.store(true, Ordering::Relaxed);
             }
             let version = versions::Version { commit, write: image.span_of(copy_of(bytes)) };
-            let address = versions.push(version, place.found);
+            let address = versions.push(position, version, place.found);
             group.keys.set(place, address, suffixes(versions, image));
-            *untallied_bytes += Versions::NODE_BYTES;
+            *untallied_bytes += Versions::NODE_BYTES + place.found.map_or(KEY_OVERHEAD_BYTES, |_| 0);
         }
         if *untallied_bytes as u64 > self.capacity_bytes / TALLIES_PER_TABLE {
             self.tallies.index_bytes.add(std::mem::take(untallied_bytes) as u64);
         }
-        is_new || group.kinds != old_kinds
     }
 }
 
-/// The escaped kind of the key that is `root` and then `suffix`, if that is an entity's.
-#[inline]
-fn kind_of<'a>(root: &'a [u8], suffix: &'a [u8]) -> Option<&'a [u8]> {
-    match suffix {
-        [] => stored::kind(root),
-        _ if space::is_index_entry(root) => None,
-        _ => stored::last_kind(suffix),
+impl Drop for Memtable {
+    fn drop(&mut self) {
+        // Only a store that has filled a table is likely to fill another.
+        let is_full = self.size_bytes() > self.capacity_bytes && self.process.is_current();
+        if let Some(spare) = self.spare_memory.upgrade().filter(|_| is_full) {
+            let shards = self.shards.iter_mut().map(|shard| std::mem::take(shard.get_mut()));
+            spare.keep(Arc::clone(&self.image), shards.collect());
+        }
     }
 }

@@ -5,9 +5,9 @@ use hashbrown::hash_table::Entry;
 use kindred_format::CommitNumber;
 
 use super::image::{Image, Span};
-use super::kinds::KindSlot;
 use super::sorted::{Place, SortedKeys};
 use super::versions::{Address, Versions};
+use crate::fs::prefetch_end;
 use crate::record::{HashedKey, KeyRange};
 
 #[derive(Default)]
@@ -17,8 +17,6 @@ pub(super) struct Shard {
     /// In the order in which they came, which spares a large hash table most of its misses.
     pub groups: Vec<Group>,
     pub versions: Versions,
-    /// A group's position, for each kind that it has come to hold.
-    pub listings: Vec<(u32, KindSlot)>,
     /// Memory that the table's total does not count yet.
     pub untallied_bytes: usize,
 }
@@ -26,8 +24,6 @@ pub(super) struct Shard {
 pub(super) struct Group {
     pub root: Span,
     pub last_commit: CommitNumber,
-    /// A bit for the slot of each kind that it has.
-    pub kinds: u64,
     /// The newest version of each key.
     pub keys: SortedKeys<Address>,
 }
@@ -41,12 +37,20 @@ fn spread(half: u32) -> u64 {
 /// What follows the root in the key of each address.
 #[inline(always)]
 pub(super) fn suffixes<'a>(versions: &Versions, image: &'a Image) -> impl Fn(Address) -> &'a [u8] {
-    |address| versions.newest(address).read(image).suffix
+    |address| versions.newest(address).suffix(image)
 }
 
 impl Shard {
-    /// About what a group costs beside its keys: its place in a half-empty table, and its listing.
-    pub const GROUP_BYTES: usize = size_of::<Group>() + 32;
+    /// About what a group costs beside its keys: its place in a half-empty table.
+    pub const GROUP_BYTES: usize = size_of::<Group>() + 16;
+
+    /// Empties it, and keeps its memory.
+    pub fn clear(&mut self) {
+        self.positions.clear();
+        self.groups.clear();
+        self.versions.clear();
+        self.untallied_bytes = 0;
+    }
 
     #[inline]
     pub fn group(&self, root: HashedKey<'_>, image: &Image) -> Option<&Group> {
@@ -64,7 +68,8 @@ impl Shard {
             Entry::Vacant(vacant) => vacant.insert((half, position)),
         };
         let (root, last_commit) = (image.span_of(root.bytes), CommitNumber::ZERO);
-        self.groups.push(Group { root, last_commit, kinds: 0, keys: SortedKeys::default() });
+        self.groups.push(Group { root, last_commit, keys: SortedKeys::default() });
+        prefetch_end(&self.groups);
         (position, true)
     }
 

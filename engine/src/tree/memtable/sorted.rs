@@ -8,6 +8,8 @@ use std::cmp::Ordering;
 
 use smallvec::SmallVec;
 
+use crate::record::hint;
+
 const MAX_LEAF_LEN: usize = 128;
 
 #[derive(Clone, Copy)]
@@ -47,15 +49,6 @@ pub(super) struct Place<A> {
     index: usize,
     hint: u64,
     pub found: Option<A>,
-}
-
-/// Hints are in the order of their keys, though different keys may have the same.
-#[inline]
-fn hint(suffix: &[u8], shared_len: usize) -> u64 {
-    let rest = &suffix[shared_len..];
-    let padded =
-        || (0..).zip(rest).fold(0, |hint, (n, &byte)| hint | u64::from(byte) << (56 - 8 * n));
-    rest.first_chunk().map_or_else(padded, |word| u64::from_be_bytes(*word))
 }
 
 impl<A> Place<A> {
@@ -99,7 +92,7 @@ impl<A: Copy> SortedKeys<A> {
         let hint = hint(suffix, shared_len);
         let order =
             |slot: &Slot<A>| slot.hint.cmp(&hint).then_with(|| key_of(slot.address).cmp(suffix));
-        if leaf == self.later().len() && slots.last().is_none_or(|last| order(last).is_lt()) {
+        if leaf == self.later().len() && slots.last().is_none_or(|last| last.hint <= hint && order(last).is_lt()) {
             return Place { leaf, index: slots.len(), hint, found: None };
         }
         let (mut low, mut high) = (0, slots.len());

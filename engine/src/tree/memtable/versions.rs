@@ -9,6 +9,7 @@ use kindred_format::CommitNumber;
 use kindred_format::log::Write;
 
 use super::image::{Image, Span};
+use crate::fs::prefetch_end;
 
 /// One more than a node's position.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +28,19 @@ struct Node {
     /// At level 0 it is `older`.
     jump: Option<Address>,
     level: u8,
+    /// Its group's position in the shard.
+    group: u32,
 }
 
 #[derive(Default)]
 pub(super) struct Versions(Vec<Node>);
 
 impl Version {
+    #[inline(always)]
+    pub fn suffix(self, image: &Image) -> &[u8] {
+        Write::suffix_of(image.get(self.write)).expect("a version is made from a write")
+    }
+
     #[inline(always)]
     pub fn read(self, image: &Image) -> Write<'_> {
         Write::decode(image.get(self.write)).expect("a version is made from a write")
@@ -42,6 +50,19 @@ impl Version {
 impl Versions {
     pub const NODE_BYTES: usize = size_of::<Node>();
 
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Of the versions after the first `seen`, those that are their keys' first, each after its group.
+    pub fn firsts_after(&self, seen: usize) -> impl Iterator<Item = (u32, Version)> {
+        self.0[seen..].iter().filter(|node| node.older.is_none()).map(|node| (node.group, node.version))
+    }
+
     #[inline(always)]
     fn node(&self, Address(address): Address) -> &Node {
         &self.0[address.get() as usize - 1]
@@ -49,9 +70,10 @@ impl Versions {
 
     /// Adds a version that supersedes `older`.
     #[inline]
-    pub fn push(&mut self, version: Version, older: Option<Address>) -> Address {
+    pub fn push(&mut self, group: u32, version: Version, older: Option<Address>) -> Address {
         let (level, jump) = older.and_then(|older| self.jump_after(older)).unzip();
-        self.0.push(Node { version, older, jump: jump.or(older), level: level.unwrap_or(0) });
+        self.0.push(Node { version, older, jump: jump.or(older), level: level.unwrap_or(0), group });
+        prefetch_end(&self.0);
         let address = u32::try_from(self.0.len()).ok().and_then(NonZeroU32::new);
         Address(address.expect("a table is full long before a shard has so many"))
     }
@@ -95,7 +117,7 @@ mod tests {
         let (image, mut versions, mut newest) = (Image::new(1).unwrap(), Versions::default(), None);
         let write = image.span_of(image.take(&0.into(), 1).fill(&[], &[0]));
         for commit in (2..=200_000).step_by(2).map(CommitNumber::new) {
-            newest = Some(versions.push(Version { commit, write }, newest));
+            newest = Some(versions.push(0, Version { commit, write }, newest));
         }
         for at in (0..200_003).step_by(7).map(CommitNumber::new) {
             let found = versions.as_of(newest.unwrap(), at).map_or(0, |found| found.commit.get());

@@ -34,6 +34,13 @@ pub(super) struct Skipping {
     passed: u64,
 }
 
+impl Skipping {
+    #[inline]
+    pub fn hides_nothing(&self) -> bool {
+        self.hidden.is_empty()
+    }
+}
+
 impl Merge {
     /// Has the walk use and add to what is known of the store after the commit `at`.
     #[inline]
@@ -95,7 +102,7 @@ impl Merge {
 
     #[inline(always)]
     fn is_wanted(&self) -> bool {
-        let has_body = match &self.sources[self.order[0]] {
+        let has_body = match &self.sources[self.current] {
             Source::Run(cursor) => cursor.has_body(),
             _ => self.record().body.is_some(),
         };
@@ -113,7 +120,7 @@ impl Merge {
     /// Where the hidden range ends that the current record is stored in, if it is in one.
     #[cold]
     fn end_of_hidden(&self) -> Option<KeyBuffer> {
-        let is_stored = !matches!(self.sources[self.order[0]], Source::Buffered(_));
+        let is_stored = !matches!(self.sources[self.current], Source::Buffered(_));
         let range = range_holding(&self.skipping.hidden, self.key()).filter(|_| is_stored)?;
         Some(self.boundary(range, true))
     }

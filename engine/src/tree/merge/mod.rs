@@ -5,6 +5,7 @@ mod live;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
+use kindred_format::entity::Layout;
 use kindred_format::{CommitNumber, Damage, StoreId};
 use smallvec::SmallVec;
 
@@ -57,6 +58,10 @@ pub(crate) struct Merge {
     sources: Vec<Source>,
     /// The sources that stand on a record, by key and then by age. The first has the current one.
     order: SmallVec<[usize; 8]>,
+    /// The first of `order`.
+    current: usize,
+    /// Whether that is the only one, and all that it has going forward is wanted.
+    is_plain: bool,
     started: bool,
     skipping: Skipping,
 }
@@ -69,6 +74,8 @@ impl Merge {
             scope,
             sources: Vec::new(),
             order: SmallVec::new(),
+            current: 0,
+            is_plain: false,
             started: false,
             skipping: Skipping::default(),
         }
@@ -95,13 +102,29 @@ impl Merge {
         self.sources.extend(RunCursor::new(run, &self.scope.range).map(Source::Run));
     }
 
+    /// Steps onto the next live key by a shorter way, if one run is all that is left to walk, and has
+    /// [a like entry](RunCursor::advance_to_alike) at hand. Otherwise nothing changes.
+    #[inline(always)]
+    pub fn advance_to_alike(&mut self) -> bool {
+        match self.sources.get_mut(self.current) {
+            Some(Source::Run(only)) if self.is_plain => only.advance_to_alike(&self.scope),
+            _ => false,
+        }
+    }
+
     /// Steps onto the next key, if there is one. It must not be called again after an error.
     #[inline]
     pub fn advance(&mut self) -> Result<bool> {
-        if let ([Source::Run(only)], [_]) = (&mut self.sources[..], &self.order[..]) {
+        if self.advance_to_alike() {
+            return Ok(true);
+        }
+        self.advance_any()
+    }
+
+    fn advance_any(&mut self) -> Result<bool> {
+        if let ([_], Some(Source::Run(only))) = (&self.order[..], self.sources.get_mut(self.current)) {
             if only.advance(&self.scope)?
-                && !(only.outlasts_range
-                    && self.scope.range.is_passed(only.key(), self.scope.direction))
+                && !(only.outlasts_range && self.scope.range.is_passed(only.key(), self.scope.direction))
             {
                 return Ok(true);
             }
@@ -163,9 +186,11 @@ impl Merge {
     /// Ends the walk if it has left the range, and says whether it stands on a record.
     #[inline]
     fn stop_at_end(&mut self) -> bool {
+        self.current = self.order.first().copied().unwrap_or(0);
         if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
             self.order.clear();
         }
+        self.is_plain = self.order.len() == 1 && self.scope.direction == Direction::Forward && self.skipping.hides_nothing();
         !self.order.is_empty()
     }
 
@@ -199,22 +224,31 @@ impl Merge {
 
     #[inline]
     pub fn key(&self) -> &[u8] {
-        self.sources[self.order[0]].key()
+        self.sources[self.current].key()
     }
 
     #[inline(always)]
     pub fn record(&self) -> Record<'_> {
-        match &self.sources[self.order[0]] {
+        match &self.sources[self.current] {
             Source::Buffered(buffer) => buffer.record(),
             Source::Table(cursor) => cursor.record(),
             Source::Run(cursor) => cursor.record(),
         }
     }
 
+    /// The same, with the layout of its shape if that has been parsed.
+    #[inline(always)]
+    pub fn record_with_layout(&self) -> (Record<'_>, Option<&Layout>) {
+        match &self.sources[self.current] {
+            Source::Run(cursor) => cursor.record_with_layout(),
+            _ => (self.record(), None),
+        }
+    }
+
     /// An error about a current record that passed its checksum and cannot be right all the same.
     #[cold]
     pub fn damaged(&self, problem: &'static str) -> Error {
-        match &self.sources[self.order[0]] {
+        match &self.sources[self.current] {
             Source::Run(cursor) => cursor.damaged(problem),
             Source::Table(cursor) => Error::in_file(cursor.log_path(), Damage::at(0, problem)),
             Source::Buffered(_) => unreachable!("a transaction's own write is wrong: {problem}"),
