@@ -188,21 +188,27 @@ pub(crate) fn text(bytes: &[u8]) -> Option<&str> {
 #[inline(always)]
 pub(crate) fn is_ascii(bytes: &[u8]) -> bool {
     let word = |word: &[u8; 8]| u64::from_ne_bytes(*word);
-    let Some(last) = bytes.last_chunk() else { return bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80 };
-    bytes.as_chunks().0.iter().fold(word(last), |bits, next| bits | word(next)) & u64::MAX / 0xff << 7 == 0
+    let Some(last) = bytes.last_chunk() else {
+        return bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80;
+    };
+    bytes.as_chunks().0.iter().fold(word(last), |bits, next| bits | word(next))
+        & u64::MAX / 0xff << 7
+        == 0
 }
 
-/// Whether two names are equal. Most are so short that two loads of each beat a call.
+/// Whether two names, keys or shapes are equal. Most are so short that a few loads beat a call.
 #[inline(always)]
-pub(crate) fn is_same_name(one: &[u8], other: &[u8]) -> bool {
+pub fn is_same(one: &[u8], other: &[u8]) -> bool {
     #[inline(always)]
     fn ends_agree<const N: usize>(one: &[u8], other: &[u8]) -> bool {
-        (one.first_chunk::<N>() == other.first_chunk()) & (one.last_chunk::<N>() == other.last_chunk())
+        (one.first_chunk::<N>() == other.first_chunk())
+            & (one.last_chunk::<N>() == other.last_chunk())
     }
     match one.len() {
         len if len != other.len() => false,
         4..=8 => ends_agree::<4>(one, other),
         9..=16 => ends_agree::<8>(one, other),
+        17..=32 => ends_agree::<16>(one, other),
         _ => one == other,
     }
 }

@@ -25,5 +25,6 @@ pub mod segment;
 pub mod space;
 pub mod typed;
 
+pub use bytes::is_same;
 pub use error::{Damage, FileError};
 pub use numbers::{CommitNumber, FileNumber, StoreId};

@@ -116,7 +116,11 @@ impl Scan {
 
     #[inline(always)]
     fn step(&mut self, direction: Direction) -> Option<Result<Entity>> {
-        match if direction == Direction::Forward { self.advance_forward() } else { self.advance(direction) } {
+        match if direction == Direction::Forward {
+            self.advance_forward()
+        } else {
+            self.advance(direction)
+        } {
             Ok(true) => {}
             Ok(false) => return None,
             Err(error) => return Some(Err(error)),

@@ -31,9 +31,10 @@ use crate::{Durability, Error, Result};
 const WRITTEN_AFTER_SYNC_BYTES: u64 = 64 << 10;
 const WRITTEN_AFTER_SYNC_PER_TABLE: u64 = 8;
 
-/// The pages that commits are about to fill are set up so many at a time, a step ahead. Few commits then
-/// wait for that, and none that holds up others. A table that stays small is spared it.
+/// Each time that a log has grown by a step, the pages of its next few steps are set up. A table that
+/// stays small is spared that.
 const PREPARED_BYTES: u64 = 1 << 20;
+const PREPARED_STEPS: u64 = 3;
 
 pub(crate) struct Journal {
     durability: Durability,
@@ -295,25 +296,26 @@ impl Journal {
         Ok(Some(number))
     }
 
-    /// Sets up the pages that later commits will fill, if that is due. The caller holds no lock.
+    /// Whether [`prepare_pages`](Self::prepare_pages) has fallen due since this was last asked.
     #[inline]
-    pub fn prepare_pages(&self) {
+    pub fn take_preparation(&self) -> bool {
         let is_due = &self.is_preparation_due;
-        if is_due.load(Ordering::Relaxed) && is_due.swap(false, Ordering::Relaxed) {
-            self.active().inspect(|pair| self.prepare_next_step(pair));
-        }
+        is_due.load(Ordering::Relaxed) && is_due.swap(false, Ordering::Relaxed)
     }
 
-    #[cold]
-    fn prepare_next_step(&self, pair: &Pair) {
-        let start = (pair.end() + 1).next_multiple_of(PREPARED_BYTES);
-        if pair.table.size_bytes() + 2 * PREPARED_BYTES < pair.table.capacity_bytes {
-            pair.table.prepare(start..start + PREPARED_BYTES);
-            // A sync would have to write those pages, so a log that is often synced does without.
-            if self.tail.lock().mapped_from + PREPARED_BYTES <= pair.end() {
-                pair.log.prepare(start..start + PREPARED_BYTES);
-            }
+    /// Sets up the pages that commits will fill next, which they would otherwise do themselves.
+    pub fn prepare_pages(&self) {
+        let Some(pair) = self.active() else { return };
+        // What lies past the point at which the table is full would be wasted.
+        let (end, Memtable { capacity_bytes, .. }) = (pair.end(), &*pair.table);
+        let last_end = u128::from(end) * u128::from(*capacity_bytes)
+            / u128::from(pair.table.size_bytes().max(end));
+        let bytes = end..(end + PREPARED_STEPS * PREPARED_BYTES).min(last_end as u64);
+        // A sync would have to write those pages, so a log that is often synced does without.
+        if self.tail.lock().mapped_from + PREPARED_BYTES <= end + WRITTEN_AFTER_SYNC_BYTES {
+            pair.log.prepare(bytes.clone());
         }
+        pair.table.prepare(bytes);
     }
 
     /// Waits until the commit `number`, which has been reserved, is acknowledged.

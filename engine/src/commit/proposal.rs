@@ -5,7 +5,7 @@ use kindred_format::entity::{Body, Encoder, EntityError, Property};
 use kindred_format::key::stored;
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::{Commit, CommitBuilder, Group, Mark};
-use kindred_format::{CommitNumber, StoreId, space};
+use kindred_format::{CommitNumber, StoreId, is_same, space};
 use smallvec::SmallVec;
 
 use super::{GroupHash, IndexChanges};
@@ -46,9 +46,9 @@ impl Proposal {
     }
 
     /// Makes the commit depend on the group of `root`, whether or not writes to it follow.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, root: &[u8]) {
-        if self.builder.root() != root {
+        if !is_same(self.builder.root(), root) {
             self.builder.group(root);
             self.names_project |= space::names_project(root);
         }
@@ -163,7 +163,9 @@ impl Proposal {
     pub fn for_each_written(&self, mut visit: impl FnMut(GroupHash)) {
         let mut groups = self.commit().groups();
         for &hash in &self.hashes {
-            if !self.has_unwritten_groups || groups.next().is_some_and(|group| !group.is_read_only()) {
+            if !self.has_unwritten_groups
+                || groups.next().is_some_and(|group| !group.is_read_only())
+            {
                 visit(hash);
             }
         }

@@ -26,6 +26,10 @@ pub(crate) fn populate(memory: &MmapRaw, bytes: Range<u64>) {
     let end = bytes.end.min(memory.len() as u64);
     #[cfg(target_os = "linux")]
     if bytes.start < end {
-        let _ = memory.advise_range(memmap2::Advice::PopulateWrite, bytes.start as usize, (end - bytes.start) as usize);
+        let _ = memory.advise_range(
+            memmap2::Advice::PopulateWrite,
+            bytes.start as usize,
+            (end - bytes.start) as usize,
+        );
     }
 }

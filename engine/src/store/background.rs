@@ -1,4 +1,4 @@
-//! The threads that flush, compact and build indexes, so that no long job holds up another.
+//! The threads that flush, compact, build indexes and set up the pages of the log, so that no long job holds up another.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -8,7 +8,7 @@ use crossbeam::channel::{self, Receiver, Sender};
 
 use super::Store;
 use crate::sync::Ordering;
-use crate::{Error, Result};
+use crate::{Durability, Error, Result};
 
 /// How soon after a sync of the log `HEAD` is synced too.
 const IDLE_TICK: Duration = Duration::from_millis(250);
@@ -29,6 +29,7 @@ pub(super) struct Signals {
     pub flush: Signal,
     pub compact: Signal,
     pub index: Signal,
+    pub prepare: Signal,
 }
 
 /// Says that there may be work. It is remembered until the thread next looks, so none is lost.
@@ -60,6 +61,9 @@ impl Background {
             self.spawn("kindred-flush", store, flush_until_closed)?;
             self.spawn("kindred-compact", store, compact_until_closed)?;
             self.spawn("kindred-index", store, index_until_closed)?;
+            if store.options.durability == Durability::Buffered {
+                self.spawn("kindred-prepare", store, prepare_until_closed)?;
+            }
         }
         Ok(())
     }
@@ -78,6 +82,7 @@ impl Background {
         store.signals.flush.raise();
         store.signals.compact.raise();
         store.signals.index.raise();
+        store.signals.prepare.raise();
         for thread in self.threads.drain(..) {
             // A panic has been reported, and writers have done the thread's work since.
             let _ = thread.join();
@@ -134,6 +139,12 @@ fn index_until_closed(store: &Store) {
                 let _ = store.signals.index.1.recv_timeout(INDEXING_RETRY);
             }
         }
+    }
+}
+
+fn prepare_until_closed(store: &Store) {
+    while store.signals.prepare.1.recv().is_ok() && !store.closing.load(Ordering::Acquire) {
+        store.journal.prepare_pages();
     }
 }
 

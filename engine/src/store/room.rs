@@ -55,14 +55,17 @@ impl Store {
     /// since other writers keep changing that.
     #[inline]
     pub(super) fn is_likely_ready(&self, growth: Growth) -> bool {
-        !self.options.read_only && !self.journal.has_failed() && (growth == Growth::Frees || !self.reserve.is_short())
+        !self.options.read_only
+            && !self.journal.has_failed()
+            && (growth == Growth::Frees || !self.reserve.is_short())
     }
 
-    /// What a writer does for the others once it holds no lock: it waits for `pause_nanos_per_byte`, if
-    /// upkeep is behind.
+    /// Holds a writer back if upkeep is behind, once it has no lock.
     #[inline]
     pub(super) fn after_commit(&self, commit_bytes: usize, pause_nanos_per_byte: u64) {
-        self.journal.prepare_pages();
+        if self.journal.take_preparation() {
+            self.signals.prepare.raise();
+        }
         if pause_nanos_per_byte > 0 && self.options.internals.background_threads {
             self.pause(pause_nanos_per_byte * commit_bytes as u64);
         }

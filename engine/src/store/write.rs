@@ -13,7 +13,7 @@ use super::Store;
 use super::room::Growth;
 use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::{HashedKey, joined};
-use crate::tree::{Moment, View, policy};
+use crate::tree::{Memtable, Moment, View, policy};
 use crate::{Error, Result};
 
 /// What a conditional write needs to find under its key.
@@ -149,8 +149,10 @@ impl Store {
                 }
             }
             let has_same_indexes = || Arc::ptr_eq(&view.indexes, &self.view.load().indexes);
-            if let Some(number) = self.append(proposal, &mut locks, &view, unix_micros, has_same_indexes)? {
-                let pause = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+            if let Some(number) =
+                self.append(proposal, &mut locks, &view, unix_micros, has_same_indexes)?
+            {
+                let pause = policy::pause_nanos_per_byte(&view);
                 drop((locks, project, view));
                 self.after_commit(proposal.size_bytes(), pause);
                 return Ok(number);
@@ -183,6 +185,12 @@ impl Store {
         unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
+        if let hashes @ [_, _, ..] = proposal.hashes() {
+            let prefetch = |table: &Arc<Memtable>| {
+                hashes.iter().take(32).for_each(|hash| table.prefetch_filter(hash.0))
+            };
+            view.tables.iter().for_each(prefetch);
+        }
         proposal.set_previous(|root| match locks.version(GroupHash(root.hash)) {
             GroupVersion::Exactly(version) => version,
             GroupVersion::AtMost(_) => view.group_version(root).unwrap_or_default(),

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Part, Run, SegmentFactory};
+use super::{Memtable, Part, Run, SegmentFactory, View};
 
 /// Runs of like size wait until there are this many.
 const MIN_TIER_RUNS: usize = 4;
@@ -32,9 +32,12 @@ pub(crate) fn large_segment_bytes(segment_bytes: u64) -> u64 {
 }
 
 /// How long a writer pauses for each byte that it commits, in nanoseconds.
-pub(crate) fn pause_nanos_per_byte(runs: usize, tables: usize) -> u64 {
-    let flush_is_behind = tables > MAX_SEALED_TABLES;
-    4 * (runs.saturating_sub(SLOWING_RUNS) as u64 + u64::from(flush_is_behind))
+#[inline]
+pub(crate) fn pause_nanos_per_byte(View { runs, tables, .. }: &View) -> u64 {
+    let is_nearly_full = |last: &Arc<Memtable>| last.size_bytes() > last.capacity_bytes / 4 * 3;
+    let flush_is_behind =
+        tables.len() > MAX_SEALED_TABLES && tables.first().is_some_and(is_nearly_full);
+    4 * (runs.len().saturating_sub(SLOWING_RUNS) as u64 + u64::from(flush_is_behind))
 }
 
 /// A merge's segments in order of first key, each with whether it can stay as it is.

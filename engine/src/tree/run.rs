@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use kindred_format::StoreId;
 use kindred_format::entity::Layout;
 use kindred_format::manifest::SegmentRef;
+use kindred_format::{StoreId, is_same};
 
 use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
@@ -79,7 +79,8 @@ impl Run {
         let has_tombstones = parts.iter().any(|part| part.described.summary.tombstones > 0);
         let (first, last) = (parts.first()?.first_key(), parts.last()?.last_key());
         let shared_len = first.iter().zip(last).take_while(|(one, other)| one == other).count();
-        let ends = |part: &Part| (hint(part.first_key(), shared_len), hint(part.last_key(), shared_len));
+        let ends =
+            |part: &Part| (hint(part.first_key(), shared_len), hint(part.last_key(), shared_len));
         let hints = parts.iter().map(ends).collect();
         Some(Arc::new(Self { id, parts, shared_len, hints, has_tombstones }))
     }
@@ -94,14 +95,15 @@ impl Run {
     }
 
     /// The part whose live range holds `key`.
-    #[inline]
+    #[inline(always)]
     pub fn part_covering(&self, key: &[u8]) -> Option<&Part> {
         // A hint alone mostly tells, and that takes neither a call nor a branch that is hard to predict.
         let own = hint(key, self.shared_len);
         let position = self.hints.partition_point(|&(_, last)| last < own);
         if self.hints.get(position).is_some_and(|&(first, last)| first < own && own < last) {
             let part = &self.parts[position];
-            return key.starts_with(&part.first_key()[..self.shared_len]).then_some(part);
+            return is_same(key.get(..self.shared_len)?, &part.first_key()[..self.shared_len])
+                .then_some(part);
         }
         let position = self.parts.partition_point(|part| part.last_key() < key);
         self.parts.get(position).filter(|part| part.first_key() <= key)
@@ -175,9 +177,16 @@ impl RunCursor {
     /// and is at hand. Otherwise nothing changes, and [`advance`](Self::advance) has to.
     #[inline(always)]
     pub fn advance_to_alike(&mut self, scope: &Scope) -> bool {
-        let Some(part) = self.part.and_then(|position| self.run.parts.get(position)) else { return false };
+        let Some(part) = self.part.and_then(|position| self.run.parts.get(position)) else {
+            return false;
+        };
         let end = self.outlasts_range.then_some(&scope.range.end);
-        !self.may_leave_part && self.cursor.step_to_alike(&part.segment, end.map(|end| &end[..]), scope.kind.is_some())
+        !self.may_leave_part
+            && self.cursor.step_to_alike(
+                &part.segment,
+                end.map(|end| &end[..]),
+                scope.kind.is_some(),
+            )
     }
 
     #[inline(never)]
@@ -216,7 +225,8 @@ impl RunCursor {
                 }
             };
             if found && is_live(part, self.cursor.key(), direction) {
-                let ends_with_segment = || direction == Direction::Forward && segment.is_known_to_end_with(far_end);
+                let ends_with_segment =
+                    || direction == Direction::Forward && segment.is_known_to_end_with(far_end);
                 self.may_leave_part = !self.outlasts_range && !ends_with_segment();
                 return Ok(true);
             }

@@ -67,20 +67,18 @@ impl View {
         read: &mut dyn FnMut(Version<'_>),
     ) -> Result<()> {
         let hashed = HashedKey::new(self.store, key);
+        let (root, suffix) = key.split_at(root_len);
+        let needs_root = !self.tables.is_empty() && !suffix.is_empty();
+        let root = if needs_root { HashedKey::new(self.store, root) } else { hashed };
+        if let Some(version) = self.tables.iter().find_map(|table| table.get(root, suffix, at)) {
+            read(version);
+            return Ok(());
+        }
         // Every run's bucket is asked for first, so that the waits for memory overlap.
         let mut segments = SmallVec::<[&Segment; 16]>::new();
         for Part { segment, .. } in self.runs.iter().filter_map(|run| run.part_covering(key)) {
             segment.prefetch_bucket(hashed);
             segments.push(segment);
-        }
-        if !self.tables.is_empty() {
-            let (root, suffix) = key.split_at(root_len);
-            let root = if suffix.is_empty() { hashed } else { HashedKey::new(self.store, root) };
-            if let Some(version) = self.tables.iter().find_map(|table| table.get(root, suffix, at))
-            {
-                read(version);
-                return Ok(());
-            }
         }
         for segment in &segments {
             if segment.get(hashed, read)? {

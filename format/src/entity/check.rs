@@ -1,9 +1,9 @@
 //! The rules that every stored entity obeys. A body that passes decodes completely.
 
-use super::{Timestamp, Value};
 use super::encoding::{
     self, ARRAY, BLOB, Body, DOUBLE, ENTITY, INTEGER, KEY, NULL, RawValue, STRING, TIMESTAMP,
 };
+use super::{Timestamp, Value};
 use crate::bytes::{Reader, is_ascii};
 use crate::key::{EncodedKey, Key, is_reserved};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NAME_BYTES, MAX_NESTING};
@@ -132,10 +132,11 @@ fn require(holds: bool, otherwise: EntityProblem) -> Result<(), EntityError> {
 fn after_plainly_legal(mut body: Body<'_>) -> (&[u8], Body<'_>) {
     let (mut previous, is_text): (&[u8], _) = (&[], is_ascii(body.shape));
     while let ([name_len, rest @ ..], true) = (body.shape, is_text)
-        && let Some((name, [descriptor, shape @ ..])) = rest.split_at_checked(usize::from(*name_len))
+        && let Some((name, [descriptor, shape @ ..])) =
+            rest.split_at_checked(usize::from(*name_len))
         && name.first() > previous.first()
         && !is_reserved(name)
-        && let Some(len) = encoding::usual_len(*descriptor, body.values)
+        && let Some(len) = encoding::usual_len(*descriptor, body.values, 0)
         && let Some((value, values)) = body.values.split_at_checked(len)
         && is_plainly_legal(descriptor & !encoding::UNINDEXED, value)
     {
@@ -150,7 +151,9 @@ fn is_plainly_legal(type_code: u8, value: &[u8]) -> bool {
     match type_code {
         STRING => is_ascii(value),
         INTEGER => reader.varint().is_some(),
-        TIMESTAMP => reader.u64().is_some_and(|micros| Timestamp::from_unix_micros(micros as i64).is_ok()),
+        TIMESTAMP => {
+            reader.u64().is_some_and(|micros| Timestamp::from_unix_micros(micros as i64).is_ok())
+        }
         other => other == DOUBLE,
     }
 }

@@ -6,7 +6,7 @@
 use std::num::NonZeroU32;
 
 use super::{Embedded, EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
-use crate::bytes::{self, Reader, Writer, is_same_name, sized_len};
+use crate::bytes::{self, Reader, Writer, is_same, sized_len};
 use crate::key::{EncodedKey, Key};
 
 pub(crate) const NULL: u8 = 1;
@@ -69,15 +69,20 @@ impl<'a> Body<'a> {
     /// What follows the first fields, for as long as they are of the usual types and `is_passed` says
     /// so of the first byte of their names. They are stepped over without being described.
     #[inline(always)]
-    pub(crate) fn after_usual(mut self, is_passed: impl Fn(&u8) -> bool) -> Self {
-        while let [name_len @ 1..0x80, rest @ ..] = self.shape
-            && let Some((name, [descriptor, shape @ ..])) = rest.split_at_checked(usize::from(*name_len))
-            && name.first().is_some_and(&is_passed)
-            && let Some(values) = usual_len(*descriptor, self.values).and_then(|len| self.values.get(len..))
+    pub(crate) fn after_usual(self, is_passed: impl Fn(&u8) -> bool) -> Self {
+        let Self { shape, values } = self;
+        let (mut in_shape, mut in_values) = (0, 0);
+        while let (Some(&name_len @ 1..0x80), Some(first)) =
+            (shape.get(in_shape), shape.get(in_shape + 1))
+            && is_passed(first)
+            && let Some(&descriptor) = shape.get(in_shape + 1 + usize::from(name_len))
+            && let Some(len) = usual_len(descriptor, values, in_values)
         {
-            self = Self { shape, values };
+            (in_shape, in_values) = (in_shape + 2 + usize::from(name_len), in_values + len);
         }
-        self
+        // Values that have been cut short are left for the caller to find.
+        let rest = shape.get(in_shape..).zip(values.get(in_values..));
+        rest.map_or(self, |(shape, values)| Self { shape, values })
     }
 
     /// The value called `name`.
@@ -87,8 +92,8 @@ impl<'a> Body<'a> {
         let rest = self.after_usual(|first| Some(first) != name.first());
         if let [name_len @ ..0x80, shape @ ..] = rest.shape
             && let Some((found, [descriptor, ..])) = shape.split_at_checked(usize::from(*name_len))
-            && is_same_name(found, name)
-            && let Some(len) = usual_len(*descriptor, rest.values)
+            && is_same(found, name)
+            && let Some(len) = usual_len(*descriptor, rest.values, 0)
         {
             let (type_code, unindexed) = (descriptor & TYPE_BITS, descriptor & UNINDEXED != 0);
             let content = rest.values.get(usize::from(type_code == STRING)..len)?;
@@ -99,24 +104,28 @@ impl<'a> Body<'a> {
 
     #[inline(never)]
     fn find_any(self, name: &[u8]) -> Option<RawValue<'a>> {
-        self.fields().find(|(found, _)| is_same_name(found, name)).map(|(_, value)| value)
+        self.fields().find(|(found, _)| is_same(found, name)).map(|(_, value)| value)
     }
 }
 
-/// The length of a value of one of the usual types, or of a short string, whose descriptor is `byte` alone.
+/// The length that the value at `start` claims, if it is a short one of a usual type, whose descriptor is `byte` alone.
 #[inline(always)]
-pub(crate) fn usual_len(byte: u8, values: &[u8]) -> Option<usize> {
-    let type_code = byte & !UNINDEXED;
-    if type_code == STRING {
-        values.first().filter(|&&len| len < 0x80).map(|&len| 1 + usize::from(len))
-    } else if type_code >> 1 == DOUBLE >> 1 {
+pub(crate) fn usual_len(byte: u8, values: &[u8], start: usize) -> Option<usize> {
+    let (type_code, &first) = (byte & !UNINDEXED, values.get(start)?);
+    if type_code >> 1 == DOUBLE >> 1 {
         Some(8)
-    } else if type_code >> 1 == INTEGER >> 1 {
+    } else if first < 0x80 && type_code == STRING {
+        Some(1 + usize::from(first))
+    } else if first < 0x80 && type_code >> 1 == INTEGER >> 1 {
         // A boolean has the form of a short integer.
-        let last = values.iter().position(|&byte| byte < 0x80)?;
-        (type_code == INTEGER || last == 0).then_some(last + 1)
+        Some(1)
     } else {
-        None
+        let last = values
+            .get(start..)
+            .filter(|_| type_code == INTEGER)?
+            .iter()
+            .position(|&byte| byte < 0x80);
+        Some(last? + 1)
     }
 }
 
@@ -185,7 +194,10 @@ pub(crate) fn read_descriptor(reader: &mut Reader<'_>) -> Option<RawValue<'stati
 }
 
 #[inline(always)]
-pub(crate) fn read_content<'a>(descriptor: RawValue<'a>, reader: &mut Reader<'a>) -> Option<RawValue<'a>> {
+pub(crate) fn read_content<'a>(
+    descriptor: RawValue<'a>,
+    reader: &mut Reader<'a>,
+) -> Option<RawValue<'a>> {
     let len = match descriptor.type_code {
         NULL => 0,
         BOOLEAN => 1,
@@ -286,7 +298,11 @@ pub(crate) fn put_descriptor(
 
 /// The first byte of a descriptor, which is all of it unless there is a meaning.
 #[inline(always)]
-pub(crate) fn descriptor_byte(value: &Value<'_>, unindexed: bool, meaning: Option<NonZeroU32>) -> u8 {
+pub(crate) fn descriptor_byte(
+    value: &Value<'_>,
+    unindexed: bool,
+    meaning: Option<NonZeroU32>,
+) -> u8 {
     let type_code = match value {
         Value::Null => NULL,
         Value::Boolean(_) => BOOLEAN,
@@ -321,7 +337,9 @@ fn put_any_content(out: &mut Vec<u8>, value: &Value<'_>, unindexed: bool) {
     match value {
         Value::Null => {}
         Value::Boolean(value) => out.push(u8::from(*value)),
-        Value::Integer(_) | Value::Double(_) | Value::String(_) => put_content(out, value, unindexed),
+        Value::Integer(_) | Value::Double(_) | Value::String(_) => {
+            put_content(out, value, unindexed)
+        }
         Value::Timestamp(value) => out.put_u64(value.unix_micros() as u64),
         Value::Key(key) => out.put_sized(key.encoded()),
         Value::Blob(bytes) => out.put_sized(bytes),

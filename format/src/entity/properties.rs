@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::check::is_surely_legal;
 use super::encoding::{self, Body};
 use super::{EntityError, PropertiesIter, Property, Value, encoder};
-use crate::bytes::{Writer, is_same_name, sized_len};
+use crate::bytes::{Writer, is_same, sized_len};
 use crate::limits::{MAX_ENTITY_BYTES, MAX_NESTING};
 
 /// Lets a number be changed without a new allocation.
@@ -59,9 +59,11 @@ impl Properties {
             Value::Blob(bytes) => name.as_ref().len() + 5 + bytes.len(),
             _ => name.as_ref().len() + 12,
         };
-        let (mut bytes, mut order) = (Vec::with_capacity(properties.iter().map(likely_len).sum()), SmallVec::new());
+        let (mut bytes, mut order) =
+            (Vec::with_capacity(properties.iter().map(likely_len).sum()), SmallVec::new());
         encoder::sort(properties, &mut order);
-        let (needs_check, shape_len) = (encoder::put_shape(&mut bytes, properties, &order), bytes.len());
+        let (needs_check, shape_len) =
+            (encoder::put_shape(&mut bytes, properties, &order), bytes.len());
         encoder::put_values(&mut bytes, properties, &order);
         Self { bytes, shape_len, needs_check }
     }
@@ -177,11 +179,12 @@ impl Properties {
             let (shape, values) = (fields.shape.rest().len(), fields.values.rest().len());
             (self.shape_len - shape, self.bytes.len() - values)
         };
-        let mut fields = self.body().after_usual(|found| Some(found) < name.as_bytes().first()).fields();
+        let mut fields =
+            self.body().after_usual(|found| Some(found) < name.as_bytes().first()).fields();
         loop {
             let start = position(&fields);
             let end = match fields.next() {
-                Some((found, _)) if is_same_name(found, name.as_bytes()) => position(&fields),
+                Some((found, _)) if is_same(found, name.as_bytes()) => position(&fields),
                 Some((found, _)) if found.iter().lt(name.as_bytes()) => continue,
                 _ => start,
             };

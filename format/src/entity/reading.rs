@@ -148,7 +148,10 @@ impl<'a> PropertiesIter<'a> {
         let rest = fields.shape.rest();
         let shape = text.and_then(|text| text.get(bytes.len() - rest.len()..));
         let shape = shape.map_or(Shape::Bytes(rest), Shape::Text);
-        Some((Self { shape, values: fields.values }, (str::from_utf8(name).ok()?, value.property()?)))
+        Some((
+            Self { shape, values: fields.values },
+            (str::from_utf8(name).ok()?, value.property()?),
+        ))
     }
 }
 

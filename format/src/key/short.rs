@@ -20,7 +20,8 @@ pub(super) struct ShortKey {
 /// Whether `element` surely breaks no rule on names, in any store.
 #[inline(always)]
 pub(super) fn is_plainly_named(Element { kind, id }: Element<'_>) -> bool {
-    let has_digit = matches!(id, Id::Name(name) if name.bytes().next().is_some_and(|it| it.is_ascii_digit()));
+    let has_digit =
+        matches!(id, Id::Name(name) if name.bytes().next().is_some_and(|it| it.is_ascii_digit()));
     !has_digit && !kind.starts_with('_')
 }
 

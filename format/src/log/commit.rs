@@ -61,11 +61,15 @@ impl CommitBuilder {
         properties: &[(&str, Property<'_>)],
     ) -> Result<(), EntityError> {
         let (start, mut needs_check) = (self.bytes.len(), false);
-        self.bytes.put_sized(suffix);
+        match suffix {
+            [] => self.bytes.push(0),
+            _ => self.bytes.put_sized(suffix),
+        }
         let put = |out: &mut Vec<u8>| needs_check = encoder.put_inline(out, properties);
         self.likely_len = self.bytes.put_sized_with(self.likely_len, put);
         if needs_check || self.likely_len > MAX_ENTITY_BYTES {
-            let body = self.bytes.get(self.bytes.len() - self.likely_len..).and_then(Body::from_inline);
+            let body =
+                self.bytes.get(self.bytes.len() - self.likely_len..).and_then(Body::from_inline);
             body.unwrap_or_default().check().inspect_err(|_| self.bytes.truncate(start))?;
         }
         self.end_write();

@@ -3,9 +3,10 @@
 use super::block_index::{Block, BlockIndexBuilder};
 use super::dictionary::{BASE_FRAGMENT, DictionaryBuilder};
 use super::directory::{BUCKET_BYTES, DirectoryBuilder};
-use super::frames::Framer;
+use super::framer::{Framer, SMALL_FRAME_BYTES};
 use super::{Entry, FOOTER_BYTES, Footer, Framing, Geometry, Item, Kinds};
 use super::{PAGE_BYTES, PageGuard, Section, Shape, StoredCommit, Summary};
+use crate::bytes::is_same;
 use crate::catalog::Compression;
 use crate::entity::Body;
 use crate::header::Header;
@@ -135,10 +136,12 @@ impl SegmentBuilder {
             None => (0, key.len()),
         };
         let root = key.get(..root_len).unwrap_or(key);
-        let starts_group = self.last_key.get(..self.last_root_len) != Some(root);
+        let starts_group =
+            !self.last_key.get(..self.last_root_len).is_some_and(|last| is_same(last, root));
         if self.block.entries == 0 {
             self.block.start = self.offset();
             key.clone_into(&mut self.block.first_key);
+            self.renew_codebook();
         }
 
         let (common, uncommon) = key.split_at_checked(common_len).unwrap_or((&[], key));
@@ -170,10 +173,25 @@ impl SegmentBuilder {
         self.block.kind_mask |= outline.map_or(0, |outline| self.kinds.note(outline.kind));
         self.count(key, commit, body.is_none());
         self.last_root_len = root_len;
-        let least_bytes = if is_index_entry { INDEX_BLOCK_BYTES } else { BLOCK_BYTES };
+        let least_bytes = match &self.framer {
+            _ if is_index_entry => INDEX_BLOCK_BYTES,
+            Some(framer) if framer.has_codebook() => SMALL_FRAME_BYTES as u64,
+            _ => BLOCK_BYTES,
+        };
         let block_bytes = least_bytes.max(MIN_BLOCK_BYTES_PER_KEY_BYTE * key.len() as u64);
         if self.offset() - self.block.start >= block_bytes {
             self.end_block();
+        }
+    }
+
+    fn renew_codebook(&mut self) {
+        if let Some(framer) = &mut self.framer
+            && let Some(codebook) =
+                framer.train().filter(|codebook| self.dictionary.has_room(codebook))
+        {
+            let id = self.dictionary.add(&codebook);
+            framer.adopt(id, codebook);
+            self.define_if_due(id);
         }
     }
 

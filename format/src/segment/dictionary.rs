@@ -1,11 +1,12 @@
-//! Fragments that many entries share: shapes, the starts of keys, and a commit to count from.
+//! Fragments that many entries share: shapes, the starts of keys, a commit to count from, and codebooks.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use hashbrown::HashTable;
 
-use crate::bytes::{Reader, Writer, patch};
+use super::zstd::Codebook;
+use crate::bytes::{Reader, Writer, is_same, patch, sized_len};
 use crate::entity::Layout;
 use crate::{CommitNumber, StoreId};
 
@@ -36,6 +37,8 @@ struct Known {
     bytes: Box<[u8]>,
     /// Made when a scan first takes it for a shape.
     layout: OnceLock<Option<Layout>>,
+    /// Made when a frame first takes it for one.
+    codebook: OnceLock<Option<Codebook>>,
 }
 
 impl Default for Dictionary {
@@ -63,8 +66,13 @@ impl Dictionary {
     /// The shape numbered `id`, with its layout if it has one.
     #[inline(always)]
     pub fn shape(&self, id: usize) -> Option<(&[u8], Option<&Layout>)> {
-        let Known { bytes, layout } = self.fragments.get(id)?.as_ref()?;
+        let Known { bytes, layout, .. } = self.fragments.get(id)?.as_ref()?;
         Some((bytes, layout.get_or_init(|| Layout::of(bytes)).as_ref()))
+    }
+
+    pub(super) fn codebook(&self, id: usize) -> Option<&Codebook> {
+        let Known { bytes, codebook, .. } = self.fragments.get(id)?.as_ref()?;
+        codebook.get_or_init(|| Codebook::new(bytes)).as_ref()
     }
 
     /// Takes in one fragment, such as a definition in a segment whose dictionary is lost.
@@ -74,7 +82,7 @@ impl Dictionary {
         }
         if (1..=MAX_FRAGMENTS).contains(&id) {
             self.fragments.resize_with(self.fragments.len().max(id + 1), || None);
-            let known = || Known { bytes: fragment.into(), layout: OnceLock::new() };
+            let known = || Known { bytes: fragment.into(), ..Known::default() };
             self.fragments.get_mut(id).into_iter().for_each(|slot| *slot = Some(known()));
         }
     }
@@ -122,7 +130,9 @@ impl DictionaryBuilder {
 
     #[inline]
     fn holds(&self, id: usize, bytes: &[u8]) -> bool {
-        self.fragments.get(id.wrapping_sub(1)).is_some_and(|fragment| *fragment.bytes == *bytes)
+        self.fragments
+            .get(id.wrapping_sub(1))
+            .is_some_and(|fragment| is_same(&fragment.bytes, bytes))
     }
 
     fn look_up(&mut self, bytes: &[u8]) -> usize {
@@ -130,9 +140,7 @@ impl DictionaryBuilder {
         if let Some(&(_, id)) = self.ids_by_hash.find(hash, |&(_, id)| self.holds(id, bytes)) {
             return id;
         }
-        let fits = self.fragments.len() < MAX_FRAGMENTS
-            && self.section.len() + crate::bytes::sized_len(bytes.len()) <= MAX_BYTES;
-        if bytes.is_empty() || !fits {
+        if bytes.is_empty() || !self.has_room(bytes) {
             return 0;
         }
         if self.seen_once.len() == MAX_CANDIDATES {
@@ -141,9 +149,20 @@ impl DictionaryBuilder {
         if self.seen_once.insert(hash) {
             return 0;
         }
+        let id = self.add(bytes);
+        self.ids_by_hash.insert_unique(hash, (hash, id), |&(hash, _)| hash);
+        id
+    }
+
+    pub fn has_room(&self, bytes: &[u8]) -> bool {
+        self.fragments.len() < MAX_FRAGMENTS
+            && self.section.len() + sized_len(bytes.len()) <= MAX_BYTES
+    }
+
+    /// Admits `bytes`, for which there is room, and gives their number.
+    pub fn add(&mut self, bytes: &[u8]) -> usize {
         self.fragments.push(Fragment { bytes: bytes.into(), defined_at: None });
         self.section.put_sized(bytes);
-        self.ids_by_hash.insert_unique(hash, (hash, self.fragments.len()), |&(hash, _)| hash);
         self.fragments.len()
     }
 

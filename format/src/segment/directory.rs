@@ -73,7 +73,8 @@ impl<'a> Bucket<'a> {
     #[inline(always)]
     fn matches(self, tag: u16) -> u16 {
         let tags = self.0.as_chunks::<2>().0.first_chunk::<16>().unwrap_or(&[[0; 2]; 16]);
-        let bit = |(slot, own): (usize, &[u8; 2])| u16::from(u16::from_le_bytes(*own) == tag) << slot;
+        let bit =
+            |(slot, own): (usize, &[u8; 2])| u16::from(u16::from_le_bytes(*own) == tag) << slot;
         tags.iter().enumerate().map(bit).fold(0, |bits, bit| bits | bit) & ((1 << SLOTS) - 1)
     }
 

@@ -67,7 +67,9 @@ impl StoredCommit {
     pub fn resolve(self, base: Option<CommitNumber>) -> Option<CommitNumber> {
         match self {
             Self::Whole(commit) => Some(commit),
-            Self::FromBase(difference) => Some(CommitNumber::new(base?.get().wrapping_add_signed(difference))),
+            Self::FromBase(difference) => {
+                Some(CommitNumber::new(base?.get().wrapping_add_signed(difference)))
+            }
         }
     }
 
@@ -141,7 +143,9 @@ impl<'a> Item<'a> {
     /// Checks the item that is exactly `bytes`.
     #[inline(always)]
     pub fn check(bytes: &[u8], salt: Salt, offset: u64) -> Result<(), Damage> {
-        salt.unseal(offset, bytes).map(drop).ok_or_else(|| Damage::at(offset, "an entry fails its checksum"))
+        salt.unseal(offset, bytes)
+            .map(drop)
+            .ok_or_else(|| Damage::at(offset, "an entry fails its checksum"))
     }
 
     /// What `bytes` would be if they passed their checksum. A search among damaged bytes asks this

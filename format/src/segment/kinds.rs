@@ -1,6 +1,6 @@
 //! Which kinds a segment holds, so that a search for one kind can pass over whole blocks.
 
-use crate::bytes::{Reader, Writer};
+use crate::bytes::{Reader, Writer, is_same};
 
 /// The kinds that have a bit of their own. All further kinds share the last bit.
 const MAX_LISTED: usize = 63;
@@ -38,7 +38,7 @@ impl Kinds {
     /// Notes an entry of the kind `escaped`, and gives its bit.
     #[inline]
     pub(super) fn note(&mut self, escaped: &[u8]) -> u64 {
-        if self.escaped.get(self.last_used).is_none_or(|last| **last != *escaped) {
+        if self.escaped.get(self.last_used).is_none_or(|last| !is_same(last, escaped)) {
             let listed = self.escaped.iter().position(|known| **known == *escaped);
             self.last_used = listed.unwrap_or(self.escaped.len());
             if listed.is_none() && self.escaped.len() < MAX_LISTED {

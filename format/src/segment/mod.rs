@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Each structure in the data pages has a checksum that a reader checks before using it. The page
-//! checksums and the parity lie under that layout, and only verification and repair read them.
+//! checksums and the parity lie under that layout.
 //! In a compressed segment the entries lie in frames, and a table of those follows the block index.
 
 mod block_index;
@@ -15,6 +15,7 @@ mod dictionary;
 mod directory;
 mod entry;
 mod footer;
+mod framer;
 mod frames;
 mod kinds;
 mod pages;

@@ -60,12 +60,23 @@ impl Segment {
             return self.file[..self.footer.items_end() as usize].to_vec();
         };
         let table = FrameTable::decode(self.section(framing.table)).unwrap();
+        let dictionary = Dictionary::decode(self.section(self.footer.dictionary)).unwrap();
         let mut items = self.file[..64].to_vec();
         while let Some((offsets, stored)) = table.frame_holding(items.len() as u64) {
             let bytes = &self.file[stored.start as usize..stored.end as usize];
             let frame = Frame::decode(bytes, SALT, stored.start).unwrap();
             assert_eq!((&frame.items, offsets.start), (&offsets, items.len() as u64));
-            items.extend(frame.unpack().unwrap());
+            let mut start = items.len();
+            items.extend(frame.unpack(&dictionary).unwrap());
+            while !frame.has_item_checksums() && start < items.len() {
+                let end = start + segment::item_len(&items[start..], 0).unwrap();
+                let (item, checksum) = items[start..end].split_last_chunk_mut().unwrap();
+                assert_eq!(
+                    std::mem::replace(checksum, SALT.checksum(start as u64, item).to_le_bytes()),
+                    [0; 4]
+                );
+                start = end;
+            }
         }
         items
     }

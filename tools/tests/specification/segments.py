@@ -84,7 +84,7 @@ class Segment:
 
         count, previous_key = 0, b""
         commits = range(self.summary.lowest_commit, self.summary.highest_commit + 1)
-        for content in self.items():
+        for content in self.items(fragments):
             if content.startswith(bytes([DEFINITION])):
                 continue
             key, body = read_entry(Cursor(content), fragments, commits)
@@ -93,24 +93,25 @@ class Segment:
             yield key, body
         require(count == self.summary.entries, "the number of entries is not the summary's")
 
-    def items(self) -> Iterator[bytes]:
+    def items(self, fragments: list[bytes]) -> Iterator[bytes]:
         if self.frame_table.length == 0:
             yield from self.split_items(
                 HEADER_SIZE, self.read(HEADER_SIZE, self.dictionary.offset - HEADER_SIZE)
             )
-        for first_item, _tag, items in self.frames():
-            yield from self.split_items(first_item, items)
+        for first_item, tag, items in self.frames(fragments):
+            yield from self.split_items(first_item, items, are_sealed=tag != b"KZSD")
 
-    def split_items(self, offset: int, items: bytes) -> Iterator[bytes]:
+    def split_items(self, offset: int, items: bytes, are_sealed: bool = True) -> Iterator[bytes]:
         cursor = Cursor(items)
         while not cursor.at_end():
             start = cursor.position
             content = cursor.sized()
             cursor.u32()
-            unseal(self.salt, offset + start, items[start : cursor.position], "the item")
+            if are_sealed:
+                unseal(self.salt, offset + start, items[start : cursor.position], "the item")
             yield content
 
-    def frames(self) -> Iterator[tuple[int, bytes, bytes]]:
+    def frames(self, fragments: list[bytes]) -> Iterator[tuple[int, bytes, bytes]]:
         """Yields the offset of each frame's first item, its tag and its items."""
         if self.frame_table.length == 0:
             return
@@ -132,11 +133,9 @@ class Segment:
                 frame.u64() == first_item and items_length == next_item - first_item,
                 "a frame is misplaced",
             )
-            require(
-                tag in (b"KZST", b"KRAW") and 1 <= items_length <= MAX_FRAME, "a frame is not valid"
-            )
+            require(1 <= items_length <= MAX_FRAME, "a frame is not valid")
             content = frame.rest()
-            items = decompress(content, items_length) if tag == b"KZST" else content
+            items = unpack(tag, Cursor(content), items_length, fragments)
             require(
                 (len(content), len(items)) == (content_length, items_length),
                 "a frame has the wrong length",
@@ -167,15 +166,25 @@ def read_entry(item: Cursor, fragments: list[bytes], commits: range) -> tuple[by
     return key, Body(shape, values=item.rest())
 
 
-def decompress(content: bytes, items_length: int) -> bytes:
+def unpack(tag: bytes, content: Cursor, items_length: int, fragments: list[bytes]) -> bytes:
+    if tag == b"KZSD":
+        number = content.varint()
+        require(number < len(fragments), "a frame names a codebook that is not in the dictionary")
+        return decompress(content.rest(), items_length, fragments[number])
+    require(tag in (b"KZST", b"KRAW"), "a frame is not valid")
+    return decompress(content.rest(), items_length, None) if tag == b"KZST" else content.rest()
+
+
+def decompress(content: bytes, items_length: int, codebook: bytes | None) -> bytes:
     try:
         import zstandard  # Imported late, so that other stores need only the standard library.
     except ImportError:
         raise StoreError("a compressed segment needs the Python package zstandard") from None
     try:
+        dictionary = zstandard.ZstdCompressionDict(codebook) if codebook else None
         # One byte more than is due shows an excess without unpacking all of it.
         return (
-            zstandard.ZstdDecompressor()
+            zstandard.ZstdDecompressor(dictionary)
             .stream_reader(content, read_across_frames=True)
             .read(items_length + 1)
         )

@@ -16,7 +16,7 @@ use kindred_format::CommitNumber;
 use kindred_format::entity::Properties;
 use kindred_format::key::Key;
 
-use self::work::Work;
+use self::work::{Ended, Work};
 use crate::api::writes::{self, Write};
 use crate::api::{Db, Scan, snapshot};
 use crate::commit::Priority;
@@ -84,7 +84,7 @@ impl Transaction {
     }
 
     /// Begins a transaction even if they are switched off.
-    #[inline]
+    #[inline(always)]
     fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
         let basis = if read_only {
             store.acknowledged()?
@@ -96,15 +96,34 @@ impl Transaction {
         Ok(Self { store, read_only, state: State::Open(Work::new(basis)) })
     }
 
-    /// Ends the transaction without waiting for anything, and gives its work unless it had ended.
+    /// Applies the writes, unless the transaction has ended. The caller then [ends](Self::end) it.
     #[inline]
-    fn take_work(&mut self) -> Option<Work> {
-        if !matches!(self.state, State::Open(_)) {
-            return None;
-        }
-        match std::mem::replace(&mut self.state, State::Ended) {
-            State::Open(work) => Some(work),
-            _ => None,
+    fn apply(&self, priority: Priority) -> Option<(&Work, Result<CommitNumber>)> {
+        let State::Open(work) = &self.state else { return None };
+        Some((work, work.apply(&self.store, priority)))
+    }
+
+    /// Ends the transaction without waiting for anything, and gives what it has done unless it had ended.
+    #[inline]
+    fn end(&mut self) -> Option<Ended> {
+        let State::Open(work) = &self.state else { return None };
+        let ended = work.ended();
+        self.state = State::Ended;
+        Some(ended)
+    }
+
+    /// Ends the transaction, and waits for the outcome of [`apply`](Self::apply) to be one that the caller may be told.
+    #[inline]
+    fn conclude(&mut self, applied: Result<CommitNumber>) -> Result<CommitNumber> {
+        let (Ended { seen, has_writes }, store) =
+            (self.end().ok_or(Error::TransactionEnded)?, &self.store);
+        match applied {
+            Ok(number) if has_writes => store.journal.wait(number).map(|()| number),
+            // The commit that won must not be one that is then lost.
+            Err(conflict @ Error::Conflict { .. }) => {
+                store.confirm(store.journal.applied()).and(Err(conflict))
+            }
+            other => store.confirm(seen).and(other),
         }
     }
 
@@ -122,9 +141,8 @@ impl Transaction {
             self.state = State::Direct { is_active: false };
             return Ok(self.store.journal.acknowledged());
         }
-        let work = self.take_work().ok_or(Error::TransactionEnded)?;
-        let applied = work.apply(&self.store, Priority::Ordinary);
-        work.conclude(&self.store, applied)
+        let (_, applied) = self.apply(Priority::Ordinary).ok_or(Error::TransactionEnded)?;
+        self.conclude(applied)
     }
 
     /// Discards the writes, and ends the transaction if it is active. An error says that the store
@@ -133,7 +151,7 @@ impl Transaction {
         if let State::Direct { is_active } = &mut self.state {
             *is_active = false;
         }
-        self.take_work().map(|work| work.seen()).map_or(Ok(()), |seen| self.store.confirm(seen))
+        self.end().map_or(Ok(()), |ended| self.store.confirm(ended.seen))
     }
 
     /// The work so far, or `None` if transactions are switched off.
@@ -260,9 +278,12 @@ impl Transaction {
 }
 
 impl Drop for Transaction {
+    #[inline]
     fn drop(&mut self) {
         // The failure of the log has been reported, and every later write reports it again.
-        let _ = self.rollback();
+        if matches!(self.state, State::Open(_)) {
+            let _ = self.rollback();
+        }
     }
 }
 

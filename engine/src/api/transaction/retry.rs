@@ -120,15 +120,14 @@ fn run<T, E: From<Error>>(
                 return Err(error);
             }
         };
-        let Some(attempt) = tx.take_work() else { return Ok(value) };
-        let applied = attempt.apply(store, priority);
+        let Some((attempt, applied)) = tx.apply(priority) else { return Ok(value) };
         drop(turns);
         // Nothing of a lost attempt reaches the caller, so it need not wait for any sync.
         if !applied.as_ref().is_err_and(Error::is_conflict)
             || conflicts == store.options.max_retries
         {
             WINS.set(WINS.get().saturating_add(1));
-            return Ok(attempt.conclude(store, applied).map(|_| value)?);
+            return Ok(tx.conclude(applied).map(|_| value)?);
         }
         conflicts += 1;
         let touched = attempt.group_hashes();
@@ -144,9 +143,12 @@ fn run<T, E: From<Error>>(
             Some(start) => 4 * start.elapsed(),
             None => MIN_TURN,
         });
-        drop(attempt);
+        tx.end();
         // Those who wait for syncs keep out of each other's way as it is.
-        if WINS.replace(0) < WINS_TO_BE_CALM && conflicts == 1 && store.options.durability == Durability::Buffered {
+        if WINS.replace(0) < WINS_TO_BE_CALM
+            && conflicts == 1
+            && store.options.durability == Durability::Buffered
+        {
             thread::sleep(STEP_ASIDE);
         }
     }

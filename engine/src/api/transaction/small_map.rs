@@ -52,7 +52,9 @@ impl<K: Ord, V> SmallMap<K, V> {
         }
         match (self.search(&key), &mut self.many) {
             (_, Some(many)) => return many.insert(key, value),
-            (Ok(position), None) => return Some(std::mem::replace(&mut self.few[position].1, value)),
+            (Ok(position), None) => {
+                return Some(std::mem::replace(&mut self.few[position].1, value));
+            }
             (Err(position), None) if position == self.few.len() => self.few.push((key, value)),
             (Err(position), None) => self.few.insert(position, (key, value)),
         }
@@ -82,9 +84,13 @@ impl<K: Ord, V> SmallMap<K, V> {
         few.map(|(key, value)| (key, value)).chain(many)
     }
 
-    pub fn iter_mut_from<'a>(&'a mut self, start: &'a K) -> impl Iterator<Item = (&'a K, &'a mut V)> {
+    pub fn iter_mut_from<'a>(
+        &'a mut self,
+        start: &'a K,
+    ) -> impl Iterator<Item = (&'a K, &'a mut V)> {
         let few = self.few.iter_mut().filter(move |(key, _)| key >= start);
-        let many = self.many.iter_mut().flat_map(move |many| many.range_mut((Included(start), Unbounded)));
+        let many =
+            self.many.iter_mut().flat_map(move |many| many.range_mut((Included(start), Unbounded)));
         few.map(|(key, value)| (&*key, value)).chain(many)
     }
 }

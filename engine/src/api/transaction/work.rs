@@ -38,6 +38,13 @@ pub(super) struct Work {
     size_bytes: usize,
 }
 
+/// What is left of a transaction that has ended.
+pub(super) struct Ended {
+    /// The last commit that its snapshot held.
+    pub seen: CommitNumber,
+    pub has_writes: bool,
+}
+
 struct Pending {
     /// `None` for a delete.
     properties: Option<Properties>,
@@ -57,9 +64,9 @@ impl Work {
         }
     }
 
-    /// The last commit that the snapshot holds.
-    pub fn seen(&self) -> CommitNumber {
-        self.basis.at
+    #[inline]
+    pub fn ended(&self) -> Ended {
+        Ended { seen: self.basis.at, has_writes: self.has_writes() }
     }
 
     #[inline]
@@ -78,7 +85,8 @@ impl Work {
     /// Fails if the transaction may not touch the group of `key`.
     #[inline]
     fn admit(&self, key: &Key) -> Result<()> {
-        if self.is_classic() && self.groups.iter().any(|(root, ())| root[..] != *key.encoded_root()) {
+        if self.is_classic() && self.groups.iter().any(|(root, ())| root[..] != *key.encoded_root())
+        {
             Err(Error::classic(ClassicRule::OneGroup, key))
         } else {
             Ok(())
@@ -103,8 +111,7 @@ impl Work {
     ) -> Result<Option<T>> {
         let key = &*rules::complete_key(&self.basis.view.settings, key)?;
         self.enter(key)?;
-        let lend =
-            |version, body: Body<'_>| read(EntityRef::found(key, version, body));
+        let lend = |version, body: Body<'_>| read(EntityRef::found(key, version, body));
         match self.writes.get(key) {
             Some(own) => {
                 Ok(own.properties.as_ref().map(|own| lend(CommitNumber::ZERO, own.body())))
@@ -347,24 +354,10 @@ impl Work {
 
     /// In order, as turns are taken.
     pub fn group_hashes(&self) -> SmallVec<[GroupHash; 4]> {
-        let hashes = self.groups.iter().map(|(root, ())| GroupHash(self.basis.view.store.hash(root)));
+        let hashes =
+            self.groups.iter().map(|(root, ())| GroupHash(self.basis.view.store.hash(root)));
         let mut hashes = SmallVec::<[_; 4]>::from_iter(hashes);
         hashes.sort_unstable();
         hashes
-    }
-
-    /// Waits for the outcome of [`apply`](Self::apply) to be one that the caller may be told.
-    #[inline]
-    pub fn conclude(self, store: &Store, applied: Result<CommitNumber>) -> Result<CommitNumber> {
-        let (seen, has_writes) = (self.basis.at, self.has_writes());
-        drop(self);
-        match applied {
-            Ok(number) if has_writes => store.journal.wait(number).map(|()| number),
-            // The commit that won must not be one that is then lost.
-            Err(conflict @ Error::Conflict { .. }) => {
-                store.confirm(store.journal.applied()).and(Err(conflict))
-            }
-            other => store.confirm(seen).and(other),
-        }
     }
 }

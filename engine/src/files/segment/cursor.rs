@@ -61,7 +61,9 @@ impl SegmentCursor {
         let (resolved, end) = segment.read_item(&mut self.window, offset)?;
         (self.offset, self.end) = (offset, end);
         let Some(resolved) = resolved else { return Ok(false) };
-        if std::mem::replace(&mut self.key_fragment, resolved.entry.key_fragment) != resolved.entry.key_fragment {
+        if std::mem::replace(&mut self.key_fragment, resolved.entry.key_fragment)
+            != resolved.entry.key_fragment
+        {
             self.key.clear();
             self.key.reserve(USUAL_KEY_BYTES);
             self.key.extend_from_slice(resolved.key_start);
@@ -272,15 +274,23 @@ impl SegmentCursor {
     }
 
     #[inline(always)]
-    pub fn record_with_layout<'a>(&'a self, segment: &'a Segment) -> (Record<'a>, Option<&'a Layout>) {
+    pub fn record_with_layout<'a>(
+        &'a self,
+        segment: &'a Segment,
+    ) -> (Record<'a>, Option<&'a Layout>) {
         self.record_by(|id| segment.loaded_dictionary()?.shape(id))
     }
 
     /// The record, and what else `look_up` has for its shape.
     #[inline(always)]
-    fn record_by<'a, T: Default>(&'a self, look_up: impl Fn(usize) -> Option<(&'a [u8], T)>) -> (Record<'a>, T) {
+    fn record_by<'a, T: Default>(
+        &'a self,
+        look_up: impl Fn(usize) -> Option<(&'a [u8], T)>,
+    ) -> (Record<'a>, T) {
         let (key, commit) = (&self.key[..], self.commit);
-        let Some(place) = self.body else { return (Record { key, commit, body: None }, T::default()) };
+        let Some(place) = self.body else {
+            return (Record { key, commit, body: None }, T::default());
+        };
         let len = place.inline_shape_len + place.values_len;
         let stored = &self.window.items_from(self.end - (len + CHECKSUM_BYTES) as u64)[..len];
         let (inline_shape, values) = stored.split_at(place.inline_shape_len);

@@ -12,7 +12,7 @@ use super::reader::kept;
 use super::window::{Unpacked, Window};
 use crate::Result;
 
-const USUAL_FRAME_BYTES: u64 = 8 << 10;
+const USUAL_FRAME_BYTES: u64 = 4 << 10;
 
 /// What the cache spends on a frame beside its bytes.
 const FRAME_OVERHEAD_BYTES: u64 = 160;
@@ -78,8 +78,9 @@ impl Segment {
             return Ok(());
         }
         let len = usize::try_from(stored.end - stored.start).unwrap_or(usize::MAX);
+        let dictionary = self.dictionary()?;
         let unpack = |bytes: &[u8]| match Frame::decode(bytes, self.salt, stored.start)? {
-            frame if frame.items == items => frame.unpack(),
+            frame if frame.items == items => frame.unpack(dictionary),
             _ => Err(Damage::at(stored.start, "a frame disagrees with the table of frames")),
         };
         let read = |window: &mut Window| {
@@ -87,7 +88,8 @@ impl Segment {
             unpack(bytes).map_err(|damage| self.storage.damaged(damage))
         };
         let is_walking = window.unpacked.is_some();
-        let bytes = if is_walking { self.storage.walk(window, stored.start, read) } else { read(window) };
+        let bytes =
+            if is_walking { self.storage.walk(window, stored.start, read) } else { read(window) };
         // What the window has read is no items, so it must not be left to stand for them.
         let bytes = bytes.inspect_err(|_| *window = Window::default())?;
         window.is_checked = true;

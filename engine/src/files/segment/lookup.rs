@@ -1,7 +1,7 @@
 //! Finds one key, or the start of one group, through a segment's hash directory.
 
 use kindred_format::segment::{BUCKET_BYTES, Bucket, Directory, ENTRY_PREFIX_BYTES, Shape};
-use kindred_format::space;
+use kindred_format::{is_same, space};
 
 use super::reader::Resolved;
 use super::window::Window;
@@ -17,7 +17,9 @@ const USUAL_GROUP_BYTES: usize = 1792;
 impl Resolved<'_> {
     #[inline]
     fn key_is(&self, key: &[u8]) -> bool {
-        key.strip_prefix(self.key_start) == Some(self.entry.key_rest)
+        key.split_at_checked(self.key_start.len()).is_some_and(|(start, rest)| {
+            is_same(rest, self.entry.key_rest) && is_same(start, self.key_start)
+        })
     }
 
     fn key_starts_with(&self, root: &[u8]) -> bool {
@@ -46,8 +48,10 @@ impl Segment {
             let mut bytes = [0; BUCKET_BYTES];
             self.storage.read_exact(&mut bytes, offset)?;
             // Memory is asked first, so that the bucket is checked during the wait.
-            Bucket::guess(&bytes, hash).inspect(|&guess| self.prefetch_items(guess, likely_bytes + 63));
-            let bucket = Bucket::decode(&bytes, self.salt, offset).map_err(|damage| self.storage.damaged(damage))?;
+            Bucket::guess(&bytes, hash)
+                .inspect(|&guess| self.prefetch_items(guess, likely_bytes + 63));
+            let bucket = Bucket::decode(&bytes, self.salt, offset)
+                .map_err(|damage| self.storage.damaged(damage))?;
             for offset in bucket.candidates(hash) {
                 if let Some(found) = try_entry(offset)? {
                     return Ok(Some(found));
@@ -62,12 +66,21 @@ impl Segment {
 
     /// Lends `read` the entry of `key`, if `directory` has one.
     #[inline(always)]
-    fn find<T>(&self, directory: Directory, key: HashedKey<'_>, mut read: impl FnMut(&Resolved<'_>) -> T) -> Result<Option<T>> {
+    fn find<T>(
+        &self,
+        directory: Directory,
+        key: HashedKey<'_>,
+        mut read: impl FnMut(&Resolved<'_>) -> T,
+    ) -> Result<Option<T>> {
         self.search(directory, key.hash, self.usual_entry_bytes, |offset| {
             let (mut small, mut window) = ([0; SMALL_ENTRY_BYTES], None);
             let found = match self.copy_small_item(&mut small, offset)? {
                 Some(item) => self.resolve(item, offset, false)?,
-                None => self.read_lone_item(window.insert(Window::default()), offset, self.usual_entry_bytes)?,
+                None => self.read_lone_item(
+                    window.insert(Window::default()),
+                    offset,
+                    self.usual_entry_bytes,
+                )?,
             };
             Ok(found.filter(|found| found.key_is(key.bytes)).map(|found| read(&found)))
         })
@@ -86,7 +99,12 @@ impl Segment {
     }
 
     #[inline(never)]
-    fn read_lone_item<'a>(&'a self, window: &'a mut Window, offset: u64, likely_bytes: usize) -> Result<Option<Resolved<'a>>> {
+    fn read_lone_item<'a>(
+        &'a self,
+        window: &'a mut Window,
+        offset: u64,
+        likely_bytes: usize,
+    ) -> Result<Option<Resolved<'a>>> {
         window.read_ahead = likely_bytes;
         Ok(self.read_item(window, offset)?.0)
     }
@@ -94,8 +112,11 @@ impl Segment {
     /// Lends `read` this segment's version of `key`, and says whether it has one.
     #[inline]
     pub fn get(&self, key: HashedKey<'_>, read: &mut dyn FnMut(Version<'_>)) -> Result<bool> {
-        let Some(directory) = self.directory_for(key) else { return self.get_in_order(key.bytes, read) };
-        let found = self.find(directory, key, |found| read(Version { commit: found.commit, body: found.body }));
+        let Some(directory) = self.directory_for(key) else {
+            return self.get_in_order(key.bytes, read);
+        };
+        let found = self
+            .find(directory, key, |found| read(Version { commit: found.commit, body: found.body }));
         Ok(found?.is_some())
     }
 
@@ -120,7 +141,9 @@ impl Segment {
             return Ok(bytes);
         };
         self.find(directory, key, |Resolved { entry, .. }| match entry.content {
-            Some((Shape::Inline(shape), values)) => entry.key_rest.len() + shape.len() + values.len(),
+            Some((Shape::Inline(shape), values)) => {
+                entry.key_rest.len() + shape.len() + values.len()
+            }
             Some((Shape::Fragment(_), values)) => entry.key_rest.len() + values.len(),
             None => 0,
         })
@@ -144,7 +167,9 @@ impl Segment {
         let Some(directory) = self.directory_for(root) else { return Ok(GroupLocation::Unknown) };
         let start = self.search(directory, root.hash, USUAL_GROUP_BYTES, |offset| {
             let found = self.read_lone_item(window, offset, USUAL_GROUP_BYTES)?;
-            Ok(found.filter(|it| it.entry.starts_group && it.key_starts_with(root.bytes)).map(|_| offset))
+            Ok(found
+                .filter(|it| it.entry.starts_group && it.key_starts_with(root.bytes))
+                .map(|_| offset))
         })?;
         Ok(start.map_or(GroupLocation::Absent, GroupLocation::At))
     }

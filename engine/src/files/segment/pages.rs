@@ -36,7 +36,8 @@ impl Segment {
             let mut bytes = [0; PAGE_BYTES];
             checksums.clear();
             self.storage.read_exact(&mut bytes, offset).ok()?;
-            let found = ChecksumPage::decode(&bytes, offset).filter(|found| found.salt == self.salt);
+            let found =
+                ChecksumPage::decode(&bytes, offset).filter(|found| found.salt == self.salt);
             checksums.extend(found?.checksums());
         }
         checksums.get(page % CHECKSUMS_PER_PAGE).copied()

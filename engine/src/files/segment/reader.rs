@@ -96,7 +96,12 @@ impl Segment {
         let (dictionary, block_outline, kind_map) = Default::default();
         let mean_bytes = footer.items_end() / summary.entries.max(1);
         let usual_entry_bytes = (mean_bytes + mean_bytes / 8).min(MAX_USUAL_ENTRY_BYTES) as usize;
-        let segment = Self { storage, items_end: footer.items_end(), footer, salt, geometry,
+        let segment = Self {
+            storage,
+            items_end: footer.items_end(),
+            footer,
+            salt,
+            geometry,
             usual_entry_bytes,
             frames,
             dictionary,
@@ -144,7 +149,11 @@ impl Segment {
         let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
         let hold = |window: &mut Window| self.hold_items(window, bytes.start, len);
         window.read_ahead = 0;
-        if self.frames.is_some() { hold(window) } else { self.storage.walk(window, bytes.start, hold) }
+        if self.frames.is_some() {
+            hold(window)
+        } else {
+            self.storage.walk(window, bytes.start, hold)
+        }
     }
 
     #[inline(never)]
@@ -153,7 +162,9 @@ impl Segment {
             if window.read_ahead < LONG_WALK_BYTES {
                 return self.storage.refill(window, offset, len);
             }
-            return self.storage.walk(window, offset, |window| self.read_pages(window, offset, len));
+            return self
+                .storage
+                .walk(window, offset, |window| self.read_pages(window, offset, len));
         };
         self.enter_frame(frames, window, offset)?;
         match window.items_from(offset).len() >= len {
@@ -259,7 +270,8 @@ impl Segment {
         self.hold_items(window, offset, ENTRY_PREFIX_BYTES)?;
         let len = self.item_len(window.items_from(offset), offset)?;
         self.hold_items(window, offset, len)?;
-        let resolved = self.resolve(&window.items_from(offset)[..len], offset, window.is_checked)?;
+        let resolved =
+            self.resolve(&window.items_from(offset)[..len], offset, window.is_checked)?;
         Ok((resolved, offset + len as u64))
     }
 
@@ -267,7 +279,9 @@ impl Segment {
     #[inline(always)]
     pub(super) fn item_len(&self, prefix: &[u8], offset: u64) -> Result<usize> {
         match segment::item_len(prefix, offset) {
-            Ok(len) if offset >= HEADER_BYTES as u64 && offset + len as u64 <= self.items_end => Ok(len),
+            Ok(len) if offset >= HEADER_BYTES as u64 && offset + len as u64 <= self.items_end => {
+                Ok(len)
+            }
             Ok(_) => Err(self.damaged_item(offset, "an entry runs outside its section")),
             Err(damage) => Err(self.damaged_item(offset, damage.problem)),
         }
@@ -275,7 +289,12 @@ impl Segment {
 
     /// Reads the `item` at `offset`, and first checks it unless it `is_checked`.
     #[inline(always)]
-    pub(super) fn resolve<'a>(&'a self, item: &'a [u8], offset: u64, is_checked: bool) -> Result<Option<Resolved<'a>>> {
+    pub(super) fn resolve<'a>(
+        &'a self,
+        item: &'a [u8],
+        offset: u64,
+        is_checked: bool,
+    ) -> Result<Option<Resolved<'a>>> {
         let damaged = |damage: Damage| self.damaged_item(damage.offset, damage.problem);
         if !is_checked {
             Item::check(item, self.salt, offset).map_err(damaged)?;

@@ -125,7 +125,12 @@ impl Storage {
 
     /// Runs `read`, a step of a long walk that has come to `offset`. Once one has had to wait for the disk,
     /// the system is told to read ahead, and further the longer the walk goes on. That would only slow a warm one.
-    pub fn walk<T>(&self, window: &mut Window, offset: u64, read: impl FnOnce(&mut Window) -> T) -> T {
+    pub fn walk<T>(
+        &self,
+        window: &mut Window,
+        offset: u64,
+        read: impl FnOnce(&mut Window) -> T,
+    ) -> T {
         if !window.is_cold {
             let (start, outcome) = (Instant::now(), read(window));
             window.is_cold = start.elapsed() > SLOW_READ;

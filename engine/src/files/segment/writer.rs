@@ -47,6 +47,7 @@ impl SegmentWriter {
         self.builder.add(record.key, record.commit, record.body);
         self.builder.drain(WRITE_BYTES, |bytes| {
             self.file.write(bytes, self.written_bytes)?;
+            self.file.will_sync(self.written_bytes..self.written_bytes + bytes.len() as u64);
             self.written_bytes += bytes.len() as u64;
             Ok(())
         })

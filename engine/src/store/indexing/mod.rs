@@ -176,7 +176,7 @@ impl Store {
             complete(proposal, &locks)?;
             let view = self.view()?;
             if let Some(number) = self.append(proposal, &mut locks, &view, unix_micros, admit)? {
-                let pause = policy::pause_nanos_per_byte(view.runs.len(), view.tables.len());
+                let pause = policy::pause_nanos_per_byte(&view);
                 drop((locks, view));
                 self.after_commit(proposal.size_bytes(), pause);
                 return self.journal.wait(number);

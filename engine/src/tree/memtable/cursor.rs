@@ -107,8 +107,11 @@ impl TableCursor {
             Some(root) => self.list_group(&root),
             None => {
                 let limit = self.batch_len / GROUP_LEN;
-                let roots =
-                    self.table.first_roots((&self.remaining, self.direction, self.kind.as_deref()), self.at, limit);
+                let roots = self.table.first_roots(
+                    (&self.remaining, self.direction, self.kind.as_deref()),
+                    self.at,
+                    limit,
+                );
                 roots.iter().all(|root| self.list_group(root)) && roots.len() < limit
             }
         };

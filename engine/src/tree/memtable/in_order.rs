@@ -9,9 +9,10 @@ use kindred_format::CommitNumber;
 
 use super::Memtable;
 use super::image::{Image, Span};
+use super::shard::Shard;
 use super::versions::Version;
 use crate::Result;
-use crate::record::{KeyBuffer, Record};
+use crate::record::{Record, hint};
 
 /// So many groups ahead of the one in hand, memory is asked for its bytes.
 const LOOKAHEAD: usize = 8;
@@ -34,7 +35,10 @@ impl Memtable {
         at: CommitNumber,
         mut visit: impl FnMut(Record<'_>) -> Result<()>,
     ) -> Result<()> {
-        let (mut groups, mut versions) = (Vec::new(), Vec::<Version>::new());
+        let count =
+            |count: fn(&Shard) -> usize| self.shards.iter().map(|shard| count(&shard.read())).sum();
+        let mut groups = Vec::with_capacity(count(|shard| shard.groups.len()));
+        let mut versions = Vec::<Version>::with_capacity(count(|shard| shard.versions.len()));
         for shard in &self.shards {
             let shard = shard.read();
             for group in &shard.groups {
@@ -49,7 +53,7 @@ impl Memtable {
 
         let versions_of =
             |group: &Listed| &versions[group.versions.start as usize..group.versions.end as usize];
-        let mut key = KeyBuffer::new();
+        let mut key = Vec::new();
         for (position, group) in groups.iter().enumerate() {
             if let Some(later) = groups.get(position + 2 * LOOKAHEAD) {
                 crate::fs::prefetch(versions_of(later).as_ptr().cast(), 1);
@@ -82,13 +86,12 @@ fn sort(groups: &mut [Listed], shared_len: usize, image: &Image) {
         return groups.sort_unstable_by_key(|group| image.get(group.root));
     }
     for group in groups.iter_mut() {
-        let (mut hint, rest) =
-            ([0; 16], image.get(group.root).get(shared_len..).unwrap_or_default());
-        let len = rest.len().min(hint.len());
-        hint[..len].copy_from_slice(&rest[..len]);
-        group.hint = u128::from_be_bytes(hint);
+        let root = image.get(group.root);
+        group.hint =
+            u128::from(hint(root, shared_len)) << 64 | u128::from(hint(root, shared_len + 8));
     }
-    groups.sort_unstable_by_key(|group| group.hint);
+    // This sort finds what is in order already, as each shard's groups are if their keys rise.
+    groups.sort_by_key(|group| group.hint);
     let ties = groups.chunk_by_mut(|one, other| one.hint == other.hint).filter(|tie| tie.len() > 1);
     ties.for_each(|tie| sort(tie, shared_len + size_of::<u128>(), image));
 }

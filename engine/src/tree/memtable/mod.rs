@@ -14,8 +14,8 @@ mod versions;
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use crossbeam::utils::CachePadded;
 use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES};
@@ -26,12 +26,12 @@ pub(super) use self::cursor::TableCursor;
 use self::image::{Blank, Image};
 use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
-use self::sorted::Place;
+use self::sorted::{Place, SortedKeys};
 pub(crate) use self::spare::SpareMemory;
 use self::versions::Versions;
 use super::SegmentFactory;
 use crate::files::FileName;
-use crate::fs::Process;
+use crate::fs::{Process, prefetch};
 use crate::record::{Direction, HashedKey, KeyRange, Version};
 use crate::sync::{Counter, Mutex, RwLock, Watermark};
 use crate::{Error, Result};
@@ -88,10 +88,14 @@ impl Memtable {
         record_bytes: u64,
     ) -> Result<Self> {
         let log_path = factory.folder.path_of(FileName::Log(log.number));
-        let fresh = || Ok((Image::new(record_bytes)?.into(), (0..SHARDS).map(|_| Shard::default()).collect()));
+        let fresh = || {
+            Ok((Image::new(record_bytes)?.into(), (0..SHARDS).map(|_| Shard::default()).collect()))
+        };
         let memory = factory.spare_memory.take(record_bytes).map_or_else(fresh, Ok);
-        let (image, shards) = memory.map_err(|cause| Error::io("find memory for", &log_path, cause))?;
-        let filter_words = (capacity_bytes / 1024).clamp(SHARDS as u64, 1 << 16).next_power_of_two();
+        let (image, shards) =
+            memory.map_err(|cause| Error::io("find memory for", &log_path, cause))?;
+        let filter_words =
+            (capacity_bytes / 1024).clamp(SHARDS as u64, 1 << 16).next_power_of_two();
         Ok(Self {
             log,
             capacity_bytes,
@@ -189,8 +193,15 @@ impl Memtable {
     /// A word and its bits for `hash`. Each word belongs to one shard, whose writer alone changes it.
     #[inline]
     fn filter_bits(&self, hash: u64) -> (&AtomicU64, u64) {
-        let word = &self.filter[(hash >> (u64::BITS - self.filter.len().trailing_zeros())) as usize];
+        let word =
+            &self.filter[(hash >> (u64::BITS - self.filter.len().trailing_zeros())) as usize];
         (word, 1 << (hash >> 32 & 63) | 1 << (hash >> 38 & 63))
+    }
+
+    /// Asks memory for what tells whether it has a group with `hash`.
+    #[inline]
+    pub fn prefetch_filter(&self, hash: u64) {
+        prefetch(std::ptr::from_ref(self.filter_bits(hash).0).cast(), 1);
     }
 
     /// Whether it is likely to have the group of `root`. If not, it surely does not.
@@ -242,10 +253,14 @@ impl Memtable {
         match range.group() {
             _ if range.is_empty() => 0,
             Some(root) => keys_in(root),
-            None => match self.first_roots((range, Direction::Forward, kind), at, MAX_COUNTED_GROUPS) {
-                few if few.len() < MAX_COUNTED_GROUPS => few.iter().map(|root| keys_in(root)).sum(),
-                _ => self.size_bytes() / USUAL_KEY_BYTES,
-            },
+            None => {
+                match self.first_roots((range, Direction::Forward, kind), at, MAX_COUNTED_GROUPS) {
+                    few if few.len() < MAX_COUNTED_GROUPS => {
+                        few.iter().map(|root| keys_in(root)).sum()
+                    }
+                    _ => self.size_bytes() / USUAL_KEY_BYTES,
+                }
+            }
         }
     }
 
@@ -284,28 +299,43 @@ impl Memtable {
     }
 
     #[inline]
-    fn insert<'a>(&'a self, commit: CommitNumber, written: log::Group<'_>, copy_of: impl Fn(&[u8]) -> &'a [u8]) {
-        let (image, hash) = (&*self.image, self.store.hash(written.root));
-        let mut shard = self.shard(hash).write();
-        let (position, is_new) = shard.enter(HashedKey { bytes: copy_of(written.root), hash }, image);
-        let Shard { groups, versions, untallied_bytes, .. } = &mut *shard;
-        if is_new {
-            let (word, bits) = self.filter_bits(hash);
-            word.store(word.load(Ordering::Relaxed) | bits, Ordering::Relaxed);
-            *untallied_bytes += Shard::GROUP_BYTES;
-        }
-        let group = &mut groups[position as usize];
-        // An index has no lock of its own, so commits reach it in any order.
-        group.last_commit = group.last_commit.max(commit);
-        for (log::Write { suffix, body }, bytes) in written.encoded_writes() {
-            let place = group.keys.locate(suffix, suffixes(versions, image));
-            if body.is_none() && !self.has_tombstones() {
+    fn insert<'a>(
+        &'a self,
+        commit: CommitNumber,
+        written: log::Group<'_>,
+        copy_of: impl Fn(&[u8]) -> &'a [u8],
+    ) {
+        let (image, root) = (&*self.image, HashedKey::new(self.store, written.root));
+        let mut writes = written.encoded_writes().map(|(write, bytes)| {
+            if write.body.is_none() && !self.has_tombstones() {
                 self.has_tombstones.store(true, Ordering::Relaxed);
             }
-            let version = versions::Version { commit, write: image.span_of(copy_of(bytes)) };
+            (write.suffix, versions::Version { commit, write: image.span_of(copy_of(bytes)) })
+        });
+        let mut shard = self.shard(root.hash).write();
+        let position = shard.enter(root, image).unwrap_or_else(|position| {
+            let (suffix, version) = writes.next().expect("the group is written");
+            let keys = SortedKeys::of(suffix, shard.versions.push(position, version, None));
+            shard.add(Group {
+                root: image.span_of(copy_of(root.bytes)),
+                last_commit: commit,
+                keys,
+            });
+            let (word, bits) = self.filter_bits(root.hash);
+            word.store(word.load(Ordering::Relaxed) | bits, Ordering::Relaxed);
+            shard.untallied_bytes += Shard::GROUP_BYTES + Versions::NODE_BYTES;
+            position
+        });
+        let Shard { groups, versions, untallied_bytes, .. } = &mut *shard;
+        for (suffix, version) in writes {
+            let group = &mut groups[position as usize];
+            // An index has no lock of its own, so commits reach it in any order.
+            group.last_commit = group.last_commit.max(commit);
+            let place = group.keys.locate(suffix, suffixes(versions, image));
             let address = versions.push(position, version, place.found);
             group.keys.set(place, address, suffixes(versions, image));
-            *untallied_bytes += Versions::NODE_BYTES + place.found.map_or(KEY_OVERHEAD_BYTES, |_| 0);
+            *untallied_bytes +=
+                Versions::NODE_BYTES + place.found.map_or(KEY_OVERHEAD_BYTES, |_| 0);
         }
         if *untallied_bytes as u64 > self.capacity_bytes / TALLIES_PER_TABLE {
             self.tallies.index_bytes.add(std::mem::take(untallied_bytes) as u64);

@@ -70,7 +70,11 @@ impl Memtable {
             new.sort_unstable();
             let sorted = roots.by_kind.entry(KeyBuffer::from_slice(kind)).or_default();
             let old_len = sorted.len();
-            if sorted.is_empty() { *sorted = BTreeSet::from_iter(new) } else { sorted.extend(new) }
+            if sorted.is_empty() {
+                *sorted = BTreeSet::from_iter(new)
+            } else {
+                sorted.extend(new)
+            }
             self.tallies.index_bytes.add(((sorted.len() - old_len) * ROOT_BYTES) as u64);
         }
         roots.seen_commit = at;
@@ -78,7 +82,12 @@ impl Memtable {
     }
 
     /// Notes the groups after the first `seen`, and gives how many there are.
-    fn look_at_groups<'a>(&'a self, shard: &Shard, seen: usize, arrivals: &mut Arrivals<'a>) -> usize {
+    fn look_at_groups<'a>(
+        &'a self,
+        shard: &Shard,
+        seen: usize,
+        arrivals: &mut Arrivals<'a>,
+    ) -> usize {
         for group in &shard.groups[seen..] {
             arrivals.entry(&[]).or_default().push(Root::from_slice(self.image.get(group.root)));
         }
@@ -86,12 +95,19 @@ impl Memtable {
     }
 
     /// Likewise for the versions, of which each that is its key's first may bring a kind to a group.
-    fn look_at_versions<'a>(&'a self, shard: &Shard, seen: usize, arrivals: &mut Arrivals<'a>) -> usize {
+    fn look_at_versions<'a>(
+        &'a self,
+        shard: &Shard,
+        seen: usize,
+        arrivals: &mut Arrivals<'a>,
+    ) -> usize {
         for (group, version) in shard.versions.firsts_after(seen) {
             let root = self.image.get(shard.groups[group as usize].root);
             let kind = match space::is_index_entry(root) {
                 true => None,
-                false => stored::last_kind(version.suffix(&self.image)).or_else(|| stored::kind(root)),
+                false => {
+                    stored::last_kind(version.suffix(&self.image)).or_else(|| stored::kind(root))
+                }
             };
             let Some(roots) = kind.map(|kind| arrivals.entry(kind).or_default()) else { continue };
             if roots.last().is_none_or(|last| **last != *root) {

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use kindred_format::CommitNumber;
+use kindred_format::{CommitNumber, is_same};
 
 use super::image::{Image, Span};
 use super::sorted::{Place, SortedKeys};
@@ -58,19 +58,22 @@ impl Shard {
         Some(&self.groups[found.1 as usize])
     }
 
-    /// The position of the group of `root`, whose bytes lie in `image`, and whether it is new.
+    /// The position of the group of `root`. If it has none, the caller must [`add`](Self::add) it, and
+    /// the error says where that will be.
     #[inline]
-    pub fn enter(&mut self, root: HashedKey<'_>, image: &Image) -> (u32, bool) {
+    pub fn enter(&mut self, root: HashedKey<'_>, image: &Image) -> Result<u32, u32> {
         let (half, position) = (root.hash as u32, self.groups.len() as u32);
         let is_it = is(root, &self.groups, image);
         match self.positions.entry(spread(half), is_it, |&(half, _)| spread(half)) {
-            Entry::Occupied(found) => return (found.get().1, false),
-            Entry::Vacant(vacant) => vacant.insert((half, position)),
-        };
-        let (root, last_commit) = (image.span_of(root.bytes), CommitNumber::ZERO);
-        self.groups.push(Group { root, last_commit, keys: SortedKeys::default() });
+            Entry::Occupied(found) => Ok(found.get().1),
+            Entry::Vacant(vacant) => Err(vacant.insert((half, position)).get().1),
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, group: Group) {
+        self.groups.push(group);
         prefetch_end(&self.groups);
-        (position, true)
     }
 
     /// Where the keys of `range`, which overlaps `group`, start and end.
@@ -86,6 +89,6 @@ impl Shard {
 #[inline]
 fn is(root: HashedKey<'_>, groups: &[Group], image: &Image) -> impl Fn(&(u32, u32)) -> bool {
     move |&(half, position)| {
-        half == root.hash as u32 && image.get(groups[position as usize].root) == root.bytes
+        half == root.hash as u32 && is_same(image.get(groups[position as usize].root), root.bytes)
     }
 }

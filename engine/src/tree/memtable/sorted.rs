@@ -26,12 +26,6 @@ pub(super) struct SortedKeys<A> {
     later: Option<Box<LaterLeaves<A>>>,
 }
 
-impl<A> Default for SortedKeys<A> {
-    fn default() -> Self {
-        Self { first: Slots::new(), later: None }
-    }
-}
-
 struct LaterLeaves<A>(Vec<Leaf<A>>);
 
 /// It has the keys from its lowest up to that of the next leaf.
@@ -59,6 +53,15 @@ impl<A> Place<A> {
 }
 
 impl<A: Copy> SortedKeys<A> {
+    /// The list of one key.
+    #[inline(always)]
+    pub fn of(suffix: &[u8], address: A) -> Self {
+        Self {
+            first: Slots::from_buf_and_len([Slot { hint: hint(suffix, 0), address }; 2], 1),
+            later: None,
+        }
+    }
+
     #[inline]
     fn later(&self) -> &[Leaf<A>] {
         self.later.as_ref().map_or(&[], |later| &later.0)
@@ -80,7 +83,7 @@ impl<A: Copy> SortedKeys<A> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn locate<'a>(&self, suffix: &[u8], key_of: impl Fn(A) -> &'a [u8]) -> Place<A> {
         // Keys mostly arrive in order, so the end is tried first.
         let is_reached = |leaf: &Leaf<A>| leaf.lowest[..] <= *suffix;
@@ -90,23 +93,23 @@ impl<A: Copy> SortedKeys<A> {
         };
         let (slots, shared_len) = self.leaf(leaf);
         let hint = hint(suffix, shared_len);
-        let order =
-            |slot: &Slot<A>| slot.hint.cmp(&hint).then_with(|| key_of(slot.address).cmp(suffix));
-        if leaf == self.later().len() && slots.last().is_none_or(|last| last.hint <= hint && order(last).is_lt()) {
-            return Place { leaf, index: slots.len(), hint, found: None };
-        }
-        let (mut low, mut high) = (0, slots.len());
-        while low < high {
-            let index = low.midpoint(high);
-            match order(&slots[index]) {
-                Ordering::Less => low = index + 1,
-                Ordering::Greater => high = index,
+        let mut index = match slots.last() {
+            Some(last) if last.hint < hint => slots.len(),
+            _ => slots.partition_point(|slot| slot.hint < hint),
+        };
+        let mut high = index + slots[index..].partition_point(|slot| slot.hint == hint);
+        let mut middle = high.saturating_sub(1);
+        while index < high {
+            match key_of(slots[middle].address).cmp(suffix) {
+                Ordering::Less => index = middle + 1,
+                Ordering::Greater => high = middle,
                 Ordering::Equal => {
-                    return Place { leaf, index, hint, found: Some(slots[index].address) };
+                    return Place { leaf, index: middle, hint, found: Some(slots[middle].address) };
                 }
             }
+            middle = index.midpoint(high);
         }
-        Place { leaf, index: low, hint, found: None }
+        Place { leaf, index, hint, found: None }
     }
 
     #[inline]
@@ -186,8 +189,11 @@ mod tests {
             key
         };
         let all: Vec<_> = (0..20_000).map(|_| random_key()).collect();
-        let (mut keys, mut model, key_of) =
-            (SortedKeys::default(), BTreeSet::new(), |at: usize| &all[at][..]);
+        let (mut keys, mut model, key_of) = (
+            SortedKeys::of(&all[0], 0),
+            BTreeSet::from([all[0].clone()]),
+            |at: usize| &all[at][..],
+        );
         for (address, key) in all.iter().enumerate() {
             let place = keys.locate(key, key_of);
             keys.set(place, address, key_of);

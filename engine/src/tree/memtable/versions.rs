@@ -60,7 +60,10 @@ impl Versions {
 
     /// Of the versions after the first `seen`, those that are their keys' first, each after its group.
     pub fn firsts_after(&self, seen: usize) -> impl Iterator<Item = (u32, Version)> {
-        self.0[seen..].iter().filter(|node| node.older.is_none()).map(|node| (node.group, node.version))
+        self.0[seen..]
+            .iter()
+            .filter(|node| node.older.is_none())
+            .map(|node| (node.group, node.version))
     }
 
     #[inline(always)]
@@ -72,7 +75,13 @@ impl Versions {
     #[inline]
     pub fn push(&mut self, group: u32, version: Version, older: Option<Address>) -> Address {
         let (level, jump) = older.and_then(|older| self.jump_after(older)).unzip();
-        self.0.push(Node { version, older, jump: jump.or(older), level: level.unwrap_or(0), group });
+        self.0.push(Node {
+            version,
+            older,
+            jump: jump.or(older),
+            level: level.unwrap_or(0),
+            group,
+        });
         prefetch_end(&self.0);
         let address = u32::try_from(self.0.len()).ok().and_then(NonZeroU32::new);
         Address(address.expect("a table is full long before a shard has so many"))

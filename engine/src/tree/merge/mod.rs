@@ -122,9 +122,12 @@ impl Merge {
     }
 
     fn advance_any(&mut self) -> Result<bool> {
-        if let ([_], Some(Source::Run(only))) = (&self.order[..], self.sources.get_mut(self.current)) {
+        if let ([_], Some(Source::Run(only))) =
+            (&self.order[..], self.sources.get_mut(self.current))
+        {
             if only.advance(&self.scope)?
-                && !(only.outlasts_range && self.scope.range.is_passed(only.key(), self.scope.direction))
+                && !(only.outlasts_range
+                    && self.scope.range.is_passed(only.key(), self.scope.direction))
             {
                 return Ok(true);
             }
@@ -190,7 +193,9 @@ impl Merge {
         if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
             self.order.clear();
         }
-        self.is_plain = self.order.len() == 1 && self.scope.direction == Direction::Forward && self.skipping.hides_nothing();
+        self.is_plain = self.order.len() == 1
+            && self.scope.direction == Direction::Forward
+            && self.skipping.hides_nothing();
         !self.order.is_empty()
     }
 

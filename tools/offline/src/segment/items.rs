@@ -3,6 +3,7 @@
 //! The checksum of an item or a frame is bound to its offset, so trying each byte finds the next real
 //! one, and never a copy of one inside a value or a parity page.
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 use kindred_format::checksum::Salt;
@@ -91,9 +92,18 @@ impl<'a> Items<'a> {
         })
     }
 
-    /// Visits all that can be read, and gives the place in the file after the last of it.
+    /// Visits all that can be read with `dictionary`, and gives the place in the file after the last of it.
     #[inline]
-    pub fn walk(mut self, mut visit: impl FnMut(Step<'_>)) -> u64 {
+    pub fn walk(self, dictionary: &Dictionary, mut visit: impl FnMut(Step<'_>)) -> u64 {
+        self.walk_unpacking(|frame| frame.unpack(dictionary).ok(), &mut visit)
+    }
+
+    #[inline]
+    fn walk_unpacking(
+        mut self,
+        unpack: impl Fn(&Frame<'_>) -> Option<Vec<u8>>,
+        visit: &mut impl FnMut(Step<'_>),
+    ) -> u64 {
         let mut offset = HEADER_BYTES;
         loop {
             while let Some((piece, end)) = self.at(offset) {
@@ -102,7 +112,9 @@ impl<'a> Items<'a> {
                     Piece::Item(item) => {
                         visit(Step::Item(item, Place { offsets: stored.clone(), stored }))
                     }
-                    Piece::Frame(frame) => self.walk_frame(&frame, &mut visit),
+                    Piece::Frame(frame) => {
+                        self.walk_frame(&frame, &unpack(&frame).unwrap_or_default(), visit)
+                    }
                 }
             }
             let Some(next) = self.search(offset + 1) else { return offset as u64 };
@@ -110,29 +122,31 @@ impl<'a> Items<'a> {
         }
     }
 
-    fn walk_frame(&self, frame: &Frame<'_>, visit: &mut impl FnMut(Step<'_>)) {
-        let place = |offsets| Place { stored: frame.stored.clone(), offsets };
+    fn walk_frame(&self, frame: &Frame<'_>, mut items: &[u8], visit: &mut impl FnMut(Step<'_>)) {
+        let (place, mut offset) =
+            (|offsets| Place { stored: frame.stored.clone(), offsets }, frame.items.start);
         visit(Step::Frame(place(frame.items.clone())));
-        let (bytes, mut offset) = (frame.unpack().unwrap_or_default(), frame.items.start);
-        while let Some((Piece::Item(item), len)) =
-            Piece::decode(&bytes[(offset - frame.items.start) as usize..], self.salt, offset)
+        while let Some(bytes) =
+            segment::item_len(items, offset).ok().and_then(|len| items.split_off(..len))
+            && (!frame.has_item_checksums() || Item::check(bytes, self.salt, offset).is_ok())
+            && let Some(item) = Item::unchecked(bytes)
         {
-            visit(Step::Item(item, place(offset..offset + len as u64)));
-            offset += len as u64;
+            visit(Step::Item(item, place(offset..offset + bytes.len() as u64)));
+            offset += bytes.len() as u64;
         }
         if offset != frame.items.end {
             visit(Step::Gap(frame.stored.clone()));
         }
     }
 
-    /// Pieces a dictionary together from the spare copies of its fragments.
+    /// Pieces a dictionary together from the spare copies of its fragments. A codebook's comes before its frames.
     pub fn definitions(self) -> Dictionary {
-        let mut dictionary = Dictionary::default();
-        self.walk(|step| {
+        let dictionary = RefCell::new(Dictionary::default());
+        self.walk_unpacking(|frame| frame.unpack(&dictionary.borrow()).ok(), &mut |step| {
             if let Step::Item(Item::Definition { id, fragment }, _) = step {
-                dictionary.define(id, fragment);
+                dictionary.borrow_mut().define(id, fragment);
             }
         });
-        dictionary
+        dictionary.into_inner()
     }
 }

@@ -72,7 +72,7 @@ impl Image {
         let mut check = self.is_exact.then(|| SectionCheck::new(self));
         let (mut gap, searched_bytes) = (None::<Range<u64>>, items.bytes.len() as u64);
         let newest = newest.unwrap_or(CommitNumber::END);
-        let end = items.walk(|step| {
+        let end = items.walk(&self.dictionary, |step| {
             let mut widen_gap =
                 |bytes: Range<u64>| gap.get_or_insert(bytes.clone()).end = bytes.end;
             let (entry, Place { stored, offsets }) = match step {
