@@ -243,7 +243,10 @@ impl Journal {
     pub fn extend_log(&self, more_bytes: u64) -> Result<()> {
         let Some(pair) = self.active() else { return Ok(()) };
         let record_bytes = pair.table.log_bytes() + more_bytes;
-        pair.log.allocate(record_bytes).map(|()| pair.table.allow_log_bytes(record_bytes))
+        pair.log.allocate(record_bytes)?;
+        pair.table.allow_log_bytes(record_bytes);
+        self.is_preparation_due.fetch_or(more_bytes > PREPARED_BYTES, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Lets go of the files and the tables of a store that has been closed.
@@ -312,7 +315,8 @@ impl Journal {
             / u128::from(pair.table.size_bytes().max(end));
         let bytes = end..(end + PREPARED_STEPS * PREPARED_BYTES).min(last_end as u64);
         // A sync would have to write those pages, so a log that is often synced does without.
-        if self.tail.lock().mapped_from + PREPARED_BYTES <= end + WRITTEN_AFTER_SYNC_BYTES {
+        let mapped_from = self.tail.lock().mapped_from;
+        if mapped_from == 0 || mapped_from + PREPARED_BYTES <= end + WRITTEN_AFTER_SYNC_BYTES {
             pair.log.prepare(bytes.clone());
         }
         pair.table.prepare(bytes);

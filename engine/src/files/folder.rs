@@ -319,10 +319,6 @@ impl OpenFile {
         self.named("shorten", self.file.truncate(len))
     }
 
-    pub(crate) fn will_sync(&self, bytes: Range<u64>) {
-        self.file.will_sync(bytes);
-    }
-
     pub fn sync(&self) -> Result<()> {
         self.named(SYNC, self.file.sync())
     }

@@ -83,8 +83,6 @@ pub trait File: Send + Sync {
     /// Sets space aside for `bytes`, on a file system that can. What the file gains is zeros.
     fn allocate(&self, bytes: Range<u64>) -> io::Result<()>;
     fn truncate(&self, len: u64) -> io::Result<()>;
-    /// Hints that `bytes` will not change again, so the disk can start on them before the sync.
-    fn will_sync(&self, _bytes: Range<u64>) {}
     fn sync(&self) -> io::Result<()>;
     /// Syncs what another process has written, and has later reads come from the disk: after a
     /// failed sync, the system's cache holds pages that no later one will write.

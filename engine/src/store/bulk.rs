@@ -14,7 +14,7 @@ use super::Store;
 use super::write::conflict;
 use crate::commit::Proposal;
 use crate::files::FileName;
-use crate::record::{Direction, KeyBuffer, KeyRange, Record};
+use crate::record::{Direction, KeyRange, Record};
 use crate::tree::{Merge, Moment, Output, Run, View};
 use crate::{Error, Result};
 
@@ -33,13 +33,16 @@ impl Load<'_> {
         self.store.retire_deleted_ids(proposal)?;
         let _loading = self.store.loading.read();
         self.store.journal.check_open()?;
-        let mut key = KeyBuffer::new();
+        let mut key = Vec::new();
         for group in proposal.commit().groups() {
             for write in group.writes() {
-                key.clear();
-                key.extend_from_slice(group.root);
-                key.extend_from_slice(write.suffix);
-                self.add(&key, write.body)?;
+                if write.suffix.is_empty() {
+                    self.add(group.root, write.body)?;
+                } else {
+                    group.root.clone_into(&mut key);
+                    key.extend_from_slice(write.suffix);
+                    self.add(&key, write.body)?;
+                }
             }
         }
         self.store.check_quota(self.output.stored_bytes() as usize)

@@ -163,7 +163,14 @@ impl Store {
         let view = self.view()?;
         let table = view.tables.first().filter(|_| !self.has_room(&view, commit_bytes, growth));
         let Some(table) = table.filter(|table| !is_full(table)) else { return Ok(()) };
-        let step_bytes = table.log_bytes().min(self.table_bytes() / 4);
+        // A store that is still writing out a large table is likely to fill this one.
+        let step_bytes = view
+            .tables
+            .iter()
+            .map(|table| table.log_bytes())
+            .max()
+            .unwrap_or(0)
+            .min(self.table_bytes() / 4);
         let step_bytes = step_bytes.clamp(MIN_LOG_STEP_BYTES, MAX_LOG_STEP_BYTES);
         let more_bytes =
             (RECORD_HEADER_BYTES + commit_bytes) as u64 + granted_bytes.unwrap_or(step_bytes);

@@ -13,8 +13,11 @@ use super::Store;
 use super::room::Growth;
 use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::{HashedKey, joined};
-use crate::tree::{Memtable, Moment, View, policy};
+use crate::tree::{Moment, View, policy};
 use crate::{Error, Result};
+
+/// More would only push each other out of the processor's queue.
+const MAX_PREFETCHED_GROUPS: usize = 32;
 
 /// What a conditional write needs to find under its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,10 +189,10 @@ impl Store {
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
         if let hashes @ [_, _, ..] = proposal.hashes() {
-            let prefetch = |table: &Arc<Memtable>| {
-                hashes.iter().take(32).for_each(|hash| table.prefetch_filter(hash.0))
-            };
-            view.tables.iter().for_each(prefetch);
+            for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
+                view.tables.iter().for_each(|table| table.prefetch_filter(hash));
+                view.tables.first().inspect(|active| active.prefetch_position(hash));
+            }
         }
         proposal.set_previous(|root| match locks.version(GroupHash(root.hash)) {
             GroupVersion::Exactly(version) => version,

@@ -3,7 +3,7 @@
 use super::block_index::{Block, BlockIndexBuilder};
 use super::dictionary::{BASE_FRAGMENT, DictionaryBuilder};
 use super::directory::{BUCKET_BYTES, DirectoryBuilder};
-use super::framer::{Framer, SMALL_FRAME_BYTES};
+use super::framer::Framer;
 use super::{Entry, FOOTER_BYTES, Footer, Framing, Geometry, Item, Kinds};
 use super::{PAGE_BYTES, PageGuard, Section, Shape, StoredCommit, Summary};
 use crate::bytes::is_same;
@@ -141,8 +141,8 @@ impl SegmentBuilder {
         if self.block.entries == 0 {
             self.block.start = self.offset();
             key.clone_into(&mut self.block.first_key);
-            self.renew_codebook();
         }
+        self.renew_codebook();
 
         let (common, uncommon) = key.split_at_checked(common_len).unwrap_or((&[], key));
         self.last_key_fragment = self.fragment(common, self.last_key_fragment);
@@ -173,17 +173,15 @@ impl SegmentBuilder {
         self.block.kind_mask |= outline.map_or(0, |outline| self.kinds.note(outline.kind));
         self.count(key, commit, body.is_none());
         self.last_root_len = root_len;
-        let least_bytes = match &self.framer {
-            _ if is_index_entry => INDEX_BLOCK_BYTES,
-            Some(framer) if framer.has_codebook() => SMALL_FRAME_BYTES as u64,
-            _ => BLOCK_BYTES,
-        };
+        let least_bytes = if is_index_entry { INDEX_BLOCK_BYTES } else { BLOCK_BYTES };
         let block_bytes = least_bytes.max(MIN_BLOCK_BYTES_PER_KEY_BYTE * key.len() as u64);
         if self.offset() - self.block.start >= block_bytes {
             self.end_block();
         }
+        self.end_frame_if(Framer::is_full);
     }
 
+    #[inline]
     fn renew_codebook(&mut self) {
         if let Some(framer) = &mut self.framer
             && let Some(codebook) =
@@ -244,9 +242,9 @@ impl SegmentBuilder {
         let (bytes, last_key) = (start..self.offset(), &self.last_key);
         self.block_index.add(&Block { bytes, first_key, last_key, entries, tombstones, kind_mask });
         (self.block.entries, self.block.tombstones, self.block.kind_mask) = (0, 0, 0);
-        self.end_frame_if(Framer::is_full);
     }
 
+    #[inline]
     fn end_frame_if(&mut self, is_due: impl Fn(&Framer) -> bool) {
         let offset = self.stored_offset();
         if let Some(framer) = self.framer.as_mut().filter(|framer| is_due(framer)) {

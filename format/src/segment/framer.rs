@@ -9,12 +9,12 @@ use crate::bytes::Writer;
 use crate::checksum::{CHECKSUM_BYTES, Salt};
 use crate::header::HEADER_BYTES;
 
-/// A frame ends with the first block that takes it to this size, without and with a codebook.
+/// A frame ends with the first entry that takes it to this size, without and with a codebook.
 const FRAME_BYTES: usize = 8 << 10;
-pub(super) const SMALL_FRAME_BYTES: usize = 3 << 10;
+const SMALL_FRAME_BYTES: usize = 2 << 10;
 
-/// Making a codebook of so many bytes takes as long as compressing thirty times as many.
-const SAMPLED_BYTES: usize = 96 << 10;
+/// Making a codebook of so many bytes takes a quarter as long as compressing its stretch.
+const SAMPLED_BYTES: usize = 192 << 10;
 const STRETCH_BYTES: u64 = 16 << 20;
 
 pub(super) struct Framer {
@@ -22,7 +22,8 @@ pub(super) struct Framer {
     pub items: Vec<u8>,
     items_start: u64,
     table: Vec<u8>,
-    compressor: zstd::Compressor,
+    /// Without one, frames hold their items as they are.
+    compressor: Option<zstd::Compressor>,
     /// The number of the fragment that the compressor has for its codebook.
     codebook: Option<usize>,
     /// The one that the frames after this will have, and its number.
@@ -40,7 +41,7 @@ impl Framer {
             items: Vec::new(),
             items_start: HEADER_BYTES as u64,
             table: Vec::new(),
-            compressor: zstd::Compressor::new(),
+            compressor: zstd::Compressor::new(&[]),
             codebook: None,
             next_codebook: None,
             sampled_from: 0,
@@ -56,12 +57,8 @@ impl Framer {
     }
 
     #[inline]
-    pub fn has_codebook(&self) -> bool {
-        self.codebook.is_some()
-    }
-
     pub fn is_full(&self) -> bool {
-        self.items.len() >= if self.has_codebook() { SMALL_FRAME_BYTES } else { FRAME_BYTES }
+        self.items.len() >= if self.codebook.is_some() { SMALL_FRAME_BYTES } else { FRAME_BYTES }
     }
 
     /// A new codebook, if one is due at the start of this frame.
@@ -78,7 +75,7 @@ impl Framer {
     /// Has the frames after this one use `codebook`, which is the fragment `id`. This one has its
     /// definition, and so uses none: it can be salvaged whatever else is lost.
     pub fn adopt(&mut self, id: usize, codebook: Vec<u8>) {
-        self.compressor.set_codebook(None);
+        self.compressor = zstd::Compressor::new(&[]);
         (self.codebook, self.next_codebook) = (None, Some((id, codebook)));
     }
 
@@ -91,11 +88,8 @@ impl Framer {
                 .extend(self.bare.iter().take(SAMPLED_BYTES.saturating_sub(self.samples.len())));
         }
         let (start, mut prefix) = (out.len(), Vec::new());
-        let packed = self.compressor.compress(if self.codebook.is_some() {
-            &self.bare
-        } else {
-            &self.items
-        });
+        let items = if self.codebook.is_some() { &self.bare } else { &self.items };
+        let packed = self.compressor.as_mut().and_then(|compressor| compressor.compress(items));
         let (tag, content) = match (packed, self.codebook) {
             (Some(shorter), Some(id)) => {
                 prefix.put_varint(id as u64);
@@ -115,7 +109,7 @@ impl Framer {
         self.items_start = self.offset();
         self.items.clear();
         if let Some((id, codebook)) = self.next_codebook.take() {
-            self.compressor.set_codebook(Some(&codebook));
+            self.compressor = zstd::Compressor::new(&codebook);
             self.codebook = Some(id);
         }
     }

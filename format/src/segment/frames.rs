@@ -18,7 +18,7 @@ pub(super) const PLAIN_TAG: u32 = u32::from_le_bytes(*b"KRAW");
 /// The tag, the two lengths and the offset of the items.
 const FRAME_HEADER_BYTES: usize = 20;
 
-/// Above the largest block: the largest entry, after its definitions and many smaller entries.
+/// Above the largest frame: the largest entry, after its definitions and many smaller entries.
 const MAX_FRAME_BYTES: usize = 24 << 20;
 
 const ROW_BYTES: usize = 16;

@@ -12,10 +12,10 @@ mod codec {
     use std::cell::RefCell;
     use std::fmt;
 
-    use zstd_safe::{CCtx, CDict, DCtx, DDict};
+    use zstd_safe::{CCtx, CParameter, DCtx, DDict};
 
     const LEVEL: i32 = 3;
-    const CODEBOOK_BYTES: usize = 8 << 10;
+    const CODEBOOK_BYTES: usize = 16 << 10;
 
     /// A codebook for bytes like `samples`, which are `lens` long, if one can be made of them.
     pub fn train(samples: &[u8], lens: &[usize]) -> Option<Vec<u8>> {
@@ -25,30 +25,25 @@ mod codec {
 
     pub struct Compressor {
         context: CCtx<'static>,
-        codebook: Option<CDict<'static>>,
         output: Vec<u8>,
     }
 
     impl Compressor {
-        pub fn new() -> Self {
-            Self { context: CCtx::create(), codebook: None, output: Vec::new() }
-        }
-
-        /// Has it use `codebook` from now on, or none.
-        pub fn set_codebook(&mut self, codebook: Option<&[u8]>) {
-            self.codebook = codebook.map(|bytes| CDict::create(bytes, LEVEL));
+        /// One that uses `codebook`, or none if that is empty.
+        pub fn new(codebook: &[u8]) -> Option<Self> {
+            let mut context = CCtx::try_create()?;
+            context.set_parameter(CParameter::CompressionLevel(LEVEL)).ok()?;
+            // A frame names its codebook itself.
+            context.set_parameter(CParameter::DictIdFlag(false)).ok()?;
+            context.load_dictionary(codebook).ok()?;
+            Some(Self { context, output: Vec::new() })
         }
 
         /// The compressed form of `bytes`, if that is shorter.
         pub fn compress(&mut self, bytes: &[u8]) -> Option<&[u8]> {
             self.output.clear();
             self.output.reserve(zstd_safe::compress_bound(bytes.len()));
-            let len = match &self.codebook {
-                Some(codebook) => {
-                    self.context.compress_using_cdict(&mut self.output, bytes, codebook)
-                }
-                None => self.context.compress(&mut self.output, bytes, LEVEL),
-            };
+            let len = self.context.compress2(&mut self.output, bytes);
             (len.ok()? < bytes.len()).then_some(&self.output)
         }
     }
@@ -98,11 +93,9 @@ mod codec {
     pub struct Compressor;
 
     impl Compressor {
-        pub fn new() -> Self {
-            Self
+        pub fn new(_: &[u8]) -> Option<Self> {
+            None
         }
-
-        pub fn set_codebook(&mut self, _: Option<&[u8]>) {}
 
         pub fn compress(&mut self, _: &[u8]) -> Option<&[u8]> {
             None

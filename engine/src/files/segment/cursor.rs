@@ -217,24 +217,23 @@ impl SegmentCursor {
 
     /// Notes where each item of the block at `bytes` starts.
     fn list_items(&mut self, segment: &Segment, bytes: Range<u64>) -> Result<()> {
-        let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
-        self.window.read_ahead = 0;
-        segment.hold_items(&mut self.window, bytes.start, len)?;
-        let block = &self.window.items_from(bytes.start)[..len];
         self.earlier.clear();
         self.earlier.reserve(USUAL_BLOCK_ITEMS);
-        let mut start = 0;
-        while let Some(item @ [_, ..]) = block.get(start..) {
-            self.earlier.push(bytes.start + start as u64);
-            start += item_len(item, 0).unwrap_or(len + 1);
+        let mut offset = bytes.start;
+        while offset < bytes.end {
+            let mut items = segment.hold_part(&mut self.window, offset..bytes.end)?;
+            while !items.is_empty() {
+                self.earlier.push(offset);
+                let Some(len) = item_len(items, 0).ok().filter(|&len| len <= items.len()) else {
+                    let problem = "the block index disagrees with an entry";
+                    return Err(
+                        self.first_fault(segment, segment.damaged_item(bytes.start, problem))
+                    );
+                };
+                (items, offset) = (&items[len..], offset + len as u64);
+            }
         }
-        if start == len {
-            return Ok(());
-        }
-        Err(self.first_fault(
-            segment,
-            segment.damaged_item(bytes.start, "the block index disagrees with an entry"),
-        ))
+        Ok(())
     }
 
     #[inline(never)]

@@ -12,7 +12,7 @@ use super::reader::kept;
 use super::window::{Unpacked, Window};
 use crate::Result;
 
-const USUAL_FRAME_BYTES: u64 = 4 << 10;
+const USUAL_FRAME_BYTES: u64 = 2 << 10;
 
 /// What the cache spends on a frame beside its bytes.
 const FRAME_OVERHEAD_BYTES: u64 = 160;

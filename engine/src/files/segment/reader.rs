@@ -144,16 +144,25 @@ impl Segment {
         }
     }
 
-    /// Makes `window` hold the block at `bytes`, for a walk that goes backward.
-    pub(super) fn hold_earlier_block(&self, window: &mut Window, bytes: Range<u64>) -> Result<()> {
+    /// Makes `window` hold the items at `bytes`, or those in the first of their frames, and gives them.
+    pub(super) fn hold_part<'a>(
+        &self,
+        window: &'a mut Window,
+        bytes: Range<u64>,
+    ) -> Result<&'a [u8]> {
         let len = usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX);
-        let hold = |window: &mut Window| self.hold_items(window, bytes.start, len);
         window.read_ahead = 0;
+        self.hold_items(window, bytes.start, if self.frames.is_some() { 1 } else { len })?;
+        let held = window.items_from(bytes.start);
+        Ok(held.get(..len).unwrap_or(held))
+    }
+
+    /// Reads the block at `bytes` into `window`, for a walk that goes backward.
+    pub(super) fn hold_earlier_block(&self, window: &mut Window, bytes: Range<u64>) -> Result<()> {
         if self.frames.is_some() {
-            hold(window)
-        } else {
-            self.storage.walk(window, bytes.start, hold)
+            return Ok(());
         }
+        self.storage.walk(window, bytes.start, |window| self.hold_part(window, bytes).map(drop))
     }
 
     #[inline(never)]

@@ -1,5 +1,8 @@
 //! A segment that is being written.
 
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
 use kindred_format::catalog::Compression;
 use kindred_format::header::Header;
 use kindred_format::manifest::SegmentRef;
@@ -16,8 +19,39 @@ pub(super) const WRITE_BYTES: usize = 2 << 20;
 pub(crate) struct SegmentWriter {
     header: Header,
     builder: SegmentBuilder,
-    file: OpenFile,
+    file: Arc<OpenFile>,
     written_bytes: u64,
+    early_sync: EarlySync,
+}
+
+/// A sync of what has been written so far, beside the writing of the rest. It leaves little for the
+/// last one to wait for. The system reports a fault only once, so the outcome of each counts.
+#[derive(Default)]
+struct EarlySync(Option<JoinHandle<Result<()>>>);
+
+impl EarlySync {
+    /// Starts another, unless the last is still under way or no thread can be had.
+    fn renew(&mut self, file: &Arc<OpenFile>) -> Result<()> {
+        if self.0.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.wait()?;
+            let (thread, file) =
+                (thread::Builder::new().name("kindred-sync".into()), Arc::clone(file));
+            self.0 = thread.spawn(move || file.sync()).ok();
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let outcome = self.0.take().map_or(Ok(Ok(())), JoinHandle::join);
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+impl Drop for EarlySync {
+    fn drop(&mut self) {
+        // The file is about to be removed, which frees its space only once it is closed.
+        self.0.take().map(JoinHandle::join);
+    }
 }
 
 impl SegmentWriter {
@@ -32,8 +66,9 @@ impl SegmentWriter {
         Ok(Self {
             header,
             builder: SegmentBuilder::new(header, compression),
-            file,
+            file: Arc::new(file),
             written_bytes: 0,
+            early_sync: EarlySync::default(),
         })
     }
 
@@ -47,17 +82,16 @@ impl SegmentWriter {
         self.builder.add(record.key, record.commit, record.body);
         self.builder.drain(WRITE_BYTES, |bytes| {
             self.file.write(bytes, self.written_bytes)?;
-            self.file.will_sync(self.written_bytes..self.written_bytes + bytes.len() as u64);
             self.written_bytes += bytes.len() as u64;
-            Ok(())
+            self.early_sync.renew(&self.file)
         })
     }
 
     /// Ends and syncs the file, which must have an entry.
-    pub fn finish(self) -> Result<SegmentRef> {
+    pub fn finish(mut self) -> Result<SegmentRef> {
         let Built { tail, geometry, summary, first_key, last_key } = self.builder.finish();
         self.file.write(&tail, self.written_bytes)?;
-        self.file.sync()?;
+        self.file.sync().and(self.early_sync.wait())?;
         let Header { number, salt, .. } = self.header;
         Ok(SegmentRef {
             number,

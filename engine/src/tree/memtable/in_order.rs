@@ -85,9 +85,10 @@ fn sort(groups: &mut [Listed], shared_len: usize, image: &Image) {
     if groups.len() <= FEW_GROUPS || shared_len >= MAX_HINTED_BYTES {
         return groups.sort_unstable_by_key(|group| image.get(group.root));
     }
-    for group in groups.iter_mut() {
-        let root = image.get(group.root);
-        group.hint =
+    for position in 0..groups.len() {
+        groups.get(position + 2 * LOOKAHEAD).inspect(|later| image.prefetch(later.root));
+        let root = image.get(groups[position].root);
+        groups[position].hint =
             u128::from(hint(root, shared_len)) << 64 | u128::from(hint(root, shared_len + 8));
     }
     // This sort finds what is in order already, as each shard's groups are if their keys rise.

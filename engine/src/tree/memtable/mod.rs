@@ -6,6 +6,7 @@
 mod cursor;
 mod image;
 mod in_order;
+mod positions;
 mod roots;
 mod shard;
 mod sorted;
@@ -202,6 +203,12 @@ impl Memtable {
     #[inline]
     pub fn prefetch_filter(&self, hash: u64) {
         prefetch(std::ptr::from_ref(self.filter_bits(hash).0).cast(), 1);
+    }
+
+    /// Asks memory for the place where a group with `hash` will be entered.
+    #[inline]
+    pub fn prefetch_position(&self, hash: u64) {
+        self.shard(hash).read().positions.prefetch(hash as u32);
     }
 
     /// Whether it is likely to have the group of `root`. If not, it surely does not.

@@ -1,10 +1,9 @@
 //! The groups of a table whose hashes begin alike, under one lock.
 
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 use kindred_format::{CommitNumber, is_same};
 
 use super::image::{Image, Span};
+use super::positions::Positions;
 use super::sorted::{Place, SortedKeys};
 use super::versions::{Address, Versions};
 use crate::fs::prefetch_end;
@@ -12,8 +11,7 @@ use crate::record::{HashedKey, KeyRange};
 
 #[derive(Default)]
 pub(super) struct Shard {
-    /// The low half of each group's hash, and its position in `groups`.
-    positions: HashTable<(u32, u32)>,
+    pub positions: Positions,
     /// In the order in which they came, which spares a large hash table most of its misses.
     pub groups: Vec<Group>,
     pub versions: Versions,
@@ -28,12 +26,6 @@ pub(super) struct Group {
     pub keys: SortedKeys<Address>,
 }
 
-/// The hash table takes its buckets from the lowest bits, and its tags from the highest.
-#[inline]
-fn spread(half: u32) -> u64 {
-    u64::from(half) << 32 | u64::from(half)
-}
-
 /// What follows the root in the key of each address.
 #[inline(always)]
 pub(super) fn suffixes<'a>(versions: &Versions, image: &'a Image) -> impl Fn(Address) -> &'a [u8] {
@@ -41,8 +33,8 @@ pub(super) fn suffixes<'a>(versions: &Versions, image: &'a Image) -> impl Fn(Add
 }
 
 impl Shard {
-    /// About what a group costs beside its keys: its place in a half-empty table.
-    pub const GROUP_BYTES: usize = size_of::<Group>() + 16;
+    /// About what a group costs beside its keys.
+    pub const GROUP_BYTES: usize = size_of::<Group>() + Positions::GROUP_BYTES;
 
     /// Empties it, and keeps its memory.
     pub fn clear(&mut self) {
@@ -54,20 +46,15 @@ impl Shard {
 
     #[inline]
     pub fn group(&self, root: HashedKey<'_>, image: &Image) -> Option<&Group> {
-        let found = self.positions.find(spread(root.hash as u32), is(root, &self.groups, image))?;
-        Some(&self.groups[found.1 as usize])
+        let found = self.positions.find(root.hash as u32, is(root, &self.groups, image))?;
+        Some(&self.groups[found as usize])
     }
 
     /// The position of the group of `root`. If it has none, the caller must [`add`](Self::add) it, and
     /// the error says where that will be.
     #[inline]
     pub fn enter(&mut self, root: HashedKey<'_>, image: &Image) -> Result<u32, u32> {
-        let (half, position) = (root.hash as u32, self.groups.len() as u32);
-        let is_it = is(root, &self.groups, image);
-        match self.positions.entry(spread(half), is_it, |&(half, _)| spread(half)) {
-            Entry::Occupied(found) => Ok(found.get().1),
-            Entry::Vacant(vacant) => Err(vacant.insert((half, position)).get().1),
-        }
+        self.positions.enter(root.hash as u32, is(root, &self.groups, image))
     }
 
     #[inline(always)]
@@ -87,8 +74,6 @@ impl Shard {
 }
 
 #[inline]
-fn is(root: HashedKey<'_>, groups: &[Group], image: &Image) -> impl Fn(&(u32, u32)) -> bool {
-    move |&(half, position)| {
-        half == root.hash as u32 && is_same(image.get(groups[position as usize].root), root.bytes)
-    }
+fn is(root: HashedKey<'_>, groups: &[Group], image: &Image) -> impl Fn(u32) -> bool {
+    move |position| is_same(image.get(groups[position as usize].root), root.bytes)
 }

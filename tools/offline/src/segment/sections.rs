@@ -5,6 +5,7 @@
 use std::hint::black_box;
 
 use kindred_db::Key;
+use kindred_format::header::HEADER_BYTES;
 use kindred_format::key::{EncodedKey, stored};
 use kindred_format::segment::{
     BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, FrameTable, Framing, Kinds,
@@ -82,10 +83,10 @@ impl<'a> Sections<'a> {
                 })
                 .transpose()?,
             frames_entered: 0,
-            frames_end: 0,
+            frames_end: HEADER_BYTES as u64,
             blocks_entered: 0,
             block: None,
-            block_end: kindred_format::header::HEADER_BYTES as u64,
+            block_end: HEADER_BYTES as u64,
             last_kind: (String::new(), 0),
             slots: 0,
             to_look_up: Vec::new(),
@@ -198,13 +199,13 @@ impl<'a> SectionCheck<'a> {
         }
     }
 
-    /// Takes in the next frame, which must start where a block does.
+    /// Takes in the next frame, which must start where the last one ended.
     pub fn add_frame(&mut self, Place { stored, offsets }: &Place) {
         let Ok(sections) = &mut self.sections else { return };
         let listed = sections.frames.and_then(|table| table.frame(sections.frames_entered));
-        (sections.frames_entered, sections.frames_end) = (sections.frames_entered + 1, offsets.end);
-        if listed != Some((offsets.clone(), stored.clone())) || offsets.start != sections.block_end
-        {
+        let last_end = std::mem::replace(&mut sections.frames_end, offsets.end);
+        sections.frames_entered += 1;
+        if listed != Some((offsets.clone(), stored.clone())) || offsets.start != last_end {
             self.sections =
                 Err(Damage::at(stored.start, "a frame disagrees with the table of frames"));
         }
