@@ -40,6 +40,7 @@
 //! | open a store, and read and write by key | [`Db`], [`Options`], [`Key`] |
 //! | store serde types, or untyped values | [`Model`], [`Properties`] |
 //! | change several entities at once | [`Db::transact`], and the two sets of [`Rules`] |
+//! | write or read much, with no allocation | [`Batch`], [`Db::bulk_load`], [`EntityRef`] |
 //! | filter, sort and page | [`Query`], [`Gql`], [`Index`] |
 //! | handle a failure | [`Error::remedy`] |
 //!

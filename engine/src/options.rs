@@ -20,14 +20,15 @@ pub enum Durability {
     Buffered,
 }
 
-/// How segment files are read.
+/// Whether a store maps its files.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReadMode {
-    /// Through memory mappings. If the disk fails to deliver a page, the process gets `SIGBUS`.
+    /// Through memory mappings. The first installs a handler for `SIGBUS`, which turns a page that the disk
+    /// cannot deliver into an error, and passes every other such signal to the handler before it.
     #[default]
     Mapped,
-    /// With system calls, which is slower, and turns such faults into errors. Each segment keeps a
+    /// With system calls alone, which is slower and needs no handler. Each segment keeps a
     /// file descriptor, and once scanned its block index, which is about 2% of its size.
     Unmapped,
 }
@@ -129,13 +130,13 @@ impl Options {
         Self { durability, ..self }
     }
 
-    /// How segments are read. The default is [`ReadMode::Mapped`].
+    /// Whether segments, and the log of a [buffered](Durability::Buffered) store, are mapped. The default is [`ReadMode::Mapped`].
     pub fn read_mode(self, read_mode: ReadMode) -> Self {
         Self { read_mode, ..self }
     }
 
     /// The size in bytes at which the memory table is flushed to a segment. Up to three tables are
-    /// in memory at once. The default is 32 MiB.
+    /// in memory at once. The default is 32 MiB, and more than 4 GiB counts as that.
     pub fn write_buffer_bytes(self, bytes: u64) -> Self {
         Self { write_buffer_bytes: bytes, ..self }
     }

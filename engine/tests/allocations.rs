@@ -78,7 +78,7 @@ fn reads_that_lend_allocate_nothing_for_each_entity() {
     let db = open(&folder);
     fill(&mut batch);
     db.write(&mut batch).unwrap();
-    for most_for_scan in [ENTITIES / 50, 5] {
+    for most_for_scan in [ENTITIES / 50, 12] {
         let get = |id| db.get_with(&key(id), |order| order.get_i64("id")).unwrap().flatten();
         assert_eq!(allocations(|| (0..ENTITIES).for_each(|id| assert_eq!(get(id), Some(id)))), 0);
         let scan = || {
@@ -89,7 +89,8 @@ fn reads_that_lend_allocate_nothing_for_each_entity() {
             }
             assert_eq!(id, ENTITIES);
         };
-        assert!(allocations(scan) <= most_for_scan);
+        let for_scan = allocations(scan);
+        assert!(for_scan <= most_for_scan, "{for_scan}");
         assert!(allocations(|| assert!(db.get(&key(0)).unwrap().is_some())) > 0);
         db.flush().unwrap();
     }

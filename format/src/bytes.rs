@@ -272,6 +272,35 @@ mod tests {
     }
 
     #[test]
+    fn both_ways_to_read_a_varint_agree_on_any_bytes() {
+        for mut pattern in 0..4usize.pow(9) {
+            let bytes: [u8; 11] = std::array::from_fn(|_| {
+                let byte = [0x00, 0x5b, 0x80, 0xe7].into_iter().cycle().nth(pattern % 4);
+                pattern /= 4;
+                byte.unwrap_or_default()
+            });
+            for bytes in [&bytes[..], &bytes[..7]] {
+                let (mut plain, mut wide) = (Reader::new(bytes), Reader::new(bytes));
+                let expected = plain.varint().map(|value| (value, plain.rest()));
+                assert_eq!(wide.wide_varint().map(|value| (value, wide.rest())), expected);
+            }
+        }
+    }
+
+    #[test]
+    fn bytes_are_the_same_only_if_every_one_is() {
+        for len in 0..40 {
+            let bytes = Vec::from_iter(0..len);
+            assert!(is_same(&bytes, &bytes.clone()) && !is_same(&bytes, &Vec::from_iter(0..=len)));
+            for changed in 0..len {
+                let other =
+                    Vec::from_iter((0..len).map(|byte| if byte == changed { 99 } else { byte }));
+                assert!(!is_same(&bytes, &other), "{changed} of {len}");
+            }
+        }
+    }
+
+    #[test]
     fn the_first_zero_is_found_among_any_bytes() {
         for (filler, len) in [0x01, 0x7f, 0x80, 0xff]
             .into_iter()

@@ -131,8 +131,11 @@ impl Store {
         if held_bytes > 2 * wanted_bytes {
             file.truncate(wanted_bytes)?;
         }
-        // On a file system that sets nothing aside, leaving the space free is all that can be done.
-        Ok(held_bytes >= wanted_bytes || grow(&file, wanted_bytes)? && spare_bytes >= wanted_bytes)
+        // On a file system that sets nothing aside, leaving the space free is all that can be done. One
+        // that frees space in the background may have had more to give than it said.
+        Ok(held_bytes >= wanted_bytes
+            || grow(&file, wanted_bytes)?
+                && spare_bytes.max(file.allocated_bytes()?) >= wanted_bytes)
     }
 
     /// Runs `work`, which frees about as much space as it takes, with the reserve if it needs that.

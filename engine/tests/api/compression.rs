@@ -1,9 +1,9 @@
 //! Compressed segments, and their cache.
 
 use kindred_db::testing::{TestOptions, Upkeep};
-use kindred_db::{Compression, Db, Key, Properties, SettingsChange, Value};
+use kindred_db::{Compression, Db, Entity, Key, Properties, Result, SettingsChange, Value};
 use kindred_format::limits::MAX_ENTITY_BYTES;
-use kindred_harness::contents;
+use kindred_harness::{SimDisk, contents};
 
 use crate::fixtures::*;
 
@@ -45,6 +45,27 @@ fn the_cache_is_used_and_stays_within_its_size() {
         }
         let used = db.stats().unwrap().cache_bytes;
         assert!((least_used..=capacity).contains(&used), "{used} of {capacity}");
+    }
+}
+
+#[test]
+fn any_range_is_read_both_ways_across_frames_that_have_a_codebook() {
+    let (disk, mut rng) = (SimDisk::new(1), fastrand::Rng::with_seed(1));
+    let db = disk.options().compression(Compression::Zstd).cache_bytes(0).open(STORE).unwrap();
+    let varied = |n: i64| (note(n).0, sized(n as usize * 7919 % 700).with("n", n));
+    db.put_many((1..=3000).map(varied)).and_then(|_| db.flush()).unwrap();
+    let files = disk.files(STORE);
+    assert!(
+        files.values().flat_map(|bytes| bytes.windows(4)).filter(|tag| tag == b"KZSD").count()
+            > 300
+    );
+    for first in (0..300).map(|_| rng.i64(1..2980)) {
+        let expected = Vec::from_iter((first..first + 20).map(varied));
+        let scan = || db.scan(note(first).0..note(first + 20).0).unwrap();
+        let pair =
+            |found: Result<Entity>| found.map(|entity| (entity.key, entity.properties)).unwrap();
+        assert!(scan().map(pair).eq(expected.iter().cloned()));
+        assert!(scan().rev().map(pair).eq(expected.into_iter().rev()));
     }
 }
 

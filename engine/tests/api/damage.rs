@@ -131,6 +131,40 @@ fn assert_every_change_is_harmless(compression: Compression, least_noticed: usiz
 }
 
 #[test]
+fn a_long_walk_gives_what_is_right_up_to_damage_and_then_an_error() {
+    for compression in [Compression::None, Compression::Zstd] {
+        let (disk, mut rng) = (SimDisk::new(1), fastrand::Rng::with_seed(1));
+        let db = disk.options().compression(compression).open(STORE).unwrap();
+        let mut text = || String::from_iter((0..400).map(|_| rng.alphabetic()));
+        let entities = Vec::from_iter(
+            (1..=1000)
+                .map(|id| (Key::id("A", id).unwrap(), Properties::new().with("text", text()))),
+        );
+        db.put_many(entities.clone()).and_then(|_| db.close()).unwrap();
+        let (name, bytes) = files_ending(&disk, ".seg").pop().unwrap();
+        let failures = (64..bytes.len()).step_by(2039).filter(|&position| {
+            let db = match with_file(&disk, &name, flipped(&bytes, position)).options().open(STORE)
+            {
+                Ok(db) => db,
+                Err(error) => return blamed_offset(&error, &name) <= position as u64,
+            };
+            let (mut scan, mut expected) = (db.scan(..).unwrap(), entities.iter());
+            while let Some(found) = scan.next_ref().transpose() {
+                match found.and_then(|entity| entity.to_entity()) {
+                    Ok(entity) => {
+                        assert!(Some(&(entity.key, entity.properties)) == expected.next())
+                    }
+                    Err(error) => return blamed_offset(&error, &name) <= position as u64,
+                }
+            }
+            assert!(expected.next().is_none(), "a change at {position} hid entities");
+            false
+        });
+        assert!(failures.count() > bytes.len() / 2039 * 3 / 4, "{compression}");
+    }
+}
+
+#[test]
 fn compaction_stops_at_damage_rather_than_drop_or_launder_it() {
     let (disk, state) = closed_store();
     let (name, bytes) = files_ending(&disk, ".seg").remove(0);

@@ -239,3 +239,27 @@ fn dead_data_does_not_keep_a_store_at_its_quota() {
         db.delete(&id).unwrap();
     }
 }
+
+/// A large segment is synced by another thread as it is written, and a disk tells of a fault only once.
+#[test]
+fn a_flush_fails_if_any_sync_of_its_segment_does() {
+    let mut failed_syncs = 0;
+    for step in 0.. {
+        let disk = SimDisk::new(step);
+        let db = disk.options().open(STORE).unwrap();
+        db.put_many((1..=5).map(|id| (Key::id("B", id).unwrap(), sized(1 << 20)))).unwrap();
+        disk.plan(step, Fault::Error);
+        let flushed = db.flush();
+        let Some((_, call)) = disk.struck() else { break };
+        if call == Call::Sync
+            && let Err(error) = flushed
+        {
+            failed_syncs += usize::from(error.to_string().contains(".seg"));
+        }
+        disk.kill(db);
+        disk.cut_power();
+        disk.clear_faults();
+        assert_eq!(keys(disk.options().open(STORE).unwrap().scan(..)).len(), 5);
+    }
+    assert!(failed_syncs >= 2, "{failed_syncs}");
+}

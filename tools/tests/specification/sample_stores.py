@@ -57,13 +57,15 @@ class Kindred:
         return int(acknowledged)
 
 
-def fill(kindred: Kindred, folder: Path, seed: int, compression: str = "none") -> SampleData:
+def fill(
+    kindred: Kindred, folder: Path, seed: int, compression: str = "none", entities: int = 400
+) -> SampleData:
     """Leaves a large run under a small one, which is too little for the engine to merge them."""
     data = SampleData(seed)
     kindred.run(
         "init", folder, "--rules", "modern", "--project", PROJECT, "--compression", compression
     )
-    kindred.run("import", folder, "-", stdin=json_lines(data.new_entities(400)))
+    kindred.run("import", folder, "-", stdin=json_lines(data.new_entities(entities)))
     kindred.run("apply", folder, stdin=json_lines(data.transactions(10)))
     return data
 
@@ -169,13 +171,13 @@ def make_indexed(kindred: Kindred, folder: Path) -> None:
 
 
 def make_compressed(kindred: Kindred, folder: Path) -> None:
-    fill(kindred, folder, seed=6, compression="zstd")
+    fill(kindred, folder, seed=6, compression="zstd", entities=1500)
     tags = [
-        [tag for _offset, tag, _items in segment.frames()]
+        [tag for _offset, tag, _items in segment.frames(segment.fragments())]
         for run in Store(folder).runs
         for _, segment in run
     ]
     expect(
-        any(in_segment.count(b"KZST") > 1 for in_segment in tags),
-        "no segment has several compressed frames",
+        any(min(found.count(b"KZST"), found.count(b"KZSD")) > 1 for found in tags),
+        "no segment has several compressed frames both with and without a codebook",
     )

@@ -75,13 +75,16 @@ class Segment:
         )
         return data
 
-    def entries(self) -> Iterator[tuple[bytes, Body | None]]:
-        """Yields every stored key in order, with its body or None for a tombstone."""
+    def fragments(self) -> list[bytes]:
         fragments = [b""]
         dictionary = Cursor(self.read_section(self.dictionary, "the dictionary"))
         while not dictionary.at_end():
             fragments.append(dictionary.sized())
+        return fragments
 
+    def entries(self) -> Iterator[tuple[bytes, Body | None]]:
+        """Yields every stored key in order, with its body or None for a tombstone."""
+        fragments = self.fragments()
         count, previous_key = 0, b""
         commits = range(self.summary.lowest_commit, self.summary.highest_commit + 1)
         for content in self.items(fragments):

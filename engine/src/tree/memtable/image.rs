@@ -46,9 +46,13 @@ impl Image {
         fs::populate(&self.memory, bytes);
     }
 
-    /// The next `len` bytes. `used` counts those that have been handed out, and only this may change it.
+    /// The next `len` bytes.
+    ///
+    /// # Safety
+    /// For as long as anything is lent from the image, every call must be given the same `used`, which
+    /// counts the bytes that have been handed out. Nothing else may change it.
     #[inline]
-    pub fn take(&self, used: &AtomicU64, len: usize) -> Blank<'_> {
+    pub unsafe fn take(&self, used: &AtomicU64, len: usize) -> Blank<'_> {
         let start = used.fetch_add(len as u64, Ordering::Relaxed);
         assert!(start + len as u64 <= self.len(), "a writer has made room");
         Blank { image: self, start: start as usize, len }

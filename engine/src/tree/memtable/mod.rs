@@ -274,9 +274,13 @@ impl Memtable {
     /// Gives a place to the record of `commit`, whose number is above all that the table has. One
     /// thread does so at a time, and has seen to it that there is room.
     #[inline]
+    #[allow(unsafe_code)]
     pub fn reserve(&self, number: CommitNumber, commit: Commit<'_>) -> Blank<'_> {
         self.tallies.last_commit.set(number);
-        self.image.take(&self.tallies.log_bytes, RECORD_HEADER_BYTES + commit.bytes().len())
+        // SAFETY: an image serves one table at a time, and only this call changes the table's count.
+        unsafe {
+            self.image.take(&self.tallies.log_bytes, RECORD_HEADER_BYTES + commit.bytes().len())
+        }
     }
 
     /// Adds a commit whose record will not be written from here.

@@ -124,7 +124,9 @@ mod tests {
     #[test]
     fn any_of_100_000_versions_is_found_in_under_50_steps() {
         let (image, mut versions, mut newest) = (Image::new(1).unwrap(), Versions::default(), None);
-        let write = image.span_of(image.take(&0.into(), 1).fill(&[], &[0]));
+        #[allow(unsafe_code)]
+        // SAFETY: it is the only call on this image.
+        let write = image.span_of(unsafe { image.take(&0.into(), 1) }.fill(&[], &[0]));
         for commit in (2..=200_000).step_by(2).map(CommitNumber::new) {
             newest = Some(versions.push(0, Version { commit, write }, newest));
         }

@@ -1,8 +1,12 @@
 //! Damage beyond parity: what is saved, and how exactly the loss is told.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use kindred_db::{Compression, Key, Rules};
+use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::manifest::Manifest;
+use kindred_format::segment::{Dictionary, Frame, Item, item_len};
 use kindred_format::segment::{Footer, PageGuard};
 use kindred_harness::{SimDisk, contents};
 use kindred_offline::{Outcome, RepairOptions, Risk};
@@ -330,29 +334,48 @@ fn a_file_that_is_partly_overwritten_by_a_lost_one_gives_up_both() {
 
 #[test]
 fn a_compressed_segment_loses_only_the_frames_that_are_damaged() {
-    let (disk, name, state) = one_segment_with(Compression::Zstd, 3000);
+    let (disk, name, state) = one_segment_with(Compression::Zstd, 6000);
     let file = &disk.files(STORE)[&name];
-    let mut bounds = Vec::from_iter((0..file.len()).filter(|&at| file[at..].starts_with(b"KZST")));
-    let frames = bounds.len();
-    bounds.push(file.len());
-    // The second has lost its header, its footer and its parity too.
-    for (hole, len) in [(50_000..70_000, usize::MAX), (0..100, 150_000)] {
-        let is_harmed =
-            |frame: &&[usize]| frame[0] < hole.end && hole.start < frame[1] || frame[1] > len;
-        let intact_frames = frames - bounds.windows(2).filter(is_harmed).count();
+    let (salt, mut frames, mut start) =
+        (Header::decode(file).unwrap().salt, Vec::new(), HEADER_BYTES);
+    let mut dictionary = Dictionary::default();
+    while let Some(len) = Frame::claimed_len(&file[start..]) {
+        let frame = Frame::decode(&file[start..start + len], salt, start as u64).unwrap();
+        let (items, mut entries) = (frame.unpack(&dictionary).unwrap(), 0);
+        let mut rest = &items[..];
+        while let Some((item, after)) = item_len(rest, 0).ok().map(|len| rest.split_at(len)) {
+            match Item::unchecked(item).unwrap() {
+                Item::Entry(_) => entries += 1,
+                Item::Definition { id, fragment } => dictionary.define(id, fragment),
+            }
+            rest = after;
+        }
+        frames.push((start..start + len, entries, frame.has_item_checksums()));
+        start += len;
+    }
+    let (with_codebook, ..) = frames.iter().find(|(.., has_none)| !has_none).unwrap();
+    assert!((70_000..200_000).contains(&with_codebook.start) && start > 350_000);
+    // The last has lost its header, its footer, its dictionary and its parity too.
+    for (hole, len) in
+        [(50_000..70_000, usize::MAX), (250_000..290_000, usize::MAX), (0..100, 300_000)]
+    {
+        let is_intact = |frame: &Range<usize>| {
+            (frame.end <= hole.start || hole.end <= frame.start) && frame.end <= len
+        };
+        let intact: usize =
+            frames.iter().filter(|(frame, ..)| is_intact(frame)).map(|frame| frame.1).sum();
         let damaged = edited(&disk, &name, |bytes| {
             bytes[hole].fill(0);
             bytes.truncate(len);
         });
         let (report, db) = repair_and_check(&damaged, RepairOptions::default());
         let found = contents(db.scan(..)).unwrap();
-        // Frames hold about equal shares of the entities.
-        assert_eq!((found.len() * frames + 1500) / 3000, intact_frames);
+        assert_eq!(found.len(), intact);
         assert!(found.iter().all(|(key, properties)| state.get(key) == Some(properties)));
         let (reported, spared): (Vec<&Key>, Vec<&Key>) =
             state.keys().partition(|key| report.affected.iter().any(|range| range.contains(key)));
         assert!(spared.iter().all(|key| found.contains_key(key)));
         // Bounds are inclusive, so each range has the intact neighbour at either end.
-        assert!(reported.len() <= 3000 - found.len() + 2 * report.affected.len());
+        assert!(reported.len() <= 6000 - found.len() + 2 * report.affected.len());
     }
 }
