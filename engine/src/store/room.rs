@@ -137,6 +137,11 @@ impl Store {
         })
     }
 
+    /// Whether snapshots kept files from going when space was last freed.
+    pub fn is_space_held_up(&self) -> bool {
+        self.reserve.is_held_up.load(Ordering::Relaxed)
+    }
+
     /// A transaction that frees space as it commits is in its own way, since its snapshot keeps the
     /// files that it replaces. So the next one does the rest, before it has a snapshot.
     #[inline]

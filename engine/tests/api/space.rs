@@ -181,3 +181,17 @@ fn deleting_a_tree_lets_no_put_into_the_reserve() {
     tx.delete_tree(&key("Small:1")).and(tx.put(&key("Large:1"), &sized(300_000))).unwrap();
     assert_eq!(tx.commit().unwrap_err().remedy(), Remedy::FreeSpace);
 }
+
+/// Rewriting a segment frees nothing while the transaction's snapshot holds the old one.
+#[test]
+fn a_transaction_gets_the_space_that_its_own_snapshot_held() {
+    let disk = SimDisk::new(1);
+    disk.resize(DISK_BYTES);
+    let db = options(&disk).open(STORE).unwrap();
+    for _ in 0..3 {
+        db.put_many((0..200).map(|n| (entity(n), sized(1000)))).and_then(|_| db.flush()).unwrap();
+    }
+    take_the_rest(&disk);
+    db.transact(|tx| tx.put(&entity(0), &sized(50_000))).unwrap();
+    assert_eq!(db.get(&entity(0)).unwrap().unwrap().properties, sized(50_000));
+}

@@ -105,7 +105,7 @@ fn run<T, E: From<Error>>(
     // `None` stands for all groups.
     let mut contested = Some(SmallVec::<[GroupHash; 4]>::new());
     let mut turn_length = MIN_TURN;
-    let mut conflicts = 0;
+    let (mut conflicts, mut may_retry_for_space) = (0, store.options.max_retries > 0);
     loop {
         let turns = (conflicts >= CONFLICTS_BEFORE_TURNS)
             .then(|| store.groups.take_turns(contested.as_deref(), turn_length));
@@ -122,6 +122,14 @@ fn run<T, E: From<Error>>(
         };
         let Some((attempt, applied)) = tx.apply(priority) else { return Ok(value) };
         drop(turns);
+        // Its own snapshot has kept space from being freed, which the next attempt does before it has one.
+        if applied.as_ref().is_err_and(Error::is_disk_full)
+            && store.is_space_held_up()
+            && std::mem::take(&mut may_retry_for_space)
+        {
+            tx.end();
+            continue;
+        }
         // Nothing of a lost attempt reaches the caller, so it need not wait for any sync.
         if !applied.as_ref().is_err_and(Error::is_conflict)
             || conflicts == store.options.max_retries
