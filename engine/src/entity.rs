@@ -132,6 +132,9 @@ impl<'a> EntityRef<'a> {
 
 impl fmt::Debug for EntityRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EntityRef").field(&self.to_entity()).finish()
+        match self.to_entity() {
+            Ok(entity) => entity.fmt(f),
+            Err(damage) => fmt::Debug::fmt(&damage, f),
+        }
     }
 }

@@ -381,3 +381,19 @@ fn a_bulk_load_is_one_commit_among_the_transactions_that_read_its_keys() {
         );
     });
 }
+
+#[test]
+fn a_transaction_that_has_seen_a_bulk_load_ends_though_no_commit_follows() {
+    explore(|seed| {
+        let db = with_some_log(options(&SimDisk::new(seed)), seed).open(STORE).unwrap();
+        let key = Key::id("A", 1).unwrap();
+        let client = |_: &mut fastrand::Rng| {
+            let is_loaded = || db.transact(|tx| tx.get(&key)).unwrap().is_some();
+            let found = Vec::from_iter((0..30).map(|_| is_loaded()));
+            assert!(found.is_sorted());
+        };
+        concurrently(seed, client, || {
+            bulk_load(&mut db.clone(), |put| put(&key, Default::default())).unwrap();
+        });
+    });
+}

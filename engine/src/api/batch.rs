@@ -8,7 +8,7 @@ use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property};
 use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::log::Write;
 
-use super::{Db, rules};
+use super::{Db, Model, model, rules};
 use crate::commit::Proposal;
 use crate::record::{KeyBuffer, joined};
 use crate::{Error, Result};
@@ -80,6 +80,11 @@ impl Batch {
         self.proposal.encode(key.encoded(), key.encoded_root().len(), properties, refusal)?;
         self.count(key, is_modern);
         Ok(())
+    }
+
+    /// Like [`put`](Self::put), for a typed entity. See [`Db::save`].
+    pub fn save<M: Model>(&mut self, key: &Key, model: &M) -> Result<()> {
+        self.put(key, &model::encode(key, model)?)
     }
 
     /// Deletes the entity under `key`, if there is one. Its descendants stay.

@@ -16,11 +16,14 @@ impl Db {
     /// Stores any number of entities in key order, faster than commits can and in little memory. It is
     /// atomic, and durable on return. It gives their version.
     ///
-    /// `fill` is called with an empty batch again and again, until it leaves one empty. The keys of each
-    /// must be above those of the one before. About a thousand entities are a good size.
+    /// `fill` is called with an empty batch again and again, until it leaves one empty, so one that skips
+    /// records must read on until it has some. A batch may have deletes, and keys in any order, but they
+    /// must all be above those of the one before. About a thousand entities are a good size.
     ///
-    /// Other reads and writes go on meanwhile. The load fails, and stores nothing, if `fill` does, if one of
-    /// its kinds has an index, or with [`Error::Conflict`] if another commit writes one of its keys.
+    /// The load takes effect at its end, and only then do other writers wait for it. It fails, and stores
+    /// nothing, if `fill` does, or if one of its kinds has an index. It gives [`Error::Conflict`] rather than
+    /// replace an entity that has been put since it began, and may after a delete of one of its keys.
+    /// To try again, start the input from its beginning.
     ///
     /// ```
     /// # use kindred_db::{Db, Key};

@@ -76,6 +76,8 @@ impl Progress {
         self.marks.applied.set(number);
         self.marks.acknowledged.set(number);
         self.marks.turn.store(number.get(), Ordering::SeqCst);
+        // A transaction may have seen it in the view already, and be waiting for it.
+        self.publish_early();
     }
 
     #[inline]

@@ -54,7 +54,10 @@ impl Load<'_> {
         if self.before.indexes.kept_for(key).len() > 0 {
             return Err(has_indexes(key));
         } else if *key <= *self.last_key {
-            return Err(refusal(key, "a bulk load takes keys in rising order"));
+            return Err(refusal(
+                key,
+                "it is not above the keys that the bulk load has had; sort the input and drop repeats, or use `Db::write`",
+            ));
         }
         key.clone_into(&mut self.last_key);
         self.output.append(Record { key, commit: self.version, body })

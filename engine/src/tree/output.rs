@@ -146,9 +146,11 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// What the segments that have been ended take.
+    /// What its segments take so far.
     pub fn stored_bytes(&self) -> u64 {
-        self.parts.iter().map(Part::file_bytes).sum()
+        let open_bytes =
+            self.open.as_ref().map_or(0, |open| open.writer.contents().stored_offset());
+        self.parts.iter().map(Part::file_bytes).sum::<u64>() + open_bytes
     }
 
     #[inline]

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use kindred_format::entity::Layout;
 use kindred_format::manifest::SegmentRef;
-use kindred_format::{StoreId, is_same};
+use kindred_format::{StoreId, is_same, space};
 
 use super::merge::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
-use crate::record::{Direction, HashedKey, KeyRange, Record, hint, successor};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, hint, successor};
 use crate::{Error, Result};
 
 /// Tells runs apart while merges change their parts. It is not stored.
@@ -66,9 +66,11 @@ pub(crate) struct Run {
     pub id: RunId,
     /// In key order. There is at least one.
     pub parts: Vec<Part>,
-    /// How many bytes its first and last keys have in common.
-    shared_len: usize,
-    /// The [`hint`] after those bytes of each part's first and last key.
+    /// The position of the first part that has only entities. The store's own records would spoil the hints.
+    first_hinted: usize,
+    /// What the keys of all such parts start with.
+    shared: KeyBuffer,
+    /// The [`hint`] after that of each one's first and last key.
     hints: Vec<(u64, u64)>,
     pub has_tombstones: bool,
 }
@@ -77,12 +79,24 @@ impl Run {
     /// The run of `parts`, unless there are none.
     pub fn of(id: RunId, parts: Vec<Part>) -> Option<Arc<Self>> {
         let has_tombstones = parts.iter().any(|part| part.described.summary.tombstones > 0);
-        let (first, last) = (parts.first()?.first_key(), parts.last()?.last_key());
-        let shared_len = first.iter().zip(last).take_while(|(one, other)| one == other).count();
-        let ends =
-            |part: &Part| (hint(part.first_key(), shared_len), hint(part.last_key(), shared_len));
-        let hints = parts.iter().map(ends).collect();
-        Some(Arc::new(Self { id, parts, shared_len, hints, has_tombstones }))
+        let first_hinted = parts.partition_point(|part| part.first_key() < &[space::ENTITIES][..]);
+        let hinted = &parts[first_hinted..];
+        let hinted = &hinted
+            [..hinted.partition_point(|part| part.last_key().first() == Some(&space::ENTITIES))];
+        let ends = hinted.first().zip(hinted.last());
+        let (first, last) = ends
+            .map_or_else(Default::default, |(first, last)| (first.first_key(), last.last_key()));
+        let shared: KeyBuffer = first
+            .iter()
+            .zip(last)
+            .map_while(|(one, other)| (one == other).then_some(*one))
+            .collect();
+        let ends = |part: &Part| {
+            (hint(part.first_key(), shared.len()), hint(part.last_key(), shared.len()))
+        };
+        let hints = hinted.iter().map(ends).collect();
+        (!parts.is_empty())
+            .then(|| Arc::new(Self { id, parts, first_hinted, shared, hints, has_tombstones }))
     }
 
     pub fn file_bytes(&self) -> u64 {
@@ -98,12 +112,12 @@ impl Run {
     #[inline(always)]
     pub fn part_covering(&self, key: &[u8]) -> Option<&Part> {
         // A hint alone mostly tells, and that takes neither a call nor a branch that is hard to predict.
-        let own = hint(key, self.shared_len);
+        let own = hint(key, self.shared.len());
         let position = self.hints.partition_point(|&(_, last)| last < own);
-        if self.hints.get(position).is_some_and(|&(first, last)| first < own && own < last) {
-            let part = &self.parts[position];
-            return is_same(key.get(..self.shared_len)?, &part.first_key()[..self.shared_len])
-                .then_some(part);
+        if self.hints.get(position).is_some_and(|&(first, last)| first < own && own < last)
+            && key.get(..self.shared.len()).is_some_and(|start| is_same(start, &self.shared))
+        {
+            return Some(&self.parts[self.first_hinted + position]);
         }
         let position = self.parts.partition_point(|part| part.last_key() < key);
         self.parts.get(position).filter(|part| part.first_key() <= key)

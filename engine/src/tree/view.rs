@@ -77,8 +77,9 @@ impl View {
         // Every run's bucket is asked for first, so that the waits for memory overlap.
         let mut segments = SmallVec::<[&Segment; 16]>::new();
         for Part { segment, .. } in self.runs.iter().filter_map(|run| run.part_covering(key)) {
-            segment.prefetch_bucket(hashed);
-            segments.push(segment);
+            if segment.prepare_search(hashed) {
+                segments.push(segment);
+            }
         }
         for segment in &segments {
             if segment.get(hashed, read)? {

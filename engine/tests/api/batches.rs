@@ -87,6 +87,24 @@ fn values_that_are_put_directly_are_stored_as_their_properties_would_be() {
 }
 
 #[test]
+fn a_model_is_saved_in_a_batch_as_it_is_alone() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Note {
+        body: String,
+    }
+    impl kindred_db::Model for Note {
+        const KIND: &str = "Note";
+        const UNINDEXED: &[&str] = &["body"];
+    }
+    let (db, mut batch, note) = (modern(), Batch::new(), Note { body: "text".into() });
+    batch.save(&key("Note:1"), &note).and_then(|()| db.write(&mut batch)).unwrap();
+    db.save(&key("Note:2"), &note).unwrap();
+    let [batched, alone] = ["Note:1", "Note:2"].map(|text| db.get(&key(text)).unwrap().unwrap());
+    assert!(batched.properties == alone.properties && alone.property("body").unwrap().unindexed);
+    assert!(batch.save(&key("Other:1"), &note).is_err() && batch.is_empty());
+}
+
+#[test]
 fn a_call_that_fails_adds_nothing_to_a_batch() {
     let (db, mut batch) = (modern(), batch_of(&["A:1/B:1"]));
     let (size_bytes, huge) = (batch.size_bytes(), vec![0; MAX_ENTITY_BYTES]);
@@ -122,6 +140,7 @@ fn a_batch_that_one_store_refuses_can_go_to_another() {
     assert!(matches!(classic().write(&mut batch), Err(Error::ClassicRule { .. })));
     let full = open(|options| options.quota_bytes(1));
     assert!(matches!(full.write(&mut batch), Err(Error::QuotaExceeded { .. })));
+    assert!(ids.next() < Some(250));
     let db = modern();
     db.write(&mut batch).unwrap();
     assert_eq!(db.scan(..).unwrap().count(), 3);
@@ -244,7 +263,7 @@ fn a_bulk_load_that_fails_stores_nothing_and_leaves_no_file() {
 
 #[test]
 fn a_bulk_load_keeps_to_the_quota_and_the_rules() {
-    let (db, mut ids) = (open(|it| it.quota_bytes(200_000).segment_bytes(20_000)), 1..);
+    let (db, mut ids) = (open(|it| it.quota_bytes(200_000)), 1..);
     let endless = |batch: &mut Batch| batch.put(&Key::id("A", ids.next().unwrap())?, &sized(1000));
     assert!(matches!(db.bulk_load(endless), Err(Error::QuotaExceeded { .. })));
     assert_eq!(db.scan(..).unwrap().count(), 0);

@@ -263,3 +263,20 @@ fn a_flush_fails_if_any_sync_of_its_segment_does() {
     }
     assert!(failed_syncs >= 2, "{failed_syncs}");
 }
+
+#[test]
+fn searches_for_absent_keys_never_hide_those_that_are_there() {
+    let db = open(|options| options.segment_bytes(100_000));
+    let key = |id: i64| Key::id(["A", "Bb"][id as usize / 7 % 2], id).unwrap();
+    for step in [3, 5] {
+        db.put_many((step..30_000).step_by(step as usize).map(|id| (key(id), numbered(id))))
+            .unwrap();
+        db.flush().unwrap();
+    }
+    for upkeep in [Db::flush, Db::flush, Db::compact, Db::flush] {
+        upkeep(&db).unwrap();
+        for id in 1..30_000 {
+            assert_eq!(number(&db, &key(id)), (id % 3 == 0 || id % 5 == 0).then_some(id));
+        }
+    }
+}

@@ -94,8 +94,9 @@ impl SegmentBuilder {
         }
     }
 
+    /// How many bytes the file has so far.
     #[inline]
-    fn stored_offset(&self) -> u64 {
+    pub fn stored_offset(&self) -> u64 {
         self.drained_bytes + self.pending.len() as u64
     }
 

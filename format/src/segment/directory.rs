@@ -28,6 +28,18 @@ pub struct Directory {
 }
 
 impl Directory {
+    /// The position of the first bucket that can hold `hash`.
+    #[inline]
+    pub fn home(self, hash: u64) -> usize {
+        home_bucket((hash >> 32) as u32, self.buckets) as usize
+    }
+
+    /// What a slot keeps of `hash`.
+    #[inline]
+    pub fn tag(hash: u64) -> u16 {
+        hash as u16
+    }
+
     /// The offsets of the buckets that can hold `hash`, in the order to try them.
     #[inline]
     pub fn probe(self, hash: u64) -> impl Iterator<Item = u64> {
@@ -86,13 +98,18 @@ impl<'a> Bucket<'a> {
     /// The offsets of the entries that `hash` may stand for.
     #[inline(always)]
     pub fn candidates(self, hash: u64) -> impl Iterator<Item = u64> {
-        let mut matches = self.matches(hash as u16);
+        let mut matches = self.matches(Directory::tag(hash));
         std::iter::from_fn(move || {
             let offset = self.offsets().get(matches.trailing_zeros() as usize)?;
             matches &= matches - 1;
             // Slots fill from the front, so the first empty one is the end.
             Some(u64::from(u32::from_le_bytes(*offset))).filter(|&offset| offset != 0)
         })
+    }
+
+    /// The tags of the slots that are in use.
+    pub fn tags(self) -> impl Iterator<Item = u16> {
+        self.0.as_chunks().0.iter().take(self.used_slots()).map(|tag| u16::from_le_bytes(*tag))
     }
 
     /// How many of its slots are in use.
@@ -126,7 +143,7 @@ impl DirectoryBuilder {
     pub fn add(&mut self, hash: u64, entry_offset: u64) {
         self.overflowed |= entry_offset > u64::from(u32::MAX);
         let (hash_high, entry_offset) = ((hash >> 32) as u32, entry_offset as u32);
-        self.slots.push(Slot { hash_high, tag: hash as u16, entry_offset });
+        self.slots.push(Slot { hash_high, tag: Directory::tag(hash), entry_offset });
     }
 
     /// Appends the buckets, which will lie at `offset`. Appends nothing if some key cannot be

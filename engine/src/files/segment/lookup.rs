@@ -2,6 +2,7 @@
 
 use kindred_format::segment::{BUCKET_BYTES, Bucket, Directory, ENTRY_PREFIX_BYTES, Shape};
 use kindred_format::{is_same, space};
+use smallvec::SmallVec;
 
 use super::reader::Resolved;
 use super::window::Window;
@@ -50,8 +51,7 @@ impl Segment {
             // Memory is asked first, so that the bucket is checked during the wait.
             Bucket::guess(&bytes, hash)
                 .inspect(|&guess| self.prefetch_items(guess, likely_bytes + 63));
-            let bucket = Bucket::decode(&bytes, self.salt, offset)
-                .map_err(|damage| self.storage.damaged(damage))?;
+            let bucket = self.check_bucket(&bytes, offset)?;
             for offset in bucket.candidates(hash) {
                 if let Some(found) = try_entry(offset)? {
                     return Ok(Some(found));
@@ -117,7 +117,31 @@ impl Segment {
         };
         let found = self
             .find(directory, key, |found| read(Version { commit: found.commit, body: found.body }));
-        Ok(found?.is_some())
+        let is_found = found?.is_some();
+        if !is_found && !self.filter.knows_home_of(directory, key.hash) {
+            self.fill_filter(directory, key.hash)?;
+        }
+        Ok(is_found)
+    }
+
+    #[cold]
+    fn fill_filter(&self, directory: Directory, hash: u64) -> Result<()> {
+        let (mut tags, mut bytes) = (SmallVec::<[u16; 64]>::new(), [0; BUCKET_BYTES]);
+        for offset in directory.probe(hash) {
+            self.storage.read_exact(&mut bytes, offset)?;
+            let bucket = self.check_bucket(&bytes, offset)?;
+            tags.extend(bucket.tags());
+            if !bucket.is_full() {
+                break;
+            }
+        }
+        self.filter.learn(directory, hash, &tags);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_bucket<'a>(&self, bytes: &'a [u8], offset: u64) -> Result<Bucket<'a>> {
+        Bucket::decode(bytes, self.salt, offset).map_err(|damage| self.storage.damaged(damage))
     }
 
     #[cold]
@@ -149,13 +173,16 @@ impl Segment {
         })
     }
 
-    /// Asks memory for the first bucket that a search for `key` reads, and for the next, which one in four does.
-    #[inline]
-    pub fn prefetch_bucket(&self, key: HashedKey<'_>) {
-        if let Some(offset) = self.directory_for(key).and_then(|found| found.probe(key.hash).next())
-        {
+    /// Says whether a search for `key` is needed. If so, it asks memory for the first bucket, and for the
+    /// next, which one search in four reads.
+    #[inline(always)]
+    pub fn prepare_search(&self, key: HashedKey<'_>) -> bool {
+        let Some(directory) = self.directory_for(key) else { return true };
+        let is_needed = !self.filter.rules_out(directory, key.hash);
+        if is_needed && let Some(offset) = directory.probe(key.hash).next() {
             self.storage.prefetch(offset, 2 * BUCKET_BYTES);
         }
+        is_needed
     }
 
     /// Where the group of `root` starts. `window` is left with the start of it.

@@ -3,6 +3,7 @@
 mod blocks;
 mod check;
 mod cursor;
+mod filter;
 mod frames;
 mod kinds;
 mod lookup;

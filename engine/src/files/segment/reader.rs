@@ -17,6 +17,7 @@ use kindred_format::segment::{
 use kindred_format::{CommitNumber, Damage, StoreId};
 
 use super::blocks::{BlockOutline, Blocks};
+use super::filter::Filter;
 use super::frames::{FrameCache, Frames};
 use super::kinds::KindMap;
 use super::storage::Storage;
@@ -33,6 +34,7 @@ pub(crate) struct Segment {
     pub(super) items_end: u64,
     /// Most entries are no longer than this.
     pub(super) usual_entry_bytes: usize,
+    pub(super) filter: Filter,
     frames: Option<Box<Frames>>,
     dictionary: OnceLock<Dictionary>,
     block_outline: OnceLock<BlockOutline>,
@@ -103,6 +105,7 @@ impl Segment {
             salt,
             geometry,
             usual_entry_bytes,
+            filter: Filter::default(),
             frames,
             dictionary,
             block_outline,
