@@ -192,7 +192,7 @@ pub(crate) fn is_ascii(bytes: &[u8]) -> bool {
         return bytes.iter().fold(0, |bits, byte| bits | byte) < 0x80;
     };
     bytes.as_chunks().0.iter().fold(word(last), |bits, next| bits | word(next))
-        & u64::MAX / 0xff << 7
+        & (u64::MAX / 0xff) << 7
         == 0
 }
 

@@ -85,8 +85,7 @@ impl KeyValue for SurrealKv {
 
     fn settle(&self) -> Result<()> {
         let _runtime = self.runtime.enter();
-        let mut options = CompactRangeOptions::default();
-        options.flush_memtable = true;
+        let options = CompactRangeOptions { flush_memtable: true, ..Default::default() };
         Ok(self.tree.compact_range(None, None, &options)?)
     }
 }

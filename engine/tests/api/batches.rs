@@ -140,7 +140,6 @@ fn a_batch_that_one_store_refuses_can_go_to_another() {
     assert!(matches!(classic().write(&mut batch), Err(Error::ClassicRule { .. })));
     let full = open(|options| options.quota_bytes(1));
     assert!(matches!(full.write(&mut batch), Err(Error::QuotaExceeded { .. })));
-    assert!(ids.next() < Some(250));
     let db = modern();
     db.write(&mut batch).unwrap();
     assert_eq!(db.scan(..).unwrap().count(), 3);
@@ -266,6 +265,7 @@ fn a_bulk_load_keeps_to_the_quota_and_the_rules() {
     let (db, mut ids) = (open(|it| it.quota_bytes(200_000)), 1..);
     let endless = |batch: &mut Batch| batch.put(&Key::id("A", ids.next().unwrap())?, &sized(1000));
     assert!(matches!(db.bulk_load(endless), Err(Error::QuotaExceeded { .. })));
+    assert!(ids.next() < Some(250));
     assert_eq!(db.scan(..).unwrap().count(), 0);
     let refusal = load(&classic(), &[&["A:\"1st\""]], || Ok(()));
     assert!(matches!(refusal, Err(Error::ClassicRule { .. })));

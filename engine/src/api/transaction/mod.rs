@@ -52,6 +52,7 @@ pub struct Transaction {
     state: State,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each transaction an allocation")]
 enum State {
     Open(Work),
     Ended,

@@ -90,7 +90,8 @@ mod tests {
 
     #[test]
     fn groups_of_one_hash_and_those_at_the_end_keep_their_positions() {
-        let hash = |position: u32| if position % 3 == 0 { u32::MAX } else { position / 2 * 7919 };
+        let hash =
+            |position: u32| if position.is_multiple_of(3) { u32::MAX } else { position / 2 * 7919 };
         let mut positions = Positions::default();
         for _ in 0..2 {
             assert_eq!(positions.find(hash(0), |_| true), None);
