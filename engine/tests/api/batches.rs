@@ -245,7 +245,7 @@ fn a_bulk_load_that_fails_stores_nothing_and_leaves_no_file() {
     let disk = SimDisk::new(1);
     let db = disk.options().segment_bytes(600).open(STORE).unwrap();
     let batches: &[&[&str]] = &[&["A:1", "A:2"], &["B:1"]];
-    assert_says(load(&db, &[&["A:1", "A:2"], &["A:2"]], || Ok(())), "rising order");
+    assert_says(load(&db, &[&["A:1", "A:2"], &["A:2"]], || Ok(())), "drop repeats");
     assert_says(load(&db, batches, || Err(Error::ReadOnly)), "read-only");
     let rival = || db.put(&key("A:2"), &numbered(1)).map(drop);
     assert!(load(&db, batches, rival).unwrap_err().is_conflict());
