@@ -22,7 +22,8 @@ use smallvec::SmallVec;
 use super::progress::{Finished, Progress};
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
-use crate::sync::{self, ArcSwap, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin};
+use crate::sync::thread::{self, Thread};
+use crate::sync::{self, ArcSwap, AtomicBool, Mutex, MutexGuard, Ordering, Spin};
 use crate::tree::{DeadRanges, Memtable};
 use crate::{Durability, Error, Result};
 
@@ -42,7 +43,6 @@ pub(crate) struct Journal {
     /// Lends the last of `Tail::logs`, while that takes commits, with no count to fight over.
     active: ArcSwap<Option<Arc<Pair>>>,
     progress: Progress,
-    written: Condvar,
     /// Mirrors `Tail::writing`, for those who spin without the lock.
     writing: CachePadded<AtomicBool>,
     /// Whether there is a `Tail::fault`, or the last write found the disk full.
@@ -66,6 +66,8 @@ struct Tail {
     /// No record that starts before this offset in it is mapped.
     mapped_from: u64,
     writing: bool,
+    /// The threads that sleep until the write ends, each with the commit that it waits for.
+    sleepers: Vec<(CommitNumber, Thread)>,
     /// Those of this opening that have not been flushed, oldest first.
     logs: Vec<OpenLog>,
     head: Option<Arc<HeadFile>>,
@@ -115,7 +117,6 @@ impl Journal {
             tail: Mutex::new(tail).into(),
             active: ArcSwap::from_pointee(None),
             progress: Progress::new(last),
-            written: Condvar::new(),
             writing: AtomicBool::new(false).into(),
             failed: AtomicBool::new(false),
             barrier: Mutex::new(()),
@@ -338,7 +339,7 @@ impl Journal {
                 spin.pause();
                 continue;
             }
-            let mut tail = sync::lock_soon(&self.tail);
+            let tail = sync::lock_soon(&self.tail);
             if self.acknowledged() >= number {
                 break;
             } else if let Some(fault) = &tail.fault {
@@ -347,10 +348,32 @@ impl Journal {
                 self.write_reserved(tail)
                     .map_err(|cause| Error::OutcomeUnknown { cause: cause.into() })?;
             } else if spin.is_none() {
-                self.written.wait(&mut tail);
+                Self::sleep(tail, number);
             }
         }
         Ok(())
+    }
+
+    /// Sleeps while a write is under way, until `number` is acknowledged or needs this thread to write it.
+    /// It may wake early.
+    fn sleep(mut tail: MutexGuard<'_, Tail>, number: CommitNumber) {
+        let own = thread::current();
+        tail.sleepers.retain(|(_, other)| other.id() != own.id());
+        tail.sleepers.push((number, own));
+        drop(tail);
+        thread::park();
+    }
+
+    /// Ends a write. Waking a thread is dear, so of those who need another write only one is, to make it.
+    fn end_write(&self, mut tail: MutexGuard<'_, Tail>) {
+        self.set_writing(&mut tail, false);
+        // Only a sync is sure to be needed still when that one wakes.
+        let wakes_all = self.has_failed() || self.durability == Durability::Buffered;
+        let is_done = |(number, _): &mut (_, _)| wakes_all || *number <= self.acknowledged();
+        let done: SmallVec<[_; 16]> = tail.sleepers.extract_if(.., is_done).collect();
+        let next_writer = tail.sleepers.pop();
+        drop(tail);
+        next_writer.into_iter().chain(done).for_each(|(_, thread)| thread.unpark());
     }
 
     /// Writes all that has been reserved, without the lock meanwhile. Nobody else is writing.
@@ -402,9 +425,7 @@ impl Journal {
                 }
             }
         }
-        self.set_writing(&mut tail, false);
-        drop(tail);
-        self.written.notify_all();
+        self.end_write(tail);
         outcome
     }
 
@@ -428,7 +449,8 @@ impl Journal {
         let outcome = self.write_until(reserved);
         let mut tail = self.tail.lock();
         while tail.writing {
-            self.written.wait(&mut tail);
+            Self::sleep(tail, CommitNumber::ZERO);
+            tail = self.tail.lock();
         }
         outcome
     }

@@ -84,7 +84,8 @@ impl Store {
         self.fit_quota(0)?;
         self.keep_reserve(self.factory.segment_bytes())?;
         let before = Arc::clone(&*self.view()?);
-        let output = Output::new(&self.factory, &before.runs, 0);
+        let mut output = Output::new(&self.factory, &before.runs, 0);
+        output.writes_behind = true;
         let mut load = Load { store: self, before: &before, version, output, last_key: Vec::new() };
         fill(&mut load)?;
 

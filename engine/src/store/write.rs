@@ -126,6 +126,13 @@ impl Store {
         proposal.check_size()?;
         self.retire_deleted_ids(proposal)?;
         proposal.hash_groups(self.factory.store);
+        if let hashes @ [_, _, ..] = proposal.hashes() {
+            let tables = &self.view.load().tables;
+            for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
+                tables.iter().for_each(|table| table.prefetch_filter(hash));
+                tables.first().inspect(|active| active.prefetch_position(hash));
+            }
+        }
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
         let mut is_ready = self.check_process().map(|()| self.is_likely_ready(growth))?;
         loop {
@@ -188,12 +195,6 @@ impl Store {
         unix_micros: u64,
         admit: impl FnOnce() -> bool,
     ) -> Result<Option<CommitNumber>> {
-        if let hashes @ [_, _, ..] = proposal.hashes() {
-            for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
-                view.tables.iter().for_each(|table| table.prefetch_filter(hash));
-                view.tables.first().inspect(|active| active.prefetch_position(hash));
-            }
-        }
         proposal.set_previous(|root| match locks.version(GroupHash(root.hash)) {
             GroupVersion::Exactly(version) => version,
             GroupVersion::AtMost(_) => view.group_version(root).unwrap_or_default(),

@@ -35,7 +35,8 @@ impl Indexes {
     /// The indexes that are kept for the entity whose stored key is `key`, in order of id.
     #[inline]
     pub fn kept_for(&self, key: &[u8]) -> impl ExactSizeIterator<Item = &StoredIndex> + use<'_> {
-        let numbers = stored::kind(key).and_then(|kind| self.by_kind.get(kind));
+        let kind = if self.are_any_kept() { stored::kind(key) } else { None };
+        let numbers = kind.and_then(|kind| self.by_kind.get(kind));
         numbers.map_or(&[][..], Vec::as_slice).iter().map(|&number| &self.catalog.indexes[number])
     }
 }

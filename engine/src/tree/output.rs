@@ -111,6 +111,8 @@ pub(crate) struct Output<'a> {
     splits_spaces: bool,
     /// The size at which a segment ends.
     pub full_bytes: u64,
+    /// See [`SegmentWriter::writes_behind`].
+    pub writes_behind: bool,
     open: Option<OpenSegment>,
     parts: Vec<Part>,
     created: Vec<FileNumber>,
@@ -132,6 +134,7 @@ impl<'a> Output<'a> {
             older,
             splits_spaces,
             full_bytes: factory.segment_bytes(),
+            writes_behind: false,
             open: None,
             parts: Vec::new(),
             created: Vec::new(),
@@ -195,7 +198,8 @@ impl<'a> Output<'a> {
             vacant => {
                 let SegmentFactory { folder, store, compression, .. } = self.factory;
                 let number = self.factory.take_file_number();
-                let writer = SegmentWriter::create(folder, *store, number, compression.load())?;
+                let mut writer = SegmentWriter::create(folder, *store, number, compression.load())?;
+                writer.writes_behind = self.writes_behind;
                 self.created.push(number);
                 let (puts, tombstones) = Default::default();
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
@@ -205,7 +209,7 @@ impl<'a> Output<'a> {
         if record.body.is_none() {
             open.tombstones.offer(key());
             open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
-        } else if !space::is_index_entry(record.key) {
+        } else if !self.older.is_empty() && !space::is_index_entry(record.key) {
             // An index entry is seldom put twice, and is slow to look up.
             open.puts.offer(key());
         }

@@ -1,5 +1,6 @@
 //! A segment that is being written.
 
+use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
@@ -9,9 +10,9 @@ use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{Built, SegmentBuilder};
 use kindred_format::{FileNumber, StoreId};
 
-use crate::Result;
 use crate::files::{FileName, Folder, OpenFile};
 use crate::record::Record;
+use crate::{Error, Result};
 
 /// Aligned writes of this size let the page cache use huge pages, which makes reads cheaper.
 pub(super) const WRITE_BYTES: usize = 2 << 20;
@@ -21,33 +22,34 @@ pub(crate) struct SegmentWriter {
     builder: SegmentBuilder,
     file: Arc<OpenFile>,
     written_bytes: u64,
-    early_sync: EarlySync,
+    /// Whether another thread makes the system calls, which pays only if a core is idle.
+    pub writes_behind: bool,
+    last_write: Errand<Vec<u8>>,
+    /// A sync of what has been written so far leaves little for the last one to wait for. The system
+    /// reports a fault only once, so the outcome of each counts.
+    early_sync: Errand<()>,
 }
 
-/// A sync of what has been written so far, beside the writing of the rest. It leaves little for the
-/// last one to wait for. The system reports a fault only once, so the outcome of each counts.
+/// Work on the file that a thread of its own may be doing.
 #[derive(Default)]
-struct EarlySync(Option<JoinHandle<Result<()>>>);
+struct Errand<T>(Option<JoinHandle<Result<T>>>);
 
-impl EarlySync {
-    /// Starts another, unless the last is still under way or no thread can be had.
-    fn renew(&mut self, file: &Arc<OpenFile>) -> Result<()> {
-        if self.0.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.wait()?;
-            let (thread, file) =
-                (thread::Builder::new().name("kindred-sync".into()), Arc::clone(file));
-            self.0 = thread.spawn(move || file.sync()).ok();
-        }
-        Ok(())
+impl<T: Default + Send + 'static> Errand<T> {
+    fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> io::Result<Self> {
+        Ok(Self(Some(thread::Builder::new().name("kindred-write".into()).spawn(work)?)))
     }
 
-    fn wait(&mut self) -> Result<()> {
-        let outcome = self.0.take().map_or(Ok(Ok(())), JoinHandle::join);
+    fn is_over(&self) -> bool {
+        self.0.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    fn wait(&mut self) -> Result<T> {
+        let outcome = self.0.take().map_or(Ok(Ok(T::default())), JoinHandle::join);
         outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 
-impl Drop for EarlySync {
+impl<T> Drop for Errand<T> {
     fn drop(&mut self) {
         // The file is about to be removed, which frees its space only once it is closed.
         self.0.take().map(JoinHandle::join);
@@ -68,7 +70,9 @@ impl SegmentWriter {
             builder: SegmentBuilder::new(header, compression),
             file: Arc::new(file),
             written_bytes: 0,
-            early_sync: EarlySync::default(),
+            writes_behind: false,
+            last_write: Errand::default(),
+            early_sync: Errand::default(),
         })
     }
 
@@ -81,15 +85,31 @@ impl SegmentWriter {
     pub fn add(&mut self, record: Record<'_>) -> Result<()> {
         self.builder.add(record.key, record.commit, record.body);
         self.builder.drain(WRITE_BYTES, |bytes| {
-            self.file.write(bytes, self.written_bytes)?;
+            let (file, offset) = (Arc::clone(&self.file), self.written_bytes);
+            if self.writes_behind {
+                let mut copy = self.last_write.wait()?;
+                bytes.clone_into(&mut copy);
+                self.last_write = Errand::start(move || file.write(&copy, offset).map(|()| copy))
+                    .map_err(|cause| {
+                    Error::io("start a thread for", self.file.path(), cause)
+                })?;
+            } else {
+                file.write(bytes, offset)?;
+            }
             self.written_bytes += bytes.len() as u64;
-            self.early_sync.renew(&self.file)
+            if self.early_sync.is_over() {
+                self.early_sync.wait()?;
+                let file = Arc::clone(&self.file);
+                self.early_sync = Errand::start(move || file.sync()).unwrap_or_default();
+            }
+            Ok(())
         })
     }
 
     /// Ends and syncs the file, which must have an entry.
     pub fn finish(mut self) -> Result<SegmentRef> {
         let Built { tail, geometry, summary, first_key, last_key } = self.builder.finish();
+        self.last_write.wait()?;
         self.file.write(&tail, self.written_bytes)?;
         self.file.sync().and(self.early_sync.wait())?;
         let Header { number, salt, .. } = self.header;

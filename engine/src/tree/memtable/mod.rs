@@ -25,9 +25,10 @@ use kindred_format::{CommitNumber, StoreId};
 
 pub(super) use self::cursor::TableCursor;
 use self::image::{Blank, Image};
+use self::positions::Whereabouts;
 use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
-use self::sorted::{Place, SortedKeys};
+use self::sorted::Place;
 pub(crate) use self::spare::SpareMemory;
 use self::versions::Versions;
 use super::SegmentFactory;
@@ -64,6 +65,8 @@ pub(crate) struct Memtable {
     image: Arc<Image>,
     spare_memory: Weak<SpareMemory>,
     shards: Box<[CachePadded<RwLock<Shard>>]>,
+    /// Where each shard's positions were last known to lie, so that they are prefetched with no lock.
+    whereabouts: [Whereabouts; SHARDS],
     /// Two bits for each group's hash, so that most misses take no lock.
     filter: Box<[AtomicU64]>,
     /// All of them, and those of each kind.
@@ -107,6 +110,7 @@ impl Memtable {
             process: Process::current(),
             log_room_bytes: AtomicU64::new(0),
             is_sealed: AtomicBool::new(false),
+            whereabouts: Default::default(),
             shards: shards.into_iter().map(|shard| RwLock::new(shard).into()).collect(),
             filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
             roots: Default::default(),
@@ -187,8 +191,13 @@ impl Memtable {
 
     /// A shard's hash table uses a hash's lower half, so shards and the filter use the upper.
     #[inline]
+    fn shard_number(hash: u64) -> usize {
+        (hash >> (u64::BITS - SHARDS.ilog2())) as usize
+    }
+
+    #[inline]
     fn shard(&self, hash: u64) -> &RwLock<Shard> {
-        &self.shards[(hash >> (u64::BITS - SHARDS.ilog2())) as usize]
+        &self.shards[Self::shard_number(hash)]
     }
 
     /// A word and its bits for `hash`. Each word belongs to one shard, whose writer alone changes it.
@@ -208,7 +217,7 @@ impl Memtable {
     /// Asks memory for the place where a group with `hash` will be entered.
     #[inline]
     pub fn prefetch_position(&self, hash: u64) {
-        self.shard(hash).read().positions.prefetch(hash as u32);
+        self.whereabouts[Self::shard_number(hash)].prefetch(hash as u32);
     }
 
     /// Whether it is likely to have the group of `root`. If not, it surely does not.
@@ -326,12 +335,8 @@ impl Memtable {
         let mut shard = self.shard(root.hash).write();
         let position = shard.enter(root, image).unwrap_or_else(|position| {
             let (suffix, version) = writes.next().expect("the group is written");
-            let keys = SortedKeys::of(suffix, shard.versions.push(position, version, None));
-            shard.add(Group {
-                root: image.span_of(copy_of(root.bytes)),
-                last_commit: commit,
-                keys,
-            });
+            shard.add(position, image.span_of(copy_of(root.bytes)), suffix, version);
+            self.whereabouts[Self::shard_number(root.hash)].follow(&shard.positions);
             let (word, bits) = self.filter_bits(root.hash);
             word.store(word.load(Ordering::Relaxed) | bits, Ordering::Relaxed);
             shard.untallied_bytes += Shard::GROUP_BYTES + Versions::NODE_BYTES;

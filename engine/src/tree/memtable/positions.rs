@@ -3,6 +3,8 @@
 //! A search mostly reads one line of memory, and that line can be asked for ahead. A general hash
 //! table reads two, one after the other.
 
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+
 use crate::fs::prefetch;
 
 const LEAST_SLOTS: usize = 8;
@@ -22,6 +24,29 @@ struct Slot {
     number: u32,
 }
 
+/// Where the slots of some [`Positions`] lie, or have lain. Nothing is ever read from there.
+#[derive(Default)]
+pub(super) struct Whereabouts {
+    start: AtomicPtr<Slot>,
+    len: AtomicUsize,
+}
+
+impl Whereabouts {
+    #[inline]
+    pub fn follow(&self, Positions { slots, .. }: &Positions) {
+        if self.len.load(Relaxed) != slots.len() {
+            self.start.store(slots.as_ptr().cast_mut(), Relaxed);
+            self.len.store(slots.len(), Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: u32) {
+        let home = hash as usize & self.len.load(Relaxed).saturating_sub(1);
+        prefetch(self.start.load(Relaxed).wrapping_add(home).cast(), 1);
+    }
+}
+
 impl Positions {
     /// What a group takes here, between growing and having grown.
     pub const GROUP_BYTES: usize = 3 * size_of::<Slot>();
@@ -34,11 +59,6 @@ impl Positions {
     #[inline]
     fn home(&self, hash: u32) -> usize {
         hash as usize & self.slots.len().saturating_sub(1)
-    }
-
-    #[inline]
-    pub fn prefetch(&self, hash: u32) {
-        prefetch(self.slots.as_ptr().wrapping_add(self.home(hash)).cast(), 1);
     }
 
     /// The position that has `hash` and is `wanted`, or else the vacant slot where it would be.

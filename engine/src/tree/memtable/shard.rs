@@ -5,7 +5,7 @@ use kindred_format::{CommitNumber, is_same};
 use super::image::{Image, Span};
 use super::positions::Positions;
 use super::sorted::{Place, SortedKeys};
-use super::versions::{Address, Versions};
+use super::versions::{Address, Version, Versions};
 use crate::fs::prefetch_end;
 use crate::record::{HashedKey, KeyRange};
 
@@ -58,8 +58,11 @@ impl Shard {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, group: Group) {
-        self.groups.push(group);
+    pub fn add(&mut self, position: u32, root: Span, suffix: &[u8], version: Version) {
+        let (address, last_commit) = (self.versions.push(position, version, None), version.commit);
+        // A push would build the group aside, and read it back before its stores have settled.
+        let group = || Group { root, last_commit, keys: SortedKeys::of(suffix, address) };
+        self.groups.extend(std::iter::once_with(group));
         prefetch_end(&self.groups);
     }
 
