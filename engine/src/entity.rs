@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::Arc;
 
 use kindred_format::entity::{
     Body, EncodedProperties, Layout, Properties, PropertiesIter, Property, Value,
@@ -25,6 +26,8 @@ pub struct Entity {
     pub version: CommitNumber,
     /// Its properties.
     pub properties: Properties,
+    /// The names that were selected, unless it is whole.
+    pub(crate) selected: Option<Arc<Vec<String>>>,
 }
 
 impl Deref for Entity {
@@ -126,7 +129,12 @@ impl<'a> EntityRef<'a> {
 
     #[inline]
     pub(crate) fn with_key(&self, key: Key) -> Entity {
-        Entity { key, version: self.version, properties: Properties::from_body(self.body) }
+        Entity {
+            key,
+            version: self.version,
+            properties: Properties::from_body(self.body),
+            selected: None,
+        }
     }
 }
 

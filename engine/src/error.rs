@@ -40,6 +40,10 @@ pub enum Error {
         /// The group's root.
         group: Box<Key>,
     },
+    /// The store was given its [project id](crate::SettingsChange::project) while a transaction or a bulk
+    /// load had keys that name that project.
+    #[error("the store was given the project id that these keys name meanwhile; try again")]
+    SettingsChanged,
     /// A key could not be built or parsed.
     #[error(transparent)]
     InvalidKey(#[from] KeyError),
@@ -112,9 +116,9 @@ pub enum Error {
         /// The same place, as a number of bytes from the start of the text.
         offset: usize,
     },
-    /// A query would have to hold more than its [budget](crate::Options::sort_budget_bytes) to sort.
+    /// A query would have to read its entities too often to keep within its [budget](crate::Options::sort_budget_bytes).
     #[error(
-        "sorting the results takes more than the budget of {budget_bytes} bytes; {}set a limit and \
+        "sorting or grouping the results takes far more than the budget of {budget_bytes} bytes; {}set a limit and \
          page with a cursor, or raise the sort budget",
         String::from_iter(indexes.iter().map(|index| format!("add the index {index}, ")))
     )]
@@ -138,7 +142,7 @@ pub enum Error {
     #[error(
         "with the index {index}, {key} would have more than {MAX_ENTITY_INDEX_ENTRIES} index entries, or \
          {MAX_ENTITY_INDEX_BYTES} bytes of them, since it needs one for each combination of array \
-         elements; shorten its arrays, mark them unindexed, or drop the index"
+         elements; shorten its arrays, or drop the index"
     )]
     #[non_exhaustive]
     TooManyIndexEntries {
@@ -146,6 +150,30 @@ pub enum Error {
         key: Box<Key>,
         /// The index that takes it past the limit.
         index: Box<Index>,
+    },
+    /// Two entities would have the same values in a [unique](Index::unique) index.
+    #[error(
+        "{key} cannot have the same values as {holder} in the index {index}; change one of them"
+    )]
+    #[non_exhaustive]
+    Duplicate {
+        /// The entity that was to get the values.
+        key: Box<Key>,
+        /// The entity that has them.
+        holder: Box<Key>,
+        /// The index.
+        index: Box<Index>,
+    },
+    /// A handle that is [bound to a namespace](crate::Db::in_namespace) was asked to reach beyond it.
+    #[error(
+        "this handle is bound to the namespace {namespace:?}, and cannot reach {target}; use the store's own handle"
+    )]
+    #[non_exhaustive]
+    OutsideNamespace {
+        /// The handle's namespace.
+        namespace: String,
+        /// What was asked for.
+        target: String,
     },
     /// An insert found an entity under its key.
     #[error("{key} already exists; use put to replace it")]
@@ -332,7 +360,7 @@ impl Error {
     /// [`OutcomeUnknown`](Self::OutcomeUnknown), whose remedy is that of its cause.
     pub fn remedy(&self) -> Remedy {
         match self {
-            Self::Conflict { .. } | Self::Locked { .. } => Remedy::Retry,
+            Self::Conflict { .. } | Self::SettingsChanged | Self::Locked { .. } => Remedy::Retry,
             Self::QuotaExceeded { .. } => Remedy::FreeSpace,
             Self::Io { cause, .. } if is_out_of_space(cause) => Remedy::FreeSpace,
             Self::Io { .. } if self.is_shortage() => Remedy::Retry,
@@ -347,6 +375,16 @@ impl Error {
     /// Whether this is a [`Conflict`](Self::Conflict), after which a transaction is worth retrying.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Conflict { .. })
+    }
+
+    /// Whether a write may succeed at once if it is worked out afresh.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        matches!(self, Self::Conflict { .. } | Self::SettingsChanged)
+    }
+
+    /// Whether it tells of another commit, which has to be acknowledged before the caller hears of it.
+    pub(crate) fn tells_of_a_commit(&self) -> bool {
+        matches!(self, Self::Conflict { .. } | Self::Duplicate { .. })
     }
 
     /// Whether the system ran out of something, in a call that can be made again once it has more.
@@ -427,8 +465,16 @@ impl Error {
         Self::ClassicRule { rule, key: Some(key.clone().into()) }
     }
 
+    /// Why `index` cannot list `key`: for the values of `holder`, or else for having too many entries.
     #[cold]
-    pub(crate) fn too_many_entries(key: Key, index: &Index) -> Self {
-        Self::TooManyIndexEntries { key: key.into(), index: index.clone().into() }
+    pub(crate) fn unlisted(key: Key, holder: Option<Key>, index: &Index) -> Self {
+        match holder {
+            Some(holder) => Self::Duplicate {
+                key: key.into(),
+                holder: holder.into(),
+                index: index.clone().into(),
+            },
+            None => Self::TooManyIndexEntries { key: key.into(), index: index.clone().into() },
+        }
     }
 }

@@ -10,8 +10,12 @@ pub use crate::files::manifest::store as store_manifest;
 pub use crate::files::{FileName, Folder, Listing, OpenFile};
 pub use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping};
 pub use crate::fs::{OsFileSystem, Permissions, WritableMapping};
+pub use crate::query::parts::{FilterParts, QueryParts, SortOrder};
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
+use crate::{
+    Aggregate, Change, Explanation, Filter, Op, Partition, Property, Snapshot, Value, query,
+};
 use crate::{Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules};
 
 /// Opens a store for reading, for a caller that holds its lock already.
@@ -53,7 +57,7 @@ pub fn check_index_entries(db: &Db, key: &Key, properties: &Properties) -> Resul
     for index in view.indexes.kept_for(stored_key) {
         entries
             .add(index, &view.indexes.catalog.collator, stored_key, properties.body())
-            .map_err(|_| Error::too_many_entries(key.clone(), &index.definition))?;
+            .map_err(|_| Error::unlisted(key.clone(), None, &index.definition))?;
     }
     Ok(entries.iter().map(|entry| entry.key.len()).sum())
 }
@@ -79,10 +83,43 @@ pub fn bulk_load<E: From<Error>>(
     loaded.map(drop)
 }
 
-/// Has sums and averages over `query` take a timestamp as its microseconds, as Datastore's do.
-pub fn summing_timestamps(mut query: Query) -> Query {
-    query.sums_timestamps = true;
+/// Has `query` keep to Datastore under either collation: sums take a timestamp as its microseconds and pass
+/// over other values, and no text stands for a time or is refused for spelling one.
+pub fn for_server(mut query: Query) -> Query {
+    query.is_for_server = true;
     query
+}
+
+/// Like [`Filter::new`], with `value` exactly as it is.
+pub fn comparison(property: &str, op: Op, value: Property<'_>) -> Filter {
+    Filter::comparing(property, op, value)
+}
+
+/// Like [`Snapshot::aggregate`], with the plan and what was read.
+pub fn explain_aggregate(
+    snapshot: &Snapshot,
+    query: &Query,
+    aggregates: &[Aggregate],
+) -> Result<(Vec<Value<'static>>, Explanation)> {
+    snapshot.with_source(query, |query, source, budget_bytes| {
+        query::aggregate(query, aggregates, source, budget_bytes)
+    })
+}
+
+/// What `change` would make of an entity, which is nothing if it deletes it.
+pub fn preview(change: &Change, key: &Key, stored: &Properties) -> Result<Option<Properties>> {
+    change.check(&Query::kindless()).and_then(|()| change.applied_to(key, stored))
+}
+
+/// Deletes all that has expired, as the store does in the background.
+pub fn delete_expired(db: &Db) -> Result<()> {
+    db.store.delete_expired()
+}
+
+/// Whether some entity's key names `project` as another than the store's own. The store then cannot be given that id.
+pub fn has_keys_of_project(db: &Db, project: &str) -> Result<bool> {
+    Partition::new(project, "", "")?;
+    db.store.acknowledged()?.has_keys_of_project(project)
 }
 
 /// Fails as a put would, if the store has stopped or its disk is full.

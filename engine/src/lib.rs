@@ -41,7 +41,8 @@
 //! | store serde types, or untyped values | [`Model`], [`Properties`] |
 //! | change several entities at once | [`Db::transact`], and the two sets of [`Rules`] |
 //! | write or read much, with no allocation | [`Batch`], [`Db::bulk_load`], [`EntityRef`] |
-//! | filter, sort and page | [`Query`], [`Gql`], [`Index`] |
+//! | filter, sort, group and page | [`Query`], [`Gql`], [`Index`] |
+//! | change or delete all that a query finds | [`Change`] |
 //! | handle a failure | [`Error::remedy`] |
 //!
 //! # Features
@@ -88,11 +89,10 @@ pub use kindred_format::key::{Element, Id, Key, KeyError, Partition};
 pub use kindred_format::typed::MismatchError;
 
 pub use self::api::{Batch, Db, KeyFields, Model, Scan, Snapshot, Transaction};
-pub use self::api::{IndexState, IndexStatus, Models, Results};
+pub use self::api::{IndexState, IndexStatus, Models, Results, Rows};
 pub use self::entity::{Entity, EntityRef};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
 pub use self::options::{Durability, Options, ReadMode};
-pub use self::query::{Aggregate, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
-pub use self::query::{FilterParts, QueryParts, SortOrder};
+pub use self::query::{Aggregate, Change, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
 pub use self::settings_change::SettingsChange;
 pub use self::store::Stats;

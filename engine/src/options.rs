@@ -154,9 +154,9 @@ impl Options {
         Self { quota_bytes: Some(bytes), ..self }
     }
 
-    /// The most memory in bytes that one query takes to sort results that no index gives in order.
-    /// Past it the query fails with [`Error::SortTooLarge`](crate::Error::SortTooLarge). The default
-    /// is 256 MiB, which holds about two million results.
+    /// The most memory in bytes that one query takes to sort or to group. What does not fit is read again in
+    /// further passes, and past 256 of those the query fails with [`Error::SortTooLarge`](crate::Error::SortTooLarge).
+    /// The default is 256 MiB, which holds about two million results.
     pub fn sort_budget_bytes(self, bytes: u64) -> Self {
         Self { sort_budget_bytes: bytes, ..self }
     }

@@ -94,6 +94,47 @@ fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entit
 }
 
 #[test]
+fn no_value_of_a_unique_index_gets_two_holders_even_while_it_is_built() {
+    explore(|seed| {
+        let options = with_some_log(options(&SimDisk::new(seed)), seed).group_slots(1024);
+        let db = options.write_buffer_bytes(1500).open(STORE).unwrap();
+        let index = Index::new("A", ["n"]).unique();
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..2 {
+                let entity = Properties::new().with("n", rng.u16(0..3).to_string());
+                let outcome = db.put(&Key::id("A", rng.i64(1..=4)).unwrap(), &entity);
+                assert!(matches!(outcome, Ok(_) | Err(Error::Duplicate { .. })), "{outcome:?}");
+            }
+        };
+        let mut created = None;
+        concurrently(seed, client, || created = Some(db.create_index(index)));
+        let distinct = db.count(Query::kind("A").distinct_on(["n"]).by_scan()).unwrap();
+        match created.unwrap() {
+            Ok(()) => assert_eq!(distinct, db.count(Query::kind("A")).unwrap()),
+            Err(error) => assert!(matches!(error, Error::Duplicate { .. }), "{error}"),
+        }
+        assert_eq!(check_indexes(&db).unwrap(), []);
+    });
+}
+
+#[test]
+fn transactions_that_count_a_kind_and_add_to_it_each_see_another_count() {
+    explore(|seed| {
+        let db = with_some_log(options(&SimDisk::new(seed)), seed).open(STORE).unwrap();
+        let client = |rng: &mut fastrand::Rng| {
+            let key = Key::id("A", rng.i64(1..)).unwrap();
+            let add = |tx: &mut kindred_db::Transaction| {
+                let count = tx.count(Query::kind("A"))? as i64;
+                tx.put(&key, &Properties::new().with("n", count))
+            };
+            db.transact(add).unwrap();
+        };
+        concurrently(seed, client, || upkeep(&db).unwrap());
+        assert_eq!(db.count(Query::kind("A").distinct_on(["n"])).unwrap(), 3);
+    });
+}
+
+#[test]
 fn every_history_is_strictly_serializable_and_nothing_deadlocks() {
     explore(|seed| {
         let options = with_some_log(options(&SimDisk::new(seed)), seed)

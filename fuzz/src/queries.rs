@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use kindred_db::testing::Plans;
 use kindred_db::{
-    Cursor, Db, Entity, Error, Gql, Index, Key, Op, Properties, Query, Result, Value,
+    Cursor, Db, Entity, Error, Gql, Index, Key, Op, Properties, Query, Remedy, Result, Value,
 };
 use kindred_harness::SimDisk;
 
@@ -41,6 +41,16 @@ fn run(query: Query) -> Option<Vec<Entity>> {
     }
 }
 
+fn assert_same_rows(query: Query) {
+    match [query.clone(), query.by_scan()]
+        .map(|plan| STORE.rows(plan).and_then(Result::<Vec<_>>::from_iter))
+    {
+        [Ok(best), Ok(scanned)] => assert_eq!(best, scanned),
+        [Err(Error::InvalidQuery { .. } | Error::UnusableKey { .. }), Err(_)] => {}
+        other => panic!("{other:?}"),
+    }
+}
+
 /// A GQL text. An error must point into it.
 pub fn gql(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
@@ -53,7 +63,16 @@ pub fn gql(data: &[u8]) {
         Ok(statement) => bounded(16 << 20, || {
             if let Some(results) = run(statement.query.clone()) {
                 assert_eq!(STORE.count(&statement.query).unwrap(), results.len() as u64);
-                STORE.aggregate(&statement.query, &statement.aggregates).unwrap();
+            }
+            match &statement.change {
+                Some(change) => {
+                    let mut tx = STORE.begin().unwrap();
+                    let outcome = tx.change(&statement.query, change);
+                    assert!(
+                        outcome.is_ok() || outcome.is_err_and(|it| it.remedy() == Remedy::FixCall)
+                    );
+                }
+                None => assert_same_rows(gql.query().unwrap()),
             }
         }),
         Err(Error::InvalidGql { offset, .. }) => assert!(text.is_char_boundary(offset)),

@@ -1,16 +1,20 @@
 //! Puts and deletes that are encoded as they are added, in the form that the log has.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{Rules, Settings};
 use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property};
-use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::key::{EncodedKey, Key};
 use kindred_format::log::Write;
+use kindred_format::typed;
 
-use super::{Db, Model, model, rules};
+use super::model::KeepUnknown;
+use super::{Confinement, Db, Model, model, rules, writes};
 use crate::commit::Proposal;
 use crate::record::{KeyBuffer, joined};
+use crate::store::{Condition, Expectation};
 use crate::{Error, Result};
 
 /// Puts and deletes in any groups, for [`Db::write`] to commit together. Of writes to one key, the last counts.
@@ -42,6 +46,8 @@ pub struct Batch {
     is_unsorted: bool,
     /// The first key that is put, and that only modern rules allow.
     modern_key: Option<Key>,
+    /// The keys whose last write is the save of a model.
+    saves: BTreeMap<Key, (Properties, KeepUnknown)>,
     encoder: Encoder,
     /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
     sorted: Proposal,
@@ -84,7 +90,10 @@ impl Batch {
 
     /// Like [`put`](Self::put), for a typed entity. See [`Db::save`].
     pub fn save<M: Model>(&mut self, key: &Key, model: &M) -> Result<()> {
-        self.put(key, &model::encode(key, model)?)
+        let properties = model::encode(key, model)?;
+        self.put(key, &properties)?;
+        self.saves.insert(key.clone(), (properties, typed::keep_unknown::<M>));
+        Ok(())
     }
 
     /// Deletes the entity under `key`, if there is one. Its descendants stay.
@@ -99,6 +108,9 @@ impl Batch {
     #[inline]
     fn count(&mut self, key: &Key, is_modern: bool) {
         self.len += 1;
+        if !self.saves.is_empty() {
+            self.saves.remove(key);
+        }
         self.is_unsorted = self.is_unsorted || *key.encoded() <= *self.last_key;
         if !self.is_unsorted {
             key.encoded().clone_into(&mut self.last_key);
@@ -127,34 +139,57 @@ impl Batch {
     pub fn clear(&mut self) {
         self.proposal.clear();
         self.last_key.clear();
+        self.saves.clear();
         (self.len, self.is_unsorted, self.modern_key) = (0, false, None);
     }
 
-    /// Checks the writes against a store's `settings`, and gives them as that store holds them, in order.
+    /// Lends `take` the writes as `db` holds them, in order, and the conditions under which those stand.
     /// The batch itself stays as it was, so that it can go to another store if this one refuses it.
     #[inline]
-    pub(super) fn prepare(&mut self, settings: &Settings) -> Result<&mut Proposal> {
-        self.modern_key.iter().try_for_each(|key| rules::check_names(settings.rules, key))?;
-        if let Some(project) = settings.project.as_deref().filter(|_| self.proposal.names_project())
-        {
-            sort(&self.without_project(project)?, &mut self.sorted, &mut self.places)?;
-        } else if self.is_unsorted {
-            sort(&self.proposal, &mut self.sorted, &mut self.places)?;
-        } else {
-            return Ok(&mut self.proposal);
+    pub(super) fn with_prepared<T>(
+        &mut self,
+        db: &Db,
+        take: impl FnOnce(&mut Proposal, &[Condition<'_>]) -> Result<T>,
+    ) -> Result<T> {
+        let view = db.store.view()?;
+        self.modern_key.iter().try_for_each(|key| rules::check_names(view.settings.rules, key))?;
+        let is_foreign = db.confinement.is_bound()
+            || view.settings.project.is_some() && self.proposal.names_project();
+        let mut rewritten =
+            is_foreign.then(|| self.localized(&view.settings, &db.confinement)).transpose()?;
+        let mut expectations = Vec::<(Key, Expectation)>::new();
+        for (key, (properties, keep_unknown)) in &self.saves {
+            let key = db.confinement.key(&view.settings, key)?.into_owned();
+            let (expects, stored) = writes::read_for_save(&db.store, &key)?;
+            if let Some(merged) = stored.and_then(|stored| keep_unknown(&stored, properties)) {
+                rules::check_entity(&key, &merged)?;
+                let all = rewritten.get_or_insert_with(|| self.proposal.clone());
+                all.write(key.encoded(), key.encoded_root().len(), Some(merged.body()))?;
+            }
+            expectations.push((key, expects));
         }
-        Ok(&mut self.sorted)
+        drop(view);
+        let proposal = match rewritten.as_ref().or(self.is_unsorted.then_some(&self.proposal)) {
+            Some(unsorted) => {
+                sort(unsorted, &mut self.sorted, &mut self.places).map(|()| &mut self.sorted)?
+            }
+            None => &mut self.proposal,
+        };
+        let conditions =
+            expectations.iter().map(|(key, expects)| Condition { key, expects: *expects });
+        take(proposal, &Vec::from_iter(conditions))
     }
 
-    #[cold]
-    fn without_project(&self, project: &str) -> Result<Proposal> {
-        let (mut local, own) = (Proposal::new(self.size_bytes()), stored::project_prefix(project));
+    fn localized(&self, settings: &Settings, confinement: &Confinement) -> Result<Proposal> {
+        let mut local = Proposal::new(self.size_bytes());
         for group in self.proposal.commit().groups() {
-            let root = Some(group.root).filter(|root| root.starts_with(&own));
-            let root = root.and_then(Key::from_encoded).and_then(|root| root.relative_to(project));
-            let root = root.as_ref().map_or(group.root, Key::encoded);
+            let root = Key::from_encoded(group.root).expect("these roots come from keys");
+            let root = match group.writes().any(|write| write.body.is_some()) {
+                true => confinement.writable_key(settings, &root)?,
+                false => confinement.key(settings, &root)?,
+            };
             for Write { suffix, body } in group.writes() {
-                local.write(&joined(root, suffix), root.len(), body)?;
+                local.write(&joined(root.encoded(), suffix), root.encoded().len(), body)?;
             }
         }
         Ok(local)
@@ -225,12 +260,13 @@ impl Db {
             return self.store.check_writable().map(|()| self.store.journal.acknowledged());
         }
         loop {
-            let proposal = batch.prepare(&self.store.view()?.settings)?;
-            let outcome = self.store.commit(proposal, &[]);
-            proposal.remove_index_changes();
+            let outcome = batch.with_prepared(self, |proposal, conditions| {
+                let outcome = self.store.commit(proposal, conditions);
+                proposal.remove_index_changes();
+                outcome
+            });
             match outcome {
-                // The store has just been given the project id that these keys name.
-                Err(Error::Conflict { .. }) => {}
+                Err(error) if error.is_overtaken() => {}
                 outcome => return outcome.inspect(|_| batch.clear()),
             }
         }

@@ -43,8 +43,8 @@ impl Db {
         mut fill: impl FnMut(&mut Batch) -> Result<(), E>,
     ) -> Result<CommitNumber, E> {
         let add = |load: &mut Load<'_>, batch: &mut Batch| {
-            let proposal = batch.prepare(&self.store.view()?.settings)?;
-            load.add_all(proposal).map(|()| batch.clear())
+            // The load itself checks at its end that none of its entities has been written meanwhile.
+            batch.with_prepared(self, |proposal, _| load.add_all(proposal)).map(|()| batch.clear())
         };
         let mut next =
             |mut batch: Batch| fill(&mut batch).map(|()| Some(batch).filter(|it| !it.is_empty()));

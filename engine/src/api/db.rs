@@ -9,9 +9,9 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use kindred_format::CommitNumber;
 use kindred_format::catalog::Settings;
-use kindred_format::key::{Key, Partition};
+use kindred_format::key::Key;
 
-use super::{Scan, Snapshot, scan, snapshot};
+use super::{Confinement, Scan, Snapshot, scan, snapshot};
 use crate::files::Folder;
 use crate::store::{Background, Store};
 use crate::sync::Mutex;
@@ -39,6 +39,7 @@ use crate::{Entity, EntityRef, Options, Result, SettingsChange, Stats};
 #[derive(Clone)]
 pub struct Db {
     pub(crate) store: Arc<Store>,
+    pub(super) confinement: Confinement,
     owner: Arc<Owner>,
 }
 
@@ -80,7 +81,7 @@ impl Options {
         let store = Arc::new(Store::open(folder, self)?);
         let owner = Owner { store: Arc::clone(&store).into(), background: Mutex::default() };
         owner.background.lock().start(&store)?;
-        Ok(Db { store, owner: Arc::new(owner) })
+        Ok(Db { store, confinement: Confinement::default(), owner: Arc::new(owner) })
     }
 }
 
@@ -99,8 +100,10 @@ impl Db {
     /// Flushes everything and releases the folder, for all clones: their calls then fail with
     /// [`Error::Closed`](crate::Error::Closed). The store is closed even if this reports an error,
     /// and the next open then recovers what was acknowledged.
+    ///
+    /// A handle that is [bound to a namespace](Self::in_namespace) is only dropped.
     pub fn close(self) -> Result<()> {
-        self.owner.close()
+        if self.confinement.is_bound() { Ok(()) } else { self.owner.close() }
     }
 
     /// The entity under `key`, if there is one.
@@ -127,8 +130,9 @@ impl Db {
         key: &Key,
         read: impl FnOnce(EntityRef<'_>) -> T,
     ) -> Result<Option<T>> {
-        let at = self.store.journal.acknowledged();
-        snapshot::get_with(&*self.store.view()?, at, key, read)
+        let (at, view) = (self.store.journal.acknowledged(), self.store.view()?);
+        let key = self.confinement.complete_key(&view.settings, key)?;
+        snapshot::get_with(&view, (at, self.store.time_for_expiry(&view)), &key, read)
     }
 
     /// The entity, if any, under each of `keys`, in their order and from one snapshot.
@@ -144,14 +148,14 @@ impl Db {
     /// A key's descendants come after it, so they are not in a range that ends with that key.
     pub fn scan(&self, range: impl RangeBounds<Key>) -> Result<Scan> {
         let moment = self.store.acknowledged()?;
-        let range = scan::between(&moment.view, range.start_bound(), range.end_bound())?;
+        let range = scan::between(&moment.view, &self.confinement, range)?;
         Ok(Scan::new(moment.into(), range))
     }
 
     /// The entity under `ancestor`, if there is one, and then all its descendants.
     pub fn scan_tree(&self, ancestor: &Key) -> Result<Scan> {
         let moment = self.store.acknowledged()?;
-        let range = scan::of_tree(&moment.view, ancestor)?;
+        let range = scan::of_tree(&moment.view, &self.confinement, ancestor)?;
         Ok(Scan::new(moment.into(), range))
     }
 
@@ -162,7 +166,7 @@ impl Db {
 
     /// The store as it is now, for reads that must agree with each other.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        Snapshot::of(&self.store)
+        Snapshot::of(&self.store, &self.confinement)
     }
 
     /// The store's folder.
@@ -175,16 +179,10 @@ impl Db {
         Ok(Settings::clone(&self.store.view()?.settings))
     }
 
-    /// Whether some entity's key names `project` as another than the store's own. The store then
-    /// cannot be given that [project id](SettingsChange::project).
-    pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {
-        Partition::new(project, "", "")?;
-        self.store.acknowledged()?.has_keys_of_project(project)
-    }
-
     /// Changes stored settings, durably, and gives them all. Transactions that have already begun
     /// keep the rules that they began under.
     pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
+        self.confinement.require_whole_store("the settings")?;
         self.store.configure(change)
     }
 
@@ -204,7 +202,7 @@ impl Db {
     /// Merges all that is stored, which frees the space of deleted and overwritten entities. The
     /// store does this by itself when much can be freed. Reads and writes go on meanwhile.
     ///
-    /// Afterwards no file of the store holds what had been deleted. It works on a full disk too.
+    /// Afterwards no file of the store holds what had been deleted or had expired. It works on a full disk too.
     pub fn compact(&self) -> Result<()> {
         self.store.compact()
     }
@@ -214,6 +212,7 @@ impl Db {
     /// It has only live data, and nobody can read it who cannot read the store. Reads, writes and
     /// compaction go on meanwhile.
     pub fn backup(&self, destination: impl AsRef<Path>) -> Result<CommitNumber> {
+        self.confinement.require_whole_store("all that a backup copies")?;
         self.store.backup(destination.as_ref())
     }
 

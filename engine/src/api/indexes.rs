@@ -24,12 +24,14 @@ pub enum IndexState {
     Building,
     /// Queries use it.
     Ready,
-    /// It was given up, because an entity would have had too many entries. Once that entity has been
-    /// changed, creating the index again builds it afresh.
+    /// It was given up, because an entity would have had too many entries, or has the same values as
+    /// another in a unique index. Once that entity has been changed, creating the index again builds it afresh.
     #[non_exhaustive]
     Failed {
         /// The entity.
         key: Key,
+        /// The other one, if it was for their values.
+        holder: Option<Key>,
     },
 }
 
@@ -56,13 +58,14 @@ impl Db {
     /// The same for several. Those of one kind are built in one pass.
     pub fn create_indexes(&self, indexes: impl IntoIterator<Item = Index>) -> Result<()> {
         let wanted = Vec::from_iter(indexes);
-        self.store.declare_indexes(&wanted)?;
+        self.declare_indexes(wanted.clone())?;
         self.build_indexes(|index| wanted.contains(index))
     }
 
     /// Like [`create_indexes`](Self::create_indexes), and returns at once. The store builds them in
     /// the background, and [`indexes`](Self::indexes) says when it has.
     pub fn declare_indexes(&self, indexes: impl IntoIterator<Item = Index>) -> Result<()> {
+        self.confinement.require_whole_store("the indexes")?;
         self.store.declare_indexes(&Vec::from_iter(indexes))
     }
 
@@ -75,18 +78,26 @@ impl Db {
 
     /// Drops `index`, and says whether the store had it. Its entries are deleted in the background.
     pub fn drop_index(&self, index: &Index) -> Result<bool> {
+        self.confinement.require_whole_store("the indexes")?;
+        // What has expired must not come back.
+        if index.is_expiry() {
+            self.wait_for_indexes().and_then(|()| self.store.delete_expired())?;
+        }
         self.store.drop_index(index)
     }
 
     /// The store's indexes, oldest first.
     pub fn indexes(&self) -> Result<Vec<IndexStatus>> {
+        self.confinement.require_whole_store("the indexes")?;
         let now = self.store.acknowledged()?;
         let catalog = &now.view.indexes.catalog;
-        let is_current = catalog.collator == Collator::of(&now.view.settings);
+        let is_current = catalog.suits(&Collator::of(&now.view.settings));
         let statuses = catalog.indexes.iter().map(|stored| {
             let state = match &stored.stage {
                 Stage::Ready(since) if is_current && *since <= now.at => IndexState::Ready,
-                Stage::Failed(key) if is_current => IndexState::Failed { key: Key::clone(key) },
+                Stage::Failed(key, holder) if is_current => {
+                    IndexState::Failed { key: Key::clone(key), holder: holder.as_deref().cloned() }
+                }
                 _ => IndexState::Building,
             };
             IndexStatus { index: stored.definition.clone(), state }
@@ -103,7 +114,7 @@ impl Db {
                 continue;
             }
             return wanted.into_iter().try_for_each(|IndexStatus { index, state }| match state {
-                IndexState::Failed { key } => Err(Error::too_many_entries(key, &index)),
+                IndexState::Failed { key, holder } => Err(Error::unlisted(key, holder, &index)),
                 _ => Ok(()),
             });
         }

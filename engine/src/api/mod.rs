@@ -2,24 +2,29 @@
 
 mod batch;
 mod bulk;
+mod changes;
+mod confinement;
 mod db;
-mod deletes;
 mod indexes;
 mod model;
 mod queries;
 mod results;
+mod rows;
 pub(crate) mod rules;
 mod scan;
 mod snapshot;
+mod sweeps;
 mod transaction;
 mod typed;
 mod writes;
 
 pub use self::batch::Batch;
+use self::confinement::Confinement;
 pub use self::db::Db;
 pub use self::indexes::{IndexState, IndexStatus};
 pub use self::model::{KeyFields, Model};
 pub use self::results::{Models, Results};
+pub use self::rows::Rows;
 pub use self::scan::Scan;
 pub use self::snapshot::Snapshot;
 pub use self::transaction::Transaction;

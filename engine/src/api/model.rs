@@ -1,5 +1,6 @@
 //! Entities with a fixed shape.
 
+use kindred_format::CommitNumber;
 use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::key::Key;
 use kindred_format::typed::{self, MismatchError};
@@ -20,13 +21,17 @@ use crate::{Entity, EntityRef, Error, Result};
 /// | structs and maps | embedded entity |
 /// | an enum's unit variant | its name, as a string |
 /// | any other variant | an embedded entity with one property, named after the variant |
-/// | types with a form for people, such as `IpAddr` or a date library's | that form, which is usually a string |
-/// | `SystemTime`, `Duration` | an embedded entity; use `Timestamp` to sort or filter by time |
+/// | `rust_decimal`'s and `bigdecimal`'s numbers | their text, marked so that it compares and adds up as a number |
+/// | `chrono`'s, `jiff`'s and `time`'s dates, times and durations | their text, marked so that it compares as a time or as seconds |
+/// | `SystemTime`, `Duration` | an embedded entity, which compares likewise |
+/// | other types with a form for people, such as `Uuid` and `IpAddr` | that form, which is usually a string |
 ///
 /// A field that is an `Option` or has `#[serde(default)]` may be missing from an entity, so a type
-/// can gain such fields. Properties without a field are ignored on loading, and so are gone after
-/// saving. To keep them, collect them with `#[serde(flatten)]` in a field of type [`Properties`].
-/// Serde carries values and not their marks: a save marks only [`UNINDEXED`](Self::UNINDEXED).
+/// can gain such fields. [`Db::backfill`](crate::Db::backfill) then stores them, for queries to find.
+///
+/// A save keeps the stored properties that the type has no field for, in embedded entities too. To read them,
+/// collect them with `#[serde(flatten)]` in a field of type [`Properties`]. A save marks only
+/// [`UNINDEXED`](Self::UNINDEXED) as unindexed.
 ///
 /// ```
 /// use kindred_db::{Db, Key, KeyFields, Model, Properties};
@@ -79,6 +84,7 @@ pub struct KeyFields<'a> {
     key: Option<&'a mut Option<Key>>,
     urlsafe: Option<&'a mut Option<String>>,
     parent: Option<&'a mut Option<Key>>,
+    version: Option<&'a mut Option<CommitNumber>>,
 }
 
 impl<'a> KeyFields<'a> {
@@ -100,6 +106,16 @@ impl<'a> KeyFields<'a> {
     /// The field with the parent's key. An entity without a key yet is created under that parent.
     pub fn parent(self, field: &'a mut Option<Key>) -> Self {
         Self { parent: Some(field), ..self }
+    }
+
+    /// The field with the entity's version. While it has one, [`persist`](crate::Db::persist) fails with
+    /// [`Error::VersionMismatch`] if the entity has been written since. Outside a transaction it then fills in the new one.
+    pub fn version(self, field: &'a mut Option<CommitNumber>) -> Self {
+        Self { version: Some(field), ..self }
+    }
+
+    pub(super) fn read_version(&self) -> Option<CommitNumber> {
+        *self.version.as_deref()?
     }
 
     /// The key that the fields stand for, which is incomplete if the entity has none yet.
@@ -136,7 +152,10 @@ impl<'a> KeyFields<'a> {
     }
 
     #[inline]
-    pub(super) fn fill(self, key: &Key) {
+    pub(super) fn fill(self, key: &Key, version: CommitNumber) {
+        // A transaction's own write has no version yet.
+        let known = self.version.filter(|_| version != CommitNumber::ZERO);
+        known.into_iter().for_each(|field| *field = Some(version));
         self.key.into_iter().for_each(|field| *field = Some(key.clone()));
         self.urlsafe.into_iter().for_each(|field| *field = Some(key.to_urlsafe()));
         self.parent.into_iter().for_each(|field| *field = key.parent());
@@ -165,23 +184,39 @@ pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
     typed::to_properties(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
 }
 
+/// Gives what a model has encoded the properties of the stored entity that the model does not know, if there are any.
+pub(super) type KeepUnknown = fn(&Properties, &Properties) -> Option<Properties>;
+
 impl Entity {
-    /// The entity as the type `M`, which must be of its kind.
+    /// The entity as the type `M`, which must be of its kind. Of a [selection](crate::Query::select), it must have
+    /// no field that was not selected, since saving it would then erase that property.
     pub fn to_model<M: Model>(&self) -> Result<M> {
-        decode(&self.key, self.properties.body())
+        if let Some(selected) = &self.selected {
+            let is_left_out = |field: &&&str| !selected.iter().any(|name| name == *field);
+            let lacking =
+                typed::field_names::<M>().map_or(Some(&"…"), |all| all.iter().find(is_left_out));
+            if let Some(field) = lacking {
+                let problem = format!(
+                    "the query did not select all its fields, such as `{field}`, so saving it would erase them; \
+                     query whole entities, or read this one with to_serde"
+                );
+                return Err(mismatch::<M>(&self.key, serde::de::Error::custom(problem)));
+            }
+        }
+        decode(&self.key, self.version, self.properties.body())
     }
 }
 
 impl EntityRef<'_> {
     /// The entity as the type `M`, which must be of its kind.
     pub fn to_model<M: Model>(&self) -> Result<M> {
-        decode(&self.key()?, self.body)
+        decode(&self.key()?, self.version, self.body)
     }
 }
 
-fn decode<M: Model>(key: &Key, body: Body<'_>) -> Result<M> {
+pub(super) fn decode<M: Model>(key: &Key, version: CommitNumber, body: Body<'_>) -> Result<M> {
     check_kind::<M>(key)?;
     let mut model: M = typed::from_body(body).map_err(|cause| mismatch::<M>(key, cause))?;
-    model.key_fields().fill(key);
+    model.key_fields().fill(key, version);
     Ok(model)
 }

@@ -3,9 +3,8 @@
 use std::borrow::Borrow;
 
 use kindred_format::entity::Value;
-use kindred_format::key::{Partition, stored};
 
-use super::{Db, Results, Snapshot, Transaction};
+use super::{Db, Results, Rows, Snapshot, Transaction};
 use crate::Result;
 use crate::query::{self, Aggregate, Execution, Explanation, Purpose, Query, Source};
 
@@ -15,27 +14,26 @@ macro_rules! queries {
             $(#[$doc])*
             #[inline]
             pub fn query(self: $($receiver)+ Self, query: impl Borrow<Query>) -> Result<Results> {
-                let (source, budget) = self.source_for(query.borrow())?;
-                Execution::new(query.borrow(), source, budget, Purpose::Listing).map(Results::new)
+                self.with_source(query.borrow(), |query, source, budget_bytes| {
+                    Execution::new(query, source, budget_bytes, Purpose::Listing).map(Results::new)
+                })
             }
 
-            /// The value of each of `aggregates` over the results of `query`, from one pass.
+            /// Runs a query that has [groups](Query::group_by), [figures](Query::figure) or
+            /// [selected properties](Query::select), and gives its rows.
+            pub fn rows(self: $($receiver)+ Self, query: impl Borrow<Query>) -> Result<Rows> {
+                self.with_source(query.borrow(), Rows::new)
+            }
+
+            /// The value of each of `aggregates` over the results of `query`.
             pub fn aggregate(
                 self: $($receiver)+ Self,
                 query: impl Borrow<Query>,
                 aggregates: &[Aggregate],
             ) -> Result<Vec<Value<'static>>> {
-                Ok(self.explain_aggregate(query, aggregates)?.0)
-            }
-
-            /// The same, with the plan and what was read.
-            pub fn explain_aggregate(
-                self: $($receiver)+ Self,
-                query: impl Borrow<Query>,
-                aggregates: &[Aggregate],
-            ) -> Result<(Vec<Value<'static>>, Explanation)> {
-                let (source, budget) = self.source_for(query.borrow())?;
-                query::aggregate(query.borrow(), aggregates, source, budget)
+                self.with_source(query.borrow(), |query, source, budget_bytes| {
+                    Ok(query::aggregate(query, aggregates, source, budget_bytes)?.0)
+                })
             }
 
             /// How many results `query` has.
@@ -44,8 +42,7 @@ macro_rules! queries {
                 Ok(count.as_i64().expect("a count is an integer").cast_unsigned())
             }
 
-            /// The sum of the numbers under `property`: an integer if all are and it fits, and
-            /// otherwise a double. See [`Aggregate`].
+            /// The sum of the numbers under `property`. See [`Aggregate::Sum`].
             pub fn sum(self: $($receiver)+ Self, query: impl Borrow<Query>, property: &str) -> Result<Value<'static>> {
                 Ok(self.aggregate(query, &[Aggregate::Sum(property.to_owned())])?.remove(0))
             }
@@ -57,6 +54,10 @@ macro_rules! queries {
 
             /// Runs `query` to its end, and gives its plan, what it read, and any index that would help.
             pub fn explain(self: $($receiver)+ Self, query: impl Borrow<Query>) -> Result<Explanation> {
+                if query.borrow().has_figures() {
+                    let mut rows = self.rows(query)?;
+                    return rows.by_ref().try_for_each(|row| row.map(drop)).map(|()| rows.explain());
+                }
                 let mut results = self.query(query)?;
                 results.by_ref().try_for_each(|found| found.map(drop))?;
                 Ok(results.explain())
@@ -76,15 +77,21 @@ queries! {
 queries! {
     /// Runs `query` on the transaction's snapshot and its writes until now.
     ///
-    /// Classic rules allow no query in a transaction. Under modern rules it needs an ancestor, whose
-    /// group then counts as read, unless the transaction is read-only.
+    /// Classic rules allow no query in a transaction. With an ancestor, that group counts as read. Any other
+    /// query is run again at the commit, which conflicts if the results have changed. Other writers wait
+    /// meanwhile, so such a query should have an index.
     Transaction, &mut
 }
 
 impl Db {
     #[inline]
-    fn source_for(&self, _: &Query) -> Result<(Source, u64)> {
-        Ok((self.store.acknowledged()?.into(), self.store.options.sort_budget_bytes))
+    fn with_source<T>(
+        &self,
+        query: &Query,
+        run: impl FnOnce(&Query, Source, u64) -> Result<T>,
+    ) -> Result<T> {
+        let source = self.store.acknowledged()?.into();
+        run(&*self.confinement.query(query)?, source, self.store.options.sort_budget_bytes)
     }
 
     /// The kinds that have an entity in `namespace`, in order. The default namespace is `""`.
@@ -100,19 +107,25 @@ impl Db {
 
 impl Snapshot {
     #[inline]
-    fn source_for(&self, _: &Query) -> Result<(Source, u64)> {
-        Ok((self.moment.clone().into(), self.sort_budget_bytes))
+    pub(crate) fn with_source<T>(
+        &self,
+        query: &Query,
+        run: impl FnOnce(&Query, Source, u64) -> Result<T>,
+    ) -> Result<T> {
+        run(&*self.confinement.query(query)?, self.moment.clone().into(), self.sort_budget_bytes)
     }
 
     /// See [`Db::kinds`].
     pub fn kinds(&self, namespace: &str) -> Result<Vec<String>> {
         self.moment.view.check_process()?;
-        query::kinds(&self.moment, &stored::partition_prefix(Partition::new("", "", namespace)?))
+        query::kinds(&self.moment, &self.confinement.keys_of(namespace)?.start)
     }
 
     /// See [`Db::namespaces`].
     pub fn namespaces(&self) -> Result<Vec<String>> {
         self.moment.view.check_process()?;
-        query::namespaces(&self.moment, "", "")
+        let mut all = query::namespaces(&self.moment, "", "")?;
+        all.retain(|name| self.confinement.namespace(name).is_ok_and(|meant| meant == name));
+        Ok(all)
     }
 }

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use kindred_format::key::Key;
 
-use super::Model;
+use super::{Model, model};
 use crate::query::{Cursor, Execution, Explanation};
 use crate::{Entity, Error, Result};
 
@@ -33,8 +33,9 @@ impl Results {
         self.failed_at.clone().unwrap_or_else(|| self.execution.cursor())
     }
 
-    /// Passes over the results that the query's offset leaves out, if that has yet to be done, and
-    /// says how many there were.
+    /// Passes over the results that the offset leaves out, if that has yet to be done, and says how many there were.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
     pub fn skip_offset(&mut self) -> Result<u64> {
         match self.failed_at {
             Some(_) => Ok(self.execution.skipped()),
@@ -42,7 +43,8 @@ impl Results {
         }
     }
 
-    /// Whether as many results have been given as the query's limit allows, so that more may follow.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
     pub fn has_reached_limit(&self) -> bool {
         self.execution.has_reached_limit()
     }
@@ -52,10 +54,14 @@ impl Results {
         self.execution.explain()
     }
 
-    /// Loads each result as an `M`. After [`select`](crate::Query::select), optional fields that were
-    /// not selected are empty, so saving such a model would erase them.
+    /// Keeps the results of `M`'s kind, and loads each as an `M`. It fails if the query is of another kind,
+    /// or [selects](crate::Query::select) less than `M` has.
     pub fn models<M: Model>(self) -> Models<M> {
-        Models { results: self, model: PhantomData }
+        Models::new(self, |results, first| {
+            let saved = || model::encode(&first.key, &first.to_model::<M>().ok()?).ok();
+            results.execution.kind().map_or(Ok(()), |_| model::check_kind::<M>(&first.key))?;
+            results.execution.check_marks(first, saved)
+        })
     }
 
     /// Gives each result's key. With [`keys_only`](crate::Query::keys_only), less is read.
@@ -90,29 +96,63 @@ impl fmt::Debug for Results {
     }
 }
 
-/// A query's results as the type `M`, each with its key. An entity that does not fit the type gives
-/// an error, and the others still follow.
+/// The entities of `M`'s kind that a query or a [`Scan`](crate::Scan) gives, as that type and each with its key.
+/// An entity that does not fit the type gives an error, and the others still follow.
 #[derive(Debug)]
-#[must_use = "a query reads nothing until its results are iterated"]
-pub struct Models<M> {
-    results: Results,
+#[must_use = "nothing is read until the models are iterated"]
+pub struct Models<M, I = Results> {
+    entities: I,
+    /// What the first entity must pass, until it has come.
+    check: Option<fn(&I, &Entity) -> Result<()>>,
+    is_refused: bool,
     model: PhantomData<fn() -> M>,
 }
 
 impl<M> Models<M> {
     /// See [`Results::cursor`].
     pub fn cursor(&self) -> Cursor {
-        self.results.cursor()
+        self.entities.cursor()
     }
 }
 
-impl<M: Model> Iterator for Models<M> {
+impl<M: Model, I> Models<M, I> {
+    pub(super) fn new(entities: I, check: fn(&I, &Entity) -> Result<()>) -> Self {
+        Self { entities, check: Some(check), is_refused: false, model: PhantomData }
+    }
+
+    fn step(
+        &mut self,
+        next: impl Fn(&mut I) -> Option<Result<Entity>>,
+    ) -> Option<Result<(Key, M)>> {
+        while !self.is_refused {
+            let loaded = next(&mut self.entities)?.and_then(|entity| {
+                let checked =
+                    self.check.take().map_or(Ok(()), |check| check(&self.entities, &entity));
+                checked.inspect_err(|_| self.is_refused = true)?;
+                let model =
+                    (entity.key.kind() == M::KIND).then(|| entity.to_model()).transpose()?;
+                Ok(model.map(|model| (entity.key, model)))
+            });
+            if let Some(loaded) = loaded.transpose() {
+                return Some(loaded);
+            }
+        }
+        None
+    }
+}
+
+impl<M: Model, I: Iterator<Item = Result<Entity>>> Iterator for Models<M, I> {
     type Item = Result<(Key, M)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let found = self.results.next()?;
-        Some(found.and_then(|entity| entity.to_model().map(|model| (entity.key, model))))
+        self.step(I::next)
     }
 }
 
-impl<M: Model> FusedIterator for Models<M> {}
+impl<M: Model, I: DoubleEndedIterator<Item = Result<Entity>>> DoubleEndedIterator for Models<M, I> {
+    fn next_back(&mut self) -> Option<Self::Item> {
+        self.step(I::next_back)
+    }
+}
+
+impl<M: Model, I: FusedIterator<Item = Result<Entity>>> FusedIterator for Models<M, I> {}

@@ -2,12 +2,11 @@
 
 use std::fmt;
 use std::iter::FusedIterator;
-use std::ops::Bound;
+use std::ops::{Bound, RangeBounds};
 
-use kindred_format::key::{EncodedKey, Key, Partition, stored};
-use kindred_format::space;
+use kindred_format::key::{EncodedKey, Key};
 
-use super::{Model, rules};
+use super::{Confinement, Model, Models};
 use crate::entity::LentKey;
 use crate::query::Source;
 use crate::record::{Direction, KeyBuffer, KeyRange, Record, successor};
@@ -26,12 +25,14 @@ pub struct Scan {
     /// Each end is set up when it is first used. Both walk the whole range, until they meet.
     front: Option<Merge>,
     back: Option<Merge>,
+    may_expire: bool,
     finished: bool,
 }
 
 impl Scan {
     pub(super) fn new(source: Source, range: KeyRange) -> Self {
-        Self { source, range, front: None, back: None, finished: false }
+        let may_expire = source.moment.view.indexes.may_expire();
+        Self { source, range, front: None, back: None, may_expire, finished: false }
     }
 
     /// Roughly how many entities the whole scan gives, for showing progress. It reads none of them,
@@ -42,12 +43,8 @@ impl Scan {
     }
 
     /// Keeps the entities of `M`'s kind, and loads each as an `M`.
-    pub fn models<M: Model>(self) -> impl DoubleEndedIterator<Item = Result<(Key, M)>> {
-        let of_kind =
-            self.filter(|found| !matches!(found, Ok(entity) if entity.key.kind() != M::KIND));
-        of_kind.map(|found| {
-            found.and_then(|entity| entity.to_model().map(|model| (entity.key, model)))
-        })
+    pub fn models<M: Model>(self) -> Models<M, Self> {
+        Models::new(self, |_, _| Ok(()))
     }
 
     /// Lends the next entity. This is [`next`](Iterator::next) with no allocation, and the two can be mixed.
@@ -77,7 +74,8 @@ impl Scan {
 
     #[inline(always)]
     fn advance_forward(&mut self) -> Result<bool> {
-        if let (Some(front), None, false) = (&mut self.front, &self.back, self.finished)
+        if let (Some(front), None, false) =
+            (&mut self.front, &self.back, self.finished | self.may_expire)
             && self.source.moment.view.process.is_current()
             && front.advance_to_alike()
         {
@@ -101,10 +99,16 @@ impl Scan {
         let near =
             near.get_or_insert_with(|| self.source.merge(self.range.clone(), direction, None));
         // The far end stands on the last entity that it gave.
-        let is_found =
-            near.advance_to_live()? && far.as_ref().is_none_or(|far| far.key() != near.key());
-        self.finished = !is_found;
-        Ok(is_found)
+        while near.advance_to_live()? && far.as_ref().is_none_or(|far| far.key() != near.key()) {
+            let has_expired = |Record { key, body, .. }| {
+                self.source.moment.has_expired(key, body.unwrap_or_default())
+            };
+            if !(self.may_expire && has_expired(near.record())) {
+                self.finished = false;
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     #[inline(always)]
@@ -162,17 +166,23 @@ impl fmt::Debug for Scan {
 }
 
 /// The stored keys of the entities between two bounds.
-pub(super) fn between(view: &View, start: Bound<&Key>, end: Bound<&Key>) -> Result<KeyRange> {
+pub(super) fn between(
+    view: &View,
+    confinement: &Confinement,
+    range: impl RangeBounds<Key>,
+) -> Result<KeyRange> {
     let at = |key| {
-        rules::complete_key(&view.settings, key).map(|key| KeyBuffer::from_slice(key.encoded()))
+        confinement
+            .complete_key(&view.settings, key)
+            .map(|key| KeyBuffer::from_slice(key.encoded()))
     };
-    let all = KeyRange::prefixed(&[space::ENTITIES]);
-    let start = match start {
+    let all = confinement.all_keys()?;
+    let start = match range.start_bound() {
         Bound::Included(key) => at(key)?,
         Bound::Excluded(key) => successor(&at(key)?),
         Bound::Unbounded => all.start,
     };
-    let end = match end {
+    let end = match range.end_bound() {
         Bound::Included(key) => successor(&at(key)?),
         Bound::Excluded(key) => at(key)?,
         Bound::Unbounded => all.end,
@@ -180,10 +190,6 @@ pub(super) fn between(view: &View, start: Bound<&Key>, end: Bound<&Key>) -> Resu
     Ok(KeyRange { start, end })
 }
 
-pub(super) fn of_tree(view: &View, ancestor: &Key) -> Result<KeyRange> {
-    Ok(KeyRange::prefixed(rules::complete_key(&view.settings, ancestor)?.encoded()))
-}
-
-pub(super) fn of_namespace(namespace: &str) -> Result<KeyRange> {
-    Ok(KeyRange::prefixed(&stored::partition_prefix(Partition::new("", "", namespace)?)))
+pub(super) fn of_tree(view: &View, confinement: &Confinement, ancestor: &Key) -> Result<KeyRange> {
+    Ok(KeyRange::prefixed(confinement.complete_key(&view.settings, ancestor)?.encoded()))
 }

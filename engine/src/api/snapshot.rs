@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
-use super::{Scan, rules, scan};
+use super::{Confinement, Scan, scan};
 use crate::record::KeyRange;
 use crate::store::Store;
 use crate::tree::{Moment, View};
@@ -20,28 +20,31 @@ use crate::{Entity, EntityRef, Result};
 #[derive(Clone)]
 pub struct Snapshot {
     pub(crate) moment: Moment,
+    pub(super) confinement: Confinement,
     pub(super) sort_budget_bytes: u64,
 }
 
-/// Lends `read` the entity under `key` after the commit `at`.
+/// Lends `read` the entity that has `key` in the store after the commit `at`, unless it has expired by `unix_micros`.
 #[inline]
 pub(super) fn get_with<T>(
     view: &View,
-    at: CommitNumber,
+    (at, unix_micros): (CommitNumber, i64),
     key: &Key,
     read: impl FnOnce(EntityRef<'_>) -> T,
 ) -> Result<Option<T>> {
-    let key = &*rules::complete_key(&view.settings, key)?;
-    view.get(key.encoded(), key.encoded_root().len(), at, |version, body| {
-        read(EntityRef::found(key, version, body))
-    })
+    let found = view.get(key.encoded(), key.encoded_root().len(), at, |version, body| {
+        let is_live = !view.indexes.has_expired(key.encoded(), body, unix_micros);
+        is_live.then(|| read(EntityRef::found(key, version, body)))
+    });
+    found.map(Option::flatten)
 }
 
 impl Snapshot {
     #[inline]
-    pub(super) fn of(store: &Store) -> Result<Self> {
+    pub(super) fn of(store: &Store, confinement: &Confinement) -> Result<Self> {
         Ok(Self {
             moment: store.acknowledged()?.clone(),
+            confinement: confinement.clone(),
             sort_budget_bytes: store.options.sort_budget_bytes,
         })
     }
@@ -64,8 +67,14 @@ impl Snapshot {
         key: &Key,
         read: impl FnOnce(EntityRef<'_>) -> T,
     ) -> Result<Option<T>> {
-        self.moment.view.check_process()?;
-        get_with(&self.moment.view, self.moment.at, key, read)
+        let Moment { view, at, unix_micros } = &self.moment;
+        view.check_process()?;
+        get_with(
+            view,
+            (*at, *unix_micros),
+            &*self.confinement.complete_key(&view.settings, key)?,
+            read,
+        )
     }
 
     /// The entity, if any, under each of `keys`, in their order.
@@ -78,21 +87,17 @@ impl Snapshot {
 
     /// The entities whose keys are in `range`. See [`Db::scan`](crate::Db::scan).
     pub fn scan(&self, range: impl RangeBounds<Key>) -> Result<Scan> {
-        Ok(self.scan_stored(scan::between(
-            &self.moment.view,
-            range.start_bound(),
-            range.end_bound(),
-        )?))
+        Ok(self.scan_stored(scan::between(&self.moment.view, &self.confinement, range)?))
     }
 
     /// The entity under `ancestor`, if there is one, and then all its descendants.
     pub fn scan_tree(&self, ancestor: &Key) -> Result<Scan> {
-        Ok(self.scan_stored(scan::of_tree(&self.moment.view, ancestor)?))
+        Ok(self.scan_stored(scan::of_tree(&self.moment.view, &self.confinement, ancestor)?))
     }
 
     /// The entities of one namespace. The default namespace is `""`.
     pub fn scan_namespace(&self, namespace: &str) -> Result<Scan> {
-        Ok(self.scan_stored(scan::of_namespace(namespace)?))
+        Ok(self.scan_stored(self.confinement.keys_of(namespace)?))
     }
 
     fn scan_stored(&self, range: KeyRange) -> Scan {

@@ -1,9 +1,13 @@
 //! The calls that take and give [`Model`]s. They are the same on every handle that has them.
 
+use std::borrow::Borrow;
+
 use kindred_format::key::Key;
 
+use super::writes::Write;
 use super::{Db, Model, Snapshot, Transaction, model};
 use crate::Result;
+use crate::store::Expectation;
 
 macro_rules! typed_reads {
     ($handle:ident, $($receiver:tt)+) => {
@@ -20,9 +24,31 @@ macro_rules! typed_reads {
 macro_rules! typed_writes {
     ($handle:ident, $($receiver:tt)+) => {
         impl $handle {
-            /// Puts `model` under `key`, and gives the complete key.
+            /// Puts `model` under `key`, and gives the complete key. The stored properties that `M` does not know stay.
             pub fn save<M: Model>(self: $($receiver)+ Self, key: &Key, model: &M) -> Result<Key> {
-                self.put(key, &model::encode(key, model)?)
+                Ok(self.write_one(Write::save::<M>(key, &model::encode(key, model)?))?.0)
+            }
+
+            /// Like [`save`](Self::save), and fails with [`Error::AlreadyExists`](crate::Error::AlreadyExists) rather than replace.
+            pub fn save_new<M: Model>(self: $($receiver)+ Self, key: &Key, model: &M) -> Result<Key> {
+                self.insert(key, &model::encode(key, model)?)
+            }
+
+            /// Like [`save`](Self::save), and fails with [`Error::NotFound`](crate::Error::NotFound) rather than create.
+            pub fn save_existing<M: Model>(self: $($receiver)+ Self, key: &Key, model: &M) -> Result<()> {
+                let properties = model::encode(key, model)?;
+                self.write_one(Write::save::<M>(key, &properties).expecting(Expectation::Present)).map(drop)
+            }
+
+            /// Saves all of `models` or none, and gives their complete keys. See [`put_many`](Self::put_many).
+            pub fn save_many<'m, M: Model + 'm>(
+                self: $($receiver)+ Self,
+                models: impl IntoIterator<Item = (impl Borrow<Key>, &'m M)>,
+            ) -> Result<Vec<Key>> {
+                let encoded = models.into_iter().map(|(key, model)| Ok((model::encode(key.borrow(), model)?, key)));
+                let encoded: Vec<_> = encoded.collect::<Result<_>>()?;
+                let writes = encoded.iter().map(|(properties, key)| Write::save::<M>(key.borrow(), properties));
+                self.write_all(&Vec::from_iter(writes))
             }
 
             /// Puts `model` as a new root with a fresh id, and gives its key.
@@ -39,8 +65,10 @@ macro_rules! typed_writes {
             /// yet, it gets an id, under its parent if it names one. The fields are then filled in.
             pub fn persist<M: Model>(self: $($receiver)+ Self, model: &mut M) -> Result<Key> {
                 let key = model.key_fields().read(M::KIND)?;
-                let key = self.save(&key, model)?;
-                model.key_fields().fill(&key);
+                let version = model.key_fields().read_version().filter(|_| key.is_complete());
+                let (properties, expects) = (model::encode(&key, model)?, version.map(Expectation::Version));
+                let (key, version) = self.write_one(Write { expects, ..Write::save::<M>(&key, &properties) })?;
+                model.key_fields().fill(&key, version);
                 Ok(key)
             }
         }

@@ -6,9 +6,11 @@ use std::ops::RangeInclusive;
 use kindred_format::CommitNumber;
 use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key};
+use kindred_format::typed;
 use smallvec::SmallVec;
 
-use super::{Db, rules};
+use super::model::KeepUnknown;
+use super::{Confinement, Db, Model, rules};
 use crate::commit::Proposal;
 use crate::store::{Condition, Expectation, Store};
 use crate::{Entity, Error, Result};
@@ -22,17 +24,25 @@ pub(super) struct Write<'a> {
     pub key: &'a Key,
     pub properties: Option<&'a Properties>,
     pub expects: Option<Expectation>,
+    /// For the save of a model.
+    pub keep_unknown: Option<KeepUnknown>,
 }
 
 impl<'a> Write<'a> {
     #[inline]
     pub fn put(key: &'a Key, properties: &'a Properties) -> Self {
-        Self { key, properties: Some(properties), expects: None }
+        Self { key, properties: Some(properties), expects: None, keep_unknown: None }
+    }
+
+    #[inline]
+    pub fn save<M: Model>(key: &'a Key, properties: &'a Properties) -> Self {
+        let keep_unknown = key.is_complete().then_some(typed::keep_unknown::<M> as KeepUnknown);
+        Self { keep_unknown, ..Self::put(key, properties) }
     }
 
     #[inline]
     pub fn delete(key: &'a Key) -> Self {
-        Self { key, properties: None, expects: None }
+        Self { key, properties: None, expects: None, keep_unknown: None }
     }
 
     #[inline]
@@ -42,16 +52,27 @@ impl<'a> Write<'a> {
 
     /// Checks the write against the rules, and gives its key as the store holds it.
     #[inline]
-    pub fn check(&self, settings: &crate::Settings) -> Result<Cow<'a, Key>> {
+    pub fn check(
+        &self,
+        settings: &crate::Settings,
+        confinement: &Confinement,
+    ) -> Result<Cow<'a, Key>> {
         let Some(properties) = self.properties else {
-            return rules::complete_key(settings, self.key);
+            return confinement.complete_key(settings, self.key);
         };
         if self.expects.is_some_and(|expects| expects != Expectation::Absent) {
-            rules::complete_key(settings, self.key)?;
+            rules::check_complete(self.key)?;
         }
-        let key = rules::writable_key(settings, self.key)?;
+        let key = confinement.writable_key(settings, self.key)?;
         rules::check_entity(&key, properties)?;
         Ok(key)
+    }
+
+    /// What to put under `key` in place of `stored`, if that is not just the write's own properties.
+    pub fn merged_with(&self, key: &Key, stored: &Properties) -> Result<Option<Properties>> {
+        let merged =
+            self.keep_unknown.zip(self.properties).and_then(|(keep, new)| keep(stored, new));
+        merged.iter().try_for_each(|merged| rules::check_entity(key, merged)).map(|()| merged)
     }
 
     #[inline]
@@ -64,7 +85,11 @@ impl<'a> Write<'a> {
 type Keys<'a> = SmallVec<[Cow<'a, Key>; 1]>;
 
 /// Commits `writes` as one, and gives their complete keys. Of writes to one key, the last counts.
-fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNumber)> {
+fn commit<'a>(
+    store: &Store,
+    confinement: &Confinement,
+    writes: &[Write<'a>],
+) -> Result<(Keys<'a>, CommitNumber)> {
     if writes.is_empty() {
         return store.check_writable().map(|()| (Keys::new(), store.journal.acknowledged()));
     }
@@ -72,7 +97,7 @@ fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNu
         let mut keys = Keys::with_capacity(writes.len());
         let view = store.view()?;
         for write in writes {
-            keys.push(write.check(&view.settings)?);
+            keys.push(write.check(&view.settings, confinement)?);
         }
         drop(view);
         complete_keys(store, writes, &mut keys)?;
@@ -80,8 +105,9 @@ fn commit<'a>(store: &Store, writes: &[Write<'a>]) -> Result<(Keys<'a>, CommitNu
             // Another writer has put an entity under a fresh id, so other ids are tried.
             Err(Error::AlreadyExists { .. })
                 if writes.iter().any(|write| !write.key.is_complete()) => {}
-            // The store has just been given the project id that these keys name.
-            Err(Error::Conflict { .. }) => {}
+            Err(Error::SettingsChanged) => {}
+            Err(Error::Conflict { .. })
+                if writes.iter().any(|write| write.keep_unknown.is_some()) => {}
             outcome => return outcome.map(|number| (keys, number)),
         }
     }
@@ -127,25 +153,45 @@ fn commit_complete(
     let mut conditions = Vec::new();
     for position in order {
         let (write, key) = (&writes[position], &*keys[position]);
-        proposal.write(
-            key.encoded(),
-            key.encoded_root().len(),
-            write.properties.map(Properties::body),
-        )?;
         let expects = write.expects.or((!write.key.is_complete()).then_some(Expectation::Absent));
         conditions.extend(expects.map(|expects| Condition { key, expects }));
+        let mut merged = None;
+        if write.keep_unknown.is_some() {
+            let (expects, stored) = read_for_save(store, key)?;
+            conditions.push(Condition { key, expects });
+            merged = stored.map(|stored| write.merged_with(key, &stored)).transpose()?.flatten();
+        }
+        let body = merged.as_ref().or(write.properties).map(Properties::body);
+        proposal.write(key.encoded(), key.encoded_root().len(), body)?;
     }
     store.commit(&mut proposal, &conditions)
 }
 
+/// The entity that a write is to be worked out from, and the condition that it is still so.
+pub(super) fn read_for_save(store: &Store, key: &Key) -> Result<(Expectation, Option<Properties>)> {
+    let now = store.basis()?;
+    let stored =
+        now.get(key.encoded())?.filter(|(_, it)| !now.has_expired(key.encoded(), it.body()));
+    let (version, stored) = stored.unzip();
+    Ok((Expectation::Unchanged(version), stored))
+}
+
 #[inline]
-pub(super) fn commit_one(store: &Store, write: Write<'_>) -> Result<(Key, CommitNumber)> {
-    let (mut keys, number) = commit(store, &[write])?;
+pub(super) fn commit_one(
+    store: &Store,
+    confinement: &Confinement,
+    write: Write<'_>,
+) -> Result<(Key, CommitNumber)> {
+    let (mut keys, number) = commit(store, confinement, &[write])?;
     Ok((keys.pop().expect("each write has a key").into_owned(), number))
 }
 
-pub(super) fn commit_many(store: &Store, writes: &[Write<'_>]) -> Result<Vec<Key>> {
-    Ok(commit(store, writes)?.0.into_iter().map(Cow::into_owned).collect())
+pub(super) fn commit_many(
+    store: &Store,
+    confinement: &Confinement,
+    writes: &[Write<'_>],
+) -> Result<Vec<Key>> {
+    Ok(commit(store, confinement, writes)?.0.into_iter().map(Cow::into_owned).collect())
 }
 
 pub(super) fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
@@ -167,13 +213,22 @@ pub(super) fn with_deletes<T>(
 }
 
 impl Db {
+    #[inline]
+    pub(super) fn write_one(&self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
+        commit_one(&self.store, &self.confinement, write)
+    }
+
+    pub(super) fn write_all(&self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+        commit_many(&self.store, &self.confinement, writes)
+    }
+
     /// Creates or replaces the entity under `key`, and gives the complete key.
     ///
     /// A key with neither name nor id gets an id that has never been handed out, and under which
     /// nothing is or has been stored. Ids have 16 digits. They usually rise, and nothing may rely on that.
     #[inline]
     pub fn put(&self, key: &Key, properties: &Properties) -> Result<Key> {
-        Ok(commit_one(&self.store, Write::put(key, properties))?.0)
+        Ok(self.write_one(Write::put(key, properties))?.0)
     }
 
     /// Puts all of `entities` or none, and gives their complete keys in the same order. This is not
@@ -182,18 +237,17 @@ impl Db {
         &self,
         entities: impl IntoIterator<Item = (K, P)>,
     ) -> Result<Vec<Key>> {
-        with_puts(entities, |writes| commit_many(&self.store, writes))
+        with_puts(entities, |writes| self.write_all(writes))
     }
 
     /// Like [`put`](Self::put), and fails with [`Error::AlreadyExists`] rather than replace.
     pub fn insert(&self, key: &Key, properties: &Properties) -> Result<Key> {
-        Ok(commit_one(&self.store, Write::put(key, properties).expecting(Expectation::Absent))?.0)
+        Ok(self.write_one(Write::put(key, properties).expecting(Expectation::Absent))?.0)
     }
 
     /// Like [`put`](Self::put), and fails with [`Error::NotFound`] rather than create.
     pub fn update(&self, key: &Key, properties: &Properties) -> Result<()> {
-        commit_one(&self.store, Write::put(key, properties).expecting(Expectation::Present))
-            .map(drop)
+        self.write_one(Write::put(key, properties).expecting(Expectation::Present)).map(drop)
     }
 
     /// Replaces the entity only if it is still at `version`, and gives its new version. Otherwise
@@ -217,11 +271,7 @@ impl Db {
         properties: &Properties,
         version: CommitNumber,
     ) -> Result<CommitNumber> {
-        Ok(commit_one(
-            &self.store,
-            Write::put(key, properties).expecting(Expectation::Version(version)),
-        )?
-        .1)
+        Ok(self.write_one(Write::put(key, properties).expecting(Expectation::Version(version)))?.1)
     }
 
     /// The entity under `key`, after putting the one that `create` makes if there is none.
@@ -244,11 +294,10 @@ impl Db {
         }
         let properties = create()?;
         loop {
-            match commit_one(
-                &self.store,
-                Write::put(key, &properties).expecting(Expectation::Absent),
-            ) {
-                Ok((key, version)) => return Ok(Entity { key, version, properties }),
+            match self.write_one(Write::put(key, &properties).expecting(Expectation::Absent)) {
+                Ok((key, version)) => {
+                    return Ok(Entity { key, version, properties, selected: None });
+                }
                 Err(Error::AlreadyExists { .. }) => {}
                 Err(other) => return Err(other),
             }
@@ -260,20 +309,24 @@ impl Db {
 
     /// Deletes the entity under `key`, if there is one. Its descendants stay.
     pub fn delete(&self, key: &Key) -> Result<()> {
-        commit(&self.store, &[Write::delete(key)]).map(drop)
+        commit(&self.store, &self.confinement, &[Write::delete(key)]).map(drop)
     }
 
     /// Deletes the entities under all of `keys` or none. Like [`put_many`](Self::put_many), it may
     /// span groups.
     pub fn delete_many(&self, keys: impl IntoIterator<Item: Borrow<Key>>) -> Result<()> {
-        with_deletes(keys, |writes| commit(&self.store, writes).map(drop))
+        with_deletes(keys, |writes| commit(&self.store, &self.confinement, writes).map(drop))
     }
 
     /// Deletes the entity only if it is still at `version`. Otherwise it fails with
     /// [`Error::VersionMismatch`].
     pub fn delete_if_version(&self, key: &Key, version: CommitNumber) -> Result<()> {
-        commit(&self.store, &[Write::delete(key).expecting(Expectation::Version(version))])
-            .map(drop)
+        commit(
+            &self.store,
+            &self.confinement,
+            &[Write::delete(key).expecting(Expectation::Version(version))],
+        )
+        .map(drop)
     }
 
     /// Completes the key `incomplete` with `count` fresh ids, at most 2²⁰, and stores no entity.
@@ -286,7 +339,7 @@ impl Db {
                 format!("at most {MAX_ALLOCATED_IDS} ids can be allocated in one call"),
             ));
         }
-        let key = rules::writable_key(&self.store.view()?.settings, incomplete)?;
+        let key = self.confinement.writable_key(&self.store.view()?.settings, incomplete)?;
         let allocate =
             |_| self.store.complete_key(&key, |candidate| is_in_use(&self.store, candidate));
         let keys: Vec<Key> = (0..count).map(allocate).collect::<Result<_>>()?;

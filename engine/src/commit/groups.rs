@@ -68,8 +68,32 @@ impl GroupTable {
     /// Locks the groups of `hashes`, once no other thread has a turn that `priority` must heed.
     #[inline]
     pub fn lock(&self, hashes: &[GroupHash], priority: Priority) -> Locks<'_> {
+        self.lock_by(hashes, priority, || self.lock_slots(hashes))
+    }
+
+    /// The same, with the group of `more`, or if that is `None` with every other group.
+    pub fn lock_with(
+        &self,
+        hashes: &[GroupHash],
+        more: Option<GroupHash>,
+        priority: Priority,
+    ) -> Locks<'_> {
+        let all =
+            more.map(|more| SmallVec::<[_; 8]>::from_iter(hashes.iter().copied().chain([more])));
+        self.lock_by(hashes, priority, || {
+            all.as_ref().map_or_else(|| self.lock_all(), |all| self.lock_slots(all))
+        })
+    }
+
+    #[inline(always)]
+    fn lock_by<'a>(
+        &self,
+        hashes: &[GroupHash],
+        priority: Priority,
+        lock: impl Fn() -> Locks<'a>,
+    ) -> Locks<'a> {
         loop {
-            let locks = self.lock_slots(hashes);
+            let locks = lock();
             if !self.turns.hold_back(hashes, priority) {
                 return locks;
             }

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use kindred_format::entity::Body;
-use kindred_format::index::{Entries, Entry, Stage, TooManyEntries};
+use kindred_format::index::{Entries, Entry, IndexId, Stage, TooManyEntries};
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::Commit;
 
-use crate::record::KeyBuffer;
-use crate::tree::{Indexes, Moment};
+use super::Claims;
+use crate::record::{KeyBuffer, KeyRange};
+use crate::tree::Moment;
 use crate::{Error, Result};
 
 #[derive(Clone, Default)]
@@ -17,12 +18,24 @@ pub(crate) struct IndexChanges {
     keys: Vec<u8>,
     /// The place of each key, with its body or `None` for a delete.
     changes: Vec<(Range<usize>, Option<Body<'static>>)>,
+    /// What has to be done, with no group locked, before the commit is worked out again.
+    pub prerequisite: Option<Prerequisite>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Prerequisite {
+    /// The catalog must say that these properties of an index have [spelled](kindred_format::index::StoredIndex::spelled) text.
+    Spelled(IndexId, u128),
+    /// A unique index must be ready, since only then does it show which values are taken.
+    Built,
 }
 
 impl IndexChanges {
-    /// What `commit` changes in the indexes of `now`. The caller has locked its groups.
-    pub fn of(commit: Commit<'_>, now: &Moment) -> Result<Self> {
-        let (mut changes, mut key) = (Self::default(), KeyBuffer::new());
+    /// What `commit` changes in the indexes of `now`, if it also deletes `trees`. The caller has locked its
+    /// groups, and [that of all unique values](Claims::LOCK) if it [may claim](Claims::may_be_in) any.
+    pub fn of(commit: Commit<'_>, trees: &[KeyRange], now: &Moment) -> Result<Self> {
+        let (mut changes, mut claims, mut key) =
+            (Self::default(), Claims::default(), KeyBuffer::new());
         let (mut old_entries, mut new_entries) = Default::default();
         let indexes = &*now.view.indexes;
         for group in commit.groups() {
@@ -33,7 +46,7 @@ impl IndexChanges {
                 if indexes.kept_for(&key).len() > 0 {
                     let mut replace = |old: Option<Body<'_>>| {
                         let new = (write.body, &mut new_entries);
-                        changes.replace(indexes, &key, (old, &mut old_entries), new)
+                        changes.replace(now, &key, (old, &mut old_entries), new, &mut claims)
                     };
                     let replaced = now
                         .view
@@ -42,19 +55,32 @@ impl IndexChanges {
                 }
             }
         }
-        Ok(changes)
+        match changes
+            .prerequisite
+            .is_none()
+            .then(|| claims.first_clash(trees, now))
+            .transpose()?
+            .flatten()
+        {
+            Some((index, key, holder)) => {
+                Err(Error::unlisted(key, Some(holder), &index.definition))
+            }
+            None => Ok(changes),
+        }
     }
 
     /// Each version of the entity comes with a buffer for its entries.
-    fn replace(
+    fn replace<'a>(
         &mut self,
-        indexes: &Indexes,
+        now: &'a Moment,
         key: &[u8],
         (old, old_entries): (Option<Body<'_>>, &mut Entries),
         (new, new_entries): (Option<Body<'_>>, &mut Entries),
+        claims: &mut Claims<'a>,
     ) -> Result<()> {
         old_entries.clear();
         new_entries.clear();
+        let indexes = &*now.view.indexes;
         for index in indexes.kept_for(key) {
             let (old_start, new_start) = (old_entries.count(), new_entries.count());
             let add = |entries: &mut Entries, body| {
@@ -64,15 +90,20 @@ impl IndexChanges {
             let _ = old.map(|body| add(old_entries, body));
             if let Some(Err(TooManyEntries)) = new.map(|body| add(new_entries, body)) {
                 let key = Key::from_encoded(key).expect("these bytes come from a key");
-                return Err(Error::too_many_entries(key, &index.definition));
+                return Err(Error::unlisted(key, None, &index.definition));
+            } else if new.is_some() && new_entries.spelled() & !index.spelled != 0 {
+                self.prerequisite = Some(Prerequisite::Spelled(index.id, new_entries.spelled()));
             }
             // An index that is being built may lack the old entries.
             let has_old = index.stage != Stage::Building;
-            self.add_difference(
-                old_entries.iter().skip(old_start),
-                new_entries.iter().skip(new_start),
-                has_old,
-            );
+            let entries = new_entries.iter().skip(new_start);
+            if index.definition.is_unique()
+                && claims.add(index, key, new, entries.clone())
+                && !has_old
+            {
+                self.prerequisite = Some(Prerequisite::Built);
+            }
+            self.add_difference(old_entries.iter().skip(old_start), entries, has_old);
         }
         if self.size_bytes() > MAX_COMMIT_BYTES { Err(Error::CommitTooLarge) } else { Ok(()) }
     }
@@ -126,7 +157,7 @@ impl IndexChanges {
     }
 
     pub fn in_key_order(&mut self) -> impl Iterator<Item = (&[u8], Option<Body<'static>>)> {
-        let Self { keys, changes } = self;
+        let Self { keys, changes, .. } = self;
         changes.sort_unstable_by_key(|(place, _)| &keys[place.clone()]);
         changes.iter().map(|(place, body)| (&keys[place.clone()], *body))
     }

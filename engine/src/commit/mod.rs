@@ -1,5 +1,6 @@
 //! What a commit passes through: its encoding, its groups' locks, and the journal.
 
+mod claims;
 pub(crate) mod clock;
 mod groups;
 mod index_changes;
@@ -8,8 +9,9 @@ mod progress;
 mod proposal;
 mod turns;
 
+pub(crate) use self::claims::Claims;
 pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Locks};
-pub(crate) use self::index_changes::IndexChanges;
+pub(crate) use self::index_changes::{IndexChanges, Prerequisite};
 pub(crate) use self::journal::Journal;
 pub(crate) use self::proposal::Proposal;
 pub(crate) use self::turns::Priority;

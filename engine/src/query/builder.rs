@@ -1,16 +1,16 @@
 //! A query as the caller states it. Nothing is checked until it is run.
 
-use kindred_format::entity::Property;
 use kindred_format::index::KEY_PROPERTY;
 use kindred_format::key::{Key, Partition};
+use serde::Serialize;
 
-use super::{Choice, Cursor, Filter, Op};
+use super::{Aggregate, Choice, Cursor, Filter, Op};
 use crate::record::Direction;
 
 /// Which entities to find, and in what order. Run it with [`Db::query`](crate::Db::query).
 ///
-/// Every query works without an index, and gives the same results with one. An entity is found only
-/// if it has a value, not marked unindexed, for each property that is sorted by or selected.
+/// Every query works without an index, and gives the same results with one. A missing property
+/// acts as null, except under [`Collation::Datastore`](crate::Collation::Datastore).
 ///
 /// Results follow the sort orders, and then the key. With no sort order, they follow the properties
 /// that have an inequality.
@@ -46,8 +46,18 @@ pub struct Query {
     pub(super) start: Option<Cursor>,
     pub(super) end: Option<Cursor>,
     pub(crate) choice: Choice,
-    /// For the server: Datastore adds timestamps up as their microseconds.
-    pub(crate) sums_timestamps: bool,
+    pub(super) grouping: Option<Box<Grouping>>,
+    /// For the server: it keeps to Datastore, and so sums timestamps and refuses no mix of types.
+    pub(crate) is_for_server: bool,
+    /// Whether it is run through a handle that is bound to its namespace.
+    pub(super) is_confined: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Grouping {
+    pub by: Vec<String>,
+    pub figures: Vec<(String, Aggregate)>,
+    pub having: Vec<Filter>,
 }
 
 fn owned(names: impl IntoIterator<Item: AsRef<str>>) -> Vec<String> {
@@ -74,7 +84,9 @@ impl Query {
             start: None,
             end: None,
             choice: Choice::Best,
-            sums_timestamps: false,
+            grouping: None,
+            is_for_server: false,
+            is_confined: false,
         }
     }
 
@@ -93,17 +105,17 @@ impl Query {
 
     /// Keeps the entity under `ancestor` and its descendants. The ancestor need not exist.
     pub fn ancestor(self, ancestor: &Key) -> Self {
-        self.filter(KEY_PROPERTY, Op::HasAncestor, ancestor)
+        self.matching(Filter::comparing(KEY_PROPERTY, Op::HasAncestor, ancestor))
     }
 
     /// Keeps the direct children of `parent`, which need not exist.
     pub fn parent(self, parent: &Key) -> Self {
-        self.filter(KEY_PROPERTY, Op::HasParent, parent)
+        self.matching(Filter::comparing(KEY_PROPERTY, Op::HasParent, parent))
     }
 
     /// Keeps the entities whose `property` compares so with `value`. The property may be a dotted
-    /// path into embedded entities, or `__key__`.
-    pub fn filter<'a>(self, property: &str, op: Op, value: impl Into<Property<'a>>) -> Self {
+    /// path into embedded entities, or `__key__`. The value can be of any type that a model's field can.
+    pub fn filter(self, property: &str, op: Op, value: impl Serialize) -> Self {
         self.matching(Filter::new(property, op, value))
     }
 
@@ -132,7 +144,7 @@ impl Query {
     }
 
     /// Gives only `properties`, with a result for each distinct element of an array. They follow the
-    /// sort orders as further ones, in order of name.
+    /// sort orders as further ones, in order of name. A missing property stays missing.
     pub fn select(self, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
         Self { selection: Some(owned(properties)), ..self }
     }
@@ -141,6 +153,43 @@ impl Query {
     /// any other sort orders.
     pub fn distinct_on(self, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
         Self { distinct_on: owned(properties), ..self }
+    }
+
+    /// Has [`Db::rows`](crate::Db::rows) give a row for each combination of values of `properties`, in
+    /// their order. Sort orders, the selection, the offset and the limit then apply to those rows.
+    ///
+    /// ```
+    /// # use kindred_db::{Aggregate, Db, Key, Op, Properties, Query};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let db = Db::open(folder.path())?;
+    /// for (status, total) in [("paid", 8), ("open", 5), ("paid", 12)] {
+    ///     db.put(&Key::incomplete("Order")?, &Properties::new().with("status", status).with("total", total))?;
+    /// }
+    /// let takings = Query::kind("Order")
+    ///     .group_by(["status"])
+    ///     .figure("takings", Aggregate::Sum("total".into()))
+    ///     .having("takings", Op::Gt, 1)
+    ///     .order_by_desc("takings");
+    /// let best = db.rows(takings)?.next().unwrap()?;
+    /// assert_eq!((best.get_str("status"), best.get_i64("takings")), (Some("paid"), Some(20)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn group_by(mut self, properties: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.grouping.get_or_insert_default().by = owned(properties);
+        self
+    }
+
+    /// Adds the column `name` to each [group's](Self::group_by) row. With no groups there is one row,
+    /// about all the results.
+    pub fn figure(mut self, name: &str, aggregate: Aggregate) -> Self {
+        self.grouping.get_or_insert_default().figures.push((name.to_owned(), aggregate));
+        self
+    }
+
+    /// Keeps the [groups](Self::group_by) whose `column` compares so with `value`.
+    pub fn having(mut self, column: &str, op: Op, value: impl Serialize) -> Self {
+        self.grouping.get_or_insert_default().having.push(Filter::new(column, op, value));
+        self
     }
 
     /// Passes over the first `count` results. They are still read: to page, use a cursor.
@@ -161,5 +210,33 @@ impl Query {
     /// Ends where [`Results::cursor`](crate::Results::cursor) stood.
     pub fn end_at(self, cursor: Cursor) -> Self {
         Self { end: Some(cursor), ..self }
+    }
+
+    /// The query as a handle that is bound to `namespace` runs it, unless it names another.
+    pub(crate) fn confined_to(&self, namespace: &str) -> Option<Self> {
+        let is_own = |[_, database, own]: &[String; 3]| {
+            database.is_empty() && (own.is_empty() || own == namespace)
+        };
+        let confined = || Self { is_confined: true, ..self.clone() }.namespace(namespace);
+        self.partition.as_ref().is_none_or(is_own).then(confined)
+    }
+
+    pub(crate) fn kind_name(&self) -> Option<&str> {
+        self.kind.as_deref()
+    }
+
+    pub(crate) fn has_figures(&self) -> bool {
+        self.grouping.is_some()
+    }
+
+    /// The query for the entities that this one's figures are about.
+    pub(super) fn without_figures(&self) -> Self {
+        let mut query = self.clone();
+        if query.grouping.take().is_some_and(|grouping| !grouping.by.is_empty()) {
+            (query.selection, query.offset, query.limit) = (None, 0, None);
+            query.order.clear();
+        }
+        query.selection.take_if(|selection| selection.iter().all(|name| name == KEY_PROPERTY));
+        query
     }
 }

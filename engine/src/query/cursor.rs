@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::invalid;
 use crate::{Error, Result};
@@ -20,7 +21,7 @@ const HEADER_BYTES: usize = 6;
 /// forged: a forged one gives only results that the query itself would.
 ///
 /// It suits any query with the same kind, namespace and sort orders, or with every one reversed.
-/// `Display` and `FromStr` use text that is safe in a URL.
+/// `Display`, `FromStr` and serde use text that is safe in a URL.
 ///
 /// ```
 /// # use kindred_db::{Cursor, Db, Key, Properties, Query};
@@ -140,5 +141,17 @@ impl FromStr for Cursor {
     fn from_str(text: &str) -> Result<Self> {
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim().trim_end_matches('='));
         Self::from_bytes(&bytes.map_err(|_| not_a_cursor())?)
+    }
+}
+
+impl Serialize for Cursor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cursor {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }

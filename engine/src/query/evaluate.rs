@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use kindred_format::entity::{Body, Properties, Property};
-use kindred_format::index::visit_values;
+use kindred_format::index::code::NULL;
 use kindred_format::key::stored;
 use kindred_format::limits::MAX_ENTITY_INDEX_ENTRIES;
 use smallvec::SmallVec;
 
 use super::compile::{Branch, Compiled, Slot, is_in};
+use super::mixture::AllForms;
 use crate::record::Direction;
 
 /// Bounds the positions of one entity's results, whose selected arrays multiply.
@@ -23,6 +24,9 @@ struct Code {
     /// Which of the property's values it is, in the order that the entity has them.
     ordinal: usize,
 }
+
+/// The ordinal of the null that stands for a missing property.
+const MISSING: usize = usize::MAX;
 
 /// One result of the entity that was last evaluated.
 pub(super) struct Row {
@@ -42,27 +46,40 @@ pub(super) struct Evaluator {
     slots: Vec<Range<usize>>,
     positions: Vec<u8>,
     pub rows: Vec<Row>,
+    /// What has been seen of each slot, in the query and in all entities so far.
+    pub forms: AllForms,
 }
 
 impl Evaluator {
+    pub fn new(query: &Compiled) -> Self {
+        Self { forms: query.slots.forms.clone(), ..Self::default() }
+    }
+
     fn clear(&mut self) {
         self.code_bytes.clear();
         self.codes.clear();
         self.slots.clear();
     }
 
-    /// Takes the values from an entity.
+    /// Takes the values from the entity under the stored `key`. It fails at a [mixture](super::mixture).
     #[inline]
-    pub fn read(&mut self, query: &Compiled, body: Body<'_>) {
+    pub fn read(&mut self, query: &Compiled, key: &[u8], body: Body<'_>) -> crate::Result<()> {
         self.clear();
-        let Self { code_bytes, codes, slots, .. } = self;
-        for name in &query.slots.0 {
+        let Self { code_bytes, codes, slots, forms, .. } = self;
+        for (name, forms) in query.slots.names.iter().zip(forms) {
             let first = codes.len();
-            visit_values(body, name, &mut |property| {
+            query.collator.visit_values(body, name, &mut |property| {
                 let start = code_bytes.len();
+                forms.add_value(&property);
                 query.collator.put(code_bytes, &property);
                 codes.push(Code { bytes: start..code_bytes.len(), ordinal: codes.len() - first });
             });
+            forms.check(key, name)?;
+            if codes.len() == first && query.collator.is_natural() {
+                codes
+                    .push(Code { bytes: code_bytes.len()..code_bytes.len() + 1, ordinal: MISSING });
+                code_bytes.push(NULL);
+            }
             if codes.len() > first + 1 {
                 let mut own = codes.split_off(first);
                 own.sort_by_key(|code| &code_bytes[code.bytes.clone()]);
@@ -71,6 +88,7 @@ impl Evaluator {
             }
             slots.push(first..codes.len());
         }
+        Ok(())
     }
 
     /// Takes the one code, if any, that each slot has.
@@ -113,11 +131,14 @@ impl Evaluator {
     #[inline]
     fn meets(&self, branch: &Branch, path: &[u8]) -> bool {
         let is_child = |parent_len| stored::elements(&path[parent_len..]).count() == 1;
+        let is_missing =
+            |Slot(slot)| self.slots[slot].clone().all(|it| self.codes[it].ordinal == MISSING);
         branch.conditions.iter().all(|condition| {
             let codes = || self.slots[condition.slot.0].clone().map(|number| self.code(number));
             condition.equalities.iter().all(|set| codes().any(|code| is_in(set, code)))
-                && condition.range.iter().all(|range| codes().any(|code| range.contains(code)))
-        }) && branch.keys.contains(path)
+                && (condition.range.is_none() || codes().any(|code| condition.admits(code)))
+        }) && branch.missing.iter().all(|&(slot, is_wanted)| is_missing(slot) == is_wanted)
+            && branch.keys.contains(path)
             && branch.parent_len.is_none_or(is_child)
     }
 
@@ -202,7 +223,9 @@ impl Evaluator {
     ) -> impl Fn(&Row) -> Properties {
         let values_of = |&slot| {
             let mut values = SmallVec::<[Property<'a>; 1]>::new();
-            visit_values(body, query.slots.name(slot), &mut |value| values.push(value));
+            query
+                .collator
+                .visit_values(body, query.slots.name(slot), &mut |value| values.push(value));
             (query.slots.name(slot), values)
         };
         let values: SmallVec<[_; 3]> = query.selected().iter().map(values_of).collect();
@@ -211,7 +234,7 @@ impl Evaluator {
             values
                 .iter()
                 .zip(ordinals)
-                .map(|((name, own), ordinal)| (name, own[ordinal].clone()))
+                .filter_map(|((name, own), ordinal)| Some((name, own.get(ordinal)?.clone())))
                 .collect()
         }
     }

@@ -22,7 +22,7 @@ pub struct Explanation {
     pub index_entries_read: u64,
     /// How many entities were read, of any kind, deleted ones included.
     pub entities_read: u64,
-    /// The most memory that sorting took.
+    /// The most memory that sorting and grouping took.
     pub sort_bytes: u64,
     /// How many results were given.
     pub results: u64,
@@ -48,9 +48,13 @@ impl Context {
     pub(super) fn missing_indexes(&self) -> Vec<Index> {
         let stored = &self.source.moment.view.indexes.catalog.indexes;
         let is_missing = |index: &Index| {
+            let serves = |own: &Index| {
+                (own.kind(), own.properties(), own.is_by_ancestor())
+                    == (index.kind(), index.properties(), index.is_by_ancestor())
+            };
             !stored
                 .iter()
-                .any(|own| own.definition == *index && matches!(own.stage, Stage::Ready(_)))
+                .any(|own| serves(&own.definition) && matches!(own.stage, Stage::Ready(_)))
         };
         let ideal = |&branch: &usize| {
             ideal_index(&self.query, &self.query.branches[branch], self.needs_order)

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use kindred_format::entity::Property;
+use serde::Serialize;
 
 /// The most levels of AND within OR, and OR within AND.
 pub(super) const MAX_FILTER_DEPTH: usize = 32;
@@ -10,13 +11,14 @@ pub(super) const MAX_FILTER_DEPTH: usize = 32;
 /// How a property is compared with a value.
 ///
 /// An array matches if any of its elements does. All inequalities on one property must be met by
-/// the same element. An entity that has no value for the property never matches, and null is a value.
+/// the same element. A missing property acts as null, except under Datastore's collation, where it
+/// matches only [`Missing`](Self::Missing).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Op {
     /// Equal to the value.
     Eq,
-    /// Of any other value, whatever its type.
+    /// Of any other value, whatever its type. As in SQL that leaves out null, except under Datastore's collation.
     Ne,
     /// Below the value.
     Lt,
@@ -34,6 +36,13 @@ pub enum Op {
     HasAncestor,
     /// For `__key__`: a direct child of the given key.
     HasParent,
+    /// A text that fits the pattern, in which `%` is any text, `_` any character, and a backslash makes the
+    /// next one plain. The letters A to Z match in either case.
+    Like,
+    /// A text that does not fit the pattern.
+    NotLike,
+    /// With `true`, the entity has no value for the property, not even null. With `false`, it has one.
+    Missing,
 }
 
 impl fmt::Display for Op {
@@ -49,6 +58,9 @@ impl fmt::Display for Op {
             Self::NotIn => "NOT IN",
             Self::HasAncestor => "HAS ANCESTOR",
             Self::HasParent => "HAS PARENT",
+            Self::Like => "LIKE",
+            Self::NotLike => "NOT LIKE",
+            Self::Missing => "IS MISSING",
         })
     }
 }
@@ -72,8 +84,8 @@ pub(super) enum Node {
     Comparison(Comparison),
     All(Vec<Filter>),
     Any(Vec<Filter>),
-    /// Stands for a filter that was nested too deeply to be walked or dropped safely.
-    TooDeep,
+    /// Why no query with this filter can be run.
+    Invalid(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,7 +97,18 @@ pub(super) struct Comparison {
 
 impl Filter {
     /// Compares `property`, which may be a dotted path or `__key__`, with `value`.
-    pub fn new<'a>(property: &str, op: Op, value: impl Into<Property<'a>>) -> Self {
+    pub fn new(property: &str, op: Op, value: impl Serialize) -> Self {
+        match Property::from_serde(&value) {
+            Ok(value) => Self::comparing(property, op, value),
+            Err(cause) => Self::invalid(format!("in the filter {property} {op} …, {cause}")),
+        }
+    }
+
+    pub(super) fn invalid(reason: String) -> Self {
+        Self { node: Node::Invalid(reason), depth: 0 }
+    }
+
+    pub(crate) fn comparing<'a>(property: &str, op: Op, value: impl Into<Property<'a>>) -> Self {
         let (property, value) = (property.to_owned(), value.into().into_owned());
         Self { node: Node::Comparison(Comparison { property, op, value }), depth: 0 }
     }
@@ -117,7 +140,10 @@ impl Filter {
         }
         match <[Self; 1]>::try_from(parts) {
             Ok([only]) => only,
-            Err(_) if depth > MAX_FILTER_DEPTH => Self { node: Node::TooDeep, depth: 0 },
+            // A deeper one could not be walked or dropped safely.
+            Err(_) if depth > MAX_FILTER_DEPTH => Self::invalid(format!(
+                "AND and OR cannot be nested more than {MAX_FILTER_DEPTH} levels deep"
+            )),
             Err(parts) => Self { node: join(parts), depth },
         }
     }
@@ -132,7 +158,7 @@ impl Filter {
             Node::All(parts) | Node::Any(parts) => {
                 parts.iter().find_map(|part| part.find_map(find))
             }
-            Node::TooDeep => None,
+            Node::Invalid(_) => None,
         }
     }
 }

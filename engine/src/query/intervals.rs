@@ -1,8 +1,9 @@
 //! Sets of codes or of paths, as ranges of bytes.
 
+use kindred_format::space::SUBTREE_END;
 use smallvec::{SmallVec, smallvec};
 
-use crate::record::KeyRange;
+use crate::record::{KeyBuffer, KeyRange};
 
 /// Ranges that are in order, apart from each other, and not empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -11,6 +12,11 @@ pub(super) struct Intervals(SmallVec<[KeyRange; 1]>);
 impl Intervals {
     pub fn all() -> Self {
         Self(smallvec![KeyRange::all()])
+    }
+
+    #[inline]
+    pub fn is_all(&self) -> bool {
+        matches!(self.ranges(), [only] if only.start.is_empty() && only.end[..] == [SUBTREE_END])
     }
 
     /// All that lies in any of `ranges`.
@@ -62,10 +68,9 @@ impl Intervals {
     pub fn complement(&self, universe: &KeyRange) -> Self {
         let starts = [&universe.start].into_iter().chain(self.0.iter().map(|range| &range.end));
         let ends = self.0.iter().map(|range| &range.start).chain([&universe.end]);
-        Self::union(
-            starts
-                .zip(ends)
-                .map(|(start, end)| KeyRange { start: start.clone(), end: end.clone() }),
-        )
+        let gap = |(start, end): (&KeyBuffer, &KeyBuffer)| {
+            KeyRange { start: start.clone(), end: end.clone() }.intersection(universe)
+        };
+        Self::union(starts.zip(ends).map(gap))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kindred_format::entity::{Body, EncodedProperties, Properties, Value};
+use kindred_format::entity::{Body, EncodedProperties, Properties, Value, quantity};
 use kindred_format::key::{Element, EncodedKey, Id, Key, stored};
 use kindred_format::limits::MAX_NESTING;
 use kindred_format::space;
@@ -87,9 +87,7 @@ fn note_properties(body: Body<'_>, prefix: &str, depth: usize, found: &mut Repre
                 Value::String(_) | Value::Blob(_) => "STRING",
                 Value::GeoPoint(_) => "POINT",
                 Value::Key(_) => "REFERENCE",
-                Value::Entity(_) if element.meaning.is_some_and(|meaning| meaning.get() == 20) => {
-                    "USER"
-                }
+                Value::Entity(_) if element.meaning == Some(quantity::USER) => "USER",
                 Value::Entity(inner) if depth < MAX_NESTING => {
                     note_properties(
                         inner.properties.body(),
@@ -110,6 +108,9 @@ fn note_properties(body: Body<'_>, prefix: &str, depth: usize, found: &mut Repre
 fn properties(moment: &Moment, partition: &[u8]) -> Result<BTreeMap<String, Representations>> {
     let (mut merge, mut kinds) = (moment.subtree(partition), BTreeMap::new());
     while merge.advance_to_live()? {
+        if moment.has_expired(merge.key(), merge.record().body.unwrap_or_default()) {
+            continue;
+        }
         let found = kinds.entry(current_key(&merge)?.kind().to_owned()).or_default();
         note_properties(merge.record().body.unwrap_or_default(), "", 0, found);
     }
@@ -117,7 +118,7 @@ fn properties(moment: &Moment, partition: &[u8]) -> Result<BTreeMap<String, Repr
 }
 
 /// If the query is of a kind that lists what the store has, gives `source` the entities of that kind.
-pub(super) fn provide(query: &Compiled, source: &mut Source) -> Result<()> {
+pub(super) fn provide(query: &Compiled, is_confined: bool, source: &mut Source) -> Result<()> {
     let Some(kind) =
         query.kind.as_deref().filter(|kind| kindred_format::key::is_reserved(kind.as_bytes()))
     else {
@@ -143,7 +144,7 @@ pub(super) fn provide(query: &Compiled, source: &mut Source) -> Result<()> {
         }
         "__namespace__" => {
             names = namespaces(moment, partition.project(), partition.database())?;
-            for name in &names {
+            for name in names.iter().filter(|name| !is_confined || *name == partition.namespace()) {
                 let id = if name.is_empty() { Id::Number(1) } else { Id::Name(name) };
                 add(&[Element { kind, id }], Properties::new());
             }

@@ -4,32 +4,38 @@
 //! descends. Results come in byte order of position, and a cursor is a position. The evaluator
 //! defines positions, and a plan only finds candidates for it, so no result depends on the plan.
 
-mod aggregate;
 mod builder;
+mod change;
 mod compile;
 mod cursor;
 mod evaluate;
 mod explain;
+mod figures;
 mod filter;
 mod gql;
 mod intervals;
 mod metadata;
-mod parts;
+mod mixture;
+#[cfg(feature = "internals")]
+pub(crate) mod parts;
+mod pattern;
 mod plan;
 mod position;
+mod recheck;
 mod run;
 mod source;
 
-pub use self::aggregate::Aggregate;
-pub(crate) use self::aggregate::aggregate;
 pub use self::builder::Query;
+pub use self::change::Change;
 pub use self::cursor::Cursor;
 pub use self::explain::Explanation;
+pub use self::figures::Aggregate;
+pub(crate) use self::figures::{Summary, aggregate};
 pub use self::filter::{Filter, Op};
 pub use self::gql::{Gql, Statement};
 pub(crate) use self::metadata::{kinds, namespaces};
-pub use self::parts::{FilterParts, QueryParts, SortOrder};
 pub(crate) use self::plan::Choice;
+pub(crate) use self::recheck::Asked;
 pub(crate) use self::run::{Execution, Purpose};
 pub(crate) use self::source::Source;
 

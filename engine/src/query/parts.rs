@@ -1,15 +1,14 @@
-//! A query taken apart again, for a program that passes it on in another form.
+//! A query taken apart again, for Kindred's own tools.
 
 use kindred_format::entity::Property;
 use kindred_format::key::Partition;
 
 use super::filter::{Comparison, Node};
-use super::{Cursor, Filter, Op, Query};
+use super::{Aggregate, Cursor, Filter, Op, Query};
 use crate::record::Direction;
 
 /// What a [`Query`] asks for, from [`Query::parts`].
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct QueryParts<'a> {
     /// Where it looks, if that was named and is legal. See [`Query::namespace`].
     pub partition: Option<Partition<'a>>,
@@ -31,11 +30,14 @@ pub struct QueryParts<'a> {
     pub start: Option<&'a Cursor>,
     /// See [`Query::end_at`].
     pub end: Option<&'a Cursor>,
+    /// See [`Query::group_by`].
+    pub group_by: &'a [String],
+    /// See [`Query::figure`].
+    pub figures: &'a [(String, Aggregate)],
 }
 
 /// One of a query's sort orders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct SortOrder<'a> {
     /// A property's name or dotted path, or `__key__`.
     pub property: &'a str,
@@ -45,10 +47,8 @@ pub struct SortOrder<'a> {
 
 /// The top level of a [`Filter`], from [`Filter::parts`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 pub enum FilterParts<'a> {
     /// See [`Filter::new`].
-    #[non_exhaustive]
     Comparison {
         /// A property's name or dotted path, or `__key__`.
         property: &'a str,
@@ -61,23 +61,12 @@ pub enum FilterParts<'a> {
     All(&'a [Filter]),
     /// See [`Filter::any`].
     Any(&'a [Filter]),
-    /// A filter that was nested too deeply to be kept. No query with one can be run.
-    TooDeep,
+    /// Why no query with it can be run.
+    Invalid(&'a str),
 }
 
+#[doc(hidden)]
 impl Query {
-    /// What has been stated, as it was stated.
-    ///
-    /// ```
-    /// # use kindred_db::{FilterParts, Op, Query};
-    /// let query: Query = "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC".parse()?;
-    /// let parts = query.parts();
-    /// assert_eq!(parts.kind, Some("Order"));
-    /// assert_eq!((parts.order[0].property, parts.order[0].is_descending), ("total", true));
-    /// let filter = parts.filters[0].parts();
-    /// assert!(matches!(filter, FilterParts::Comparison { property: "total", op: Op::Gt, .. }));
-    /// # Ok::<(), kindred_db::Error>(())
-    /// ```
     pub fn parts(&self) -> QueryParts<'_> {
         let order = self.order.iter().map(|(property, way)| SortOrder {
             property,
@@ -96,12 +85,14 @@ impl Query {
             limit: self.limit,
             start: self.start.as_ref(),
             end: self.end.as_ref(),
+            group_by: self.grouping.as_ref().map_or(&[], |grouping| &grouping.by),
+            figures: self.grouping.as_ref().map_or(&[], |grouping| &grouping.figures),
         }
     }
 }
 
+#[doc(hidden)]
 impl Filter {
-    /// The comparison, or the filters that this one joins.
     pub fn parts(&self) -> FilterParts<'_> {
         match &self.node {
             Node::Comparison(Comparison { property, op, value }) => {
@@ -109,7 +100,7 @@ impl Filter {
             }
             Node::All(parts) => FilterParts::All(parts),
             Node::Any(parts) => FilterParts::Any(parts),
-            Node::TooDeep => FilterParts::TooDeep,
+            Node::Invalid(reason) => FilterParts::Invalid(reason),
         }
     }
 }

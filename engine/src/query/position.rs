@@ -107,11 +107,13 @@ impl Compiled {
             true => cursor.gap.clone(),
             false => cursor.gap.reversed(),
         };
-        match self.order.split(&gap.position) {
-            Some(values) if values.is_empty() || values.len() == self.order.identifying_len() => {
-                Ok(gap)
-            }
-            _ => Err(not_a_cursor()),
+        let is_whole = |own: &Values| own.is_empty() || own.len() == self.order.identifying_len();
+        let values = self.order.split(&gap.position).filter(is_whole).ok_or_else(not_a_cursor)?;
+        let mut position = Vec::with_capacity(gap.position.len());
+        for (column, value) in self.order.columns.iter().zip(&values) {
+            let renewed = column.slot.and_then(|_| code::renewed(value));
+            column.put(&mut position, renewed.as_deref().unwrap_or(value));
         }
+        Ok(Gap { position, ..gap })
     }
 }

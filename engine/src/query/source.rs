@@ -8,6 +8,7 @@ use crate::Result;
 use crate::record::{Direction, KeyRange, range_holding};
 use crate::tree::{Merge, Moment, RecordBuffer};
 
+#[derive(Clone)]
 pub(crate) struct Source {
     pub moment: Moment,
     /// Puts and deletes that the store does not have, in key order.
@@ -28,6 +29,7 @@ impl Source {
         self.own_writes.partition_point(|(key, _)| key.encoded() < start)
     }
 
+    /// Like a walk, it gives an entity even if that has [expired](Moment::has_expired).
     #[inline]
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
         match self.own_writes.get(self.own_from(key)).filter(|(own, _)| own.encoded() == key) {

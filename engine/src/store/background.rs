@@ -1,12 +1,13 @@
-//! The threads that flush, compact, build indexes and set up the pages of the log, so that no long job holds up another.
+//! The threads that flush, compact, build indexes, delete what has expired and set up the pages of the log, so that no long job holds up another.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, Sender};
 
 use super::Store;
+use super::expiry::Expiry;
 use crate::sync::Ordering;
 use crate::{Durability, Error, Result};
 
@@ -23,6 +24,9 @@ const TICKS_TO_KEEP_RESERVE: u64 = 20;
 const SHORTAGE_RETRY: Duration = Duration::from_secs(2);
 
 const INDEXING_RETRY: Duration = Duration::from_secs(30);
+
+/// Expired entities are looked for this often, or less if that takes over a fiftieth of the time.
+const EXPIRY_TICK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Signals {
@@ -128,9 +132,20 @@ fn compact_until_closed(store: &Store) {
 
 /// A full quota or a damaged entity stops an index and not the store, and may be mended meanwhile.
 fn index_until_closed(store: &Store) {
+    let (mut expiry, mut spent) = (Expiry::default(), Duration::ZERO);
     while !store.closing.load(Ordering::Acquire) {
-        match store.indexing_step() {
+        let step = store.indexing_step().and_then(|has_indexed| {
+            let start = Instant::now();
+            let is_unfinished = store.expiry_step(&mut expiry)?;
+            spent += start.elapsed();
+            Ok(has_indexed || is_unfinished)
+        });
+        match step {
             Ok(true) => {}
+            Ok(false) if store.view.load().indexes.may_expire() => {
+                let pause = (50 * std::mem::take(&mut spent)).clamp(EXPIRY_TICK, INDEXING_RETRY);
+                let _ = store.signals.index.1.recv_timeout(pause);
+            }
             Ok(false) | Err(Error::Stopped { .. } | Error::Closed) => {
                 let _ = store.signals.index.1.recv();
             }

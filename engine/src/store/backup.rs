@@ -52,7 +52,7 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
 }
 
 fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<()> {
-    let Moment { view, at } = moment;
+    let Moment { view, at, .. } = moment;
     // Damage to what is not copied is worth hearing of too, while parity can still heal it.
     view.parts().try_for_each(|part| part.segment.check(part.described.geometry))?;
     // The view's catalog may be a later commit's.

@@ -134,7 +134,7 @@ impl Store {
         if let Some(project) = &now.view.settings.project {
             let mut named = walk(run, KeyRange::prefixed(&stored::project_prefix(project)), None);
             if named.advance()? {
-                return Err(conflict(space::root(named.key())));
+                return Err(Error::SettingsChanged);
             }
         }
         // An entity that has been written meanwhile would go back to an earlier version.

@@ -40,6 +40,7 @@ impl Store {
     /// compression. If the disk has room for that, it all ends in one run.
     pub fn compact(&self) -> Result<()> {
         self.sweep_leftovers()?;
+        self.delete_expired()?;
         self.flush()?;
         match self.merge_all() {
             Err(full) if full.is_disk_full() => self.spend_reserve(|_| self.reclaim_all()),

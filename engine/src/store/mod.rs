@@ -11,6 +11,7 @@ mod backup;
 pub(crate) mod bulk;
 mod close;
 mod compaction;
+mod expiry;
 mod flush;
 mod ids;
 pub(crate) mod indexing;
@@ -40,7 +41,7 @@ use self::publish::Publisher;
 use self::reserve::Reserve;
 pub use self::stats::Stats;
 use self::stats::Tallies;
-pub(crate) use self::write::{Condition, Expectation};
+pub(crate) use self::write::{Basis, Condition, Expectation};
 use crate::commit::{GroupTable, Journal};
 use crate::files::log::LogFile;
 use crate::fs::LockGuard;
@@ -120,7 +121,17 @@ impl Store {
     #[inline]
     fn moment(&self, at: CommitNumber) -> Result<Moment> {
         let view = self.view()?;
-        Ok(Moment { at: at.max(view.flushed), view })
+        Ok(Moment { at: at.max(view.flushed), unix_micros: self.time_for_expiry(&view), view })
+    }
+
+    /// The clock is read only if anything can expire.
+    #[inline]
+    pub fn time_for_expiry(&self, view: &View) -> i64 {
+        if view.indexes.may_expire() {
+            self.factory.folder.unix_micros().cast_signed()
+        } else {
+            i64::MIN
+        }
     }
 
     /// Waits until what a reader has seen, up to the commit `seen`, is acknowledged.

@@ -256,5 +256,5 @@ fn read_back(
         closed: false,
         process: Process::current(),
     };
-    Ok(Moment { view: Arc::new(view).into(), at })
+    Ok(Moment { view: Arc::new(view).into(), at, unix_micros: i64::MIN })
 }

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::sync::Counter;
 
 /// A store's size and activity, from [`Db::stats`](crate::Db::stats). Counts start at each open.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// The last commit that has been acknowledged.

@@ -12,8 +12,8 @@ use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, space};
 
-use super::Store;
-use crate::commit::{GroupHash, IndexChanges, Priority, Proposal};
+use super::{Basis, Store};
+use crate::commit::{GroupHash, IndexChanges, Prerequisite, Priority, Proposal};
 use crate::record::{Direction, HashedKey, KeyRange, Record, joined, range_holding};
 use crate::tree::{Memtable, Merge, Moment, Output, Part, Run, View, entity_of};
 use crate::{Error, Result};
@@ -25,7 +25,7 @@ impl Store {
         &self,
         trees: &[KeyRange],
         proposal: &mut Proposal,
-        basis: &Moment,
+        basis: Basis<'_>,
         priority: Priority,
     ) -> Result<CommitNumber> {
         self.retire_deleted_ids(proposal)?;
@@ -34,30 +34,42 @@ impl Store {
             self.fit_quota(proposal.size_bytes())?;
             self.keep_reserve(proposal.size_bytes() as u64)?;
         }
-        let _project = self.hold_project(proposal)?;
-        // Turns are waited for now, since their holders cannot commit once the journal is sealed.
-        drop(self.groups.lock(proposal.hashes(), priority));
-        match self.commit_past_log(trees, proposal, basis) {
-            Err(full) if full.is_disk_full() && !proposal.puts_entities() => {
-                self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
+        loop {
+            let project = self.hold_project(proposal)?;
+            // Turns are waited for now, since their holders cannot commit once the journal is sealed.
+            drop(self.groups.lock(proposal.hashes(), priority));
+            let outcome = match self.commit_past_log(trees, proposal, basis) {
+                Err(full) if full.is_disk_full() && !proposal.puts_entities() => {
+                    self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
+                }
+                other => other,
+            };
+            drop(project);
+            match outcome? {
+                Ok(number) => return Ok(number),
+                Err(prerequisite) => self.fulfil(prerequisite)?,
             }
-            other => other,
         }
     }
 
+    /// The sealed journal takes no other commit, so this one needs no lock but its own groups'.
     fn commit_past_log(
         &self,
         trees: &[KeyRange],
         proposal: &mut Proposal,
-        basis: &Moment,
-    ) -> Result<CommitNumber> {
+        basis: Basis<'_>,
+    ) -> Result<Result<CommitNumber, Prerequisite>> {
         let (_rotation, log) = self.seal_and_flush()?;
         let _merges = self.compactions.lock();
         let mut locks = self.groups.lock(proposal.hashes(), Priority::Internal);
         self.check_unchanged(proposal, &locks, basis)?;
         let now = self.applied()?.clone();
         proposal.remove_index_changes();
-        proposal.add_index_changes(&mut IndexChanges::of(proposal.commit(), &now)?)?;
+        let mut changes = IndexChanges::of(proposal.commit(), trees, &now)?;
+        if let Some(prerequisite) = changes.prerequisite {
+            return Ok(Err(prerequisite));
+        }
+        proposal.add_index_changes(&mut changes)?;
         let number = self.journal.next_number(self.factory.folder.unix_micros());
         let record_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
         let written = Arc::new(Memtable::new(&self.factory, log, 0, record_bytes)?);
@@ -71,7 +83,7 @@ impl Store {
             trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
         of_trees.for_each(|hash| locks.raise(hash, number));
         proposal.for_each_written(|hash| locks.raise(hash, number));
-        Ok(number)
+        Ok(Ok(number))
     }
 
     fn runs_after(&self, deletion: &Deletion<'_>) -> Result<Vec<Arc<Run>>> {

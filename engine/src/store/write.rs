@@ -11,7 +11,7 @@ use kindred_format::key::{EncodedKey, Key, stored};
 
 use super::Store;
 use super::room::Growth;
-use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
+use crate::commit::{Claims, GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
 use crate::record::{HashedKey, joined};
 use crate::tree::{Moment, View, policy};
 use crate::{Error, Result};
@@ -25,7 +25,19 @@ pub(crate) enum Expectation {
     Absent,
     Present,
     Version(CommitNumber),
+    /// What the write was worked out from. Anything else is a conflict.
+    Unchanged(Option<CommitNumber>),
 }
+
+/// What a transaction has built on.
+#[derive(Clone, Copy)]
+pub(crate) struct Basis<'a> {
+    pub moment: &'a Moment,
+    /// For one that has read beyond its groups: fails unless that is still so. All groups are locked meanwhile.
+    pub recheck: Option<Recheck<'a>>,
+}
+
+type Recheck<'a> = &'a dyn Fn(&Moment) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Condition<'a> {
@@ -43,6 +55,7 @@ impl Condition<'_> {
             Expectation::Version(expected) if found != Some(expected) => {
                 Err(Error::VersionMismatch { key: key(), expected, found })
             }
+            Expectation::Unchanged(read) if found != read => Err(conflict(self.key.encoded_root())),
             _ => Ok(()),
         }
     }
@@ -57,19 +70,22 @@ impl Store {
         conditions: &[Condition<'_>],
     ) -> Result<CommitNumber> {
         let mut seen = CommitNumber::ZERO;
-        let applied = self.apply(proposal, Priority::Ordinary, |_, _| {
+        let applied = self.apply(proposal, Priority::Ordinary, false, |_, _| {
             if conditions.is_empty() {
                 return Ok(());
             }
             let now = self.applied()?;
             seen = now.at;
-            conditions
-                .iter()
-                .try_for_each(|condition| condition.check(now.version(condition.key.encoded())?))
+            conditions.iter().try_for_each(|condition| {
+                condition.check(now.live_version(condition.key.encoded())?)
+            })
         });
         match applied {
             Ok(number) => self.journal.wait(number).map(|()| number),
             // A refusal tells of what it found, which must not be a commit that is then lost.
+            Err(refusal) if refusal.tells_of_a_commit() => {
+                self.confirm(self.journal.applied()).and(Err(refusal))
+            }
             Err(refusal) => self.confirm(seen).and(Err(refusal)),
         }
     }
@@ -79,40 +95,46 @@ impl Store {
     pub fn apply_transaction(
         &self,
         proposal: &mut Proposal,
-        basis: &Moment,
+        basis: Basis<'_>,
         priority: Priority,
     ) -> Result<CommitNumber> {
-        self.apply(proposal, priority, |proposal, locks| {
+        self.apply(proposal, priority, basis.recheck.is_some(), |proposal, locks| {
             self.check_unchanged(proposal, locks, basis)
         })
     }
 
-    /// Fails if one of the locked groups of `proposal` has changed since `basis`.
+    /// Fails if one of the locked groups of `proposal`, or anything else that was read, has changed since `basis`.
     #[inline]
     pub(super) fn check_unchanged(
         &self,
         proposal: &Proposal,
         locks: &Locks<'_>,
-        basis: &Moment,
+        basis: Basis<'_>,
     ) -> Result<()> {
         for root in proposal.roots() {
-            if self.has_changed(root, locks.version(GroupHash(root.hash)), basis)? {
-                if self.journal.has_failed() {
-                    // The change may be one that was never stored, and no retry can succeed.
-                    self.journal.check_open()?;
-                }
-                self.tallies.conflicts.add(1);
-                return Err(conflict(root.bytes));
+            if self.has_changed(root, locks.version(GroupHash(root.hash)), basis.moment)? {
+                return Err(self.count_conflict(conflict(root.bytes)));
             }
         }
-        Ok(())
+        match basis.recheck {
+            Some(recheck) => recheck(&self.applied()?).map_err(|error| self.count_conflict(error)),
+            None => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn count_conflict(&self, error: Error) -> Error {
+        // The change may be one that was never stored, and no retry can succeed.
+        let failure = self.journal.has_failed().then(|| self.journal.check_open().err()).flatten();
+        self.tallies.conflicts.add((failure.is_none() && error.is_conflict()).into());
+        failure.unwrap_or(error)
     }
 
     /// Commits one of the store's own records, and makes it durable.
     pub(super) fn commit_record(&self, key: &[u8], record: &Properties) -> Result<CommitNumber> {
         let mut proposal = Proposal::new(0);
         proposal.write(key, key.len(), Some(record.body()))?;
-        let number = self.apply(&mut proposal, Priority::Internal, |_, _| Ok(()))?;
+        let number = self.apply(&mut proposal, Priority::Internal, false, |_, _| Ok(()))?;
         self.journal.wait(number).and_then(|()| self.journal.sync()).map(|()| number)
     }
 
@@ -121,6 +143,7 @@ impl Store {
         &self,
         proposal: &mut Proposal,
         priority: Priority,
+        locks_all: bool,
         mut check: impl FnMut(&Proposal, &Locks<'_>) -> Result<()>,
     ) -> Result<CommitNumber> {
         proposal.check_size()?;
@@ -135,6 +158,7 @@ impl Store {
         }
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
         let mut is_ready = self.check_process().map(|()| self.is_likely_ready(growth))?;
+        let mut may_claim = Claims::may_be_in(proposal.commit(), &self.view.load().indexes);
         loop {
             if growth == Growth::Adds {
                 self.fit_quota(proposal.size_bytes())?;
@@ -145,12 +169,28 @@ impl Store {
             let unix_micros = self.factory.folder.unix_micros();
             let project = self.hold_project(proposal)?;
 
-            let mut locks = self.groups.lock(proposal.hashes(), priority);
+            let mut locks = match locks_all || may_claim {
+                false => self.groups.lock(proposal.hashes(), priority),
+                true => self.groups.lock_with(
+                    proposal.hashes(),
+                    (!locks_all).then_some(Claims::LOCK),
+                    priority,
+                ),
+            };
             let (view, checked_bytes) = (self.view()?, proposal.size_bytes());
             check(proposal, &locks)?;
             proposal.remove_index_changes();
             if view.indexes.are_any_kept() {
-                let mut changes = IndexChanges::of(proposal.commit(), &self.applied()?)?;
+                if !may_claim && Claims::may_be_in(proposal.commit(), &view.indexes) {
+                    may_claim = true;
+                    continue;
+                }
+                let mut changes = IndexChanges::of(proposal.commit(), &[], &self.applied()?)?;
+                if let Some(prerequisite) = changes.prerequisite {
+                    drop((locks, project, view));
+                    self.fulfil(prerequisite)?;
+                    continue;
+                }
                 proposal.add_index_changes(&mut changes)?;
                 let has_grown = proposal.puts_entities() && proposal.size_bytes() > checked_bytes;
                 if has_grown && self.check_quota(proposal.size_bytes()).is_err() {
@@ -239,10 +279,8 @@ impl Store {
         let mut roots = proposal.commit().groups().map(|group| group.root);
         let unchanging = self.configuring.read();
         let own = self.view()?.settings.project.as_deref().map(stored::project_prefix);
-        match roots.find(|root| own.as_ref().is_some_and(|own| root.starts_with(own))) {
-            Some(root) => Err(conflict(root)),
-            None => Ok(Some(unchanging)),
-        }
+        let is_own = roots.any(|root| own.as_ref().is_some_and(|own| root.starts_with(own)));
+        if is_own { Err(Error::SettingsChanged) } else { Ok(Some(unchanging)) }
     }
 }
 

@@ -15,7 +15,7 @@ mod view;
 
 pub(crate) use self::buffer::RecordBuffer;
 pub(crate) use self::dead::DeadRanges;
-pub(crate) use self::indexes::{Indexes, entity_of};
+pub(crate) use self::indexes::{EntryParts, Indexes, entity_of};
 pub(crate) use self::memtable::Memtable;
 pub(crate) use self::merge::Merge;
 pub(crate) use self::output::{ENTRY_OVERHEAD_BYTES, Output, SegmentFactory};

@@ -115,16 +115,31 @@ pub(crate) struct Moment {
     /// A guard leaves the view's count alone, which threads would otherwise fight over.
     pub view: Guard<Arc<View>>,
     pub at: CommitNumber,
+    /// The time of day by which entities have expired, or the least there is if none can.
+    pub unix_micros: i64,
 }
 
 /// A clone is counted. A thread has only a few quick guards, so what is kept for long should be one.
 impl Clone for Moment {
     fn clone(&self) -> Self {
-        Self { view: Guard::from_inner(Arc::clone(&self.view)), at: self.at }
+        Self { view: Guard::from_inner(Arc::clone(&self.view)), ..*self }
     }
 }
 
 impl Moment {
+    /// Whether the entity under the stored `key` counts as gone. No other call here asks.
+    #[inline]
+    pub fn has_expired(&self, key: &[u8], body: Body<'_>) -> bool {
+        self.view.indexes.has_expired(key, body, self.unix_micros)
+    }
+
+    /// The version of the entity under `key`, unless there is none or it has expired.
+    pub fn live_version(&self, key: &[u8]) -> Result<Option<CommitNumber>> {
+        Ok(self
+            .get_with(key, |version, body| (!self.has_expired(key, body)).then_some(version))?
+            .flatten())
+    }
+
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
         self.get_with(key, |version, body| (version, Properties::from_body(body)))
     }
@@ -176,6 +191,18 @@ impl Moment {
         parts
             .chain(self.view.tables.iter().map(|table| table.estimate(range, kind, self.at)))
             .fold(0, u64::saturating_add)
+    }
+
+    /// Rising keys that cut `range` into pieces of about one size, as its largest run has it. The last is its end.
+    pub fn piece_ends<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = KeyBuffer> {
+        let parts = self.view.runs.iter().map(|run| &run.parts[run.overlapping(range)]);
+        let largest = parts.max_by_key(|parts| parts.iter().map(Part::file_bytes).sum::<u64>());
+        let (keys, mut last) = (largest.into_iter().flatten(), &range.start[..]);
+        let keys =
+            keys.flat_map(|part| part.segment.piece_ends().filter(|&key| key <= part.last_key()));
+        let rising = keys.filter(move |&key| key > last && std::mem::replace(&mut last, key) < key);
+        let within = rising.take_while(|&key| key < &range.end[..]).map(KeyBuffer::from_slice);
+        within.chain((!range.is_empty()).then(|| range.end.clone()))
     }
 
     /// The escaped kinds that there may be in `range`, unless a segment has too many to list.

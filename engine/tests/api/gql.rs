@@ -26,6 +26,14 @@ fn every_clause_gives_what_the_builder_does() {
         ("SELECT A.x, e.`y z`, A FROM A", a().select(["x", "e.y z", "A"])),
         ("SELECT DISTINCT x, y FROM A", a().select(["x", "y"]).distinct_on(["x", "y"])),
         ("SELECT DISTINCT ON (x) * FROM A", a().distinct_on(["x"])),
+        (
+            "SELECT SUM(A.n), x FROM A GROUP BY 2 HAVING COUNT(*) > 1 ORDER BY SUM(n) DESC",
+            (a().group_by(["x"]).figure("SUM(n)", Aggregate::Sum("n".into())))
+                .figure("COUNT(*)", Aggregate::Count)
+                .having("COUNT(*)", Op::Gt, 1)
+                .order_by_desc("SUM(n)")
+                .select(["SUM(n)", "x"]),
+        ),
         ("SELECT * FROM A LIMIT 5 OFFSET 2", a().limit(5).offset(2)),
         ("SELECT * FROM A LIMIT 2, 5", a().limit(5).offset(2)),
         (
@@ -128,7 +136,8 @@ fn both_forms_of_aggregation_name_their_figures() {
             statement.aggregates,
             [&[Aggregate::Count][..], &sum_and_average, &[Aggregate::CountUpTo(9)]].concat()
         );
-        assert_says(text.parse::<Query>(), "Db::aggregate");
+        let rows = classic().rows(parsed(&text)).unwrap();
+        assert_eq!((rows.columns().to_vec(), rows.count()), (statement.aliases, 1));
     }
 }
 
@@ -141,16 +150,20 @@ fn an_error_points_at_the_mistake() {
         ("SELECT * FROM ^'A'", "`backquotes`"),
         ("SELECT * FROM A\nWHERE é = ^open", "'text' in quotes"),
         ("SELECT * FROM A WHERE n =^= 1", "expected a value"),
-        ("SELECT * FROM A WHERE n ^LIKE 'x'", "expected =, !="),
-        ("SELECT * FROM A WHERE n ^BETWEEN 1 AND 2", "n >= 1 AND n <= 9"),
+        ("SELECT * FROM A WHERE n ^ILIKE 'x'", "write LIKE"),
+        ("SELECT * FROM A WHERE n BETWEEN 1^, 2", "expected AND"),
         ("SELECT * FROM A WHERE placed ^on > 1", "`backquotes` if it has a space"),
         (r#"SELECT * FROM A WHERE ^"placed on" > 1"#, "quotes make this a value"),
         (r#"SELECT ^"placed on" FROM A"#, "`backquotes`"),
         ("SELECT * FROM A WHERE n > ^DAY('2024-06-01')", "DATETIME"),
         ("SELECT * FROM A WHERE n > DATE(^2024, 6)", "3 integers"),
-        ("SELECT ^MAX(n) FROM A", "ORDER BY with LIMIT 1"),
-        ("SELECT n, ^COUNT(*) FROM A GROUP BY n", "no groups"),
-        ("SELECT COUNT(*) FROM A ^GROUP BY n", "no groups"),
+        ("SELECT ^n, COUNT(*) FROM A", "need GROUP BY"),
+        ("SELECT ^* FROM A GROUP BY n", "select what is grouped by"),
+        ("SELECT n FROM A WHERE ^COUNT(*) > 1 GROUP BY n", "in HAVING"),
+        ("SELECT n FROM A ^HAVING n > 1", "follows GROUP BY"),
+        ("SELECT n FROM A ORDER BY ^2", "number of a selected column"),
+        ("DELETE ^A", "expected FROM"),
+        ("UPDATE A SET n = DECIMAL(^'1,5')", "DECIMAL('-9.50')"),
         ("SELECT * FROM A ^JOIN B", "no joins"),
         ("SELECT * FROM A WHERE n = ^“x”", "curly quote"),
         ("SELECT * FROM A WHERE n = ^'x", "never closed"),

@@ -38,7 +38,7 @@ fn sums_are_exact_and_stay_integers_while_they_can() {
     };
     assert_eq!(figures(vec![]), [0.into(), Value::Null, 0.into()]);
     assert_eq!(
-        figures(vec![1.into(), "x".into(), Value::array([2, 6])]),
+        figures(vec![1.into(), Value::Null, Value::array([2, 6])]),
         [Value::from(9), 3.0.into(), 2.into()]
     );
     assert_eq!(figures(vec![i64::MAX.into(), 1.into(), (-2).into()])[0], (i64::MAX - 1).into());
@@ -120,18 +120,20 @@ fn a_distinct_query_leaps_over_the_entries_of_a_value() {
 }
 
 #[test]
-fn a_sort_holds_only_its_limit_and_without_one_stops_at_the_budget_naming_the_index() {
+fn a_sort_holds_only_its_limit_keeps_to_its_budget_and_far_beyond_that_names_the_index() {
     let db = holding(open(|options| options.sort_budget_bytes(20_000)), (0..5000).rev());
     let query = Query::kind("A").order_by("n");
+    let numbers = db.query(&query).unwrap().map(|found| found.unwrap().get_i64("n").unwrap());
+    assert!(numbers.eq(0..5000) && db.explain(&query).unwrap().sort_bytes <= 20_000);
     let top = db.explain(query.clone().limit(10)).unwrap();
     assert!(top.results == 10 && top.entities_read >= 5000 && top.sort_bytes < 4000, "{top:?}");
 
+    let db = holding(open(|options| options.sort_budget_bytes(1000)), (0..5000).rev());
+    assert_says(db.explain(Query::kind("A").group_by(["n"])), "far more than the budget");
     let mut results = db.query(&query).unwrap();
     let error = assert_says(results.next().unwrap(), "add the index A(n)");
     assert!(results.next().is_none());
-    let Error::SortTooLarge { indexes, budget_bytes: 20_000, .. } = error else {
-        panic!("{error}")
-    };
+    let Error::SortTooLarge { indexes, budget_bytes: 1000, .. } = error else { panic!("{error}") };
     assert_eq!(db.count(&query).unwrap(), 5000, "a count needs no sort");
     db.create_indexes(indexes).unwrap();
     assert_eq!(db.explain(&query).map(|all| (all.results, all.sort_bytes)).unwrap(), (5000, 0));
@@ -226,6 +228,10 @@ fn a_query_that_cannot_be_run_is_refused_with_the_reason() {
         (all().filter("n", Op::HasAncestor, key("A:1")), "must be __key__"),
         (all().ancestor(&key("A")), "neither a name nor an id"),
         (all().namespace("x").ancestor(&key("A:1")), "another namespace"),
+        (all().filter("n", Op::Like, 1), "must be text"),
+        (all().filter("n", Op::Like, "a\\"), "lone backslash"),
+        (all().filter("n", Op::Missing, 1), "true or false"),
+        (all().group_by(["n"]), "run it with `rows`"),
         (all().order_by("a").distinct_on(["b"]), "must come first"),
         (all().matching(deep), "nested more than 32"),
         (
@@ -261,4 +267,95 @@ fn selecting_a_long_array_through_an_index_reads_each_entity_once() {
             (10_000, 5, 10_000)
         );
     }
+}
+
+#[test]
+fn a_missing_property_acts_as_null_and_an_unindexed_one_is_found_unless_the_collation_is_datastores()
+ {
+    for (collation, expected) in [
+        (Collation::Natural, ["2 3 4 1", "2 3 4 1", "2 3", "3", "1 2 4", "4 1", "4"]),
+        (Collation::Datastore, ["2 1", "2 1", "2", "3 4", "1 2", "2 1", ""]),
+    ] {
+        let db =
+            holding(open(|options| options.collation(collation)), [Value::from(5), Value::Null]);
+        db.put(&key("A:3"), &sized(1)).unwrap();
+        db.put(&key("A:4"), &Properties::new().with("n", Property::unindexed(4))).unwrap();
+        for _ in 0..2 {
+            let found = [
+                "n FROM A",
+                "* FROM A ORDER BY n",
+                "* FROM A WHERE n IS NULL",
+                "* FROM A WHERE n IS MISSING",
+                "* FROM A WHERE n IS NOT MISSING",
+                "* FROM A WHERE n != 0",
+                "* FROM A WHERE n = 4",
+            ]
+            .map(|rest| {
+                keys(db.query(format!("SELECT {rest}").parse::<Query>().unwrap()))
+                    .join(" ")
+                    .replace("A:", "")
+            });
+            assert_eq!(found, expected, "{collation}");
+            db.create_index(Index::new("A", ["n"])).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_pattern_with_a_prefix_reads_only_that_part_of_an_index() {
+    let words = (0..3000).map(|n| format!("{}{n}", ["Ab", "aB_", "ba", "é"][n % 4]));
+    let db = holding(modern(), words);
+    db.create_index(Index::new("A", ["n"])).unwrap();
+    for (pattern, results, entries) in [("ab%", 1500, 1500), (r"AB\_%", 750, 750), ("é_", 2, 750)]
+    {
+        let work = db.explain(Query::kind("A").filter("n", Op::Like, pattern).keys_only()).unwrap();
+        assert_eq!((work.results, work.index_entries_read), (results, entries), "{pattern}");
+    }
+}
+
+#[test]
+fn an_entity_is_in_the_group_of_each_element_and_a_column_must_have_one_value_for_a_group() {
+    let db = holding(modern(), [Value::array([1, 2, 2]), 2.0.into(), Value::Array(vec![])]);
+    let counts = Query::kind("A").group_by(["n"]).figure("count", Aggregate::Count);
+    let rows = db
+        .rows(&counts)
+        .unwrap()
+        .map(|row| row.map(|it| (it.get_f64("n"), it.get_i64("count"))).unwrap());
+    assert_eq!(Vec::from_iter(rows), [(None, Some(1)), (Some(1.0), Some(1)), (Some(2.0), Some(2))]);
+    assert_eq!(db.rows(counts.clone().select(["count", "n"])).unwrap().columns(), ["count", "n"]);
+    for stray in [
+        counts.clone().select(["m"]),
+        counts.clone().order_by("m"),
+        counts.clone().having("m", Op::Eq, 1),
+    ] {
+        assert_says(db.rows(stray), "no one value of `m`");
+    }
+    assert_says(db.rows(counts.figure("n", Aggregate::Count)), "two columns");
+}
+
+#[test]
+fn a_scan_that_other_threads_help_with_gives_every_result_in_order() {
+    let (db, count) = (open(|options| options.write_buffer_bytes(16 << 20)), 150_000);
+    // The filter keeps few, then for a stretch all, and then few again.
+    let n_of = |id: i64| if (90_000..99_000).contains(&id) { 7 } else { id * 7919 % 1009 };
+    let entity = |id| (Key::id("A", id).unwrap(), sized(60).with("n", n_of(id)));
+    db.put_many((1..=count).map(entity)).and_then(|_| db.compact()).unwrap();
+    db.put_many((1..=count).step_by(500).map(|id| (key(&format!("A:{id}/B:1")), numbered(7))))
+        .unwrap();
+    db.delete_many((1..=count).step_by(101).map(|id| Key::id("A", id).unwrap())).unwrap();
+    let mut live = Vec::from_iter((1..=count).filter(|id| id % 101 != 1));
+    let ids = |query| {
+        Vec::from_iter(db.query(query).unwrap().keys().map(|key| key.unwrap().as_id().unwrap()))
+    };
+
+    let (sevens, expected) =
+        (Query::kind("A").filter("n", Op::Eq, 7), live.iter().filter(|&&id| n_of(id) == 7));
+    assert_eq!(ids(sevens.clone()), Vec::from_iter(expected.clone().copied()));
+    assert_eq!(
+        ids(sevens.clone().order_by_desc("__key__")),
+        Vec::from_iter(expected.clone().rev().copied())
+    );
+    assert_eq!(db.count(sevens).unwrap(), expected.count() as u64);
+    live.sort_by_key(|&id| -n_of(id));
+    assert_eq!(ids(Query::kind("A").order_by_desc("n").limit(200)), live[..200]);
 }

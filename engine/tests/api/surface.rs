@@ -23,7 +23,7 @@ macro_rules! implement {
 #[derive(Debug)]
 struct NotSend(#[expect(dead_code)] *const ());
 
-implement!([Send + Sync + Debug + Unpin + 'static]: Db, Snapshot, Transaction, Scan, Results, Models<NotSend>,
+implement!([Send + Sync + Debug + Unpin + 'static]: Db, Snapshot, Transaction, Scan, Results, Rows, Change, Models<NotSend>,
     Batch, EntityRef<'static>, Options, SettingsChange, Query, Filter, Statement, Gql<'static>, Value<'static>, Property<'static>, Embedded);
 implement!([Clone]: Db, Snapshot, Options, Error, Query, Filter, Gql<'static>, Value<'static>);
 implement!([Send + Sync + Debug + Clone + Eq + UnwindSafe + RefUnwindSafe]: Key, Properties, Entity, Cursor,
@@ -33,7 +33,7 @@ implement!([Copy + Eq + Hash + Debug]: Rules, Collation, Compression, Durability
 implement!([Ord + Hash]: Key, Index, CommitNumber, Timestamp);
 implement!([Default]: Options, SettingsChange, Settings, Properties, Embedded, CommitNumber, Timestamp, GeoPoint);
 implement!([Display + FromStr]: Key, Cursor, Timestamp, Rules, Collation, Compression);
-implement!([Serialize + DeserializeOwned]: Key, Properties, Timestamp, GeoPoint, CommitNumber);
+implement!([Serialize + DeserializeOwned]: Key, Properties, Timestamp, GeoPoint, CommitNumber, Cursor, Stats);
 implement!([StdError + Send + Sync + Clone + 'static]: Error, KeyError, EntityError, MismatchError, RangeError,
     ParseSettingError);
 

@@ -1,6 +1,7 @@
 //! The real engine beside a model, on a simulated disk that loses power and fails.
 
 mod bulk;
+mod constraints;
 mod crashes;
 mod histories;
 mod model;

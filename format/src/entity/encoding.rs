@@ -130,7 +130,7 @@ pub(crate) fn usual_len(byte: u8, values: &[u8], start: usize) -> Option<usize> 
 }
 
 /// A value that has been located and not decoded.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct RawValue<'a> {
     pub type_code: u8,
     pub unindexed: bool,

@@ -9,6 +9,7 @@ mod datastore_size;
 mod encoder;
 pub(crate) mod encoding;
 mod properties;
+pub mod quantity;
 mod reading;
 mod scalars;
 mod value;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::encoding::{self, Body, Fields};
+use super::encoding::{self, Body, Fields, RawValue};
 use super::{Property, Value};
 use crate::bytes::{Reader, text, unzigzag};
 
@@ -63,16 +63,17 @@ pub struct Layout(Box<[Field]>);
 struct Field {
     name: Box<str>,
     descriptor: u8,
+    described: RawValue<'static>,
 }
 
 impl Layout {
-    /// The layout of `shape`, unless it is malformed or has a meaning.
+    /// The layout of `shape`, unless it is malformed.
     pub fn of(shape: &[u8]) -> Option<Self> {
         let (mut reader, mut fields) = (Reader::new(shape), Vec::new());
         while !reader.is_empty() {
-            let (name, descriptor) = (text(reader.sized()?)?.into(), reader.u8()?);
-            encoding::read_descriptor(&mut Reader::new(&[descriptor]))?;
-            fields.push(Field { name, descriptor });
+            let (name, descriptor) = (text(reader.sized()?)?.into(), *reader.rest().first()?);
+            let described = encoding::read_descriptor(&mut reader)?;
+            fields.push(Field { name, descriptor, described });
         }
         Some(Self(fields.into()))
     }
@@ -99,7 +100,7 @@ impl<'a> Shape<'a> {
     /// The next name, the first byte of its descriptor, and what remains if that is all of it.
     #[inline(always)]
     fn split_first(self) -> Option<(&'a str, u8, Self)> {
-        if let Self::Parsed([Field { name, descriptor }, rest @ ..]) = self {
+        if let Self::Parsed([Field { name, descriptor, .. }, rest @ ..]) = self {
             return Some((name, *descriptor, Self::Parsed(rest)));
         }
         let Self::Text(text) = self else { return None };
@@ -136,11 +137,10 @@ impl<'a> PropertiesIter<'a> {
         let (text, bytes) = match self.shape {
             Shape::Text(text) => (Some(text), text.as_bytes()),
             Shape::Bytes(bytes) => (None, bytes),
-            Shape::Parsed(_) => {
-                let (name, descriptor, shape) = self.shape.split_first()?;
-                let descriptor = encoding::read_descriptor(&mut Reader::new(&[descriptor]))?;
-                let property = encoding::read_content(descriptor, &mut self.values)?.property()?;
-                return Some((Self { shape, ..self }, (name, property)));
+            Shape::Parsed(fields) => {
+                let (Field { name, described, .. }, rest) = fields.split_first()?;
+                let property = encoding::read_content(*described, &mut self.values)?.property()?;
+                return Some((Self { shape: Shape::Parsed(rest), ..self }, (name, property)));
             }
         };
         let mut fields = Fields { shape: Reader::new(bytes), values: self.values };

@@ -1,6 +1,7 @@
 //! The two scalar types that have a restricted range.
 
 use std::fmt;
+use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -29,6 +30,7 @@ pub enum RangeError {
 ///
 /// `Display` and `FromStr` use RFC 3339, and so does serde in formats such as JSON. Binary formats get
 /// the microseconds. It converts to and from `SystemTime`, and through that to any date library's types.
+/// Adding or subtracting a `Duration` stops at [`MIN`](Self::MIN) and [`MAX`](Self::MAX).
 ///
 /// ```
 /// # use kindred_format::entity::Timestamp;
@@ -61,6 +63,31 @@ impl Timestamp {
     pub fn unix_micros(self) -> i64 {
         self.0
     }
+
+    /// How long after `earlier` it is, unless it is before that.
+    pub fn duration_since(self, earlier: Self) -> Option<Duration> {
+        (self.0 - earlier.0).try_into().ok().map(Duration::from_micros)
+    }
+
+    fn shifted(self, micros: i128) -> Self {
+        Self((i128::from(self.0) + micros).clamp(Self::MIN.0.into(), Self::MAX.0.into()) as i64)
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        self.shifted(duration.as_micros().cast_signed())
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        self.shifted(-duration.as_micros().cast_signed())
+    }
 }
 
 impl CommitNumber {
@@ -74,7 +101,7 @@ impl CommitNumber {
 }
 
 /// Civil times are used throughout, since the library's instants end a day before the year 9999 does.
-const EPOCH: civil::DateTime = civil::date(1970, 1, 1).at(0, 0, 0, 0);
+pub(super) const EPOCH: civil::DateTime = civil::date(1970, 1, 1).at(0, 0, 0, 0);
 
 /// In UTC, with no, three or six digits of a second.
 impl fmt::Display for Timestamp {

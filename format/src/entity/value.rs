@@ -50,14 +50,15 @@ pub struct Embedded {
 pub struct Property<'a> {
     /// The value itself.
     pub value: Value<'a>,
-    /// Hides the value from queries. Set on an array, it is stored on each element instead.
+    /// Hides the value from queries under Datastore's collation. Set on an array, it is stored on each element instead.
     pub unindexed: bool,
-    /// App Engine's legacy type code, kept so that data passes through. An array cannot have one.
+    /// Marks a text as a decimal or a time, or is App Engine's legacy type code, kept so that data passes
+    /// through. An array cannot have one.
     pub meaning: Option<NonZeroU32>,
 }
 
 impl<'a> Property<'a> {
-    /// A value that queries do not see.
+    /// A value that Datastore does not index.
     pub fn unindexed(value: impl Into<Value<'a>>) -> Self {
         Self { value: value.into(), unindexed: true, meaning: None }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::definition::Role;
 use super::{Collator, Index, fault_of};
 use crate::entity::{Properties, Value};
 use crate::key::Key;
@@ -12,6 +13,9 @@ pub const INDEXES_KEY: &[u8] = b"\x01indexes\0";
 
 /// The stored key of the [`Backfill`] that is under way.
 pub const BACKFILL_KEY: &[u8] = b"\x01backfill\0";
+
+/// The format version whose rules new entries follow.
+const ENTRY_VERSION: i64 = 2;
 
 /// Names an index in its entries. None is used twice, so old entries never pass for new ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,8 +55,8 @@ pub enum Stage {
     Building,
     /// It has had every entity since this commit.
     Ready(CommitNumber),
-    /// It was given up, because this entity would have had too many entries.
-    Failed(Box<Key>),
+    /// It was given up, because this entity would have had too many entries, or has the values of the second.
+    Failed(Box<Key>, Option<Box<Key>>),
 }
 
 /// An index that a store has.
@@ -64,19 +68,27 @@ pub struct StoredIndex {
     pub definition: Index,
     /// How far it has come.
     pub stage: Stage,
+    /// A bit for each property that has ever had unmarked text which spells a number or a time.
+    pub spelled: u128,
 }
 
 impl StoredIndex {
     /// Whether writes keep its entries up to date.
     pub fn is_kept(&self) -> bool {
-        !matches!(self.stage, Stage::Failed(_))
+        !matches!(self.stage, Stage::Failed(..))
     }
 
     fn encode(&self) -> Properties {
         let progress = match &self.stage {
             Stage::Building => Value::Null,
             Stage::Ready(since) => since.get().cast_signed().into(),
-            Stage::Failed(key) => Value::Key(key.clone()),
+            Stage::Failed(key, None) => Value::Key(key.clone()),
+            Stage::Failed(key, Some(holder)) => Value::array([&**key, holder]),
+        };
+        let role = match self.definition.role {
+            Role::Plain => None,
+            Role::Unique => Some("unique"),
+            Role::Expiry => Some("expiry"),
         };
         Properties::from([
             ("ancestor", self.definition.is_by_ancestor().into()),
@@ -87,6 +99,8 @@ impl StoredIndex {
             ("id", self.id.0.into()),
             ("kind", self.definition.kind().into()),
             ("properties", Value::array(self.definition.properties())),
+            ("role", role.into()),
+            ("spelled", Value::array((0..u128::BITS).filter(|bit| self.spelled >> bit & 1 == 1))),
             ("stage", progress),
         ])
     }
@@ -108,11 +122,25 @@ impl StoredIndex {
         let stage = match record.get("stage")? {
             Value::Null => Stage::Building,
             Value::Integer(since) => Stage::Ready(CommitNumber::new(since.try_into().ok()?)),
-            Value::Key(key) => Stage::Failed(key),
+            Value::Key(key) => Stage::Failed(key, None),
+            Value::Array(keys) => {
+                let key = |place: usize| Some(Box::new(keys.get(place)?.value.as_key()?.clone()));
+                Stage::Failed(key(0)?, Some(key(1)?))
+            }
             _ => return None,
         };
+        definition.role = match record.get_str("role") {
+            None => Role::Plain,
+            Some("unique") => Role::Unique,
+            Some("expiry") => Role::Expiry,
+            Some(_) => return None,
+        };
+        let mut spelled = 0;
+        for place in record.get("spelled").iter().flat_map(Value::as_array).flatten() {
+            spelled |= 1u128.checked_shl(place.value.as_i64()?.try_into().ok()?)?;
+        }
         let id = IndexId::decode(record.get("id")?)?;
-        fault_of(&definition).is_none().then_some(Self { id, definition, stage })
+        fault_of(&definition).is_none().then_some(Self { id, definition, stage, spelled })
     }
 }
 
@@ -123,6 +151,8 @@ pub struct IndexCatalog {
     pub indexes: Vec<StoredIndex>,
     /// What their entries are encoded with.
     pub collator: Collator,
+    /// Whether they follow the rules of format version 1, and so can be neither read nor checked.
+    pub is_outdated: bool,
     /// The highest id that has been used.
     pub last_id: IndexId,
     /// Whether there may be entries of indexes that are not kept, which have yet to be deleted.
@@ -130,6 +160,12 @@ pub struct IndexCatalog {
 }
 
 impl IndexCatalog {
+    /// Whether its indexes agree with `collator`. If not, they have to be built again.
+    #[inline]
+    pub fn suits(&self, collator: &Collator) -> bool {
+        !self.is_outdated && self.collator == *collator
+    }
+
     /// The index with `id`, if writes keep it up.
     pub fn kept(&self, id: IndexId) -> Option<&StoredIndex> {
         self.indexes.iter().find(|index| index.id == id && index.is_kept())
@@ -139,7 +175,12 @@ impl IndexCatalog {
     #[must_use]
     pub fn declare(&mut self, definition: Index) -> Option<IndexId> {
         self.last_id = IndexId(self.last_id.0.checked_add(1)?);
-        self.indexes.push(StoredIndex { id: self.last_id, definition, stage: Stage::Building });
+        self.indexes.push(StoredIndex {
+            id: self.last_id,
+            definition,
+            stage: Stage::Building,
+            spelled: 0,
+        });
         Some(self.last_id)
     }
 
@@ -147,7 +188,7 @@ impl IndexCatalog {
     #[must_use]
     pub fn rebuilt(&self, collator: Collator) -> Option<Self> {
         let mut fresh =
-            Self { indexes: Vec::new(), collator, last_id: self.last_id, has_leftovers: true };
+            Self { collator, last_id: self.last_id, has_leftovers: true, ..Self::default() };
         for index in &self.indexes {
             fresh.declare(index.definition.clone())?;
         }
@@ -162,6 +203,7 @@ impl IndexCatalog {
             ("last", self.last_id.0.into()),
             ("leftovers", self.has_leftovers.into()),
             ("project", self.collator.project.as_deref().into()),
+            ("version", (!self.is_outdated).then_some(ENTRY_VERSION).into()),
         ])
     }
 
@@ -177,6 +219,7 @@ impl IndexCatalog {
                 collation: record.get_str("collation")?.parse().ok()?,
                 project: record.get_str("project").map(str::to_owned),
             },
+            is_outdated: record.get_i64("version") != Some(ENTRY_VERSION),
             last_id: IndexId::decode(record.get("last")?)?,
             has_leftovers: record.get("leftovers")?.as_bool()?,
         };

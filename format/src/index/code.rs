@@ -3,22 +3,29 @@
 //! A code is a tag and what the tag defines. None is a prefix of another, and values that compare
 //! equal have one code. Filters, sorts, cursors and indexes all compare codes and nothing else.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+use super::number::{self, LEAST_EXCESS, Number};
 use crate::catalog::{Collation, Settings};
-use crate::entity::{Embedded, Property, Value};
+use crate::entity::quantity::{self, Quantity};
+use crate::entity::{Body, Embedded, Property, Value, encoding};
 use crate::key::{EncodedKey, Key};
 use crate::limits::{MAX_INDEXED_CODE_BYTES, MAX_NESTING};
 
-/// Stands in an index entry for a property that the entity has no value for.
+/// Under Datastore's collation, stands in an index entry for a property that the entity has no value for.
 pub const ABSENT: u8 = 0x08;
-const NULL: u8 = 0x10;
+/// The whole code of null.
+pub const NULL: u8 = 0x10;
 const INTEGER: u8 = 0x20;
 const BOOLEAN: u8 = 0x30;
 const NUMBER: u8 = 0x40;
 const NOT_A_NUMBER: u8 = 0x44;
-const TIMESTAMP: u8 = 0x48;
-const TEXT: u8 = 0x50;
+/// Format version 1 had whole microseconds.
+const OLD_TIME: u8 = 0x48;
+const TIME: u8 = 0x4a;
+/// What the code of a string starts with.
+pub const TEXT: u8 = 0x50;
 const BLOB: u8 = 0x58;
 const DOUBLE: u8 = 0x60;
 const GEO_POINT: u8 = 0x70;
@@ -30,10 +37,41 @@ const ARRAY: u8 = 0xb0;
 /// A code followed by this byte is above all that start with that code, and below the next code.
 pub const AFTER: u8 = 0xff;
 
-/// App Engine's legacy user type is an embedded entity with this meaning.
-const USER_MEANING: u32 = 20;
-
 const SIGN: u64 = 1 << 63;
+
+/// The first 16 bytes of a code, filled up with zeros, as a number.
+pub type Head = u128;
+
+/// The head of `code`.
+#[inline]
+pub fn head(code: &[u8]) -> Head {
+    let mut bytes = [0; size_of::<Head>()];
+    bytes.iter_mut().zip(code).for_each(|(own, byte)| *own = *byte);
+    Head::from_be_bytes(bytes)
+}
+
+/// A code that its head holds whole, and its length.
+#[derive(Clone, Copy)]
+struct Short(Head, usize);
+
+impl Short {
+    #[inline(always)]
+    fn new(tag: u8, bits: u64, more_bits: u16, len: usize) -> Self {
+        Self(Head::from(tag) << 120 | Head::from(bits) << 56 | Head::from(more_bits) << 40, len)
+    }
+
+    #[inline(always)]
+    fn of_number(Number { floor, excess }: Number) -> Self {
+        Self::new(NUMBER, double_bits(floor), excess, 11)
+    }
+
+    #[inline]
+    fn put(self, out: &mut Vec<u8>) {
+        let end = out.len() + self.1;
+        out.extend_from_slice(&self.0.to_be_bytes());
+        out.truncate(end);
+    }
+}
 
 /// All that the code of a value depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,45 +88,96 @@ impl Collator {
         Self { collation: settings.collation, project: settings.project.clone() }
     }
 
+    /// Whether a missing property counts as null, and an unindexed one as any other.
+    #[inline(always)]
+    pub fn is_natural(&self) -> bool {
+        self.collation == Collation::Natural
+    }
+
     /// Appends the code of `property`.
     #[inline]
     pub fn put(&self, out: &mut Vec<u8>, property: &Property<'_>) {
-        self.put_nested(out, property, 0);
+        match self.short(&property.value) {
+            Some(code) => code.put(out),
+            None => self.put_nested(out, property, 0),
+        }
+    }
+
+    /// The head of the code of the property `name`, which has no dot, if that is quick to tell: it has one plain
+    /// value, or none. With `shuns_digits`, a text that may spell a number or a time is not plain.
+    #[inline(always)]
+    pub fn head_of(&self, body: Body<'_>, name: &str, shuns_digits: bool) -> Option<Head> {
+        let Some(raw) = body.find(name.as_bytes()) else {
+            return Some(head(&[if self.is_natural() { NULL } else { ABSENT }]));
+        };
+        if raw.meaning.is_some() || raw.unindexed && !self.is_natural() {
+            None
+        } else if raw.type_code == encoding::STRING {
+            let start = raw.content.get(..size_of::<Head>() - 1).unwrap_or(raw.content);
+            let is_shunned = shuns_digits && quantity::may_spell_one(start);
+            let is_plain = !is_shunned && !crate::key::encoding::needs_escapes(start);
+            is_plain.then(|| head(&[TEXT]) | head(start) >> 8)
+        } else if raw.type_code <= encoding::TIMESTAMP {
+            self.short(&raw.value()?).map(|Short(head, _)| head)
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn short(&self, value: &Value<'_>) -> Option<Short> {
+        let natural = self.is_natural();
+        Some(match *value {
+            Value::Double(value) if !natural => Short::new(DOUBLE, double_bits(value), 0, 9),
+            Value::Double(value) if value.is_nan() => Short::new(NOT_A_NUMBER, 0, 0, 1),
+            Value::Double(value) => Short::of_number(Number::above(value, 0, false)),
+            Value::Integer(value) if natural => Short::of_number(Number::of_integer(value, false)),
+            Value::Integer(value) => Short::new(INTEGER, value.cast_unsigned() ^ SIGN, 0, 9),
+            Value::Timestamp(time) => self.time(time.unix_micros(), 0),
+            Value::Boolean(value) => Short::new(BOOLEAN, u64::from(value) << 56, 0, 2),
+            Value::Null => Short::new(NULL, 0, 0, 1),
+            _ => return None,
+        })
+    }
+
+    #[inline(always)]
+    fn time(&self, micros: i64, nanos: u16) -> Short {
+        match self.is_natural() {
+            true => Short::new(TIME, micros.cast_unsigned() ^ SIGN, nanos, 11),
+            false => Short::new(INTEGER, micros.cast_unsigned() ^ SIGN, 0, 9),
+        }
+    }
+
+    /// Appends the code of `quantity`.
+    pub fn put_quantity(&self, out: &mut Vec<u8>, quantity: &Quantity<'_>) {
+        match quantity {
+            Quantity::Time(nanos) => {
+                let micros = nanos.div_euclid(1000).clamp(i64::MIN.into(), i64::MAX.into());
+                self.time(micros as i64, nanos.rem_euclid(1000) as u16).put(out);
+            }
+            Quantity::Decimal(text) if self.is_natural() => {
+                let (number, digits) = Number::of_decimal(text);
+                Short::of_number(number).put(out);
+                digits.inspect(|value| number::put_digits(out, value));
+            }
+            Quantity::Decimal(text) => self.put(out, &text.parse::<f64>().ok().into()),
+        }
     }
 
     fn put_nested(&self, out: &mut Vec<u8>, property: &Property<'_>, depth: usize) {
-        let natural = self.collation == Collation::Natural;
-        let mut fixed = |tag: u8, bits: u64| {
-            out.push(tag);
-            out.extend_from_slice(&bits.to_be_bytes());
-        };
+        if let Some(quantity) = quantity::of(property) {
+            return self.put_quantity(out, &quantity);
+        }
+        let natural = self.is_natural();
         match &property.value {
-            Value::Null => out.push(NULL),
-            Value::Boolean(value) => out.extend([BOOLEAN, u8::from(*value)]),
-            Value::Integer(value) if natural => {
-                let (floor, remainder) = split_integer(*value);
-                fixed(NUMBER, double_bits(floor));
-                out.extend_from_slice(&remainder.to_be_bytes());
-            }
-            Value::Integer(value) => fixed(INTEGER, value.cast_unsigned() ^ SIGN),
-            Value::Double(value) if natural && value.is_nan() => out.push(NOT_A_NUMBER),
-            Value::Double(value) if natural => {
-                fixed(NUMBER, double_bits(*value));
-                out.extend([0, 0]);
-            }
-            Value::Double(value) => fixed(DOUBLE, double_bits(*value)),
-            Value::Timestamp(time) => {
-                let tag = if natural { TIMESTAMP } else { INTEGER };
-                fixed(tag, time.unix_micros().cast_unsigned() ^ SIGN);
-            }
             Value::GeoPoint(point) => {
-                fixed(GEO_POINT, double_bits(point.latitude()));
+                Short::new(GEO_POINT, double_bits(point.latitude()), 0, 9).put(out);
                 out.extend_from_slice(&double_bits(point.longitude()).to_be_bytes());
             }
             Value::String(text) => put_tagged(out, TEXT, text.as_bytes()),
             Value::Blob(bytes) => put_tagged(out, if natural { BLOB } else { TEXT }, bytes),
             Value::Key(key) => self.put_key(out, key),
-            Value::Entity(user) if property.meaning.is_some_and(|m| m.get() == USER_MEANING) => {
+            Value::Entity(user) if property.meaning == Some(quantity::USER) => {
                 let mut content = Vec::new();
                 for name in ["email", "auth_domain"] {
                     put_escaped(
@@ -101,11 +190,12 @@ impl Collator {
             Value::Entity(embedded) => put_tagged(out, ENTITY, &self.members(embedded, depth)),
             Value::Array(elements) => {
                 let mut content = Vec::new();
-                for element in elements.iter().filter(|element| !element.unindexed) {
+                for element in elements.iter().filter(|element| natural || !element.unindexed) {
                     self.put_nested(&mut content, element, depth);
                 }
                 put_tagged(out, ARRAY, &content);
             }
+            _ => self.put(out, property),
         }
     }
 
@@ -122,7 +212,7 @@ impl Collator {
         }
         // Only bytes that break the format nest deeper, and they must not exhaust the stack.
         let members = embedded.properties.iter().take_while(|_| depth < MAX_NESTING);
-        for (name, member) in members.filter(|(_, member)| !member.unindexed) {
+        for (name, member) in members.filter(|(_, member)| self.is_natural() || !member.unindexed) {
             put_escaped(&mut content, name.as_bytes());
             self.put_nested(&mut content, &member, depth + 1);
         }
@@ -132,20 +222,30 @@ impl Collator {
     /// The tags of the codes that a range filter with the bound `code` can reach.
     pub fn reach(&self, code: &[u8]) -> Range<u8> {
         match code.first() {
-            Some(&tag) if self.collation == Collation::Natural => tag..tag.saturating_add(1),
-            _ => ANY_TAG,
+            Some(&tag) if self.is_natural() => tag..tag.saturating_add(1),
+            _ => NULL..AFTER,
         }
+    }
+
+    /// The tags of the codes that can be other than some value. As in SQL, null is naturally not.
+    pub fn unequal(&self) -> Range<u8> {
+        NULL + u8::from(self.is_natural())..AFTER
     }
 }
 
-/// The tags of all values.
-pub const ANY_TAG: Range<u8> = NULL..AFTER;
+/// The codes of the texts that may spell a number or a time lie between these.
+pub const SPELLED: Range<[u8; 2]> = [TEXT, b'-']..[TEXT, b'9' + 1];
 
-/// The greatest double that is not above `value`, and the difference, which is below 1,024.
-fn split_integer(value: i64) -> (f64, u16) {
-    let nearest = value as f64;
-    let floor = if nearest as i128 > i128::from(value) { nearest.next_down() } else { nearest };
-    (floor, (i128::from(value) - floor as i128) as u16)
+/// Today's code for what format version 1 gave the whole code `old`, if that differs. Cursors hold such codes.
+pub fn renewed(old: &[u8]) -> Option<Vec<u8>> {
+    match *old {
+        [OLD_TIME, ref micros @ ..] => Some([&[TIME], micros, &[0, 0]].concat()),
+        [NUMBER, _, _, _, _, _, _, _, _, high, low] => {
+            let excess = Some(u16::from_be_bytes([high, low])).filter(|&it| it < LEAST_EXCESS)?;
+            Some([old.get(..9)?, &Number::above(0.0, excess, false).excess.to_be_bytes()].concat())
+        }
+        _ => None,
+    }
 }
 
 /// Both zeros are one value, and so are all NaNs, which follow infinity.
@@ -182,13 +282,33 @@ pub fn len(bytes: &[u8]) -> Option<usize> {
     let len = match *bytes.first()? {
         ABSENT | NULL | NOT_A_NUMBER => 1,
         BOOLEAN => 2,
-        INTEGER | TIMESTAMP | DOUBLE => 9,
-        NUMBER => 11,
+        INTEGER | OLD_TIME | DOUBLE => 9,
+        TIME => 11,
+        NUMBER => match u16::from_be_bytes(*bytes.get(9..)?.first_chunk()?) {
+            excess @ LEAST_EXCESS.. if excess & 1 == 1 => {
+                11 + number::digits_len(bytes.get(11..)?)?
+            }
+            _ => 11,
+        },
         GEO_POINT => 17,
         TEXT | BLOB | USER | KEY | ENTITY | ARRAY => crate::bytes::find_zero(bytes)? + 1,
         _ => return None,
     };
     (len <= bytes.len()).then_some(len)
+}
+
+/// The bytes of the string or blob that `code`, which may be cut, is of.
+pub fn text_of(code: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let escaped = code.strip_prefix(&[TEXT])?;
+    let escaped = escaped.strip_suffix(&[0]).unwrap_or(escaped);
+    if !escaped.contains(&1) {
+        return Some(escaped.into());
+    }
+    let mut bytes = escaped.iter();
+    let next = || {
+        bytes.next().and_then(|&it| if it == 1 { bytes.next()?.checked_sub(1) } else { Some(it) })
+    };
+    Some(std::iter::from_fn(next).collect())
 }
 
 /// As much of `code` as an index holds.

@@ -27,7 +27,16 @@ pub struct Index {
     kind: String,
     properties: Vec<String>,
     by_ancestor: bool,
+    pub(super) role: Role,
     pub(super) directions: Directions,
+}
+
+/// What an index does besides serving queries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Role {
+    Plain,
+    Unique,
+    Expiry,
 }
 
 /// For each way in which an index has been declared, the positions of the columns that descend. The key
@@ -69,7 +78,36 @@ impl Index {
         let names = properties.into_iter().map(|name| name.as_ref().to_owned());
         let properties = names.take_while(|name| name != KEY_PROPERTY).collect();
         let directions = Directions([Vec::new()].into());
-        Self { kind: kind.to_owned(), properties, by_ancestor: false, directions }
+        Self {
+            kind: kind.to_owned(),
+            properties,
+            by_ancestor: false,
+            role: Role::Plain,
+            directions,
+        }
+    }
+
+    /// An index on `property` that makes each entity of `kind` expire at the time that it has there. An
+    /// expired entity is never read, and is deleted in the background. One with no time there stays.
+    pub fn expiry(kind: &str, property: &str) -> Self {
+        Self { role: Role::Expiry, ..Self::new(kind, [property]) }
+    }
+
+    /// Makes it refuse a write that gives two entities of one namespace the same values, or with
+    /// [`by_ancestor`](Self::by_ancestor) two of one group. Any number may have null or nothing for one of its properties.
+    #[must_use]
+    pub fn unique(self) -> Self {
+        Self { role: Role::Unique, ..self }
+    }
+
+    /// Whether it is [unique](Self::unique).
+    pub fn is_unique(&self) -> bool {
+        self.role == Role::Unique
+    }
+
+    /// Whether it makes entities [expire](Self::expiry).
+    pub fn is_expiry(&self) -> bool {
+        self.role == Role::Expiry
     }
 
     /// Notes that queries sort by `property`, or by `__key__`, in descending order. It stays the same
@@ -142,6 +180,10 @@ pub fn fault_of(index: &Index) -> Option<String> {
     let mut names = std::iter::once(&index.kind).chain(&index.properties);
     if index.properties.len() > MAX_INDEX_PROPERTIES {
         Some(format!("an index can have at most {MAX_INDEX_PROPERTIES} properties"))
+    } else if index.role != Role::Plain && index.properties.is_empty() {
+        Some("it needs a property".into())
+    } else if index.is_expiry() && (index.by_ancestor || index.properties.len() > 1) {
+        Some("expiry goes by one property, and not by ancestor".into())
     } else if names.clone().any(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
         Some(format!("a kind or a property name must have 1 to {MAX_NAME_BYTES} bytes"))
     } else {
@@ -156,7 +198,12 @@ impl fmt::Display for Index {
         for (position, name) in self.properties.iter().enumerate() {
             write!(f, "{}{}", if position == 0 { "" } else { ", " }, Name::new(name))?;
         }
-        f.write_str(if self.by_ancestor { ") by ancestor" } else { ")" })
+        f.write_str(match self.role {
+            Role::Plain => ")",
+            Role::Unique => ") unique",
+            Role::Expiry => ") for expiry",
+        })?;
+        f.write_str(if self.by_ancestor { " by ancestor" } else { "" })
     }
 }
 

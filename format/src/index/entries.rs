@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use super::StoredIndex;
 use super::code::{self, Collator};
-use super::{StoredIndex, visit_values};
-use crate::entity::Body;
 use crate::entity::encoding::NULL;
+use crate::entity::{Body, Value, quantity};
 use crate::key::stored;
 use crate::limits::{MAX_ENTITY_INDEX_BYTES, MAX_ENTITY_INDEX_ENTRIES};
 
@@ -41,6 +41,7 @@ pub struct Entries {
     codes: Vec<Range<usize>>,
     /// For each property, which of `codes` are its own and which of those is in use.
     columns: Vec<(Range<usize>, usize)>,
+    spelled: u128,
 }
 
 impl Entries {
@@ -53,6 +54,11 @@ impl Entries {
     /// How many there are.
     pub fn count(&self) -> usize {
         self.places.len()
+    }
+
+    /// What the last [`add`](Self::add) found for [`StoredIndex::spelled`].
+    pub fn spelled(&self) -> u128 {
+        self.spelled
     }
 
     /// The entries in the order that they were added.
@@ -73,6 +79,13 @@ impl Entries {
         body: Body<'_>,
     ) -> Result<(), TooManyEntries> {
         let Some(([_, partition @ ..], path)) = stored::split(key) else { return Ok(()) };
+        // Expiry must find unindexed times too, and tell them from integers.
+        let natural = Collator::default();
+        let collator = if index.definition.is_expiry() && !collator.is_natural() {
+            &natural
+        } else {
+            collator
+        };
         if !self.read_codes(index.definition.properties(), collator, body) {
             return Ok(());
         }
@@ -111,25 +124,31 @@ impl Entries {
         Ok(())
     }
 
-    /// Finds each property's distinct codes, in order, and says whether the first property has any.
+    /// Finds each property's distinct codes, in order, and says whether the entity is listed.
     fn read_codes(&mut self, properties: &[String], collator: &Collator, body: Body<'_>) -> bool {
-        let Self { code_bytes, codes, columns, .. } = self;
+        let Self { code_bytes, codes, columns, spelled, .. } = self;
+        *spelled = 0;
         code_bytes.clear();
         codes.clear();
         columns.clear();
         for name in properties {
             let first = codes.len();
-            visit_values(body, name, &mut |property| {
+            collator.visit_values(body, name, &mut |property| {
+                if let (Value::String(text), None) = (&property.value, property.meaning)
+                    && (quantity::spells_number(text) || quantity::spelled_time(text).is_some())
+                {
+                    *spelled |= 1 << columns.len();
+                }
                 let start = code_bytes.len();
                 collator.put(code_bytes, &property);
                 code_bytes.truncate(start + crate::limits::MAX_INDEXED_CODE_BYTES);
                 codes.push(start..code_bytes.len());
             });
             match codes.len() - first {
-                0 if columns.is_empty() => return false,
+                0 if columns.is_empty() && !collator.is_natural() => return false,
                 0 => {
                     codes.push(code_bytes.len()..code_bytes.len() + 1);
-                    code_bytes.push(code::ABSENT);
+                    code_bytes.push(if collator.is_natural() { code::NULL } else { code::ABSENT });
                 }
                 1 => {}
                 _ => {

@@ -11,6 +11,7 @@ mod catalog;
 pub mod code;
 mod definition;
 mod entries;
+mod number;
 mod values;
 
 pub use self::catalog::{BACKFILL_KEY, Backfill, INDEXES_KEY, IndexCatalog, IndexId};
@@ -18,4 +19,3 @@ pub use self::catalog::{Stage, StoredIndex};
 pub use self::code::Collator;
 pub use self::definition::{Index, KEY_PROPERTY, add_directions, fault_of};
 pub use self::entries::{Entries, Entry, TooManyEntries, is_sole};
-pub use self::values::visit_values;

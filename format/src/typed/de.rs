@@ -12,10 +12,12 @@ use serde::forward_to_deserialize_any;
 
 use super::error::MismatchError;
 use super::names::NameDeserializer;
+use super::origin::{Origin, time_parts};
 use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP};
 use crate::bytes::Reader;
 use crate::entity::Value;
 use crate::entity::encoding::{self, ARRAY, BLOB, Body, ENTITY, Fields, NULL, RawValue, STRING};
+use crate::entity::quantity::{self, TIME, TIME_PARTS};
 use crate::key::Key;
 use crate::limits::MAX_NESTING;
 
@@ -24,6 +26,13 @@ type Result<T> = std::result::Result<T, MismatchError>;
 #[cold]
 fn malformed() -> MismatchError {
     MismatchError::other("the encoded value is malformed")
+}
+
+pub(super) fn from_value<T: de::DeserializeOwned>(value: &Value<'_>) -> Result<T> {
+    let mut bytes = Vec::new();
+    encoding::put_value(&mut bytes, value, false, None);
+    let raw = encoding::read_element(&mut Reader::new(&bytes)).ok_or_else(malformed)?;
+    T::deserialize(ValueDeserializer { source: Source::Value(raw), depth: 0, is_element: false })
 }
 
 #[derive(Clone, Copy)]
@@ -87,6 +96,27 @@ impl<'de> ValueDeserializer<'de> {
         Ok(inner.map(|(_, raw)| elements(raw, depth)))
     }
 
+    /// The text of a timestamp, or of a value that is marked as a time.
+    #[inline]
+    fn time_text(self) -> Option<String> {
+        let marked =
+            || self.raw(STRING).filter(|raw| matches!(raw.meaning, Some(TIME | TIME_PARTS)));
+        match self.raw(encoding::TIMESTAMP).or_else(marked)?.value()? {
+            Value::Timestamp(time) => Some(time.to_string()),
+            text => text.as_str().map(str::to_owned),
+        }
+    }
+
+    /// Gives a time as the first `len` integers of its tuple, if the others are zero.
+    fn visit_time_parts<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        let mut parts =
+            self.time_text().and_then(|text| time_parts(&text)).ok_or_else(malformed)?;
+        if parts.iter().skip(len).all(|&part| part == 0) {
+            parts.truncate(len);
+        }
+        SeqDeserializer::new(parts.into_iter()).deserialize_any(visitor)
+    }
+
     #[cold]
     fn blame(self, error: MismatchError) -> MismatchError {
         match self.source {
@@ -113,6 +143,12 @@ impl<'de> ValueDeserializer<'de> {
             (None, _) => return Err(malformed()),
         };
         match raw.type_code {
+            STRING if raw.meaning == Some(TIME_PARTS) => {
+                return self.visit_time_parts(usize::MAX, visitor);
+            }
+            encoding::TIMESTAMP if Origin::of(&visitor).is_time() => {
+                return self.visit_time_parts(usize::MAX, visitor);
+            }
             STRING => {
                 return visitor
                     .visit_borrowed_str(str::from_utf8(raw.content).map_err(|_| malformed())?);
@@ -183,6 +219,8 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'de> {
         };
         if self.raw(type_code).is_some() {
             self.deserialize_any(visitor)
+        } else if let Some(text) = self.time_text().filter(|_| name == TIMESTAMP) {
+            visitor.visit_str(&text)
         } else {
             self.refuse(&visitor)
         }
@@ -194,8 +232,27 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'de> {
         bytes.deserialize_any(visitor).map_err(|error| self.blame(error))
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+    fn deserialize_tuple<V: Visitor<'de>>(self, len: usize, visitor: V) -> Result<V::Value> {
+        if self.time_text().is_some() && Origin::of(&visitor).is_time() {
+            return self.visit_time_parts(len, visitor).map_err(|error| self.blame(error));
+        }
         self.deserialize_seq(visitor)
+    }
+
+    #[inline]
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let (origin, is_timestamp) =
+            (Origin::of(&visitor), self.raw(encoding::TIMESTAMP).is_some());
+        let is_parts = self.raw(STRING).is_some_and(|raw| raw.meaning == Some(TIME_PARTS));
+        match (is_parts || is_timestamp && origin.is_time()).then(|| self.time_text()).flatten() {
+            Some(text) => visitor.visit_str(origin.trim_time(&text)),
+            None => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        self.deserialize_str(visitor)
     }
 
     #[inline]
@@ -212,10 +269,17 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'de> {
     #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
+        if name == "SystemTime"
+            && let Some(nanos) = self.time_text().and_then(|text| quantity::read_time(&text))
+        {
+            let parts = [nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000)];
+            return SeqDeserializer::new(parts.into_iter().map(|it| it as i64))
+                .deserialize_any(visitor);
+        }
         match self.entries()? {
             Some(entries) if entries.key.is_some() && fields.contains(&KEY) => {
                 visitor.visit_map(entries)
@@ -248,7 +312,7 @@ impl<'de> Deserializer<'de> for ValueDeserializer<'de> {
     }
 
     forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf
         tuple_struct identifier
     }
 }

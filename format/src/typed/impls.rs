@@ -8,9 +8,10 @@ use serde::de::{
 };
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY};
+use super::{GEO_POINT, INNER_ARRAY, KEY, MEANINGS, TIMESTAMP, UNTYPED_ENTITY};
 use crate::entity::{
-    Embedded, EncodedProperties, EntityProblem, GeoPoint, Properties, RangeError, Timestamp, Value,
+    Embedded, EncodedProperties, EntityProblem, GeoPoint, Properties, Property, RangeError,
+    Timestamp, Value,
 };
 use crate::key::Key;
 use crate::limits::MAX_NESTING;
@@ -159,12 +160,24 @@ impl Serialize for Value<'_> {
             Self::String(value) => value.serialize(serializer),
             Self::Blob(value) => serializer.serialize_bytes(value),
             Self::GeoPoint(value) => value.serialize(serializer),
-            Self::Entity(embedded) => {
-                serializer.serialize_newtype_struct(UNTYPED_ENTITY, &Entries(embedded))
-            }
-            Self::Array(elements) => {
-                serializer.collect_seq(elements.iter().map(|element| &element.value))
-            }
+            Self::Entity(embedded) => embedded.serialize(serializer),
+            Self::Array(elements) => serializer.collect_seq(elements),
+        }
+    }
+}
+
+impl Serialize for Embedded {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_newtype_struct(UNTYPED_ENTITY, &Entries(self))
+    }
+}
+
+/// To other formats it is its value.
+impl Serialize for Property<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match MEANINGS.into_iter().find(|(meaning, _)| Some(*meaning) == self.meaning) {
+            Some((_, name)) => serializer.serialize_newtype_struct(name, &self.value),
+            None => self.value.serialize(serializer),
         }
     }
 }
@@ -193,9 +206,7 @@ fn serialize_entity<S: Serializer>(
     }
     let mut map = serializer.serialize_map(Some(properties.len() + usize::from(key.is_some())))?;
     key.into_iter().try_for_each(|key| map.serialize_entry(KEY, key))?;
-    properties
-        .iter()
-        .try_for_each(|(name, property)| map.serialize_entry(name, &property.value))?;
+    properties.iter().try_for_each(|(name, property)| map.serialize_entry(name, &property))?;
     map.end()
 }
 

@@ -8,18 +8,32 @@ mod de;
 mod error;
 mod impls;
 mod names;
+mod origin;
 mod ser;
+mod unknown;
 
+use std::num::NonZeroU32;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::error::MismatchError;
 pub use self::ser::to_properties;
-use crate::entity::{Body, EncodedProperties, Properties};
+pub use self::unknown::{field_names, keep_unknown};
+use crate::entity::{Body, EncodedProperties, Properties, Property, Value, quantity};
 
 const KEY: &str = "__key__";
 const TIMESTAMP: &str = "__timestamp__";
 const GEO_POINT: &str = "__geo_point__";
 const UNTYPED_ENTITY: &str = "__entity__";
+
+/// The meanings that change how a value compares, each with the name of the newtype that carries it.
+const MEANINGS: [(NonZeroU32, &str); 4] = [
+    (quantity::DECIMAL, "__decimal__"),
+    (quantity::TIME, "__time__"),
+    (quantity::TIME_PARTS, "__time_parts__"),
+    (quantity::USER, "__user__"),
+];
 
 /// An array cannot hold an array, so an inner one becomes this one property of an embedded entity.
 pub const INNER_ARRAY: &str = "[]";
@@ -44,6 +58,23 @@ impl Properties {
     /// ```
     pub fn to_serde<'a, T: Deserialize<'a>>(&'a self) -> Result<T, MismatchError> {
         from_body(self.body())
+    }
+}
+
+impl Property<'_> {
+    /// What a model would store for a field that holds `value`. An integer that is too large for that
+    /// gives a decimal.
+    pub fn from_serde<T: Serialize + ?Sized>(
+        value: &T,
+    ) -> Result<Property<'static>, MismatchError> {
+        ser::to_property(value)
+    }
+}
+
+impl Value<'_> {
+    /// Reads the value as a model's field would. This is how a sum of decimals becomes one.
+    pub fn to_serde<T: DeserializeOwned>(&self) -> Result<T, MismatchError> {
+        de::from_value(self)
     }
 }
 

@@ -7,9 +7,11 @@ use serde::{Serialize, forward_to_deserialize_any};
 use super::error::MismatchError;
 use super::ser::{Form, with_value};
 use crate::entity::Value;
+use crate::entity::quantity::TIME_PARTS;
 
 pub(super) fn to_name<T: Serialize + ?Sized>(key: &T) -> Result<String, MismatchError> {
-    let name = with_value(key, Form::Readable, |value| match value {
+    let name = with_value(key, Form::Readable, |property| match property.value {
+        Value::String(_) if property.meaning == Some(TIME_PARTS) => None,
         Value::String(text) => Some(text.into_owned()),
         Value::Integer(number) => Some(number.to_string()),
         Value::Boolean(truth) => Some(truth.to_string()),

@@ -1,14 +1,19 @@
 //! Writes a Rust value straight into the encoded form.
 
+use std::fmt::Display;
+use std::num::NonZeroU32;
+
 use serde::ser::{self, Serialize};
 
 use super::error::MismatchError;
 use super::impls::timestamp_of;
-use super::{GEO_POINT, INNER_ARRAY, KEY, TIMESTAMP, UNTYPED_ENTITY, names};
+use super::origin::Origin;
+use super::{GEO_POINT, INNER_ARRAY, KEY, MEANINGS, TIMESTAMP, UNTYPED_ENTITY, names};
 use crate::bytes::{Reader, Writer};
 use crate::entity::builder::Builder;
 use crate::entity::encoding::{self, ARRAY};
-use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Value};
+use crate::entity::quantity::{DECIMAL, TIME_PARTS};
+use crate::entity::{Embedded, EntityProblem, GeoPoint, Properties, Property, Value};
 use crate::key::{EncodedKey, Key};
 use crate::limits::MAX_NESTING;
 
@@ -21,27 +26,32 @@ type Result<T = ()> = std::result::Result<T, MismatchError>;
 pub fn to_properties<T: Serialize + ?Sized>(value: &T, unindexed: &[&str]) -> Result<Properties> {
     let (mut properties, mut stray) = (None, Vec::new());
     let place = Place::Entity { properties: &mut properties, unindexed };
-    value.serialize(ValueSerializer { out: &mut stray, unindexed: false, place, depth: 0 })?;
+    value.serialize(ValueSerializer::new(&mut stray, place))?;
     properties.ok_or_else(|| MismatchError::other("only a struct or a map can be an entity"))
+}
+
+pub(super) fn to_property<T: Serialize + ?Sized>(value: &T) -> Result<Property<'static>> {
+    let incomplete = || MismatchError::other("a key has neither a name nor an id");
+    with_value(value, Form::Operand, |property| Some(property.into_owned()))?.ok_or_else(incomplete)
 }
 
 /// Serializes `value` on its own, and gives `read` what comes of it.
 pub(super) fn with_value<T: Serialize + ?Sized, R>(
     value: &T,
     form: Form,
-    read: impl FnOnce(Value<'_>) -> Option<R>,
+    read: impl FnOnce(Property<'_>) -> Option<R>,
 ) -> Result<Option<R>> {
     let out = encode(value, form)?;
-    Ok(encoding::read_element(&mut Reader::new(&out)).and_then(|raw| read(raw.value()?)))
+    Ok(encoding::read_element(&mut Reader::new(&out)).and_then(|raw| read(raw.property()?)))
 }
 
 /// The descriptor and the value.
 fn encode<T: Serialize + ?Sized>(value: &T, form: Form) -> Result<Vec<u8>> {
-    let mut out = Vec::new();
+    let mut out = Vec::with_capacity(32);
     let place = if form == Form::Compact { Place::Reserved } else { Place::Property };
-    value
-        .serialize(ValueSerializer { out: &mut out, unindexed: false, place, depth: 0 })
-        .map(|()| out)
+    let mut serializer = ValueSerializer::new(&mut out, place);
+    serializer.widens = form == Form::Operand;
+    serializer.descend(value).map(|()| out)
 }
 
 /// Which of its forms a value that has two is asked for.
@@ -49,6 +59,8 @@ fn encode<T: Serialize + ?Sized>(value: &T, form: Form) -> Result<Vec<u8>> {
 pub(super) enum Form {
     Readable,
     Compact,
+    /// Readable, for a value that no model will have to load.
+    Operand,
 }
 
 enum Place<'a> {
@@ -72,9 +84,17 @@ struct ValueSerializer<'a> {
     place: Place<'a>,
     /// How many values this one lies in.
     depth: usize,
+    origin: Origin,
+    /// Whether an integer that does not fit becomes a decimal.
+    widens: bool,
 }
 
 impl<'a> ValueSerializer<'a> {
+    #[inline]
+    fn new(out: &'a mut Vec<u8>, place: Place<'a>) -> Self {
+        Self { out, unindexed: false, place, depth: 0, origin: Origin::default(), widens: false }
+    }
+
     /// Serializes what lies in a value of this depth. A recursive type is refused here, before it
     /// overflows the stack.
     #[inline]
@@ -82,19 +102,28 @@ impl<'a> ValueSerializer<'a> {
         if self.depth == MAX_DEPTH {
             return Err(MismatchError::other(EntityProblem::TooDeep));
         }
-        value.serialize(Self { depth: self.depth + 1, ..self })
+        value.serialize(Self { depth: self.depth + 1, origin: Origin::of(value), ..self })
     }
 
     #[inline]
     fn put<'v>(self, value: impl Into<Value<'v>>) -> Result {
-        encoding::put_value(self.out, &value.into(), self.unindexed, None);
+        self.put_marked(value, None)
+    }
+
+    #[inline]
+    fn put_marked<'v>(self, value: impl Into<Value<'v>>, meaning: Option<NonZeroU32>) -> Result {
+        encoding::put_value(self.out, &value.into(), self.unindexed, meaning);
         Ok(())
     }
 
-    fn put_wide(self, number: impl TryInto<i64> + std::fmt::Display + Copy) -> Result {
-        let too_wide =
-            |_| MismatchError::other(format_args!("{number} is not a signed 64-bit integer"));
-        self.put(number.try_into().map_err(too_wide)?)
+    fn put_wide(self, number: impl TryInto<i64> + Display + Copy) -> Result {
+        match number.try_into() {
+            Ok(number) => self.put(number),
+            Err(_) if self.widens => self.put_marked(number.to_string(), Some(DECIMAL)),
+            Err(_) => {
+                Err(MismatchError::other(format_args!("{number} is not a signed 64-bit integer")))
+            }
+        }
     }
 
     fn put_entity(self, embedded: Embedded) -> Result {
@@ -155,12 +184,24 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
 
     scalars!(put: serialize_bool bool, serialize_i8 i8, serialize_i16 i16, serialize_i32 i32);
     scalars!(put: serialize_i64 i64, serialize_u16 u16, serialize_u32 u32);
-    scalars!(put: serialize_f32 f32, serialize_f64 f64, serialize_str &str);
+    scalars!(put: serialize_f32 f32, serialize_f64 f64);
     scalars!(put_wide: serialize_u8 u8, serialize_u64 u64, serialize_i128 i128, serialize_u128 u128);
 
     /// This decides how types such as `IpAddr` are stored, so it can never change.
     fn is_human_readable(&self) -> bool {
         !matches!(self.place, Place::Reserved)
+    }
+
+    #[inline]
+    fn serialize_str(self, text: &str) -> Result {
+        let meaning = self.origin.meaning_of(text);
+        self.put_marked(text, meaning)
+    }
+
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result {
+        let text = value.to_string();
+        let meaning = self.origin.meaning_of(&text).or_else(|| Origin::of(value).meaning_of(&text));
+        self.put_marked(text, meaning)
     }
 
     #[inline]
@@ -205,10 +246,14 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
     ) -> Result {
         if name == UNTYPED_ENTITY && !matches!(self.place, Place::Entity { .. }) {
             return Self { place: Place::Untyped, ..self }.descend(value);
+        } else if let Some((meaning, _)) = MEANINGS.into_iter().find(|(_, own)| *own == name) {
+            let inner = to_property(value)?.value;
+            let meaning = inner.as_array().is_none().then_some(meaning);
+            return self.put_marked(inner, meaning);
         } else if ![KEY, TIMESTAMP, GEO_POINT].contains(&name) {
             return self.descend(value);
         }
-        let special = with_value(value, Form::Compact, |inner| match (name, inner) {
+        let special = with_value(value, Form::Compact, |inner| match (name, inner.value) {
             (KEY, Value::String(text)) => text.parse::<Key>().ok().map(Value::from),
             (TIMESTAMP, either) => timestamp_of(&either).ok().map(Value::from),
             (GEO_POINT, Value::Entity(fields)) => {
@@ -292,14 +337,28 @@ impl ArraySerializer<'_> {
     }
 
     fn element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result {
-        let (unindexed, depth, position) = (self.target.unindexed, self.target.depth, self.len);
+        let (ValueSerializer { unindexed, depth, widens, .. }, position) = (&self.target, self.len);
+        let (unindexed, depth, widens) = (*unindexed, *depth, *widens);
         self.len += 1;
-        let element = ValueSerializer { out: self.out(), unindexed, place: Place::Element, depth };
+        let element = ValueSerializer::new(self.out(), Place::Element);
+        let element = ValueSerializer { unindexed, depth, widens, ..element };
         element.descend(value).map_err(|error| error.within(format_args!("[{position}]")))
+    }
+
+    fn as_time(&mut self) -> Option<String> {
+        let (origin, start, len) = (self.target.origin, self.start, self.len);
+        let mut elements = Reader::new(self.out().get(start..)?);
+        let next = |_| encoding::read_element(&mut elements)?.value()?.as_i64();
+        let places = origin.may_give_time_parts(len).then_some(0..len)?;
+        origin.time_text(&places.map(next).collect::<Option<Vec<_>>>()?)
     }
 
     fn finish(mut self) -> Result {
         let start = self.start;
+        if let Some(text) = self.as_time() {
+            self.out().truncate(start - 1);
+            return self.target.put_marked(text, Some(TIME_PARTS));
+        }
         self.out().size_from(start);
         self.wrapper.map_or(Ok(()), |name| self.target.put_wrapped(name, &self.wrapped))
     }
@@ -325,10 +384,17 @@ impl EntitySerializer<'_> {
         if is_embedded && name == KEY && self.take_key(value)? {
             return Ok(());
         }
-        let (place, depth) = (Place::Property, self.target.depth);
-        self.builder
-            .add(name, |out| ValueSerializer { out, unindexed, place, depth }.descend(value))
-            .map_err(|error| error.within(name))
+        let ValueSerializer { depth, widens, .. } = self.target;
+        let put = |out: &mut Vec<u8>| {
+            ValueSerializer {
+                unindexed,
+                depth,
+                widens,
+                ..ValueSerializer::new(out, Place::Property)
+            }
+            .descend(value)
+        };
+        self.builder.add(name, put).map_err(|error| error.within(name))
     }
 
     /// Makes `value` the embedded entity's own key, if it is a key.

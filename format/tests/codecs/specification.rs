@@ -71,6 +71,7 @@ fn entity() -> Vec<u8> {
 
 fn index_entry() -> Vec<u8> {
     let index = StoredIndex {
+        spelled: 0,
         id: IndexId(1),
         definition: Index::new("B", ["s", "n"]),
         stage: Stage::Building,

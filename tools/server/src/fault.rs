@@ -79,6 +79,7 @@ impl From<Error> for Fault {
             (Error::OutcomeUnknown { .. }, _) => Code::Unknown,
             (Error::Closed, _) => Code::Unavailable,
             (Error::SortTooLarge { .. }, _) => Code::FailedPrecondition,
+            (Error::Duplicate { .. }, _) => Code::AlreadyExists,
             (Error::IdsExhausted, _) | (_, Remedy::FreeSpace) => Code::ResourceExhausted,
             (_, Remedy::Retry) => Code::Aborted,
             (_, Remedy::FixCall) => Code::InvalidArgument,

@@ -18,7 +18,7 @@ use clap_complete::Shell;
 
 pub use self::common::{Namespace, Selection, Writable};
 pub use self::entities::{Apply, Delete, Get, Put, Scan};
-pub use self::queries::{IndexCommand, OneIndex, Query};
+pub use self::queries::{Expire, IndexCommand, OneIndex, Query, QueryFormat};
 #[cfg(feature = "serve")]
 pub use self::serve::Serve;
 pub use self::store::{Backup, Inspect, Repair, Settings, Store};
@@ -82,16 +82,17 @@ pub enum Command {
         "kindred scan shop.db Customer:alice --reverse",
     ))]
     Scan(Scan),
-    /// Run a GQL query, and print its results
+    /// Run a SELECT, an UPDATE or a DELETE in GQL
     ///
-    /// GQL looks like SQL, with COUNT, SUM and AVG, and without JOIN, GROUP BY or LIKE. Names are
-    /// case-sensitive, and one with a space goes in `backquotes`. A query leaves out the entities that
-    /// lack a property which it names.
+    /// GQL looks like SQL, with GROUP BY and LIKE, and without JOIN. Names are case-sensitive, and one with
+    /// a space goes in `backquotes`. An UPDATE or a DELETE changes all its entities or none.
     #[command(after_help = examples!(
         r#"kindred query shop.db "SELECT * FROM Order WHERE total > 10 ORDER BY total DESC LIMIT 5""#,
         "kindred query shop.db 'SELECT COUNT(*) AS paid FROM Order WHERE status = @s' --bind s=paid",
         r#"kindred query shop.db 'SELECT * FROM Order WHERE `placed on` >= DATETIME("2026-01-31")'"#,
         r#"kindred query shop.db "SELECT * FROM Order ORDER BY total" --explain"#,
+        "kindred query shop.db 'SELECT status, SUM(total) AS sum FROM Order GROUP BY status' --format csv",
+        "kindred query shop.db 'UPDATE Order SET total = total + 1 WHERE total < 10' --dry-run",
     ))]
     Query(Query),
     /// Create, list and drop indexes
@@ -101,6 +102,16 @@ pub enum Command {
         "kindred index list shop.db",
     ))]
     Index(IndexCommand),
+    /// Make the entities of a kind expire at the time that each has in a property
+    ///
+    /// It deletes those that have expired already. From then on an expired entity is never read, and is
+    /// deleted in the background. One with no time there stays.
+    #[command(after_help = examples!(
+        "kindred expire shop.db Session expires --dry-run",
+        "kindred expire shop.db Session expires",
+        "kindred expire shop.db Session expires --off",
+    ))]
+    Expire(Expire),
     /// Commit each line of standard input as one transaction, and print its number once it is durable
     ///
     /// A line is {"put":[entities],"delete":[keys]}. The first line that fails ends the command.

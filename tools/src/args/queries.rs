@@ -1,9 +1,9 @@
-//! The arguments of `query` and `index`.
+//! The arguments of `query`, `index` and `expire`.
 
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
 use kindred_db::Cursor;
 
 use super::Writable;
@@ -14,11 +14,17 @@ pub struct Query {
     /// The store's folder
     #[arg(value_parser = folder())]
     pub store: PathBuf,
-    /// The query, or - to read it from standard input
+    /// The statement, or - to read it from standard input
     pub gql: String,
     /// Print the plan, what it read and any index that would help, in place of the results
     #[arg(long)]
     pub explain: bool,
+    /// How to print the results [default: a table on a terminal, and json elsewhere]
+    #[arg(long, value_enum, conflicts_with = "explain")]
+    pub format: Option<QueryFormat>,
+    /// For UPDATE and DELETE: change nothing, and print the entities as they would be, or that would go
+    #[arg(long)]
+    pub dry_run: bool,
     /// Give the parameter @NAME some text as its value
     #[arg(long, value_name = "NAME=TEXT", value_parser = assignment)]
     pub bind: Vec<(String, String)>,
@@ -31,9 +37,20 @@ pub struct Query {
     /// The namespace to look in
     #[arg(long, value_name = "NAME")]
     pub namespace: Option<String>,
-    /// The most memory for sorting what no index gives in order [default: 256MiB]
+    /// The most memory for sorting and grouping; what does not fit is read again [default: 256MiB]
     #[arg(long, value_name = "SIZE")]
     pub sort_budget: Option<ByteSize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum QueryFormat {
+    /// A table with a header
+    Csv,
+    /// A line of plain JSON for each result
+    #[value(alias = "jsonl")]
+    Json,
+    /// A line of Datastore's JSON for each, which keeps every type and mark
+    Datastore,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -51,13 +68,16 @@ pub enum IndexCommand {
         /// The file, or - for standard input
         #[arg(value_name = "FILE")]
         path: PathBuf,
-        /// Drop the store's other indexes
+        /// Drop the store's other indexes, except those that are unique or for expiry
         #[arg(long)]
         prune: bool,
     },
     /// Create one index, and wait until it is built
     #[command(alias = "create")]
-    #[command(after_help = examples!("kindred index add shop.db Order status total"))]
+    #[command(after_help = examples!(
+        "kindred index add shop.db Order status total",
+        "kindred index add shop.db Customer email --unique",
+    ))]
     Add(OneIndex),
     /// Print the indexes, and whether each is ready
     #[command(after_help = examples!(
@@ -89,4 +109,23 @@ pub struct OneIndex {
     /// The index is for ancestor queries
     #[arg(long)]
     pub ancestor: bool,
+    /// No two entities of a namespace, or with --ancestor of a group, may have the same values
+    #[arg(long)]
+    pub unique: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Expire {
+    #[command(flatten)]
+    pub target: Writable,
+    /// The kind of the entities
+    pub kind: String,
+    /// The property with the time at which each expires
+    pub property: String,
+    /// Only count the entities, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// End this expiry
+    #[arg(long, conflicts_with = "dry_run")]
+    pub off: bool,
 }

@@ -4,12 +4,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use kindred_db::{Aggregate, Collation, Db, Filter, FilterParts, Partition, Query, Value};
+use kindred_db::internals::FilterParts;
+use kindred_db::{Aggregate, Db, Filter, Op, Partition, Query, Value};
+use kindred_format::entity::quantity;
 use kindred_format::index::KEY_PROPERTY;
 use kindred_format::key::is_reserved;
 
 use super::sample::{Sample, Seen, note_on_absent_kind};
-use crate::formats::are_comparable;
+use crate::formats::{are_comparable, compared_type};
 use crate::streams::output::quoted_start;
 
 /// No more properties than this are looked into.
@@ -20,7 +22,11 @@ const MAX_PROPERTIES: usize = 20;
 struct Use {
     /// The types of the values that it is compared with.
     compared_with: BTreeSet<&'static str>,
+    /// Whether one of those is text that spells a time.
+    has_spelled_time: bool,
     is_summed: bool,
+    /// Whether entities that lack it are meant, or do no harm.
+    may_be_missing: bool,
 }
 
 #[derive(Default)]
@@ -37,12 +43,18 @@ impl<'a> Uses<'a> {
 
     fn add_filter(&mut self, filter: &'a Filter) {
         match filter.parts() {
+            FilterParts::Comparison { property, op: Op::Missing, .. } => {
+                self.of(property).may_be_missing = true
+            }
             FilterParts::Comparison { property, value, .. } => {
                 for operand in value.value.as_array().unwrap_or(std::slice::from_ref(value)) {
                     if let (KEY_PROPERTY, Value::Key(key)) = (property, &operand.value) {
                         self.partition = Some(key.partition());
                     }
-                    self.of(property).compared_with.insert(operand.value.type_name());
+                    let used = self.of(property);
+                    used.compared_with.insert(compared_type(operand));
+                    used.has_spelled_time |=
+                        operand.value.as_str().and_then(quantity::spelled_time).is_some();
                 }
             }
             FilterParts::All(parts) | FilterParts::Any(parts) => {
@@ -54,24 +66,23 @@ impl<'a> Uses<'a> {
 }
 
 /// `has_results` is whether the query is known to have found anything.
-pub fn on_query(
-    db: &Db,
-    query: &Query,
-    aggregates: &[Aggregate],
-    has_results: bool,
-) -> Result<Vec<String>> {
+pub fn on_query(db: &Db, query: &Query, has_results: bool) -> Result<Vec<String>> {
     let (parts, mut uses) = (query.parts(), Uses::default());
     let Some(kind) = parts.kind.filter(|kind| !is_reserved(kind.as_bytes())) else {
         return Ok(Vec::new());
     };
     parts.filters.iter().for_each(|filter| uses.add_filter(filter));
     let selected = parts.selection.into_iter().flatten().map(String::as_str);
-    for property in selected.chain(parts.order.iter().map(|order| order.property)) {
+    let is_figure = |name: &&str| parts.figures.iter().any(|(figure, _)| figure == name);
+    let listed = selected.chain(parts.order.iter().map(|order| order.property));
+    for property in listed.filter(|name| !is_figure(name)) {
         uses.of(property);
     }
-    for aggregate in aggregates {
-        if let Aggregate::Sum(property) | Aggregate::Average(property) = aggregate {
-            uses.of(property).is_summed = true;
+    parts.group_by.iter().for_each(|property| uses.of(property).may_be_missing = true);
+    for (_, aggregate) in parts.figures {
+        if let Some(used) = aggregate.property().map(|property| uses.of(property)) {
+            used.may_be_missing = true;
+            used.is_summed |= matches!(aggregate, Aggregate::Sum(_) | Aggregate::Average(_));
         }
     }
     uses.properties.remove(KEY_PROPERTY);
@@ -80,30 +91,30 @@ pub fn on_query(
     }
 
     let partition = parts.partition.or(uses.partition).unwrap_or(Partition::DEFAULT);
-    let (sample, collation) = (Sample::of(db, partition, kind)?, db.settings()?.collation);
+    let sample = Sample::of(db, partition, kind)?;
     if sample.entities.is_empty() {
         return Ok(vec![note_on_absent_kind(kind)]);
     }
     let note = |(path, used): (&&str, &Use)| match sample.seen(path) {
         Seen { holders: 0, .. } if has_results && !sample.is_whole => None,
         Seen { holders: 0, .. } => Some(sample.note_on_absent(path)),
-        seen => on_types(&sample, path, used, &seen, collation)
-            .or_else(|| on_gaps(&sample, path, used, &seen)),
+        seen => {
+            on_types(&sample, path, used, &seen).or_else(|| on_gaps(&sample, path, used, &seen))
+        }
     };
     Ok(uses.properties.iter().take(MAX_PROPERTIES).filter_map(note).collect())
 }
 
-fn on_types(
-    sample: &Sample,
-    path: &str,
-    used: &Use,
-    seen: &Seen,
-    collation: Collation,
-) -> Option<String> {
+fn on_types(sample: &Sample, path: &str, used: &Use, seen: &Seen) -> Option<String> {
     let stored = *seen.types.first()?;
     let (name, place) = (quoted_start(path), sample.description());
     let is_foreign = |given: &&&str| {
-        **given != "null" && !seen.types.iter().any(|stored| are_comparable(given, stored))
+        let is_time = used.has_spelled_time
+            && sample.collator.is_natural()
+            && seen.types.contains("timestamp");
+        **given != "null"
+            && !is_time
+            && !seen.types.iter().any(|stored| are_comparable(given, stored))
     };
     let mixes_numbers = |given: &&str| {
         seen.types.iter().any(|stored| stored != given && are_comparable(given, stored))
@@ -113,7 +124,9 @@ fn on_types(
             "timestamp" => "; write DATETIME('2026-01-31')",
             "key" => "; write KEY('Customer:alice')",
             "string" => "; put the value in quotes",
-            "integer" | "double" | "boolean" if *given == "string" => "; leave out the quotes",
+            "integer" | "double" | "decimal" | "boolean" if *given == "string" => {
+                "; leave out the quotes"
+            }
             _ => "",
         };
         Some(format!(
@@ -121,7 +134,7 @@ fn on_types(
         ))
     } else if used.is_summed && !seen.types.iter().any(|stored| are_comparable(stored, "double")) {
         Some(format!("{name} is of the type {stored} in {place}, and only numbers are added up."))
-    } else if collation == Collation::Datastore && used.compared_with.iter().any(mixes_numbers) {
+    } else if !sample.collator.is_natural() && used.compared_with.iter().any(mixes_numbers) {
         Some(format!(
             "Under this store's collation every integer is below every double, and {name} is compared \
              across the two; `kindred configure STORE --collation natural` compares them by value."
@@ -131,10 +144,13 @@ fn on_types(
     }
 }
 
-/// Nobody expects `total > 5` to match where there is no total. A sort, a selection and `IS NULL` surprise.
+/// Nobody expects `total > 5` to match where there is no total. Under Datastore's collation a sort, a selection
+/// and `IS NULL` surprise.
 fn on_gaps(sample: &Sample, path: &str, used: &Use, seen: &Seen) -> Option<String> {
     let lacking = sample.entities.len() - seen.holders;
-    let is_surprise = !used.is_summed && used.compared_with.iter().all(|given| *given == "null");
+    let is_surprise = !sample.collator.is_natural()
+        && !used.may_be_missing
+        && used.compared_with.iter().all(|given| *given == "null");
     (lacking > 0 && is_surprise).then(|| {
         format!(
             "{} is missing from {lacking} of {}. That is not null, and a query that names it leaves them out.",

@@ -201,8 +201,9 @@ impl Exporter<'_> {
         if self.args.bom {
             out.write_all("\u{feff}".as_bytes())?;
         }
-        let mut writer = TableWriter::new(out, &header, self.is_for_terminal)?;
-        self.for_each("Writing", self.scan()?, |entity| writer.write(&entity.key, entity))?;
+        let columns = header.into_columns();
+        let mut writer = TableWriter::new(out, &columns, self.is_for_terminal)?;
+        self.for_each("Writing", self.scan()?, |entity| writer.write(Some(&entity.key), entity))?;
         if writer.lossy_values > 0 {
             let values = counted(
                 writer.lossy_values,

@@ -47,6 +47,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<Index>> {
 
 fn named(args: &OneIndex) -> Result<Index> {
     let index = Index::new(&args.kind, &args.properties);
+    let index = if args.unique { index.unique() } else { index };
     if let Some(fault) = fault_of(&index) {
         bail!("there can be no index {index}: {fault}");
     } else if args.kind.contains('(') && args.properties.is_empty() {
@@ -58,7 +59,16 @@ fn named(args: &OneIndex) -> Result<Index> {
 }
 
 fn row(index: &Index, state: &str) -> Json {
-    json!({"kind": index.kind(), "properties": index.properties(), "ancestor": index.is_by_ancestor(), "state": state})
+    let mut row = json!({"kind": index.kind(), "properties": index.properties(), "ancestor": index.is_by_ancestor(), "state": state});
+    for (role, has_it) in [("unique", index.is_unique()), ("expiry", index.is_expiry())] {
+        has_it.then(|| row[role] = true.into());
+    }
+    row
+}
+
+/// Whether an `index.yaml` file can have it.
+fn is_plain(index: &Index) -> bool {
+    !index.is_unique() && !index.is_expiry()
 }
 
 fn add(args: &OneIndex, output: &mut Output) -> Result<()> {
@@ -86,7 +96,9 @@ fn create(db: Db, wanted: &[Index], prunes: bool, output: &mut Output) -> Result
             both.to_yaml() == index.to_yaml()
         })
     };
-    for IndexStatus { index, .. } in before.iter().filter(|own| prunes && !is_covered(&own.index)) {
+    for IndexStatus { index, .. } in
+        before.iter().filter(|own| prunes && is_plain(&own.index) && !is_covered(&own.index))
+    {
         db.drop_index(index)?;
         output.row(row(index, "dropped"))?;
     }
@@ -103,9 +115,12 @@ fn create(db: Db, wanted: &[Index], prunes: bool, output: &mut Output) -> Result
 fn status_row(IndexStatus { index, state, .. }: &IndexStatus) -> Json {
     match state {
         IndexState::Ready => row(index, "ready"),
-        IndexState::Failed { key, .. } => {
+        IndexState::Failed { key, holder, .. } => {
             let mut row = row(index, "failed");
-            row["too_many_entries"] = key.to_string().into();
+            match holder {
+                Some(holder) => row["duplicates"] = json!([holder.to_string(), key.to_string()]),
+                None => row["too_many_entries"] = key.to_string().into(),
+            }
             row
         }
         _ => row(index, "building"),
@@ -115,7 +130,11 @@ fn status_row(IndexStatus { index, state, .. }: &IndexStatus) -> Json {
 fn list(db: &Db, as_yaml: bool, output: &mut Output) -> Result<()> {
     let statuses = db.indexes()?;
     if as_yaml {
-        let indexes = Vec::from_iter(statuses.into_iter().map(|status| status.index));
+        let (indexes, others): (Vec<_>, Vec<_>) =
+            statuses.into_iter().map(|it| it.index).partition(is_plain);
+        others.iter().for_each(|index| {
+            message(format_args!("index.yaml has no way to say {index}, so that is left out."))
+        });
         return index_file::write(&indexes).lines().try_for_each(|line| output.say(line));
     } else if statuses.is_empty() && output.is_for_people() {
         message("The store has no indexes.");

@@ -4,12 +4,14 @@ mod advice;
 mod apply;
 mod completions;
 mod entities;
+mod expire;
 mod export;
 mod import;
 mod index;
 mod inspect;
 mod query;
 mod repair;
+mod results;
 mod sample;
 #[cfg(feature = "serve")]
 mod serve;
@@ -36,6 +38,7 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Scan(args) => entities::scan(&args, output),
         Command::Query(args) => query::run(&args, output),
         Command::Index(command) => index::run(command, output),
+        Command::Expire(args) => expire::run(&args, output),
         Command::Apply(args) => apply::run(&args, output),
         Command::Import(args) => import::run(&args, output),
         Command::Export(args) => export::run(&args, output),

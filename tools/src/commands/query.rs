@@ -1,21 +1,25 @@
 //! Runs GQL.
 
 use anyhow::{Context, Result, bail};
-use kindred_db::{Error, Explanation, Gql, Index, Options, Statement};
-use serde_json::{Map, json};
+use kindred_db::internals::preview;
+use kindred_db::{Change, Db, Entity, Error, Explanation, Gql, Index, Options, Statement};
+use serde_json::json;
 
 use super::advice;
-use crate::args::Query;
+use super::results::{Found, Printer};
+use crate::args::{Query, QueryFormat};
 use crate::exit::WrongUsage;
 use crate::formats::json::{Node, plain};
+use crate::formats::table::Header;
 use crate::streams::input;
-use crate::streams::output::{Output, harmless, message};
+use crate::streams::output::{Output, counted, harmless, message};
 
 /// How much of a line is shown on each side of a mistake.
 const CONTEXT_CHARS: usize = 60;
 
 pub fn run(args: &Query, output: &mut Output) -> Result<()> {
-    let Statement { mut query, aggregates, aliases, .. } = statement(args)?;
+    let Statement { mut query, aggregates, aliases, change, .. } = statement(args)?;
+    query = aliases.iter().zip(aggregates).fold(query, |query, (name, it)| query.figure(name, it));
     if let Some(cursor) = &args.cursor {
         // The first page has dealt with the offset.
         query = query.start_at(cursor.clone()).offset(0);
@@ -23,43 +27,73 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
     let options = args
         .sort_budget
         .map_or_else(Options::new, |size| Options::new().sort_budget_bytes(size.as_u64()));
-    let db = options.read_only(true).open(&args.store)?;
+    let writes = change.is_some() && !args.dry_run && !args.explain;
+    let db = options.create(false).read_only(!writes).open(&args.store)?;
+    let project = db.settings()?.project.unwrap_or_default();
+    let mut printer = Printer { format: args.format, columns: Vec::new(), project, output };
     // The first page has given the advice, and damage that the query did not meet is no fault of its.
     let advise = |has_results| {
         if args.cursor.is_none() {
-            advice::on_query(&db, &query, &aggregates, has_results)
-                .iter()
-                .flatten()
-                .for_each(message);
+            advice::on_query(&db, &query, has_results).iter().flatten().for_each(message);
         }
     };
 
-    if !aggregates.is_empty() {
-        let (values, explanation) = db.explain_aggregate(&query, &aggregates)?;
-        let figures = values.into_iter().map(|value| plain::write_value(&value));
-        let figures = Map::from_iter(aliases.into_iter().zip(figures));
-        advise(false);
-        return if args.explain {
-            show(&explanation, output)
-        } else {
-            output.value(&figures.into())
-        };
-    } else if args.explain {
+    let parts = query.parts();
+    let has_one_row = parts.group_by.is_empty() && !parts.figures.is_empty();
+    if args.explain {
         let explanation = db.explain(&query)?;
-        advise(explanation.results > 0);
-        return show(&explanation, output);
+        advise(explanation.results > 0 && !has_one_row);
+        show(&explanation, printer.output)
+    } else if let Some(change) = change.as_ref().filter(|_| writes) {
+        let count = db.change(&query, change)?;
+        // Afterwards the entities may be other than the filter expects.
+        (count == 0).then(|| advise(false));
+        db.clone().close()?;
+        let done = if *change == Change::delete() { "deleted" } else { "updated" };
+        printer.output.value(&json!({done: count}))
+    } else if has_one_row || !parts.group_by.is_empty() {
+        let rows = db.rows(&query)?;
+        printer.columns = rows.columns().to_vec();
+        let count = printer.print(rows.map(|row| Ok((None, row?))))?;
+        advise(count > 0 && !has_one_row);
+        Ok(())
+    } else {
+        print_entities(&db, &query, change.as_ref(), &mut printer, advise)
     }
-    let (mut results, mut is_empty) = (db.query(&query)?, true);
-    for entity in &mut results {
-        let entity = entity?;
-        output.row(plain::write_entity(&entity.key, &entity, !output.is_for_people())?)?;
-        is_empty = false;
+}
+
+/// Prints the results, or what `change` would make of them.
+fn print_entities(
+    db: &Db,
+    query: &kindred_db::Query,
+    change: Option<&Change>,
+    printer: &mut Printer<'_>,
+    advise: impl Fn(bool),
+) -> Result<()> {
+    let shown = |found: kindred_db::Result<Entity>| -> Result<Found> {
+        let Entity { key, properties, .. } = found?;
+        let changed = change.map(|change| preview(change, &key, &properties)).transpose()?;
+        Ok((Some(key), changed.flatten().unwrap_or(properties)))
+    };
+    let snapshot = db.snapshot()?;
+    printer.columns = query.parts().selection.unwrap_or_default().to_vec();
+    if printer.columns.is_empty() && printer.format == Some(QueryFormat::Csv) {
+        let mut header = Header::default();
+        snapshot.query(query)?.try_for_each(|found| header.add(&shown(found)?.1))?;
+        printer.columns = header.into_columns();
     }
-    output.flush()?;
-    advise(!is_empty);
-    if results.has_reached_limit() && !is_empty {
+    let mut results = snapshot.query(query)?;
+    let count = printer.print(results.by_ref().map(shown))?;
+    advise(count > 0);
+    if let Some(change) = change {
+        let done = if *change == Change::delete() { "deleted" } else { "updated" };
+        message(format_args!(
+            "{} would be {done}. Nothing was changed.",
+            counted(count, "entity", "entities")
+        ));
+    } else if results.has_reached_limit() && count > 0 {
         message(format_args!("For any further results: --cursor {}", results.cursor()));
-    } else if is_empty && output.is_for_people() {
+    } else if count == 0 && printer.output.is_for_people() {
         message("No results.");
     }
     Ok(())

@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kindred_db::{Db, Entity, Partition, Query, Value};
 use kindred_format::entity::EncodedProperties;
-use kindred_format::index::visit_values;
+use kindred_format::index::Collator;
 
+use crate::formats::compared_type;
 use crate::streams::output::{listed, quoted_start};
 
 const SAMPLED_ENTITIES: usize = 100;
@@ -15,6 +16,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 pub struct Sample {
     kind: String,
+    pub collator: Collator,
     pub entities: Vec<Entity>,
     /// Whether the kind has no other entities.
     pub is_whole: bool,
@@ -41,7 +43,12 @@ impl Sample {
             bytes += entity.size_bytes();
             entities.push(entity);
         }
-        Ok(Self { kind: kind.to_owned(), entities, is_whole })
+        Ok(Self {
+            kind: kind.to_owned(),
+            collator: Collator::of(&db.settings()?),
+            entities,
+            is_whole,
+        })
     }
 
     /// The names of the top-level properties, in order.
@@ -54,10 +61,10 @@ impl Sample {
         let mut seen = Seen::default();
         for entity in &self.entities {
             let mut has_value = false;
-            visit_values(entity.body(), path, &mut |property| {
+            self.collator.visit_values(entity.body(), path, &mut |property| {
                 has_value = true;
                 if property.value != Value::Null {
-                    seen.types.insert(property.value.type_name());
+                    seen.types.insert(compared_type(&property));
                 }
             });
             seen.holders += usize::from(has_value);
@@ -75,7 +82,8 @@ impl Sample {
     pub fn note_on_absent(&self, path: &str) -> String {
         let (names, name) = (self.names(), quoted_start(path));
         let reason = if names.contains(&path) {
-            "it is marked unindexed, or is an empty array".to_owned()
+            let hidden = if self.collator.is_natural() { "" } else { "marked unindexed, or is " };
+            format!("it is {hidden}an empty array")
         } else {
             format!("their properties are {}", listed(&names))
         };

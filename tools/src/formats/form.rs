@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kindred_db::{Properties, Property, Value};
+use kindred_format::entity::quantity;
 
 use super::Type;
 use super::json::plain::write_text;
@@ -55,6 +56,11 @@ impl Form {
         if is_table && write_text(&new.value) == write_text(&stored.value) {
             *new = stored.clone().into_owned();
             return;
+        }
+        if let Some(decimal) =
+            quantity::to_decimal(&new.value).filter(|_| stored.meaning == Some(quantity::DECIMAL))
+        {
+            new.value = decimal.value;
         }
         let wanted = match (&mut new.value, &stored.value) {
             (Value::Entity(own), Value::Entity(model)) => {

@@ -11,8 +11,9 @@ mod precedent;
 pub mod table;
 
 use anyhow::{Context, Result};
-use kindred_db::{Key, Properties};
+use kindred_db::{Key, Properties, Property};
 use kindred_format::entity::EncodedProperties;
+use kindred_format::entity::quantity::{self, Quantity};
 
 pub use self::fields::{FieldOptions, Type};
 pub use self::form::Form;
@@ -50,8 +51,17 @@ fn check_stored(key: &Key, properties: &Properties) -> Result<()> {
     properties.body().check().with_context(|| format!("the stored entity {key} breaks the format"))
 }
 
+/// The name of the type that `property` compares as.
+pub fn compared_type(property: &Property<'_>) -> &'static str {
+    match quantity::of(property) {
+        Some(Quantity::Decimal(_)) => "decimal",
+        Some(Quantity::Time(_)) => "timestamp",
+        None => property.value.type_name(),
+    }
+}
+
 /// Whether a filter with a value of one type can match the other, under natural collation.
 pub fn are_comparable(type_name: &str, other: &str) -> bool {
     type_name == other
-        || [type_name, other].iter().all(|name| matches!(*name, "integer" | "double"))
+        || [type_name, other].iter().all(|name| matches!(*name, "integer" | "double" | "decimal"))
 }

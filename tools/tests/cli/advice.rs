@@ -10,7 +10,7 @@ const ORDERS: &str = "id,zip,total,placed on,shipped\n\
 fn shop() -> Shell {
     let sh = Shell::new();
     let imported = sh.pipe(ORDERS, "import s - --kind Order --key id");
-    assert!(imported.stderr.contains("leaves its row out: `shipped`."), "{imported:?}");
+    assert!(imported.stderr.contains("`IS MISSING` finds: `shipped`."), "{imported:?}");
     sh
 }
 
@@ -19,18 +19,28 @@ fn a_query_that_cannot_mean_what_it_says_gets_one_note_and_still_runs() {
     let sh = shop();
     for (gql, results, note) in [
         ("SELECT * FROM order", 0, "No entity here has the kind `order`"),
-        ("SELECT * FROM Order ORDER BY totl", 0, "no `totl` in the entities of `Order`: their"),
+        ("SELECT * FROM Order ORDER BY totl", 3, "no `totl` in the entities of `Order`: their"),
         ("SELECT SUM(totl) FROM Order", 1, "`shipped`, `total`, `zip`."),
-        ("SELECT SUM(zip) FROM Order", 1, "only numbers are added up"),
-        ("SELECT * FROM Order WHERE `placed on` > '2024-06-01'", 0, "write DATETIME("),
-        ("SELECT * FROM Order WHERE zip != 90210", 3, "put the value in quotes"),
+        ("SELECT * FROM Order WHERE `placed on` > 'June'", 0, "write DATETIME("),
         ("SELECT * FROM Order WHERE id = 1 OR total IN ('40')", 1, "leave out the quotes"),
+    ] {
+        let outcome = sh.query("s", gql, &[]);
+        assert!(outcome.stderr.contains(note), "{gql}: {outcome:?}");
+        assert_eq!((outcome.stderr.lines().count(), outcome.ok().lines().count()), (1, results));
+    }
+    for gql in ["SELECT SUM(zip) FROM Order", "SELECT * FROM Order WHERE zip != 90210"] {
+        sh.query("s", gql, &[]).fails(1, "`zip`");
+    }
+    sh.run("configure s --collation datastore").ok();
+    for (gql, results, note) in [
+        ("SELECT SUM(zip) FROM Order", 1, "only numbers are added up"),
+        ("SELECT * FROM Order WHERE zip != 90210", 3, "put the value in quotes"),
         ("SELECT * FROM Order ORDER BY shipped", 1, "`shipped` is missing from 2 of"),
         ("SELECT * FROM Order WHERE shipped IS NULL", 0, "That is not null"),
     ] {
         let outcome = sh.query("s", gql, &[]);
         assert!(outcome.stderr.contains(note), "{gql}: {outcome:?}");
-        assert_eq!((outcome.stderr.lines().count(), outcome.ok().lines().count()), (1, results));
+        assert_eq!(outcome.ok().lines().count(), results);
     }
 }
 
@@ -43,6 +53,9 @@ fn a_sound_query_gets_no_note_even_if_it_finds_nothing() {
         ("SELECT * FROM Order WHERE total > 40 AND zip IN ('90210') ORDER BY total", 1),
         ("SELECT * FROM Order WHERE `placed on` > DATETIME('2024-06-01')", 2),
         ("SELECT __key__ FROM Order WHERE shipped > DATETIME('2030-01-01')", 0),
+        ("SELECT * FROM Order WHERE `placed on` > '2024-06-01'", 2),
+        ("SELECT * FROM Order WHERE shipped IS NULL ORDER BY total", 2),
+        ("SELECT zip, MAX(shipped) AS last FROM Order GROUP BY zip ORDER BY last", 2),
         ("SELECT * FROM __kind__", 1),
         (
             "SELECT * FROM Card WHERE ANCESTOR IS KEY(NAMESPACE('n'), Card, 1) AND owner.age = 7 AND tags = 'a'",

@@ -61,7 +61,8 @@ fn a_mistake_is_shown_under_its_place_and_a_large_sort_names_its_index() {
         .fails(2, "WHERE 状態 = open\n             ^\nerror: invalid GQL at line 2, column 12");
     sh.query("s", "SELECT *", &["--cursor", "nonsense"]).fails(2, "first page");
     sh.query("s", "SELECT * WHERE n = @n", &["--bind-json", "n=open"]).fails(2, "--bind-json n");
-    sh.query("s", "SELECT * FROM Order ORDER BY total", &["--sort-budget", "500"])
+    sh.pipe("{}\n".repeat(1000), "import s - --kind Order").ok();
+    sh.query("s", "SELECT * FROM Order ORDER BY total", &["--sort-budget", "300"])
         .fails(1, "add the index Order(total)");
     sh.pipe("SELECT *", "query nowhere -").fails(1, "not a Kindred store");
 }
@@ -165,4 +166,87 @@ fn an_index_that_fails_names_its_entity_in_a_field_of_its_own() {
     assert_eq!(field(sh.run("index list s"), "state"), ["failed"]);
     assert_eq!(field(sh.run("index list s"), "too_many_entries"), ["A:1"]);
     sh.run("index list s --yaml --json").fails(2, "cannot be used with");
+}
+
+#[test]
+fn columns_come_in_the_order_asked_in_every_format() {
+    let sh = shop();
+    sh.pipe(
+        r#"{"status":"=1+1,","total":"0.50","__types__":{"total":"decimal"}}"#,
+        "put s Order:10 -",
+    )
+    .ok();
+    let print = |gql, format| sh.query("s", gql, &["--format", format]).ok();
+    let least = "SELECT total, note, status FROM Order ORDER BY total LIMIT 2";
+    assert_eq!(print(least, "csv"), "total,note,status\n\"0.50\",,\"'=1+1,\"\n1,,it's paid\n");
+    assert_eq!(
+        print(least, "json").lines().next().unwrap(),
+        r#"{"__key__":"Order:10","total":"0.50","note":null,"status":"=1+1,","__types__":{"total":"decimal"}}"#
+    );
+    assert_eq!(
+        print("SELECT * FROM Order WHERE total = 1", "csv"),
+        "__key__,status,total\nOrder:3,it's paid,1\n"
+    );
+    assert_eq!(print("SELECT note FROM Order LIMIT 1", "csv"), "note\n\"\"\n");
+
+    let groups = "SELECT SUM(total) AS sum, status, COUNT(*) FROM Order GROUP BY status ORDER BY sum DESC LIMIT 2";
+    assert_eq!(print(groups, "csv"), "sum,status,COUNT(*)\n25,it's paid,5\n20,open,4\n");
+    assert!(print(groups, "json").starts_with(r#"{"sum":25,"status":"it's paid","COUNT(*)":5}"#));
+    assert_eq!(print("SELECT SUM(total) AS sum FROM Order", "json"), "{\"sum\":\"45.50\"}\n");
+    assert!(print(groups, "datastore").contains(r#""sum":{"integerValue":"25"}"#));
+    sh.pipe(print("SELECT * FROM Order", "datastore"), "import copy -").ok();
+    assert_eq!(sh.run("scan copy").ok(), sh.run("scan s").ok());
+}
+
+#[test]
+fn a_dry_run_shows_a_change_and_changes_no_file() {
+    let sh = shop();
+    let (before, update) = (sh.files("s"), "UPDATE Order SET total = total + 10 WHERE total > 7");
+    let dry = sh.query("s", update, &["--dry-run"]);
+    assert_eq!(
+        (dry.stderr.contains("2 entities would be updated"), field(dry, "total")),
+        (true, vec![json!(18), json!(19)])
+    );
+    assert!(
+        sh.query("s", "DELETE FROM Order", &["--dry-run"])
+            .stderr
+            .contains("9 entities would be deleted")
+    );
+    assert!(sh.files("s") == before);
+
+    assert_eq!(sh.query("s", update, &[]).ok(), "{\"updated\":2}\n");
+    assert_eq!(sh.query("s", "DELETE FROM Order WHERE total < 10", &[]).ok(), "{\"deleted\":7}\n");
+    assert_eq!(field(sh.run("scan s"), "total"), [18, 19]);
+    sh.query("nowhere", update, &[]).fails(1, "not a Kindred store");
+}
+
+#[test]
+fn a_unique_index_names_the_holder_and_no_index_file_drops_it_or_an_expiry() {
+    let sh = shop();
+    sh.run("index add s Order status --unique")
+        .fails(1, "Order:3 cannot have the same values as Order:1");
+    sh.run("index drop s Order status --unique").ok();
+    assert_eq!(field(sh.run("index add s Order total --unique"), "unique"), [true]);
+    sh.pipe(r#"{"total":7}"#, "put s Order:20 -").fails(1, "same values as Order:1");
+
+    for (id, until) in [(1, r#""2001-01-01T00:00:00Z""#), (2, r#""2999-01-01""#), (3, "17")] {
+        sh.pipe(format!(r#"{{"until":{until}}}"#), &format!("put s Session:{id} -")).ok();
+    }
+    let dry = sh.run("expire s Session until --dry-run");
+    assert!(dry.stderr.contains("1 entity has a value of `until` that is no time"));
+    assert_eq!(dry.ok(), "{\"expired\":1,\"expiring_later\":1,\"never_expiring\":1}\n");
+    sh.run("get s Session:1").ok();
+    sh.run("expire s Session until").ok();
+    sh.pipe(r#"{"until":"2002-01-01"}"#, "put s Session:4 -").ok();
+    assert_eq!(
+        field(sh.query("s", "SELECT * FROM Session", &[]), "__key__"),
+        ["Session:2", "Session:3"]
+    );
+
+    sh.pipe("indexes: []", "index apply s - --prune").ok();
+    assert_eq!(sh.run("index list s").ok().lines().count(), 2);
+    sh.run("verify s").ok();
+    sh.run("expire s Session until --off").ok();
+    sh.run("get s Session:4").fails(1, "");
+    sh.run("expire s Session until --off").fails(1, "nothing expires");
 }

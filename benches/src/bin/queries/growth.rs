@@ -33,7 +33,6 @@ fn measure(folder: &Path, data: &[Vec<Order>]) -> Result<Vec<(&'static str, Stri
         ("page 1,000, by key", page(&db, by_key.clone(), 1000)?),
         ("page 1, by an index", page(&db, newest.clone(), 1)?),
         ("page 1,000, by an index", page(&db, newest, 1000)?),
-        ("top 20 with no index", by_key.order_by("note").limit(PAGE)),
     ];
     let time = |(name, query): (&'static str, Query)| {
         let Explanation { index_entries_read, entities_read, results, sort_bytes, .. } =

@@ -14,8 +14,8 @@ use kindred_benches::data::{Address, GROUP_LEN, Order, STATUSES};
 use kindred_benches::figures::{median, per_second};
 
 const PAGE: u64 = 20;
-const SLICES: u64 = 25;
-const QUERIES_PER_SLICE: u64 = 2000;
+const SLICES: u64 = 7;
+const QUERIES_PER_SLICE: u64 = 4000;
 
 /// Compares Kindred's queries with SQLite's.
 #[derive(Parser)]
@@ -49,6 +49,11 @@ trait Orders {
     /// The largest orders of one status, among those below a total.
     fn largest(&self, status: &str, below: f64, digest: &mut Digest) -> Result<()>;
     fn of_customer(&self, name: &str, digest: &mut Digest) -> Result<()>;
+    /// The orders of one quantity and above a total, in order of key. No index serves this or the next two.
+    fn filtered(&self, quantity: i64, above: f64, digest: &mut Digest) -> Result<()>;
+    fn first_by_note(&self, digest: &mut Digest) -> Result<()>;
+    /// How many orders have each quantity, and the largest of their totals.
+    fn by_quantity(&self, digest: &mut Digest) -> Result<()>;
 }
 
 /// Each workload's rate on each engine.
@@ -87,11 +92,13 @@ fn round(folder: &Path, data: &[Vec<Order>]) -> Result<Measured> {
         vec![("load with two indexes".to_owned(), [load(stores[0])?, load(stores[1])?])];
     for state in ["after the load", "compacted"] {
         let mut time =
-            |name: &str, query: &dyn Fn(&dyn Orders, &mut Rng, &mut Digest) -> Result<()>| {
+            |name: &str,
+             count: u64,
+             query: &dyn Fn(&dyn Orders, &mut Rng, &mut Digest) -> Result<()>| {
                 let run = |seed: u64| {
-                    race(stores, QUERIES_PER_SLICE, |store, slice, digest| {
+                    race(stores, count, |store, slice, digest| {
                         let mut rng = Rng::with_seed(seed + slice);
-                        (0..QUERIES_PER_SLICE).try_for_each(|_| query(store, &mut rng, digest))
+                        (0..count).try_for_each(|_| query(store, &mut rng, digest))
                     })
                 };
                 // The first run warms every cache.
@@ -100,16 +107,21 @@ fn round(folder: &Path, data: &[Vec<Order>]) -> Result<Measured> {
                     .map(|rates| measured.push((format!("{name}, {state}"), rates)))
             };
         let status = |rng: &mut Rng| STATUSES[rng.usize(..STATUSES.len())];
-        time("top 20 below a random total", &|store, rng, digest| {
+        time("top 20 below a random total", QUERIES_PER_SLICE, &|store, rng, digest| {
             store.largest(status(rng), 1000.0 * rng.f64(), digest)
         })?;
-        time("top 20, the same five queries", &|store, rng, digest| {
+        time("top 20, the same five queries", QUERIES_PER_SLICE, &|store, rng, digest| {
             store.largest(status(rng), f64::MAX, digest)
         })?;
-        time("ancestor", &|store, rng, digest| {
+        time("ancestor", QUERIES_PER_SLICE, &|store, rng, digest| {
             Address::random(rng, data.len() as u64)
                 .with_name(|name| store.of_customer(name, digest))
         })?;
+        time("filter with no index", 1, &|store, rng, digest| {
+            store.filtered(rng.i64(1..5), 990.0, digest)
+        })?;
+        time("top 20 with no index", 1, &|store, _, digest| store.first_by_note(digest))?;
+        time("GROUP BY with no index", 1, &|store, _, digest| store.by_quantity(digest))?;
         stores.iter().try_for_each(|store| store.settle())?;
     }
     Ok(measured)

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use kindred_benches::data::Order;
 use kindred_benches::engines::kindred;
-use kindred_db::{Db, Durability, Index, Key, Op, Options, Query};
+use kindred_db::{Aggregate, Db, Durability, Index, Key, Op, Options, Query};
 
 use crate::{Digest, Orders, PAGE};
 
@@ -45,5 +45,31 @@ impl Orders for Db {
 
     fn of_customer(&self, name: &str, digest: &mut Digest) -> Result<()> {
         read(self, Query::kind("Order").ancestor(&Key::name("Customer", name)?), digest)
+    }
+
+    fn filtered(&self, quantity: i64, above: f64, digest: &mut Digest) -> Result<()> {
+        let query = Query::kind("Order").filter("quantity", Op::Eq, quantity).filter(
+            "total",
+            Op::Gt,
+            above,
+        );
+        read(self, query.order_by("__key__"), digest)
+    }
+
+    fn first_by_note(&self, digest: &mut Digest) -> Result<()> {
+        read(self, Query::kind("Order").order_by("note").limit(PAGE), digest)
+    }
+
+    fn by_quantity(&self, digest: &mut Digest) -> Result<()> {
+        let groups = Query::kind("Order").group_by(["quantity"]).figure("orders", Aggregate::Count);
+        self.rows(groups.figure("largest", Aggregate::Max("total".into())))?.try_for_each(|row| {
+            let row = row?;
+            let (orders, largest) = row
+                .get_i64("orders")
+                .zip(row.get_f64("largest"))
+                .context("a row lacks a figure")?;
+            digest.add(orders, largest, "");
+            Ok(())
+        })
     }
 }

@@ -13,7 +13,7 @@ pub fn open(folder: &Path) -> Result<Connection> {
     let connection = Connection::open(folder.join("orders.sqlite"))?;
     connection.execute_batch(
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
-         PRAGMA cache_size = -1048576; PRAGMA mmap_size = 2000000000;
+         PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1048576; PRAGMA mmap_size = 2000000000;
          CREATE TABLE orders (
              customer TEXT, id INTEGER, status TEXT, total REAL, quantity INTEGER, created INTEGER,
              email TEXT, note TEXT, PRIMARY KEY (customer, id)
@@ -73,5 +73,24 @@ impl Orders for Connection {
 
     fn of_customer(&self, name: &str, digest: &mut Digest) -> Result<()> {
         read(self, "SELECT * FROM orders WHERE customer = ? ORDER BY id", [name], digest)
+    }
+
+    fn filtered(&self, quantity: i64, above: f64, digest: &mut Digest) -> Result<()> {
+        let sql = "SELECT * FROM orders WHERE quantity = ? AND total > ? ORDER BY customer, id";
+        read(self, sql, (quantity, above), digest)
+    }
+
+    fn first_by_note(&self, digest: &mut Digest) -> Result<()> {
+        read(self, "SELECT * FROM orders ORDER BY note, customer, id LIMIT 20", [], digest)
+    }
+
+    fn by_quantity(&self, digest: &mut Digest) -> Result<()> {
+        let mut statement =
+            self.prepare_cached("SELECT COUNT(*), MAX(total) FROM orders GROUP BY quantity")?;
+        let mut rows = statement.query([])?;
+        while let Some(row) = rows.next()? {
+            digest.add(row.get(0)?, row.get(1)?, "");
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,7 @@ use kindred_format::key::Key;
 
 use self::work::{Ended, Work};
 use crate::api::writes::{self, Write};
-use crate::api::{Db, Scan, snapshot};
+use crate::api::{Confinement, Db, Scan, Snapshot};
 use crate::commit::Priority;
 use crate::query::{Query, Source};
 use crate::store::{Expectation, Store};
@@ -27,8 +27,8 @@ use crate::{Entity, EntityRef, Error, Result};
 /// A transaction, from [`Db::begin`] or inside [`Db::transact`].
 ///
 /// Its reads see one snapshot plus its own writes. It takes no lock until it commits. The commit
-/// applies all its writes, unless another commit has changed a group that it read or wrote since
-/// the snapshot. Dropping it rolls it back.
+/// applies all its writes, unless another commit has changed a group that it read or wrote, or the results of
+/// one of its queries, since the snapshot. Dropping it rolls it back.
 ///
 /// A call that fails has no effect, and the transaction stays active, unless the call is `commit`.
 ///
@@ -48,6 +48,7 @@ use crate::{Entity, EntityRef, Error, Result};
 /// ```
 pub struct Transaction {
     store: Guard<Arc<Store>>,
+    confinement: Confinement,
     read_only: bool,
     state: State,
 }
@@ -62,31 +63,46 @@ enum State {
     },
 }
 
+/// Where a call goes.
+enum Mode<'a> {
+    Open(&'a Store, &'a mut Work),
+    Direct(&'a Arc<Store>, &'a Confinement),
+}
+
 impl Db {
     /// Begins a transaction, which is tried once. [`transact`](Self::transact) retries.
     pub fn begin(&self) -> Result<Transaction> {
-        Transaction::begin(self.lend_store(), false)
+        Transaction::begin(self.lend_store(), &self.confinement, false)
     }
 
     /// Begins a transaction that cannot write, and so never conflicts. The store's rules still say
     /// which groups it may read: a [`snapshot`](Self::snapshot) may read any.
     pub fn begin_read_only(&self) -> Result<Transaction> {
-        Transaction::begin(self.lend_store(), true)
+        Transaction::begin(self.lend_store(), &self.confinement, true)
     }
 }
 
 impl Transaction {
-    fn begin(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
+    fn begin(store: Guard<Arc<Store>>, confinement: &Confinement, read_only: bool) -> Result<Self> {
         if store.options.transactions {
-            return Self::begin_real(store, read_only);
+            return Self::begin_real(store, confinement, read_only);
         }
         store.view()?;
-        Ok(Self { store, read_only, state: State::Direct { is_active: true } })
+        Ok(Self {
+            store,
+            confinement: confinement.clone(),
+            read_only,
+            state: State::Direct { is_active: true },
+        })
     }
 
     /// Begins a transaction even if they are switched off.
     #[inline(always)]
-    fn begin_real(store: Guard<Arc<Store>>, read_only: bool) -> Result<Self> {
+    fn begin_real(
+        store: Guard<Arc<Store>>,
+        confinement: &Confinement,
+        read_only: bool,
+    ) -> Result<Self> {
         let basis = if read_only {
             store.acknowledged()?
         } else {
@@ -94,7 +110,8 @@ impl Transaction {
             store.basis()?
         };
         let read_only = read_only || store.options.read_only;
-        Ok(Self { store, read_only, state: State::Open(Work::new(basis)) })
+        let state = State::Open(Work::new(basis, confinement.clone()));
+        Ok(Self { store, confinement: confinement.clone(), read_only, state })
     }
 
     /// Applies the writes, unless the transaction has ended. The caller then [ends](Self::end) it.
@@ -121,8 +138,8 @@ impl Transaction {
         match applied {
             Ok(number) if has_writes => store.journal.wait(number).map(|()| number),
             // The commit that won must not be one that is then lost.
-            Err(conflict @ Error::Conflict { .. }) => {
-                store.confirm(store.journal.applied()).and(Err(conflict))
+            Err(refusal) if refusal.tells_of_a_commit() => {
+                store.confirm(store.journal.applied()).and(Err(refusal))
             }
             other => store.confirm(seen).and(other),
         }
@@ -138,7 +155,7 @@ impl Transaction {
     /// It gives the commit's number, which is the new version of each entity that was put. A
     /// transaction that wrote nothing cannot conflict, and gives the number of its snapshot.
     pub fn commit(&mut self) -> Result<CommitNumber> {
-        if let (_, None) = self.work()? {
+        if let Mode::Direct(..) = self.mode()? {
             self.state = State::Direct { is_active: false };
             return Ok(self.store.journal.acknowledged());
         }
@@ -155,20 +172,19 @@ impl Transaction {
         self.end().map_or(Ok(()), |ended| self.store.confirm(ended.seen))
     }
 
-    /// The work so far, or `None` if transactions are switched off.
     #[inline]
-    fn work(&mut self) -> Result<(&Arc<Store>, Option<&mut Work>)> {
+    fn mode(&mut self) -> Result<Mode<'_>> {
         match &mut self.state {
-            State::Open(work) => work.check_process().map(|()| (&*self.store, Some(work))),
-            State::Direct { .. } => Ok((&self.store, None)),
+            State::Open(work) => work.check_process().map(|()| Mode::Open(&self.store, work)),
+            State::Direct { .. } => Ok(Mode::Direct(&self.store, &self.confinement)),
             State::Ended => Err(Error::TransactionEnded),
         }
     }
 
     #[inline]
-    fn writable_work(&mut self) -> Result<(&Arc<Store>, Option<&mut Work>)> {
+    fn writable_mode(&mut self) -> Result<Mode<'_>> {
         let read_only = self.read_only;
-        self.work().and_then(|work| if read_only { Err(Error::ReadOnly) } else { Ok(work) })
+        self.mode().and_then(|mode| if read_only { Err(Error::ReadOnly) } else { Ok(mode) })
     }
 
     /// The entity under `key`, if there is one. Finding none also counts as reading its group.
@@ -184,11 +200,11 @@ impl Transaction {
         key: &Key,
         read: impl FnOnce(EntityRef<'_>) -> T,
     ) -> Result<Option<T>> {
-        match self.work()? {
-            (_, Some(work)) => work.get_with(key, read),
-            (store, None) => store
-                .acknowledged()
-                .and_then(|now| snapshot::get_with(&now.view, now.at, key, read)),
+        match self.mode()? {
+            Mode::Open(_, work) => work.get_with(key, read),
+            Mode::Direct(store, confinement) => {
+                Snapshot::of(store, confinement)?.get_with(key, read)
+            }
         }
     }
 
@@ -203,34 +219,46 @@ impl Transaction {
     /// The entity under `ancestor`, if there is one, and then all its descendants. The scan has the
     /// transaction's writes until now, and later ones do not disturb it.
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
-        match self.work()? {
-            (_, Some(work)) => work.scan_tree(ancestor),
-            (store, None) => crate::api::Snapshot::of(store)?.scan_tree(ancestor),
+        match self.mode()? {
+            Mode::Open(_, work) => work.scan_tree(ancestor),
+            Mode::Direct(store, confinement) => {
+                Snapshot::of(store, confinement)?.scan_tree(ancestor)
+            }
         }
     }
 
-    pub(super) fn source_for(&mut self, query: &Query) -> Result<(Source, u64)> {
-        let (is_read_only, sort_budget_bytes) =
-            (self.read_only, self.store.options.sort_budget_bytes);
-        let source = match self.work()? {
-            (_, Some(work)) => work.source_for(query, is_read_only)?,
-            (store, None) => store.acknowledged()?.into(),
+    pub(super) fn with_source<T>(
+        &mut self,
+        query: &Query,
+        run: impl FnOnce(&Query, Source, u64) -> Result<T>,
+    ) -> Result<T> {
+        let (query, is_read_only) = (self.confinement.query(query)?, self.read_only);
+        let budget_bytes = self.store.options.sort_budget_bytes;
+        let source = match self.mode()? {
+            Mode::Open(_, work) => work.source_for(&query, is_read_only, budget_bytes)?,
+            Mode::Direct(store, _) => store.acknowledged()?.into(),
         };
-        Ok((source, sort_budget_bytes))
+        run(&query, source, budget_bytes)
+    }
+
+    /// The version is zero unless the write has been committed.
+    #[inline]
+    pub(super) fn write_one(&mut self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
+        match self.writable_mode()? {
+            Mode::Open(store, work) => Ok((work.write(store, write)?, CommitNumber::ZERO)),
+            Mode::Direct(store, confinement) => writes::commit_one(store, confinement, write),
+        }
     }
 
     #[inline]
     fn write(&mut self, write: Write<'_>) -> Result<Key> {
-        match self.writable_work()? {
-            (store, Some(work)) => work.write(store, write),
-            (store, None) => Ok(writes::commit_one(store, write)?.0),
-        }
+        self.write_one(write).map(|(key, _)| key)
     }
 
-    fn write_all(&mut self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
-        match self.writable_work()? {
-            (store, Some(work)) => work.write_all(store, writes),
-            (store, None) => writes::commit_many(store, writes),
+    pub(super) fn write_all(&mut self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+        match self.writable_mode()? {
+            Mode::Open(store, work) => work.write_all(store, writes),
+            Mode::Direct(store, confinement) => writes::commit_many(store, confinement, writes),
         }
     }
 
@@ -271,9 +299,11 @@ impl Transaction {
 
     /// Deletes the entity under `ancestor` and all its descendants, and says how many there were.
     pub fn delete_tree(&mut self, ancestor: &Key) -> Result<u64> {
-        match self.writable_work()? {
-            (store, Some(work)) => work.delete_tree(store, ancestor),
-            (store, None) => retry::delete_tree(store, ancestor),
+        match self.writable_mode()? {
+            Mode::Open(store, work) => work.delete_tree(store, ancestor),
+            Mode::Direct(store, confinement) => {
+                retry::as_one_commit(store, confinement, |tx| tx.delete_tree(ancestor))
+            }
         }
     }
 }

@@ -8,12 +8,10 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arc_swap::Guard;
-use kindred_format::key::Key;
 use smallvec::SmallVec;
 
-use super::Transaction;
-use crate::api::Db;
+use super::{State, Transaction};
+use crate::api::{Confinement, Db};
 use crate::commit::{GroupHash, Priority};
 use crate::store::Store;
 use crate::sync::thread;
@@ -86,20 +84,36 @@ impl Db {
         mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
     ) -> Result<T, E> {
         if self.store.options.transactions {
-            run(&self.store, || self.lend_store(), work)
+            run(
+                &self.store,
+                || Transaction::begin_real(self.lend_store(), &self.confinement, false),
+                work,
+            )
         } else {
             work(&mut self.begin()?)
         }
     }
 }
 
-pub fn delete_tree(store: &Arc<Store>, ancestor: &Key) -> Result<u64> {
-    run(store, || Arc::clone(store).into(), |tx| tx.delete_tree(ancestor))
+/// Runs one of the store's own calls as a transaction, whatever the rules and the options allow users.
+pub fn as_one_commit<T>(
+    store: &Arc<Store>,
+    confinement: &Confinement,
+    work: impl FnMut(&mut Transaction) -> Result<T>,
+) -> Result<T> {
+    let begin = || {
+        let mut tx = Transaction::begin_real(Arc::clone(store).into(), confinement, false)?;
+        if let State::Open(work) = &mut tx.state {
+            work.is_classic = false;
+        }
+        Ok(tx)
+    };
+    run(store, begin, work)
 }
 
 fn run<T, E: From<Error>>(
     store: &Store,
-    lend_store: impl Fn() -> Guard<Arc<Store>>,
+    begin: impl Fn() -> Result<Transaction>,
     mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
 ) -> Result<T, E> {
     // `None` stands for all groups.
@@ -111,7 +125,7 @@ fn run<T, E: From<Error>>(
             .then(|| store.groups.take_turns(contested.as_deref(), turn_length));
         let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
         let start = (conflicts > 0).then(Instant::now);
-        let mut tx = Transaction::begin_real(lend_store(), false)?;
+        let mut tx = begin()?;
         let value = match work(&mut tx) {
             Ok(value) => value,
             Err(error) => {
@@ -131,7 +145,7 @@ fn run<T, E: From<Error>>(
             continue;
         }
         // Nothing of a lost attempt reaches the caller, so it need not wait for any sync.
-        if !applied.as_ref().is_err_and(Error::is_conflict)
+        if !applied.as_ref().is_err_and(Error::is_overtaken)
             || conflicts == store.options.max_retries
         {
             WINS.set(WINS.get().saturating_add(1));
@@ -144,7 +158,8 @@ fn run<T, E: From<Error>>(
         let was_covered =
             priority == Priority::HasTurn && !contested.as_deref().is_some_and(has_strayed);
         let needs_all = priority == Priority::HasTurn && !was_covered
-            || conflicts >= CONFLICTS_BEFORE_TURN_ON_ALL;
+            || conflicts >= CONFLICTS_BEFORE_TURN_ON_ALL
+            || attempt.reads_beyond_groups();
         contested = contested.filter(|_| !needs_all).and(Some(touched));
         turn_length = turn_length.max(match start {
             Some(_) if was_covered => MAX_GROWN_TURN.min(2 * turn_length),

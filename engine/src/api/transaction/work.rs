@@ -1,22 +1,23 @@
 //! What a transaction has done so far: one snapshot, the groups read, and writes kept aside.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{IdLedger, Rules};
-use kindred_format::entity::{Body, EncodedProperties, Properties};
+use kindred_format::entity::{EncodedProperties, Properties};
 use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use smallvec::SmallVec;
 
 use super::small_map::SmallMap;
 use crate::api::writes::{self, Write};
-use crate::api::{Scan, rules};
+use crate::api::{Confinement, Scan, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
-use crate::query::{self, Query, Source};
+use crate::query::{Asked, Query, Source};
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
-use crate::store::{Condition, Store};
+use crate::store::{Basis, Condition, Expectation, Store};
 use crate::tree::Moment;
 use crate::{ClassicRule, EntityRef, Error, Result};
 
@@ -28,6 +29,10 @@ const MAX_FUTURE_IDS: usize = 1 << 16;
 
 pub(super) struct Work {
     basis: Moment,
+    confinement: Confinement,
+    pub is_classic: bool,
+    /// The queries that reach beyond one group.
+    asked: Vec<Asked>,
     /// The stored roots of the groups that have been read or written.
     groups: SmallMap<KeyBuffer, ()>,
     writes: SmallMap<Key, Pending>,
@@ -53,9 +58,12 @@ struct Pending {
 
 impl Work {
     #[inline]
-    pub fn new(basis: Moment) -> Self {
+    pub fn new(basis: Moment, confinement: Confinement) -> Self {
         Self {
+            is_classic: basis.view.settings.rules == Rules::Classic,
             basis,
+            confinement,
+            asked: Vec::new(),
             groups: SmallMap::new(),
             writes: SmallMap::new(),
             deleted_trees: Vec::new(),
@@ -78,15 +86,14 @@ impl Work {
         self.writes.len() > 0 || !self.deleted_trees.is_empty()
     }
 
-    fn is_classic(&self) -> bool {
-        self.basis.view.settings.rules == Rules::Classic
+    pub fn reads_beyond_groups(&self) -> bool {
+        !self.asked.is_empty()
     }
 
     /// Fails if the transaction may not touch the group of `key`.
     #[inline]
     fn admit(&self, key: &Key) -> Result<()> {
-        if self.is_classic() && self.groups.iter().any(|(root, ())| root[..] != *key.encoded_root())
-        {
+        if self.is_classic && self.groups.iter().any(|(root, ())| root[..] != *key.encoded_root()) {
             Err(Error::classic(ClassicRule::OneGroup, key))
         } else {
             Ok(())
@@ -109,17 +116,17 @@ impl Work {
         key: &Key,
         read: impl FnOnce(EntityRef<'_>) -> T,
     ) -> Result<Option<T>> {
-        let key = &*rules::complete_key(&self.basis.view.settings, key)?;
+        let key = &*self.confinement.complete_key(&self.basis.view.settings, key)?;
         self.enter(key)?;
-        let lend = |version, body: Body<'_>| read(EntityRef::found(key, version, body));
+        let Moment { view, at, unix_micros } = &self.basis;
         match self.writes.get(key) {
             Some(own) => {
-                Ok(own.properties.as_ref().map(|own| lend(CommitNumber::ZERO, own.body())))
+                let body = own.properties.as_ref().map(Properties::body);
+                let live = body.filter(|&body| !self.basis.has_expired(key.encoded(), body));
+                Ok(live.map(|body| read(EntityRef::found(key, CommitNumber::ZERO, body))))
             }
             None if range_holding(&self.deleted_trees, key.encoded()).is_some() => Ok(None),
-            None => {
-                self.basis.view.get(key.encoded(), key.encoded_root().len(), self.basis.at, lend)
-            }
+            None => snapshot::get_with(view, (*at, *unix_micros), key, read),
         }
     }
 
@@ -136,7 +143,7 @@ impl Work {
     }
 
     pub fn scan_tree(&mut self, ancestor: &Key) -> Result<Scan> {
-        let ancestor = rules::complete_key(&self.basis.view.settings, ancestor)?;
+        let ancestor = self.confinement.complete_key(&self.basis.view.settings, ancestor)?;
         Ok(Scan::new(self.read_tree(&ancestor)?, KeyRange::prefixed(ancestor.encoded())))
     }
 
@@ -157,11 +164,12 @@ impl Work {
 
     /// Notes the tree, and none of its keys, of which there may be any number.
     pub fn delete_tree(&mut self, store: &Store, ancestor: &Key) -> Result<u64> {
-        let ancestor = rules::complete_key(&self.basis.view.settings, ancestor)?;
+        let ancestor = self.confinement.complete_key(&self.basis.view.settings, ancestor)?;
         let tree = KeyRange::prefixed(ancestor.encoded());
         let mut merge = self.read_tree(&ancestor)?.merge(tree.clone(), Direction::Forward, None);
         let (mut count, mut future_ids, future) =
             (0, Vec::new(), store.least_fresh_id()..IdLedger::END);
+        let mut stored_count = 0;
         loop {
             let has_entity = merge.advance_to_live()?;
             if future_ids.len() > MAX_FUTURE_IDS || !has_entity && !future_ids.is_empty() {
@@ -171,7 +179,10 @@ impl Work {
                 break;
             }
             future_ids.extend(stored::ids(merge.key()).filter(|id| future.contains(id)));
-            count += 1;
+            stored_count += 1;
+            count += u64::from(
+                !self.basis.has_expired(merge.key(), merge.record().body.unwrap_or_default()),
+            );
         }
 
         let own =
@@ -179,34 +190,45 @@ impl Work {
         for (_, Pending { properties, .. }) in own {
             self.size_bytes -= properties.take().map_or(0, |properties| properties.size_bytes());
         }
-        if count > 0 && range_holding(&self.deleted_trees, ancestor.encoded()).is_none() {
+        if stored_count > 0 && range_holding(&self.deleted_trees, ancestor.encoded()).is_none() {
             self.deleted_trees.splice(self.trees_overlapping(&tree), [tree]);
-            self.tree_entities += count;
+            self.tree_entities += stored_count;
         }
         Ok(count)
     }
 
-    /// What `query` is to read. Only a group has a version, so a transaction that may write cannot
-    /// depend on a query that reaches beyond one.
-    pub fn source_for(&mut self, query: &Query, is_read_only: bool) -> Result<Source> {
-        if self.is_classic() {
+    /// What `query` is to read. Only a group has a version, so a query that reaches beyond one is kept for the commit.
+    pub fn source_for(
+        &mut self,
+        query: &Query,
+        is_read_only: bool,
+        budget_bytes: u64,
+    ) -> Result<Source> {
+        if self.is_classic {
             return Err(Error::ClassicRule { rule: ClassicRule::NoQueries, key: None });
         } else if is_read_only {
             return Ok(self.basis.clone().into());
+        } else if let Some(ancestor) = query.common_ancestor(&self.basis.view.settings)? {
+            return self.read_tree(&ancestor);
         }
-        let Some(ancestor) = query.common_ancestor(&self.basis.view.settings)? else {
-            return Err(query::invalid(
-                "a query in a transaction that can write needs an ancestor, so that a conflict can be \
-                 noticed; add one, or query a snapshot or a read-only transaction",
-            ));
+        let own = self
+            .writes
+            .iter()
+            .filter(|(key, _)| query.kind_name().is_none_or(|kind| kind == key.kind()));
+        let own_writes = own.map(|(key, write)| (key.clone(), write.properties.clone())).collect();
+        let source = Source {
+            moment: self.basis.clone(),
+            own_writes,
+            deleted_trees: self.deleted_trees.clone(),
         };
-        self.read_tree(&ancestor)
+        self.asked.push(Asked::new(query, source.clone(), budget_bytes));
+        Ok(source)
     }
 
     /// Checks a write and completes its key. It changes nothing but what has been read.
     #[inline]
     fn prepare(&mut self, store: &Store, write: Write<'_>) -> Result<Key> {
-        let mut key = write.check(&self.basis.view.settings)?;
+        let mut key = write.check(&self.basis.view.settings, &self.confinement)?;
         self.admit(&key)?;
         if !key.is_complete() {
             // Should another writer take the id after this look, the group's version will show it.
@@ -217,19 +239,29 @@ impl Work {
             key = Cow::Owned(store.complete_key(&key, is_taken)?);
         }
         let is_second_put = || self.writes.get(&key).is_some_and(|earlier| earlier.has_been_put);
-        if write.properties.is_some() && self.is_classic() && is_second_put() {
+        if write.properties.is_some() && self.is_classic && is_second_put() {
             return Err(Error::classic(ClassicRule::OneWritePerEntity, &key));
         }
         if let Some(expects) = write.expects.filter(|_| write.key.is_complete()) {
-            Condition { key: &key, expects }
-                .check(self.get_with(&key, |entity| entity.version)?)?;
+            match (self.get_with(&key, |entity| entity.version)?, expects) {
+                // Its own write has no version yet.
+                (Some(CommitNumber::ZERO), Expectation::Version(_)) => {}
+                (found, _) => Condition { key: &key, expects }.check(found)?,
+            }
         }
         Ok(key.into_owned())
     }
 
     /// Keeps a prepared write, and gives the one that it replaces.
     #[inline]
-    fn record(&mut self, key: Key, properties: Option<&Properties>) -> Result<Option<Pending>> {
+    fn record(&mut self, key: Key, write: Write<'_>) -> Result<Option<Pending>> {
+        let merge =
+            |stored: EntityRef<'_>| write.merged_with(&key, &Properties::from_body(stored.body));
+        let merged = match write.keep_unknown {
+            Some(_) => self.get_with(&key, merge)?.transpose()?.flatten(),
+            None => None,
+        };
+        let properties = merged.as_ref().or(write.properties);
         let size = |properties: Option<&Properties>| {
             key.encoded().len() - key.encoded_root().len()
                 + properties.map_or(0, |p| p.size_bytes())
@@ -251,7 +283,7 @@ impl Work {
     #[inline]
     pub fn write(&mut self, store: &Store, write: Write<'_>) -> Result<Key> {
         let key = self.prepare(store, write)?;
-        self.record(key.clone(), write.properties).map(|_| key)
+        self.record(key.clone(), write).map(|_| key)
     }
 
     /// Keeps all of `writes` or none, and gives their keys.
@@ -264,8 +296,7 @@ impl Work {
         for position in order {
             let write = writes[position];
             let outcome = self.prepare(store, write).and_then(|key| {
-                self.record(key.clone(), write.properties)
-                    .map(|replaced| done.push((position, key, replaced)))
+                self.record(key.clone(), write).map(|replaced| done.push((position, key, replaced)))
             });
             if let Err(error) = outcome {
                 for (_, key, replaced) in done.into_iter().rev() {
@@ -290,13 +321,49 @@ impl Work {
     #[inline]
     pub fn apply(&self, store: &Store, priority: Priority) -> Result<CommitNumber> {
         if !self.has_writes() {
-            return Ok(self.basis.at);
-        } else if self.deleted_trees.is_empty() {
-            return store.apply_transaction(
-                &mut self.propose(self.own_writes())?,
-                &self.basis,
-                priority,
-            );
+            Ok(self.basis.at)
+        } else if self.asked.is_empty() {
+            self.apply_on(store, Basis { moment: &self.basis, recheck: None }, priority)
+        } else {
+            self.apply_with_queries(store, priority)
+        }
+    }
+
+    fn apply_with_queries(&self, store: &Store, priority: Priority) -> Result<CommitNumber> {
+        // With no commit in between, no query is run again. Otherwise half of that is done before any lock is taken.
+        let earlier = OnceCell::new();
+        let earlier = || {
+            earlier
+                .get_or_init(|| Vec::from_iter(self.asked.iter().map(|it| it.digest(&self.basis))))
+        };
+        if store.journal.applied() != self.basis.at {
+            earlier();
+        }
+        let recheck = |now: &Moment| {
+            let changed = self.asked.iter().filter(|_| now.at != self.basis.at);
+            for (place, asked) in changed.enumerate() {
+                let digest = asked.digest(now)?;
+                if *earlier()[place].as_ref().map_err(Error::clone)? != digest {
+                    let own = || Key::from_encoded(self.groups.iter().next()?.0);
+                    let key =
+                        digest.newer.or_else(own).expect("a transaction that writes has a group");
+                    return Err(Error::Conflict { group: key.root().into() });
+                }
+            }
+            Ok(())
+        };
+        self.apply_on(store, Basis { moment: &self.basis, recheck: Some(&recheck) }, priority)
+    }
+
+    #[inline]
+    fn apply_on(
+        &self,
+        store: &Store,
+        basis: Basis<'_>,
+        priority: Priority,
+    ) -> Result<CommitNumber> {
+        if self.deleted_trees.is_empty() {
+            return store.apply_transaction(&mut self.propose(self.own_writes())?, basis, priority);
         } else if self.tree_entities <= store.table_bytes() / BYTES_PER_LISTED_DELETE {
             let deletes = self.keys_in_deleted_trees()?;
             let mut all =
@@ -304,8 +371,7 @@ impl Work {
             all.sort_by_key(|(key, _)| *key);
             all.dedup_by_key(|(key, _)| *key);
             let listed = self.propose(all.into_iter());
-            match listed.and_then(|mut it| store.apply_transaction(&mut it, &self.basis, priority))
-            {
+            match listed.and_then(|mut it| store.apply_transaction(&mut it, basis, priority)) {
                 Err(error) if error.is_too_large() => {}
                 outcome => return outcome,
             }
@@ -313,7 +379,7 @@ impl Work {
         store.delete_trees(
             &self.deleted_trees,
             &mut self.propose(self.own_writes())?,
-            &self.basis,
+            basis,
             priority,
         )
     }

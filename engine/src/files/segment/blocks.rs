@@ -13,6 +13,9 @@ use crate::Result;
 
 const BLOCKS_PER_CHUNK: usize = 8;
 
+/// About a mebibyte of entries.
+const CHUNKS_PER_PIECE: usize = 32;
+
 pub(super) struct BlockOutline {
     block_count: usize,
     chunks: Vec<Chunk>,
@@ -72,6 +75,14 @@ impl<'a> Blocks<'a> {
 
     pub fn count(&self) -> usize {
         self.outline.block_count
+    }
+
+    /// Keys in order, which cut the segment into pieces of a size that is worth a thread's while.
+    pub fn piece_ends(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let BlockOutline { chunks, last_keys, .. } = self.outline;
+        let last_key =
+            |chunk: &Chunk| &last_keys[chunk.last_key.start as usize..chunk.last_key.end as usize];
+        chunks.chunks(CHUNKS_PER_PIECE).filter_map(<[_]>::last).map(last_key)
     }
 
     fn chunk(&mut self, position: usize) -> Result<impl Iterator<Item = Block<'_>>> {

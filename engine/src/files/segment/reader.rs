@@ -271,6 +271,11 @@ impl Segment {
         Ok(quarters.saturating_mul(blocks.get(first.midpoint(last))?.entries) / 4)
     }
 
+    /// See [`Blocks::piece_ends`]. Damage is left for a walk to report.
+    pub fn piece_ends(&self) -> impl Iterator<Item = &[u8]> {
+        self.blocks().into_iter().flat_map(|blocks| blocks.piece_ends())
+    }
+
     /// Checks and reads the item at `offset`. Gives the entry, unless the item is a definition, and
     /// the offset after it.
     #[inline(always)]

@@ -1,15 +1,17 @@
 //! Turns filters into *branches*: an entity matches the query if it meets all of one branch.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use kindred_format::entity::{Property, Value};
-use kindred_format::index::code::{self, ANY_TAG};
-use kindred_format::index::{Collator, KEY_PROPERTY};
-use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::entity::{Property, Value, quantity};
+use kindred_format::index::{Collator, KEY_PROPERTY, code};
+use kindred_format::key::{EncodedKey, Key, Partition, stored};
+use smallvec::SmallVec;
 
 use super::{Slot, Slots};
-use crate::query::filter::{Comparison, MAX_FILTER_DEPTH, Node};
+use crate::query::filter::{Comparison, Node};
 use crate::query::intervals::Intervals;
+use crate::query::pattern::Pattern;
 use crate::query::{Filter, Op, invalid};
 use crate::record::{KeyBuffer, KeyRange};
 use crate::{Error, Result};
@@ -30,6 +32,8 @@ pub(in crate::query) struct Branch {
     pub parent_len: Option<usize>,
     /// At most one for each property.
     pub conditions: Vec<Condition>,
+    /// Properties, each with whether it must have no value or must have one.
+    pub missing: Vec<(Slot, bool)>,
     size_bytes: usize,
 }
 
@@ -40,6 +44,8 @@ pub(in crate::query) struct Condition {
     pub equalities: Vec<Vec<KeyBuffer>>,
     /// What the inequalities leave. Some value must be in it.
     pub range: Option<Intervals>,
+    /// That same value must pass these.
+    pub patterns: Vec<Arc<Pattern>>,
 }
 
 impl Condition {
@@ -47,7 +53,7 @@ impl Condition {
     #[inline]
     pub fn admits(&self, code: &[u8]) -> bool {
         match &self.range {
-            Some(range) => range.contains(code),
+            Some(range) => range.contains(code) && self.patterns.iter().all(|it| it.passes(code)),
             None => self.equalities.iter().any(|set| is_in(set, code)),
         }
     }
@@ -61,7 +67,16 @@ pub(in crate::query) fn is_in(set: &[KeyBuffer], code: &[u8]) -> bool {
 impl Branch {
     fn everything() -> Self {
         let keys = Intervals::all();
-        Self { keys, ancestor: None, parent_len: None, conditions: Vec::new(), size_bytes: 0 }
+        let (conditions, missing) = (Vec::new(), Vec::new());
+        Self { keys, ancestor: None, parent_len: None, conditions, missing, size_bytes: 0 }
+    }
+
+    /// How many tests of properties it has.
+    pub fn test_count(&self) -> usize {
+        let count = |own: &Condition| {
+            own.equalities.len() + usize::from(own.range.is_some()) + own.patterns.len()
+        };
+        self.conditions.iter().map(count).sum::<usize>() + self.missing.len()
     }
 
     #[inline]
@@ -75,7 +90,10 @@ impl Branch {
     }
 
     fn narrow(&mut self, other: Self) {
-        self.keys = self.keys.intersection(&other.keys);
+        if !other.keys.is_all() {
+            self.keys = self.keys.intersection(&other.keys);
+        }
+        self.missing.extend(other.missing);
         if self.parent_len.zip(other.parent_len).is_some_and(|(ours, theirs)| ours != theirs) {
             self.keys = Intervals::default();
         }
@@ -93,6 +111,7 @@ impl Branch {
                     own.equalities.push(set);
                 }
             }
+            own.patterns.extend(added.patterns);
             own.range = match (own.range.take(), added.range) {
                 (Some(ours), Some(theirs)) => Some(ours.intersection(&theirs)),
                 (ours, theirs) => ours.or(theirs),
@@ -107,6 +126,10 @@ pub(super) struct Expansion<'a> {
     pub partition: &'a [u8],
     pub slots: &'a mut Slots,
     pub comparisons: usize,
+    /// The namespace of the handle, if that is bound to one.
+    pub confinement: Option<&'a str>,
+    /// Whether a text that spells a time also stands for that time.
+    pub reads_times: bool,
 }
 
 impl Expansion<'_> {
@@ -117,11 +140,15 @@ impl Expansion<'_> {
         };
         let mut branches = self.expand(first)?;
         for filter in others {
-            let added = self.expand(filter)?;
+            let mut added = self.expand(filter)?;
             check_size(
                 branches.len() * added.len(),
                 size_bytes(&branches) * added.len() + size_bytes(&added) * branches.len(),
             )?;
+            if let ([only], 1) = (&mut branches[..], added.len()) {
+                only.narrow(added.remove(0));
+                continue;
+            }
             let mut product = Vec::with_capacity(branches.len() * added.len());
             for branch in branches {
                 for (mut branch, other) in std::iter::repeat_n(branch, added.len()).zip(&added) {
@@ -142,9 +169,7 @@ impl Expansion<'_> {
                 branches.extend(self.expand(part)?);
                 check_size(branches.len(), size_bytes(&branches)).map(|()| branches)
             }),
-            Node::TooDeep => Err(invalid(format!(
-                "AND and OR cannot be nested more than {MAX_FILTER_DEPTH} levels deep"
-            ))),
+            Node::Invalid(reason) => Err(invalid(reason)),
         }
     }
 
@@ -166,51 +191,113 @@ impl Expansion<'_> {
                 "a value cannot be an array, since arrays are matched element by element; use IN, or a filter for each",
             ));
         }
-        let is_key = property == KEY_PROPERTY;
-        let (mut code, mut size_bytes) = (Vec::new(), 0);
-        let mut encode = |operand: &Property<'_>| {
-            code.clear();
-            match &operand.value {
-                Value::Key(key) if is_key => code.extend(self.path_of(key)?),
-                other if is_key => {
-                    return Err(refuse(&format!(
-                        "the value must be a key, such as KEY('Order:5') in GQL, and is of the type {}",
-                        other.type_name()
-                    )));
+        let mut branch = Branch::everything();
+        if property == KEY_PROPERTY {
+            let path = |operand: &Property<'_>| match &operand.value {
+                Value::Key(key) => self.path_of(key),
+                other => Err(refuse(&format!(
+                    "the value must be a key, such as KEY('Order:5') in GQL, and is of the type {}",
+                    other.type_name()
+                ))),
+            };
+            let mut paths: Codes = operands.iter().map(path).collect::<Result<_>>()?;
+            branch.size_bytes = paths.iter().map(|path| size_of_operand(path)).sum();
+            check_size(1, branch.size_bytes)?;
+            match op {
+                Op::HasAncestor | Op::HasParent => {
+                    let ancestor = paths.swap_remove(0);
+                    branch.keys = Intervals::union([KeyRange::prefixed(&ancestor)]);
+                    branch.parent_len = (*op == Op::HasParent).then_some(ancestor.len());
+                    branch.ancestor = Some(ancestor);
                 }
-                _ => self.collator.put(&mut code, operand),
+                Op::Like | Op::NotLike | Op::Missing => {
+                    return Err(refuse("a key cannot be tested so"));
+                }
+                _ => branch.keys = matching(*op, &paths, KeyRange::only, |_| KeyRange::all()),
             }
-            size_bytes += size_of::<KeyRange>() + 2 * code.len();
-            check_size(1, size_bytes).map(|()| KeyBuffer::from_slice(&code))
-        };
-        let mut operands: Vec<KeyBuffer> =
-            operands.iter().map(&mut encode).collect::<Result<_>>()?;
+            return Ok(branch);
+        }
 
-        let mut branch = Branch { size_bytes, ..Branch::everything() };
-        match op {
-            Op::HasAncestor | Op::HasParent if is_key => {
-                let ancestor = operands.swap_remove(0);
-                branch.keys = Intervals::union([KeyRange::prefixed(&ancestor)]);
-                branch.parent_len = (*op == Op::HasParent).then_some(ancestor.len());
-                branch.ancestor = Some(ancestor);
+        let slot = self.slots.of(property)?;
+        let mut condition =
+            Condition { slot, equalities: Vec::new(), range: None, patterns: Vec::new() };
+        match (op, &value.value) {
+            (Op::HasAncestor | Op::HasParent, _) => {
+                return Err(refuse("the property must be __key__"));
             }
-            Op::HasAncestor | Op::HasParent => return Err(refuse("the property must be __key__")),
-            _ if is_key => branch.keys = matching(*op, &operands, KeyRange::only, KeyRange::all()),
-            Op::Eq | Op::In => {
-                operands.sort_unstable();
-                operands.dedup();
-                let slot = self.slots.of(property)?;
-                branch.conditions.push(Condition { slot, equalities: vec![operands], range: None });
+            (Op::Missing, &Value::Boolean(is_missing)) => {
+                branch.missing.push((slot, is_missing));
+                if !(is_missing && self.collator.is_natural()) {
+                    return Ok(branch);
+                }
+                condition.equalities.push(vec![KeyBuffer::from_slice(&[code::NULL])]);
             }
+            (Op::Missing, _) => return Err(refuse("the value must be true or false")),
+            (Op::Like | Op::NotLike, Value::String(text)) => {
+                let pattern = Pattern::new(text, *op == Op::Like).map_err(|it| refuse(&it))?;
+                let range = pattern.range();
+                self.slots.forms[slot.0].add_pattern(text);
+                branch.size_bytes = range.ranges().iter().map(|it| size_of_operand(&it.end)).sum();
+                condition.range = Some(range);
+                condition.patterns.push(pattern.into());
+            }
+            (Op::Like | Op::NotLike, _) => return Err(refuse("the pattern must be text")),
             _ => {
-                let is_exclusion = matches!(op, Op::Ne | Op::NotIn);
-                let tags = if is_exclusion { ANY_TAG } else { self.collator.reach(&operands[0]) };
-                let range = Some(matching(*op, &operands, KeyRange::prefixed, tagged(tags)));
-                let slot = self.slots.of(property)?;
-                branch.conditions.push(Condition { slot, equalities: Vec::new(), range });
+                let mut codes = self.codes_of(slot, operands, *op, &mut branch.size_bytes)?;
+                let universe = |code: Option<&[u8]>| match (op, code) {
+                    (_, None) => tagged(code::NULL..code::AFTER),
+                    (Op::Ne | Op::NotIn, _) => tagged(self.collator.unequal()),
+                    (_, Some(code)) => tagged(self.collator.reach(code)),
+                };
+                if let Op::Eq | Op::In = op {
+                    codes.sort_unstable();
+                    codes.dedup();
+                    condition.equalities.push(codes.into_vec());
+                } else {
+                    condition.range = Some(matching(*op, &codes, KeyRange::prefixed, universe));
+                }
             }
         }
+        branch.conditions.push(condition);
         Ok(branch)
+    }
+
+    fn codes_of(
+        &mut self,
+        slot: Slot,
+        operands: &[Property<'_>],
+        op: Op,
+        size_bytes: &mut usize,
+    ) -> Result<Codes> {
+        let (mut codes, mut code) = (Codes::new(), Vec::with_capacity(32));
+        for operand in operands {
+            self.slots.forms[slot.0].add_operand(operand);
+            for meant in [Some(operand), self.twin_of(operand, op).as_ref()].into_iter().flatten() {
+                code.clear();
+                self.collator.put(&mut code, meant);
+                *size_bytes += size_of_operand(&code);
+                codes.push(KeyBuffer::from_slice(&code));
+            }
+            check_size(1, *size_bytes)?;
+        }
+        Ok(codes)
+    }
+
+    /// What else `operand` stands for. To a bound handle, a key is the same with and without its namespace.
+    fn twin_of(&self, operand: &Property<'_>, op: Op) -> Option<Property<'static>> {
+        match (&operand.value, operand.meaning) {
+            (Value::String(text), None) if self.reads_times => quantity::spelled_time(text)
+                .map(|_| quantity::marked(text.to_string(), quantity::TIME)),
+            (Value::Key(key), _) if matches!(op, Op::Eq | Op::In | Op::Ne | Op::NotIn) => {
+                let own = self.confinement?;
+                let other = if key.namespace() == own { "" } else { own };
+                ["", own]
+                    .contains(&key.namespace())
+                    .then(|| key.in_namespace(other).ok())?
+                    .map(Into::into)
+            }
+            _ => None,
+        }
     }
 
     fn path_of(&self, key: &Key) -> Result<KeyBuffer> {
@@ -221,8 +308,10 @@ impl Expansion<'_> {
             ));
         }
         let local = self.collator.project.as_deref().and_then(|project| key.relative_to(project));
-        match stored::split(local.as_ref().unwrap_or(key).encoded()) {
-            Some((partition, path)) if partition == self.partition => {
+        let local = local.as_ref().unwrap_or(key);
+        let is_implied = || self.confinement.is_some() && local.partition() == Partition::DEFAULT;
+        match stored::split(local.encoded()) {
+            Some((partition, path)) if partition == self.partition || is_implied() => {
                 Ok(KeyBuffer::from_slice(path))
             }
             _ => Err(Error::unusable(
@@ -233,6 +322,12 @@ impl Expansion<'_> {
     }
 }
 
+type Codes = SmallVec<[KeyBuffer; 1]>;
+
+fn size_of_operand(code: &[u8]) -> usize {
+    size_of::<KeyRange>() + 2 * code.len()
+}
+
 fn tagged(tags: Range<u8>) -> KeyRange {
     const { assert!(code::AFTER == kindred_format::space::SUBTREE_END) };
     KeyRange {
@@ -241,23 +336,28 @@ fn tagged(tags: Range<u8>) -> KeyRange {
     }
 }
 
-/// The part of `universe` that compares so with `operands`, each of which `equal` gives the range of.
+/// All that compares so with `operands`. `equal` gives the range of each, and `universe` what it can reach.
 fn matching(
     op: Op,
     operands: &[KeyBuffer],
     equal: fn(&[u8]) -> KeyRange,
-    universe: KeyRange,
+    universe: impl Fn(Option<&[u8]>) -> KeyRange,
 ) -> Intervals {
-    let equals = operands.iter().map(|operand| equal(operand));
-    let side = |KeyRange { start, end }| match op {
-        Op::Lt => KeyRange { end: start, ..universe.clone() },
-        Op::Le => KeyRange { end, ..universe.clone() },
-        Op::Gt => KeyRange { start: end, ..universe.clone() },
-        Op::Ge => KeyRange { start, ..universe.clone() },
-        _ => KeyRange { start, end },
+    let side = |operand: &KeyBuffer| {
+        let (KeyRange { start, end }, universe) = (equal(operand), || universe(Some(operand)));
+        match op {
+            Op::Lt => KeyRange { end: start, ..universe() },
+            Op::Le => KeyRange { end, ..universe() },
+            Op::Gt => KeyRange { start: end, ..universe() },
+            Op::Ge => KeyRange { start, ..universe() },
+            _ => KeyRange { start, end },
+        }
     };
-    let named = Intervals::union(equals.map(side));
-    if matches!(op, Op::Ne | Op::NotIn) { named.complement(&universe) } else { named }
+    let named = Intervals::union(operands.iter().map(side));
+    match op {
+        Op::Ne | Op::NotIn => named.complement(&universe(operands.first().map(|it| &it[..]))),
+        _ => named,
+    }
 }
 
 fn size_bytes(branches: &[Branch]) -> usize {

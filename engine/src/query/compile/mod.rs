@@ -10,6 +10,7 @@ use kindred_format::limits::MAX_NAME_BYTES;
 use self::branches::Expansion;
 pub(super) use self::branches::{Branch, Condition, is_in};
 use super::filter::Comparison;
+use super::mixture::{AllForms, Forms};
 use super::position::{Column, Order};
 use super::{Query, invalid};
 use crate::record::{Direction, KeyBuffer};
@@ -24,18 +25,22 @@ pub(super) struct Slot(pub usize);
 
 /// The names of a query's properties.
 #[derive(Default)]
-pub(super) struct Slots(pub Vec<String>);
+pub(super) struct Slots {
+    pub names: Vec<String>,
+    /// What the query itself says of each one's type.
+    pub forms: AllForms,
+}
 
 impl Slots {
     pub fn find(&self, name: &str) -> Option<Slot> {
-        self.0.iter().position(|known| known == name).map(Slot)
+        self.names.iter().position(|known| known == name).map(Slot)
     }
 
     pub fn name(&self, Slot(position): Slot) -> &str {
-        &self.0[position]
+        &self.names[position]
     }
 
-    fn of(&mut self, name: &str) -> Result<Slot> {
+    pub fn of(&mut self, name: &str) -> Result<Slot> {
         check_name("property name", name)?;
         if is_reserved(name.as_bytes()) {
             return Err(invalid(format!(
@@ -43,8 +48,9 @@ impl Slots {
             )));
         }
         Ok(self.find(name).unwrap_or_else(|| {
-            self.0.push(name.to_owned());
-            Slot(self.0.len() - 1)
+            self.names.push(name.to_owned());
+            self.forms.push(Forms::default());
+            Slot(self.names.len() - 1)
         }))
     }
 
@@ -75,7 +81,7 @@ pub(super) struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(query: &Query, settings: &Settings) -> Result<Self> {
+    pub fn new(query: &Query, collator: Collator) -> Result<Self> {
         query.kind.as_deref().map_or(Ok(()), |kind| check_name("kind", kind))?;
         let selected = query.selection.as_deref().unwrap_or_default();
         if query.order.len().max(selected.len()).max(query.distinct_on.len())
@@ -85,13 +91,16 @@ impl Compiled {
                 "a query can sort by or select at most {MAX_LISTED_PROPERTIES} properties"
             )));
         }
-        let (collator, mut slots) = (Collator::of(settings), Slots::default());
-        let partition = partition_of(query, &collator)?;
+        let (partition, mut slots) = (partition_of(query, &collator)?, Slots::default());
+        let is_natural_to_user = collator.is_natural() && !query.is_for_server;
+        let confinement = query.partition.as_ref().filter(|_| query.is_confined);
         let mut expansion = Expansion {
             collator: &collator,
             partition: &partition,
             slots: &mut slots,
             comparisons: 0,
+            confinement: confinement.map(|[.., namespace]| &namespace[..]),
+            reads_times: is_natural_to_user,
         };
         let branches = expansion.all(&query.filters)?;
 
@@ -102,6 +111,10 @@ impl Compiled {
         selection.sort_by_key(|&slot| slots.name(slot));
         selection.dedup();
         let order = order_of(query, &branches, &selection, &mut slots)?;
+        for (name, forms) in slots.names.iter().zip(&mut slots.forms) {
+            let mut compared = query.order.iter().map(|(own, _)| own).chain(&query.distinct_on);
+            forms.settle(is_natural_to_user, compared.any(|own| own == name));
+        }
         Ok(Self {
             collator,
             partition,
@@ -118,7 +131,7 @@ impl Compiled {
         self.selection.as_deref().unwrap_or_default()
     }
 
-    /// Whether every entity that `branch` finds has a value for `slot`.
+    /// Whether an index that starts with `slot` may be of use to `branch`. It then lists all its entities.
     pub fn requires(&self, branch: &Branch, slot: Slot) -> bool {
         branch.condition(slot).is_some()
             || self.order.columns.iter().any(|column| column.slot == Some(slot))
@@ -128,7 +141,7 @@ impl Compiled {
 impl Query {
     /// An ancestor of every result, if each alternative of the filter names one in the same group.
     pub(crate) fn common_ancestor(&self, settings: &Settings) -> Result<Option<Key>> {
-        let compiled = Compiled::new(self, settings)?;
+        let compiled = Compiled::new(&self.without_figures(), Collator::of(settings))?;
         let mut ancestors = compiled.branches.iter().map(|branch| branch.ancestor.as_deref());
         let common = ancestors.next().flatten().and_then(|first| {
             ancestors.try_fold(first, |common, other| {
@@ -157,6 +170,11 @@ fn partition_of(query: &Query, collator: &Collator) -> Result<KeyBuffer> {
         true => Partition::new("", partition.database(), partition.namespace())?,
         false => partition,
     };
+    if query.is_confined && !local.project().is_empty() {
+        return Err(invalid(
+            "a handle that is bound to a namespace cannot look in another project",
+        ));
+    }
     Ok(KeyBuffer::from_slice(&stored::partition_prefix(local)))
 }
 

@@ -60,24 +60,22 @@ impl Parser<'_> {
 
     fn property_first(&mut self) -> Result<Filter> {
         let is_ancestor = self.is("ANCESTOR");
-        let property = self.property()?;
+        let property = self.property_or_figure()?;
         let op = if let Some((op, _)) = self.comparison()? {
             op
         } else if self.eat("IS")? {
-            if is_ancestor && !self.is("NULL") && !self.is("NOT") {
-                return Ok(Filter::new(KEY_PROPERTY, Op::HasAncestor, self.value()?));
+            if is_ancestor && !["NULL", "NOT", "MISSING"].iter().any(|word| self.is(word)) {
+                return Ok(Filter::comparing(KEY_PROPERTY, Op::HasAncestor, self.value()?));
             }
             let op = if self.eat("NOT")? { Op::Ne } else { Op::Eq };
-            return self.expect("NULL").map(|()| Filter::new(&property, op, Value::Null));
+            if self.eat("MISSING")? {
+                return Ok(Filter::comparing(&property, Op::Missing, op == Op::Eq));
+            }
+            return self.expect("NULL").map(|()| Filter::comparing(&property, op, Value::Null));
         } else if self.eat("CONTAINS")? {
             Op::Eq
-        } else if self.is("IN") || self.is("NOT") {
-            let op = if self.eat("NOT")? { Op::NotIn } else { Op::In };
-            self.expect("IN")?;
-            if self.is("(") {
-                return Ok(Filter::new(&property, op, self.array()?));
-            }
-            op
+        } else if ["NOT", "IN", "LIKE", "BETWEEN"].iter().any(|word| self.is(word)) {
+            return self.negatable(&property);
         } else if self.eat("HAS")? {
             if self.eat("PARENT")? {
                 Op::HasParent
@@ -86,11 +84,30 @@ impl Parser<'_> {
             }
         } else {
             return Err(self.expected(
-                "=, !=, <, <=, >, >=, IN, NOT IN, IS NULL, CONTAINS or HAS ANCESTOR after a name, \
+                "=, !=, <, <=, >, >=, IN, LIKE, BETWEEN, IS NULL, CONTAINS or HAS ANCESTOR after a name, \
                  which needs `backquotes` if it has a space",
             ));
         };
-        Ok(Filter::new(&property, op, self.value()?))
+        Ok(Filter::comparing(&property, op, self.value()?))
+    }
+
+    /// The conditions that NOT can start.
+    fn negatable(&mut self, property: &str) -> Result<Filter> {
+        let is_negated = self.eat("NOT")?;
+        let test = |[plain, negated]: [Op; 2], value| {
+            Filter::comparing(property, if is_negated { negated } else { plain }, value)
+        };
+        if self.eat("LIKE")? {
+            Ok(test([Op::Like, Op::NotLike], self.value()?))
+        } else if self.eat("BETWEEN")? {
+            let least = test([Op::Ge, Op::Lt], self.value()?);
+            self.expect("AND")?;
+            let both = [least, test([Op::Le, Op::Gt], self.value()?)];
+            Ok(if is_negated { Filter::any(both) } else { Filter::all(both) })
+        } else {
+            self.expect("IN")?;
+            Ok(test([Op::In, Op::NotIn], if self.is("(") { self.array()? } else { self.value()? }))
+        }
     }
 
     fn value_first(&mut self) -> Result<Filter> {
@@ -108,6 +125,6 @@ impl Parser<'_> {
             let reason = "quotes make this a value; a property's name is bare, or in `backquotes`";
             return Err(self.fault_at(start, reason));
         }
-        Ok(Filter::new(&self.property()?, op, value))
+        Ok(Filter::comparing(&self.property_or_figure()?, op, value))
     }
 }

@@ -1,5 +1,7 @@
 //! GQL, the query language of Cloud Datastore. A statement becomes the [`Query`] that it stands for.
 
+mod changes;
+mod columns;
 mod conditions;
 mod parser;
 mod statement;
@@ -11,9 +13,10 @@ use std::str::FromStr;
 
 use kindred_format::entity::{Properties, Property};
 use kindred_format::key::Partition;
+use serde::Serialize;
 
 use self::parser::Parser;
-use super::{Aggregate, Cursor, Query, invalid};
+use super::{Aggregate, Change, Cursor, Query, invalid};
 use crate::{Error, Result};
 
 const MAX_GQL_BYTES: usize = 1 << 20;
@@ -41,20 +44,27 @@ pub struct Gql<'a> {
 
 #[derive(Clone, Debug)]
 enum Binding {
-    Value { value: Property<'static>, size_bytes: usize },
+    Value {
+        value: Property<'static>,
+        size_bytes: usize,
+    },
     Cursor(Cursor),
+    /// Why a value could not be taken.
+    Invalid(String),
 }
 
 /// What a GQL text asks for.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Statement {
-    /// The entities.
+    /// The entities, or their groups.
     pub query: Query,
-    /// The figures to give in their place, if any. Pass them to [`Db::aggregate`](crate::Db::aggregate).
+    /// The figures to give in place of the entities, if there are no groups. Pass them to [`Db::aggregate`](crate::Db::aggregate).
     pub aggregates: Vec<Aggregate>,
     /// The name of each figure: the one after `AS`, or else `property_1`, `property_2` and so on.
     pub aliases: Vec<String>,
+    /// What an `UPDATE` or a `DELETE` does to the entities. Pass it to [`Db::change`](crate::Db::change).
+    pub change: Option<Change>,
 }
 
 impl<'a> Gql<'a> {
@@ -64,11 +74,15 @@ impl<'a> Gql<'a> {
     }
 
     /// Gives the parameter `@name` a value. The name of `@1` is `"1"`.
-    pub fn bind<'v>(mut self, name: &str, value: impl Into<Property<'v>>) -> Self {
-        let value = value.into().into_owned();
-        let elements = value.value.as_array().map_or(0, size_of_val);
-        let size_bytes = elements + Properties::new().with("v", value.clone()).size_bytes();
-        self.bindings.insert(name.to_owned(), Binding::Value { value, size_bytes });
+    pub fn bind(mut self, name: &str, value: impl Serialize) -> Self {
+        let binding = |value: Property<'static>| {
+            let elements = value.value.as_array().map_or(0, size_of_val);
+            let size_bytes = elements + Properties::new().with("v", value.clone()).size_bytes();
+            Binding::Value { value, size_bytes }
+        };
+        let refusal = |cause: crate::MismatchError| Binding::Invalid(cause.to_string());
+        self.bindings
+            .insert(name.to_owned(), Property::from_serde(&value).map_or_else(refusal, binding));
         self
     }
 
@@ -106,14 +120,12 @@ impl<'a> Gql<'a> {
         Parser::new(self)?.statement()
     }
 
-    /// The same, for a text that asks for entities and not for a count, a sum or an average.
+    /// The same, for a text that changes nothing. Run one that has figures with [`Db::rows`](crate::Db::rows).
     pub fn query(&self) -> Result<Query> {
-        match self.parse()? {
-            Statement { query, aggregates, .. } if aggregates.is_empty() => Ok(query),
-            _ => Err(invalid(
-                "the GQL asks for figures rather than entities; use Gql::parse and Db::aggregate",
-            )),
-        }
+        let Statement { query, aggregates, aliases, change: None } = self.parse()? else {
+            return Err(invalid("the GQL changes entities; use Gql::parse and Db::change"));
+        };
+        Ok(aliases.iter().zip(aggregates).fold(query, |query, (name, it)| query.figure(name, it)))
     }
 }
 

@@ -2,15 +2,15 @@
 
 use super::tokens::{self, Token};
 use super::{Gql, fault};
+use crate::query::Aggregate;
 use crate::{Error, Result};
 
 /// Words of SQL that GQL lacks, each with what to do instead.
-const SQL_HABITS: [(&[&str], &str); 5] = [
-    (&["GROUP", "HAVING"], "GQL has no groups, so run a query for each value"),
+const SQL_HABITS: [(&[&str], &str); 4] = [
+    (&["HAVING"], "HAVING follows GROUP BY"),
     (&["JOIN", "INNER", "LEFT", "UNION"], "a query reads one kind, with no joins"),
-    (&["LIKE", "ILIKE"], "GQL has no patterns; for a prefix, write name >= 'ab' AND name < 'ac'"),
-    (&["BETWEEN"], "write a range as n >= 1 AND n <= 9"),
-    (&["AS"], "only COUNT, SUM and AVG can be given a name"),
+    (&["ILIKE"], "write LIKE, which takes A to Z in either case"),
+    (&["AS"], "only a figure, such as COUNT(*), can be given a name"),
 ];
 
 pub(super) struct Parser<'a> {
@@ -23,12 +23,28 @@ pub(super) struct Parser<'a> {
     pub kind: Option<String>,
     /// The size of the bound values that have been copied.
     pub bound_bytes: usize,
+    /// How many terms the expressions have had.
+    pub terms: usize,
+    pub figures: Vec<(String, Aggregate)>,
+    /// Whether GROUP BY has been read.
+    pub is_grouped: bool,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(gql: &'a Gql<'a>) -> Result<Self> {
         let (token, start, end) = tokens::next(gql.text, 0)?;
-        Ok(Self { gql, token, start, end, kind: None, bound_bytes: 0 })
+        let (kind, figures) = (None, Vec::new());
+        Ok(Self {
+            gql,
+            token,
+            start,
+            end,
+            kind,
+            bound_bytes: 0,
+            terms: 0,
+            figures,
+            is_grouped: false,
+        })
     }
 
     /// Gives the current token, and moves to the next.
@@ -50,6 +66,14 @@ impl<'a> Parser<'a> {
     /// Whether the current token is the name of this function, and a parenthesis follows.
     pub fn is_call(&self, function: &str) -> bool {
         self.is(function) && self.is_followed_by("(")
+    }
+
+    /// The same, where no value starts the parentheses.
+    pub fn is_call_on_name(&self, function: &str) -> bool {
+        let after = |end| tokens::next(self.gql.text, end);
+        let first = || after(self.end).and_then(|(.., end)| after(end));
+        self.is_call(function)
+            && matches!(first(), Ok((Token::Word(_) | Token::Name(_) | Token::Symbol("("), ..)))
     }
 
     pub fn eat(&mut self, wanted: &str) -> Result<bool> {

@@ -1,27 +1,13 @@
 //! The clauses of a statement.
 
+use super::columns::{Column, Content};
 use super::parser::Parser;
 use super::tokens::Token;
 use super::{Binding, Statement};
 use crate::Result;
-use crate::query::{Aggregate, Cursor, Query};
+use crate::query::builder::Grouping;
+use crate::query::{Cursor, Query};
 use crate::record::Direction;
-
-const MAX_AGGREGATES: usize = 100;
-
-type Path = Vec<String>;
-
-/// An aggregate whose property is not known for sure until the kind has been read.
-struct Figure {
-    start: usize,
-    function: Function,
-    alias: Option<String>,
-}
-
-enum Function {
-    Plain(Aggregate),
-    Of(fn(String) -> Aggregate, Path),
-}
 
 enum Position {
     Count(u64),
@@ -30,72 +16,49 @@ enum Position {
 
 impl Parser<'_> {
     pub fn statement(mut self) -> Result<Statement> {
-        let (query, figures) = if self.eat("AGGREGATE")? {
-            let figures = self.list(Self::figure)?;
+        let (query, change) = if self.eat("AGGREGATE")? {
+            let columns = self.list(|inner| match inner.is_at_figure() {
+                true => inner.column(),
+                false => Err(inner.expected("COUNT, COUNT_UP_TO, SUM, AVG, MIN or MAX")),
+            })?;
             self.expect("OVER")?;
-            (
-                self.in_parentheses(|inner| {
-                    inner.expect("SELECT").and_then(|()| inner.selection())
-                })?,
-                figures,
-            )
+            let start = self.start;
+            let query = self
+                .in_parentheses(|inner| inner.expect("SELECT").and_then(|()| inner.selection()))?;
+            if query.has_figures() || !self.figures.is_empty() {
+                return Err(self.fault_at(start, "this query must give entities, and no figures"));
+            }
+            self.names_of(columns).map(|_| (query, None))?
+        } else if self.eat("UPDATE")? {
+            self.update().map(|(query, change)| (query, Some(change)))?
+        } else if self.eat("DELETE")? {
+            self.delete().map(|(query, change)| (query, Some(change)))?
         } else {
             self.expect("SELECT")?;
-            if ["COUNT", "COUNT_UP_TO", "SUM", "AVG"].iter().any(|function| self.is_call(function))
-            {
-                let figures = self.list(Self::figure)?;
-                (self.clauses()?, figures)
-            } else {
-                (self.selection()?, Vec::new())
-            }
+            (self.selection()?, None)
         };
         self.eat(";")?;
         if self.token != Token::End {
-            return Err(
-                self.expected("the end, or the next of FROM, WHERE, ORDER BY, LIMIT and OFFSET")
-            );
+            return Err(self.expected(
+                "the end, or the next of FROM, WHERE, GROUP BY, HAVING, ORDER BY, LIMIT and OFFSET",
+            ));
         }
-
-        let mut statement = Statement { query, aggregates: Vec::new(), aliases: Vec::new() };
-        let mut default_aliases = (1..).map(|number| format!("property_{number}"));
-        for Figure { start, function, alias } in figures {
-            let alias = alias.or_else(|| default_aliases.next()).unwrap_or_default();
-            if statement.aliases.contains(&alias) {
-                return Err(self.fault_at(
-                    start,
-                    format!("two figures are named {alias:?}; give one another name with AS"),
-                ));
-            } else if statement.aliases.len() == MAX_AGGREGATES {
-                return Err(self.fault_at(
-                    start,
-                    format!("a statement can have at most {MAX_AGGREGATES} figures"),
-                ));
-            }
-            statement.aliases.push(alias);
-            statement.aggregates.push(match function {
-                Function::Plain(aggregate) => aggregate,
-                Function::Of(aggregate, path) => aggregate(self.resolve(&path)),
-            });
-        }
-        Ok(statement)
+        let (aliases, aggregates) = self.figures.into_iter().unzip();
+        Ok(Statement { query, aggregates, aliases, change })
     }
 
-    fn figure(&mut self) -> Result<Figure> {
-        let start = self.start;
-        let function = if self.eat("COUNT")? {
-            self.in_parentheses(|inner| inner.expect("*"))
-                .map(|()| Function::Plain(Aggregate::Count))?
-        } else if self.eat("COUNT_UP_TO")? {
-            Function::Plain(Aggregate::CountUpTo(self.in_parentheses(Self::count)?))
-        } else if self.eat("SUM")? {
-            Function::Of(Aggregate::Sum, self.in_parentheses(Self::path)?)
-        } else if self.eat("AVG")? {
-            Function::Of(Aggregate::Average, self.in_parentheses(Self::path)?)
-        } else {
-            return Err(self.expected("COUNT(*), COUNT_UP_TO, SUM or AVG"));
+    /// The names of `columns`, whose figures are added to the statement's.
+    fn names_of(&mut self, columns: Vec<Column>) -> Result<Vec<String>> {
+        let mut numbered = (1..).map(|number| format!("property_{number}"));
+        let name = |Column { start, content, alias }| match (self.aggregate(&content), content) {
+            (Some(aggregate), _) => {
+                let name = alias.or_else(|| (!self.is_grouped).then(|| numbered.next())?);
+                self.add_figure(start, name.unwrap_or_else(|| aggregate.to_string()), aggregate)
+            }
+            (None, Content::Property(path)) => Ok(self.resolve(&path)),
+            (None, _) => unreachable!("what is no property is a figure"),
         };
-        let alias = self.eat("AS")?.then(|| self.name("a name")).transpose()?;
-        Ok(Figure { start, function, alias })
+        columns.into_iter().map(name).collect()
     }
 
     /// What follows SELECT.
@@ -105,15 +68,15 @@ impl Parser<'_> {
             self.take()?;
             self.in_parentheses(|inner| inner.list(Self::path))
         });
-        let distinct_on = distinct_on.transpose()?;
-        let selected = match &self.token {
+        let (distinct_on, start) = (distinct_on.transpose()?, self.start);
+        let columns = match &self.token {
             Token::Symbol("*") if !is_distinct || distinct_on.is_some() => {
-                self.take().map(|_| None)?
+                self.take().map(|_| Vec::new())?
             }
             Token::Word(_) | Token::Name(_) | Token::Text(_)
                 if !self.is("FROM") || self.is_followed_by("FROM") || self.is_followed_by(",") =>
             {
-                Some(self.list(Self::selected)?)
+                self.list(Self::column)?
             }
             _ => {
                 return Err(self.expected(if is_distinct {
@@ -123,45 +86,70 @@ impl Parser<'_> {
                 }));
             }
         };
-        let query = self.clauses()?;
-        let resolve =
-            |paths: &Vec<Path>| Vec::from_iter(paths.iter().map(|path| self.resolve(path)));
-        let distinct_on = distinct_on.as_ref().or(selected.as_ref().filter(|_| is_distinct));
-        let distinct_on = distinct_on.map(resolve).unwrap_or_default();
-        Ok(Query { selection: selected.as_ref().map(resolve), distinct_on, ..query })
-    }
-
-    fn selected(&mut self) -> Result<Path> {
-        let reason = if self.is_call("MIN") || self.is_call("MAX") {
-            "GQL has no MIN or MAX; use ORDER BY with LIMIT 1"
-        } else if ["COUNT", "SUM", "AVG"].iter().any(|function| self.is_call(function)) {
-            "GQL has no groups, so a query gives either properties or figures"
-        } else {
-            return self.path();
-        };
-        Err(self.fault_at(self.start, reason))
-    }
-
-    fn clauses(&mut self) -> Result<Query> {
         if self.eat("FROM")? {
             self.kind = Some(self.name("a kind")?);
         }
-        let mut query = Query {
-            kind: self.kind.clone(),
-            partition: self.gql.partition.clone(),
-            ..Query::kindless()
-        };
-        if self.eat("WHERE")? {
-            query.filters = self.filters()?;
+        let mut query = self.filtered()?;
+        self.is_grouped = self.eat("GROUP")?;
+        let names = self.names_of(columns)?;
+        let has_only_figures = !self.is_grouped && !self.figures.is_empty();
+        if has_only_figures && (is_distinct || names.len() > self.figures.len()) {
+            return Err(self.fault_at(start, "properties beside figures need GROUP BY"));
+        } else if self.is_grouped && (is_distinct || names.is_empty()) {
+            return Err(self.fault_at(
+                start,
+                "with GROUP BY, select what is grouped by and figures, with no DISTINCT",
+            ));
         }
+
+        let selected = if has_only_figures { &[][..] } else { &names };
+        let mut grouping = Grouping::default();
+        if self.is_grouped {
+            self.expect("BY")?;
+            grouping.by = self.list(|inner| inner.name_or_number(selected))?;
+            grouping.having =
+                self.eat("HAVING")?.then(|| self.filters()).transpose()?.unwrap_or_default();
+        }
+        self.order(&mut query, |inner| inner.name_or_number(selected))?;
+        self.bounds(&mut query)?;
+        if self.is_grouped {
+            query.grouping =
+                Some(Grouping { figures: std::mem::take(&mut self.figures), ..grouping }.into());
+        }
+        query.distinct_on = match distinct_on {
+            Some(paths) => paths.iter().map(|path| self.resolve(path)).collect(),
+            None if is_distinct => names.clone(),
+            None => Vec::new(),
+        };
+        query.selection = (!selected.is_empty()).then_some(names);
+        Ok(query)
+    }
+
+    /// The entities of the kind that has been read, as far as any WHERE keeps them.
+    pub fn filtered(&mut self) -> Result<Query> {
+        let filters = self.eat("WHERE")?.then(|| self.filters()).transpose()?.unwrap_or_default();
+        let (kind, partition) = (self.kind.clone(), self.gql.partition.clone());
+        Ok(Query { kind, partition, filters, ..Query::kindless() })
+    }
+
+    pub fn order(
+        &mut self,
+        query: &mut Query,
+        name: impl Fn(&mut Self) -> Result<String>,
+    ) -> Result<()> {
         if self.eat("ORDER")? {
             self.expect("BY")?;
             query.order = self.list(|inner| {
-                let property = inner.property()?;
+                let name = name(inner)?;
                 let descends = !inner.eat("ASC")? && inner.eat("DESC")?;
-                Ok((property, if descends { Direction::Backward } else { Direction::Forward }))
+                Ok((name, if descends { Direction::Backward } else { Direction::Forward }))
             })?;
         }
+        Ok(())
+    }
+
+    /// Reads any LIMIT and OFFSET.
+    pub fn bounds(&mut self, query: &mut Query) -> Result<()> {
         let mut has_offset = false;
         if self.eat("LIMIT")? {
             let start = self.start;
@@ -186,7 +174,7 @@ impl Parser<'_> {
             let (offset, cursor) = self.one_of_each(start, positions)?;
             (query.offset, query.start) = (offset.unwrap_or(0), cursor);
         }
-        Ok(query)
+        Ok(())
     }
 
     fn one_of_each(
@@ -216,7 +204,7 @@ impl Parser<'_> {
         self.count().map(Position::Count)
     }
 
-    fn count(&mut self) -> Result<u64> {
+    pub fn count(&mut self) -> Result<u64> {
         let start = self.start;
         let count =
             self.simple_value("a number")?.value.as_i64().and_then(|count| count.try_into().ok());

@@ -4,8 +4,8 @@ use super::fault;
 use crate::Result;
 
 /// The longer come first.
-const SYMBOLS: [&str; 15] =
-    ["<=", ">=", "!=", "<>", "<", ">", "=", "(", ")", ",", ".", "*", "+", "-", ";"];
+const SYMBOLS: [&str; 16] =
+    ["<=", ">=", "!=", "<>", "<", ">", "=", "(", ")", ",", ".", "*", "/", "+", "-", ";"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Token<'a> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use kindred_format::entity::{GeoPoint, Property, Timestamp, Value};
+use kindred_format::entity::{GeoPoint, Property, Timestamp, Value, quantity};
 use kindred_format::key::{Element, Id, Key, Partition};
 
 use super::Binding;
@@ -14,7 +14,8 @@ use crate::Result;
 /// Bounds the memory of a text that names one large parameter many times.
 const MAX_BOUND_BYTES: usize = 64 << 20;
 
-const FUNCTIONS: [&str; 7] = ["KEY", "DATETIME", "DATE", "TIME", "BLOB", "GEOPT", "ARRAY"];
+const FUNCTIONS: [&str; 8] =
+    ["KEY", "DECIMAL", "DATETIME", "DATE", "TIME", "BLOB", "GEOPT", "ARRAY"];
 
 impl Parser<'_> {
     pub fn is_at_value(&self) -> bool {
@@ -44,6 +45,7 @@ impl Parser<'_> {
     /// Any value but an array.
     fn element(&mut self) -> Result<Property<'static>> {
         let read = match FUNCTIONS.into_iter().find(|name| self.is_call(name)) {
+            Some("DECIMAL") => return self.take().and_then(|_| self.in_parentheses(Self::decimal)),
             Some("KEY") => Self::key,
             Some("DATETIME") => |parser: &mut Self| parser.timestamp(0..6),
             Some("DATE") => |parser: &mut Self| parser.timestamp(0..3),
@@ -97,6 +99,7 @@ impl Parser<'_> {
             }
             Some(Binding::Value { .. }) => "takes the bound values past 64 MiB",
             Some(Binding::Cursor(_)) => "is a cursor, which belongs after OFFSET or LIMIT",
+            Some(Binding::Invalid(reason)) => &format!("cannot be used: {reason}"),
             None => "has not been given a value",
         };
         Err(self.fault_at(self.start, format!("the parameter @{name} {problem}")))
@@ -143,6 +146,13 @@ impl Parser<'_> {
             .or_else(completed)
             .map(Value::from)
             .map_err(|problem| self.fault_at(start, problem))
+    }
+
+    fn decimal(&mut self) -> Result<Property<'static>> {
+        self.text(|text| match quantity::is_decimal(text) {
+            true => Ok(quantity::marked(text.to_owned(), quantity::DECIMAL)),
+            false => Err("a decimal is written as in DECIMAL('-9.50')"),
+        })
     }
 
     fn blob(&mut self) -> Result<Value<'static>> {

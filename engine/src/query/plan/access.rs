@@ -7,7 +7,7 @@ use kindred_format::key::stored::END_OF_PATH;
 use kindred_format::limits::MAX_INDEXED_CODE_BYTES;
 use smallvec::SmallVec;
 
-use crate::query::compile::{Branch, Compiled, Condition};
+use crate::query::compile::{Branch, Compiled, Condition, Slot};
 use crate::query::intervals::Intervals;
 use crate::record::{Direction, KeyBuffer, KeyRange, followed_by, joined};
 
@@ -37,6 +37,8 @@ pub(in crate::query) struct Access {
     pub ordered: SmallVec<[usize; 4]>,
     /// The place of each of the query's slots, if the index has them all.
     pub covering: Option<SmallVec<[usize; 4]>>,
+    /// Whether an entry says too little of its entity, which may have expired or have a mixture.
+    pub needs_entity: bool,
     /// Whether it leads only to entities that the branch matches.
     pub is_tight: bool,
     /// Whether each span is no wider than the filters that it serves.
@@ -82,8 +84,9 @@ impl Access {
             has_exact_spans: keys.ranges().len() <= room,
             ordered: query.order.columns[0].slot.is_none().then_some(0).into_iter().collect(),
             covering: None,
+            needs_entity: false,
             is_tight,
-            is_narrowed: *keys != Intervals::all(),
+            is_narrowed: !keys.is_all(),
         }
     }
 
@@ -93,6 +96,7 @@ impl Access {
         branch: &Branch,
         number: usize,
         index: &StoredIndex,
+        may_expire: bool,
     ) -> Option<Self> {
         let names = index.definition.properties();
         let slots: SmallVec<[_; 4]> = names.iter().map(|name| query.slots.find(name)).collect();
@@ -158,9 +162,13 @@ impl Access {
             }
         }
 
-        let filters = branch.conditions.iter();
-        let filters: usize =
-            filters.map(|own| own.equalities.len() + usize::from(own.range.is_some())).sum();
+        let may_be_mixed = |(place, slot): (usize, &Option<Slot>)| {
+            index.spelled >> place & 1 == 1
+                && slot.is_some_and(|it| query.slots.forms[it.0].is_watched())
+        };
+        let needs_entity = may_expire
+            || query.branches.iter().any(|branch| !branch.missing.is_empty())
+            || slots.iter().enumerate().skip(fixed + 1).any(may_be_mixed);
         let served = fixed + usize::from(range.is_some());
         let bounded = range.unwrap_or(&branch.keys).ranges();
         let is_uncut = |own: &KeyRange| own.start.len().max(own.end.len()) < MAX_INDEXED_CODE_BYTES;
@@ -173,8 +181,15 @@ impl Access {
             spans: spans.collect(),
             has_exact_spans: bounded.len() <= room && bounded.iter().all(is_uncut),
             ordered,
-            covering: query.slots.0.iter().map(place_of).collect(),
-            is_tight: served == filters && (is_by_key || branch.keys == scope),
+            covering: query
+                .slots
+                .names
+                .iter()
+                .map(place_of)
+                .collect::<Option<_>>()
+                .filter(|_| !needs_entity),
+            needs_entity,
+            is_tight: served == branch.test_count() && (is_by_key || branch.keys == scope),
             is_narrowed: served > 0 || scope != everything,
         })
     }
@@ -190,6 +205,7 @@ impl Access {
         matches!(&query.branches[..], [only] if only.parent_len.is_none())
             && self.is_tight
             && self.has_exact_spans
+            && !self.needs_entity
             && self.ordered.len() == query.order.columns.len()
             && query.order.distinct_len.is_none()
             && query.selected().is_empty()

@@ -89,17 +89,21 @@ impl Planner<'_> {
         let catalog = &moment.view.indexes.catalog;
         let is_current = own_writes.is_empty()
             && deleted_trees.is_empty()
-            && catalog.collator == self.query.collator;
+            && catalog.suits(&self.query.collator);
         catalog.indexes.iter().enumerate().filter(move |(_, index)| {
             is_current
                 && matches!(index.stage, Stage::Ready(since) if since <= moment.at)
+                && (self.query.collator.is_natural() || !index.definition.is_expiry())
                 && self.query.kind.as_deref() == Some(index.definition.kind())
         })
     }
 
     fn choose(&self, branch: &Branch) -> Access {
-        let scan = || Access::scan(self.query, &branch.keys, branch.conditions.is_empty());
-        let through = |(number, index)| Access::through(self.query, branch, number, index);
+        let scan = || Access::scan(self.query, &branch.keys, branch.test_count() == 0);
+        let kind = self.query.escaped_kind.as_deref().unwrap_or_default();
+        let may_expire = self.source.moment.view.indexes.expiry_of(kind).next().is_some();
+        let through =
+            |(number, index)| Access::through(self.query, branch, number, index, may_expire);
         match self.choice {
             Choice::Best if !branch.is_lookup() => {}
             Choice::Best | Choice::Scan => return scan(),

@@ -27,7 +27,7 @@ impl Execution {
         let is_result = self.context.leads_are_results && lead.is_complete && !lead.has_absent;
         let given = self.work.skipped + self.work.results;
         // Ranks rise, so once a result has been given, a lead that is another lies above it.
-        let may_be_behind = self.context.needs_order && (!is_result || given == 0);
+        let may_be_behind = self.context.needs_order && (!is_result || given == self.given_at_pass);
         if !self.sorter.is_empty() && lead.rank != self.tie {
             self.state = State::DrainingBeforeLead;
         } else if self.end.as_ref().is_some_and(is_past_end) {
@@ -40,6 +40,7 @@ impl Execution {
                 self.leads.seek(&self.context, &self.floor);
                 self.given_at_seek = given;
             }
+        } else if is_result && self.is_repeating_unordered() {
         } else if is_result {
             self.stand_on_lead();
             return Ok(true);
@@ -50,6 +51,12 @@ impl Execution {
             return self.evaluate_lead();
         }
         Ok(false)
+    }
+
+    /// With no order, the first pass has given every result that needs no sorter.
+    #[inline]
+    fn is_repeating_unordered(&self) -> bool {
+        self.given_at_pass > 0 && !self.context.needs_order
     }
 
     #[inline]
@@ -69,6 +76,7 @@ impl Execution {
 
     #[inline(never)]
     fn evaluate_lead(&mut self) -> Result<bool> {
+        let is_repeating = self.is_repeating_unordered();
         let Self { context, evaluator, sorter, floor, work, key, .. } = self;
         let (query, walk) = (&context.query, self.leads.current());
         let (lead, access) = (&walk.lead, &context.plan.accesses[walk.access]);
@@ -91,14 +99,20 @@ impl Execution {
                 Some((*version, properties.body()))
             }
         };
-        entity.inspect(|(_, body)| evaluator.read(query, *body));
+        if let Some((_, body)) = entity {
+            if access.needs_entity && context.source.moment.has_expired(key, body) {
+                return Ok(false);
+            }
+            evaluator.read(query, key, body)?;
+        }
         evaluator.evaluate(query, lead.path()).map_err(|TooManyResults| too_many_results(key))?;
 
-        let is_due = |position: &[u8]| is_due(position, &lead.rank, context, floor, &self.end);
+        let start = (context.needs_order || is_repeating).then_some(&*floor);
+        let is_due = |position: &[u8]| is_due(position, &lead.rank, start, &self.end);
         let rows = evaluator.rows.iter().map(|row| (row, evaluator.position(row)));
         let is_deferred = evaluator.code_count() > MANY_VALUES
             && access.index.is_some()
-            && self.deferred.has_room(context.sort_budget_bytes / 2);
+            && self.deferred.has_room(sorter.budget_bytes / 2);
         let mut rows = rows.filter(|(_, position)| is_deferred || is_due(position)).peekable();
         if rows.peek().is_none() && !is_deferred {
             return Ok(false);
@@ -128,17 +142,20 @@ impl Execution {
         }
         let is_alone = lead.is_precise
             || !context.needs_order && lead.is_complete && context.plan.accesses.len() == 1;
-        if is_alone && evaluator.rows.len() == 1 {
+        if is_alone && evaluator.rows.len() == 1 && is_repeating {
+            return Ok(false);
+        } else if is_alone && evaluator.rows.len() == 1 {
             let (row, position) = rows.next().expect("it was just seen");
             self.content = content(row, wants_entity && work.skipped == self.offset);
             drop(rows);
             floor.move_after(&position[..row.identifying_bytes]);
             return Ok(true);
         }
+        let mut has_sorted = false;
         for (row, position) in rows {
             if sorter.would_keep(position, self.wanted) {
-                let keeps_entity =
-                    wants_entity && sorter.has_room_for_entities(context.sort_budget_bytes);
+                let keeps_entity = wants_entity && sorter.has_room_for_entities();
+                has_sorted = true;
                 let content = content(row, keeps_entity).map(Box::new);
                 sorter.insert(
                     position,
@@ -146,9 +163,12 @@ impl Execution {
                     self.wanted,
                 );
             }
-            check_budget(sorter, context)?;
+            check_budget(sorter, self.wanted, context)?;
         }
         drop(selector);
+        if has_sorted && access.index.is_none() {
+            context.sieve.cut_off_at(query, &evaluator.forms, sorter.cutoff(self.wanted));
+        }
         self.await_tie();
         Ok(false)
     }
@@ -156,14 +176,16 @@ impl Execution {
     /// Gives the sorter the kept results that the current lead stands for.
     fn sort_deferred(&mut self) -> Result<()> {
         let (lead, mut has_sorted) = (&self.leads.current().lead, false);
+        let start =
+            (self.context.needs_order || self.is_repeating_unordered()).then_some(&self.floor);
         while let Some((position, held)) = self.deferred.take_next(lead.path(), &lead.rank) {
-            if is_due(&position, &lead.rank, &self.context, &self.floor, &self.end)
+            if is_due(&position, &lead.rank, start, &self.end)
                 && self.sorter.would_keep(&position, self.wanted)
             {
                 self.sorter.insert(&position, held, self.wanted);
-                check_budget(&self.sorter, &self.context)?;
                 has_sorted = true;
             }
+            check_budget(&self.sorter, self.wanted, &self.context)?;
         }
         if has_sorted {
             self.skips = 0;
@@ -184,24 +206,25 @@ impl Execution {
 
 /// Whether a lead of `rank` stands for the result at `position`, and that is still to be given.
 #[inline]
-fn is_due(position: &[u8], rank: &[u8], context: &Context, floor: &Gap, end: &Option<Gap>) -> bool {
+fn is_due(position: &[u8], rank: &[u8], start: Option<&Gap>, end: &Option<Gap>) -> bool {
     position.starts_with(rank)
-        && (!context.needs_order || !floor.is_above(position))
+        && start.is_none_or(|start| !start.is_above(position))
         && end.as_ref().is_none_or(|end| end.is_above(position))
 }
 
 #[inline]
-fn check_budget(sorter: &Sorter, context: &Context) -> Result<()> {
-    match context.sort_budget_bytes {
-        budget_bytes if sorter.size_bytes as u64 > budget_bytes => {
-            Err(Error::SortTooLarge { budget_bytes, indexes: context.missing_indexes() })
-        }
-        _ => Ok(()),
+fn check_budget(sorter: &Sorter, wanted: u64, context: &Context) -> Result<()> {
+    if !sorter.needs_too_many_passes(wanted) {
+        return Ok(());
     }
+    Err(Error::SortTooLarge {
+        budget_bytes: sorter.budget_bytes,
+        indexes: context.missing_indexes(),
+    })
 }
 
 #[cold]
-fn too_many_results(key: &[u8]) -> Error {
+pub(super) fn too_many_results(key: &[u8]) -> Error {
     let key = Key::from_encoded(key).map(|key| key.to_string()).unwrap_or_default();
     invalid(format!(
         "the selected arrays of {key} make more than 20000 combinations; select fewer of them"

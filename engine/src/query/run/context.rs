@@ -1,5 +1,6 @@
-//! All that stays the same while a query runs.
+//! What the parts of a running query share.
 
+use super::sieve::Sieve;
 use super::sorter::Content;
 use crate::query::Source;
 use crate::query::compile::Compiled;
@@ -13,7 +14,7 @@ pub(in crate::query) struct Context {
     pub source: Source,
     pub needs_order: bool,
     pub(super) leads_are_results: bool,
-    pub(super) sort_budget_bytes: u64,
+    pub(super) sieve: Sieve,
 }
 
 impl Context {

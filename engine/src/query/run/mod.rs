@@ -7,22 +7,30 @@ mod candidates;
 mod context;
 mod deferred;
 mod leads;
+mod probe;
+mod sieve;
 mod sorter;
 mod walk;
 
-use kindred_format::entity::{EncodedProperties, Properties};
+use std::sync::Arc;
+
+use kindred_format::CommitNumber;
+use kindred_format::entity::{Body, EncodedProperties, Properties};
+use kindred_format::index::Collator;
 use kindred_format::key::{EncodedKey, Key};
 
 pub(super) use self::context::Context;
 use self::deferred::Deferred;
 use self::leads::Leads;
-use self::sorter::{Content, Held, Sorter};
+use self::sieve::Sieve;
+use self::sorter::Content;
+pub(super) use self::sorter::{Held, MAX_PASSES, Sorter};
 use super::compile::Compiled;
 use super::cursor::{Cursor, Gap};
 use super::evaluate::Evaluator;
 use super::explain::{Explanation, Work};
 use super::plan::Planner;
-use super::{Query, Source, metadata};
+use super::{Query, Source, invalid, metadata};
 use crate::record::Record;
 use crate::{Entity, Result};
 
@@ -48,19 +56,24 @@ pub(crate) struct Execution {
     floor: Gap,
     end: Option<Gap>,
     offset: u64,
-    limit: Option<u64>,
     /// How many more results are wanted, with those that the offset passes over.
     wanted: u64,
     skips: u64,
     /// How many results there had been at the last seek. Another to the same place would not end.
     given_at_seek: u64,
+    /// How many there had been when this pass over the leads began.
+    given_at_pass: u64,
     deferred: Deferred,
+    /// The names of the selected properties, unless the results are whole.
+    selected: Option<Arc<Vec<String>>>,
     /// The stored key of the result that the execution stands on, and what has been read of it.
     key: Vec<u8>,
     content: Option<Content>,
     is_result_untaken: bool,
     /// Whether the results are the whole entities of one range, in order of key.
     is_plain_walk: bool,
+    #[cfg(feature = "internals")]
+    limit: Option<u64>,
     work: Work,
 }
 
@@ -81,8 +94,13 @@ impl Execution {
         purpose: Purpose,
     ) -> Result<Self> {
         source.moment.view.check_process()?;
-        let compiled = Compiled::new(query, &source.moment.view.settings)?;
-        metadata::provide(&compiled, &mut source)?;
+        if query.has_figures() {
+            return Err(invalid(
+                "the query gives groups or figures rather than entities; run it with `rows`",
+            ));
+        }
+        let compiled = Compiled::new(query, Collator::of(&source.moment.view.settings))?;
+        metadata::provide(&compiled, query.is_confined, &mut source)?;
         let gap =
             |cursor: &Option<Cursor>| cursor.as_ref().map(|own| compiled.gap_of(own)).transpose();
         let (start, end) = (gap(&query.start)?, gap(&query.end)?);
@@ -111,34 +129,40 @@ impl Execution {
             && compiled.selection.is_none()
             && matches!(&compiled.order.columns[..], [only] if only.slot.is_none())
             && matches!(&plan.accesses[..], [only] if only.index.is_none() && only.spans.len() == 1);
+        let is_scanning = plan.accesses.iter().any(|access| access.index.is_none());
         let context = Context {
+            sieve: if is_scanning { Sieve::new(&compiled) } else { Sieve::default() },
             query: compiled,
             plan,
             source,
             needs_order,
             leads_are_results,
-            sort_budget_bytes,
         };
+        let mut evaluator = Evaluator::new(&context.query);
+        context.probe(&mut evaluator)?;
         let floor = start.unwrap_or_default();
         Ok(Self {
             leads: Leads::new(&context, &floor),
             context,
-            evaluator: Evaluator::default(),
-            sorter: Sorter::default(),
+            evaluator,
+            sorter: Sorter::new(sort_budget_bytes),
             tie: Vec::new(),
             state: State::Reading,
             floor,
             end,
             offset: query.offset,
-            limit: query.limit,
             wanted: wanted.unwrap_or(u64::MAX),
             skips: 0,
             given_at_seek: 0,
+            given_at_pass: 0,
             deferred: Deferred::default(),
+            selected: query.selection.clone().map(Arc::new),
             key: Vec::with_capacity(64),
             content: None,
             is_result_untaken: false,
             is_plain_walk,
+            #[cfg(feature = "internals")]
+            limit: query.limit,
             work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
         })
     }
@@ -154,7 +178,7 @@ impl Execution {
 
     /// Steps onto the next result, if there is one. It must not be called again after an error.
     #[inline]
-    pub fn advance(&mut self) -> Result<bool> {
+    fn advance(&mut self) -> Result<bool> {
         self.pass_offset()?;
         let found = self.step()?;
         self.work.results += u64::from(found);
@@ -162,7 +186,7 @@ impl Execution {
         Ok(found)
     }
 
-    /// Steps onto the next result and takes it. It must not be mixed with [`advance`](Self::advance).
+    /// Steps onto the next result and takes it.
     #[inline]
     pub fn next_entity(&mut self) -> Result<Option<Entity>> {
         self.context.source.moment.view.check_process()?;
@@ -190,24 +214,73 @@ impl Execution {
                 key,
                 version,
                 properties: Properties::from_body(body.unwrap_or_default()),
+                selected: None,
             }));
         }
         self.wanted = 0;
         Ok(None)
     }
 
+    /// Lends `visit` the stored key, the version and the body of each result. A count gets none of them.
+    pub fn for_each(
+        &mut self,
+        mut visit: impl FnMut(&[u8], CommitNumber, Body<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { context, evaluator, .. } = self;
+        let query = &context.query;
+        let is_whole_scan = !context.needs_order
+            && (self.offset, self.wanted) == (0, u64::MAX)
+            && query.selection.is_none()
+            && matches!(&context.plan.accesses[..], [only] if only.index.is_none());
+        if !is_whole_scan {
+            while self.advance()? {
+                let (version, properties) =
+                    if self.work.is_counting { Content::default() } else { self.take_content()? };
+                visit(&self.key, version, properties.body())?;
+            }
+            return Ok(());
+        }
+        let access = &context.plan.accesses[0];
+        let takes_all = query.slots.names.is_empty()
+            && access.is_tight
+            && access.has_exact_spans
+            && query.branches.iter().all(|branch| branch.parent_len.is_none());
+        for walk in &mut self.leads.walks {
+            while walk.advance_record(context)? {
+                let Record { key, commit, body } = walk.record();
+                if !takes_all {
+                    evaluator.read(query, key, body.unwrap_or_default())?;
+                    let path = key.get(query.partition.len()..).unwrap_or_default();
+                    evaluator
+                        .evaluate(query, path)
+                        .map_err(|_| candidates::too_many_results(key))?;
+                }
+                if takes_all || !evaluator.rows.is_empty() {
+                    self.work.results += 1;
+                    visit(key, commit, body.unwrap_or_default())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn take_content(&mut self) -> Result<Content> {
+        match self.content.take() {
+            Some(content) => Ok(content),
+            None if self.selected.is_some() => Ok(Content::default()),
+            None => self.context.fetch(&self.key, &mut self.work),
+        }
+    }
+
     /// The result that the execution stands on.
     #[inline]
-    pub fn take(&mut self) -> Result<Entity> {
-        let (version, properties) = match self.content.take() {
-            Some(content) => content,
-            None if self.context.query.selection.is_some() => Content::default(),
-            None => self.context.fetch(&self.key, &mut self.work)?,
-        };
+    fn take(&mut self) -> Result<Entity> {
+        let (version, properties) = self.take_content()?;
         match Key::from_encoded(&self.key) {
             Some(key) if key.is_complete() => {
                 self.is_result_untaken = false;
-                Ok(Entity { key, version, properties })
+                Ok(Entity { key, version, properties, selected: self.selected.clone() })
             }
             _ => Err(self.context.damaged(&self.key, "an entry's key is malformed")),
         }
@@ -223,12 +296,46 @@ impl Execution {
         self.context.query.cursor_at(Gap { is_after, ..self.floor.clone() })
     }
 
+    #[cfg(feature = "internals")]
     pub fn has_reached_limit(&self) -> bool {
         self.limit == Some(self.work.results)
     }
 
+    #[cfg(feature = "internals")]
     pub fn skipped(&self) -> u64 {
         self.work.skipped
+    }
+
+    pub fn selected(&self) -> Option<&[String]> {
+        self.selected.as_deref().map(Vec::as_slice)
+    }
+
+    pub fn kind(&self) -> Option<&str> {
+        self.context.query.kind.as_deref()
+    }
+
+    /// Fails if a property that the results are sorted by has plain text in the `stored` entity, where
+    /// what `saved` gives has a decimal or a time.
+    pub fn check_marks(
+        &self,
+        stored: &Entity,
+        saved: impl FnOnce() -> Option<Properties>,
+    ) -> Result<()> {
+        let (query, mut evaluator) = (&self.context.query, Evaluator::new(&self.context.query));
+        let is_plain_text = |name: &String| {
+            let mut is_plain = false;
+            query.collator.visit_values(stored.body(), name, &mut |value| {
+                is_plain |= value.meaning.is_none() && value.value.as_str().is_some();
+            });
+            is_plain
+        };
+        let mut slots = query.slots.names.iter().zip(&query.slots.forms);
+        let saved = slots
+            .any(|(name, forms)| forms.is_watched() && is_plain_text(name))
+            .then(saved)
+            .flatten();
+        let mut both = saved.iter().flat_map(|saved| [saved, &stored.properties]);
+        both.try_for_each(|entity| evaluator.read(query, stored.key.encoded(), entity.body()))
     }
 
     pub fn explain(&self) -> Explanation {
@@ -254,6 +361,10 @@ impl Execution {
                 }
                 draining => match self.sorter.pop_first() {
                     Some((position, held)) => self.stand_on_sorted(&position, held)?,
+                    None if self.sorter.take_overflow() => {
+                        self.begin_another_pass();
+                        false
+                    }
                     None => {
                         self.state = State::Reading;
                         draining == State::DrainingBeforeLead && self.meet_lead()?
@@ -267,6 +378,14 @@ impl Execution {
         }
         self.wanted = 0;
         Ok(false)
+    }
+
+    /// Goes back for the results that the sorter had no room for.
+    fn begin_another_pass(&mut self) {
+        self.context.sieve.cut_off_at(&self.context.query, &[], None);
+        self.leads.seek(&self.context, &self.floor);
+        (self.state, self.deferred) = (State::Reading, Deferred::default());
+        self.given_at_pass = self.work.skipped + self.work.results;
     }
 
     fn stand_on_sorted(&mut self, position: &[u8], held: Held) -> Result<bool> {

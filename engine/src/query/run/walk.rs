@@ -9,12 +9,21 @@ use kindred_format::index::{code, is_sole};
 use smallvec::SmallVec;
 
 use super::Context;
+use super::sieve::Kept;
 use crate::Result;
 use crate::query::plan::{Access, Span};
-use crate::record::{Direction, KeyBuffer, KeyRange, Record};
+use crate::record::{Direction, KeyBuffer, KeyRange, Record, successor};
 use crate::tree::Merge;
 
 const MAX_GATHERED: usize = 32;
+
+/// A scan gets other threads' help once it has passed over so many entities, less some for each that it kept.
+const PASSED_BEFORE_HELP: u64 = 16_384;
+const PASSED_PER_KEPT: u64 = 16;
+
+/// They take twice as many pieces each time, so that a caller who stops early has not paid for much more.
+const FIRST_PIECES: usize = 4;
+const MAX_PIECES: usize = 64;
 
 /// An entry or an entity that may lead to results.
 #[derive(Default)]
@@ -99,6 +108,11 @@ pub(super) struct Walk {
     frames: SmallVec<[Frame; 1]>,
     /// A cursor over the last frame.
     merge: Option<Merge>,
+    /// Entities that have been sifted ahead of the frame, with the current one last.
+    sifted: Vec<Kept>,
+    /// How many pieces to sift next, or zero while the cursor does that itself.
+    pieces: usize,
+    passed: u64,
     /// Leads that are ready, with the next last.
     #[allow(clippy::vec_box, reason = "leads are moved about far more often than made")]
     gathered: Vec<Box<Lead>>,
@@ -120,6 +134,9 @@ impl Walk {
             directions: context.plan.accesses[access].directions(&context.query),
             frames: SmallVec::new(),
             merge: None,
+            sifted: Vec::new(),
+            pieces: 0,
+            passed: 0,
             gathered: Vec::new(),
             ahead: None,
             spare: Vec::new(),
@@ -133,7 +150,8 @@ impl Walk {
     pub fn seek(&mut self, context: &Context, values: &[KeyBuffer], is_after: bool) {
         let access = &context.plan.accesses[self.access];
         let Span { prefix, range } = &access.spans[self.span];
-        (self.merge, self.ahead) = (None, None);
+        (self.merge, self.ahead, self.pieces) = (None, None, 0);
+        self.sifted.clear();
         self.frames.clear();
         self.spare.append(&mut self.gathered);
 
@@ -190,7 +208,10 @@ impl Walk {
     /// The entity that a walk of the entities stands on.
     #[inline]
     pub fn record(&self) -> Record<'_> {
-        self.merge.as_ref().expect("the walk stands on a lead").record()
+        match &self.merge {
+            Some(merge) => merge.record(),
+            None => self.sifted.last().expect("the walk stands on a lead").record(),
+        }
     }
 
     /// Reads the last frame's next lead, or ends the frame.
@@ -200,9 +221,12 @@ impl Walk {
         if !self.step_in_frame(context)? {
             return Ok(false);
         }
-        let merge = self.merge.as_ref().expect("it stands on a record");
-        let read = self.lead.read(context, access, merge.record());
-        read.map(|()| true).ok_or_else(|| merge.damaged("an entry's key is malformed"))
+        let record = match &self.merge {
+            Some(merge) => merge.record(),
+            None => self.sifted.last().expect("it stands on a record").record(),
+        };
+        let malformed = || context.damaged(record.key, "an entry's key is malformed");
+        self.lead.read(context, access, record).map(|()| true).ok_or_else(malformed)
     }
 
     /// Steps a walk of the entities onto the next one, and makes no lead of it.
@@ -220,20 +244,77 @@ impl Walk {
     #[inline]
     fn step_in_frame(&mut self, context: &Context) -> Result<bool> {
         let access = &context.plan.accesses[self.access];
-        let kind = context.query.escaped_kind.as_deref().filter(|_| access.index.is_none());
-        let Frame { range, place } = self.frames.last().expect("there is a frame to walk");
-        if self.merge.is_some() || !range.is_empty() {
-            let open = || context.source.merge(range.clone(), self.directions[*place], kind);
-            let merge = self.merge.get_or_insert_with(open);
-            let has_record = merge.advance_to_live()?;
-            self.steps += merge.take_passed() + u64::from(has_record);
-            if has_record {
+        let is_scan = access.index.is_none();
+        loop {
+            let is_ahead = self.pieces > 0 || !self.sifted.is_empty();
+            let has_record = match is_scan && (is_ahead || !context.sieve.keeps_all()) {
+                true => self.step_to_kept(context)?,
+                false => self.step_to_live(context, is_scan)?,
+            };
+            if !has_record {
+                self.merge = None;
+                self.frames.pop();
+                return Ok(false);
+            }
+            let moment = &context.source.moment;
+            let has_expired =
+                |Record { key, body, .. }| moment.has_expired(key, body.unwrap_or_default());
+            if !(is_scan && moment.view.indexes.may_expire() && has_expired(self.record())) {
                 return Ok(true);
             }
         }
-        self.merge = None;
-        self.frames.pop();
-        Ok(false)
+    }
+
+    #[inline(always)]
+    fn open_frame(&mut self, context: &Context, is_scan: bool) -> Option<&mut Merge> {
+        if self.merge.is_none() {
+            let Frame { range, place } =
+                self.frames.last().filter(|frame| !frame.range.is_empty())?;
+            let kind = context.query.escaped_kind.as_deref().filter(|_| is_scan);
+            self.merge = Some(context.source.merge(range.clone(), self.directions[*place], kind));
+        }
+        self.merge.as_mut()
+    }
+
+    #[inline(always)]
+    fn step_to_live(&mut self, context: &Context, is_scan: bool) -> Result<bool> {
+        let Some(merge) = self.open_frame(context, is_scan) else { return Ok(false) };
+        let has_record = merge.advance_to_live()?;
+        self.steps += merge.take_passed() + u64::from(has_record);
+        Ok(has_record)
+    }
+
+    /// Steps onto the next entity that the sieve keeps.
+    fn step_to_kept(&mut self, context: &Context) -> Result<bool> {
+        let Context { query, source, sieve, .. } = context;
+        self.sifted.pop();
+        while self.sifted.is_empty() {
+            if let Some(frame) = self.frames.last_mut().filter(|_| self.pieces > 0) {
+                let sifted = sieve.sift(query, source, &mut frame.range, self.pieces);
+                self.pieces = if sifted.may_go_on { MAX_PIECES.min(2 * self.pieces) } else { 0 };
+                (self.sifted, self.steps) = (sifted.kept, self.steps + sifted.steps);
+                continue;
+            }
+            let most = PASSED_BEFORE_HELP.saturating_sub(self.passed);
+            let Some(merge) = self.open_frame(context, true) else { return Ok(false) };
+            let is_kept = merge.advance_to_kept(most, |body| sieve.keeps(query, body))?;
+            let (passed, rest) =
+                (merge.take_passed(), (is_kept == Some(false)).then(|| successor(merge.key())));
+            self.steps += passed + u64::from(is_kept == Some(true));
+            self.passed = (self.passed + passed).saturating_sub(PASSED_PER_KEPT);
+            let Some(start) = rest else { return Ok(is_kept.is_some()) };
+            self.passed = 0;
+            if let Some(frame) =
+                self.frames.last_mut().filter(|_| self.directions[0] == Direction::Forward)
+            {
+                // After an entry that is out of order, the walk would never end.
+                if start <= frame.range.start {
+                    return Err(context.damaged(&frame.range.start, "an entry is out of order"));
+                }
+                (frame.range.start, self.merge, self.pieces) = (start, None, FIRST_PIECES);
+            }
+        }
+        Ok(true)
     }
 
     #[inline]

@@ -11,12 +11,12 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, space};
 
 use super::{Indexing, MAX_STEP_KEYS};
-use crate::Result;
-use crate::commit::{GroupHash, GroupVersion, IndexChanges, Locks, Proposal};
+use crate::commit::{Claims, GroupHash, GroupVersion, IndexChanges, Locks, Proposal};
 use crate::record::{Direction, KeyBuffer, KeyRange, successor};
 use crate::store::room::Growth;
 use crate::store::{Store, settings};
 use crate::tree::{Merge, Moment};
+use crate::{Error, Result};
 
 #[derive(Default)]
 struct Batch {
@@ -35,7 +35,10 @@ struct Entered {
 
 enum Outcome {
     Finished,
-    TooManyEntries(IndexId, Key),
+    /// The index cannot list the entity: for the values of the second, or else for its many entries.
+    Failed(IndexId, Key, Option<Key>),
+    /// Nothing can be entered until the catalog has noted this.
+    Spelled(IndexId, u128),
 }
 
 impl Store {
@@ -47,8 +50,18 @@ impl Store {
         first: &StoredIndex,
     ) -> Result<()> {
         let (mut pass, kind) = self.current_pass(now, first)?;
-        let batch = self.read_batch(now, &mut pass, kind)?;
-        if batch.outcome.is_none() || !batch.entities.is_empty() {
+        let mut claims = Claims::default();
+        let mut batch = self.read_batch(now, &mut pass, kind, &mut claims)?;
+        // No writer claims a value of an index that is being built, so this needs no lock.
+        if let Some((index, key, holder)) = claims.first_clash(&[], now)? {
+            batch = Batch {
+                outcome: Some(Outcome::Failed(index.id, key, Some(holder))),
+                ..Batch::default()
+            };
+        }
+        if let Some(Outcome::Spelled(id, places)) = batch.outcome {
+            return self.note_spelled(indexing, id, places);
+        } else if batch.outcome.is_none() || !batch.entities.is_empty() {
             self.fit_quota(batch.entries.size_bytes())?;
             let mut proposal = Proposal::new(2 * batch.entries.size_bytes());
             proposal.write(BACKFILL_KEY, BACKFILL_KEY.len(), Some(pass.encode().body()))?;
@@ -65,12 +78,13 @@ impl Store {
         for index in catalog.indexes.iter_mut().filter(|index| pass.ids.contains(&index.id)) {
             match &outcome {
                 Outcome::Finished => index.stage = Stage::Ready(self.journal.applied()),
-                Outcome::TooManyEntries(id, key) if *id == index.id => {
-                    tracing::warn!(index = %index.definition, %key, "gave up an index: an entity has too many entries");
-                    (index.stage, catalog.has_leftovers) =
-                        (Stage::Failed(key.clone().into()), true);
+                Outcome::Failed(id, key, holder) if *id == index.id => {
+                    let error = Error::unlisted(key.clone(), holder.clone(), &index.definition);
+                    tracing::warn!(%error, "gave up an index");
+                    index.stage = Stage::Failed(key.clone().into(), holder.clone().map(Box::new));
+                    catalog.has_leftovers = true;
                 }
-                Outcome::TooManyEntries(..) => {}
+                Outcome::Failed(..) | Outcome::Spelled(..) => {}
             }
         }
         self.store_catalog(indexing, catalog)
@@ -98,7 +112,13 @@ impl Store {
     }
 
     /// Works out the entries of the next entities, and moves `pass` past them.
-    fn read_batch(&self, now: &Moment, pass: &mut Backfill, kind: &str) -> Result<Batch> {
+    fn read_batch<'a>(
+        &self,
+        now: &'a Moment,
+        pass: &mut Backfill,
+        kind: &str,
+        claims: &mut Claims<'a>,
+    ) -> Result<Batch> {
         let (indexes, kind) = (&now.view.indexes, stored::escape(kind));
         let mut range = KeyRange::prefixed(&[space::ENTITIES]);
         range.start = range.start.max(KeyBuffer::from_slice(&pass.done_below));
@@ -120,15 +140,21 @@ impl Store {
                     .kept_for(record.key)
                     .take_while(|index| Some(&index.id) <= pass.ids.last())
                 {
+                    let earlier = entries.count();
                     if entries.add(index, &indexes.catalog.collator, record.key, body).is_err() {
                         let key =
                             Key::from_encoded(record.key).filter(|_| pass.ids.contains(&index.id));
                         let key = key
                             .ok_or_else(|| merge.damaged("an entity disagrees with its indexes"))?;
                         return Ok(Batch {
-                            outcome: Some(Outcome::TooManyEntries(index.id, key)),
+                            outcome: Some(Outcome::Failed(index.id, key, None)),
                             ..batch
                         });
+                    } else if entries.spelled() & !index.spelled != 0 {
+                        let outcome = Some(Outcome::Spelled(index.id, entries.spelled()));
+                        return Ok(Batch { outcome, ..batch });
+                    } else if index.definition.is_unique() && pass.ids.contains(&index.id) {
+                        claims.add(index, record.key, Some(body), entries.iter().skip(earlier));
                     }
                 }
                 let first = batch.entries.count();
@@ -145,7 +171,7 @@ impl Store {
                 }));
             }
             successor(record.key)[..].clone_into(&mut pass.done_below);
-            if batch.entries.size_bytes() >= self.step_bytes() {
+            if batch.entries.size_bytes() + claims.size_bytes() / 8 >= self.step_bytes() {
                 break;
             }
         }

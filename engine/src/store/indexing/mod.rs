@@ -13,25 +13,26 @@ use std::sync::Arc;
 
 use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{
-    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, Stage, add_directions, fault_of,
+    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, IndexId, Stage, add_directions,
+    fault_of,
 };
 use kindred_format::limits::MAX_INDEXES;
 
 use super::Store;
 use super::room::Growth;
-use crate::commit::{GroupHash, Locks, Priority, Proposal};
+use crate::commit::{GroupHash, Locks, Prerequisite, Priority, Proposal};
 use crate::record::KeyBuffer;
 use crate::tree::{Indexes, policy};
 use crate::{Error, Result};
 
-/// Leaves room in the record for each index to fail and name a key of the greatest size.
+/// Leaves room in the record for each index to fail and name two keys of the greatest size.
 const MAX_DECLARED_BYTES: usize = 2 << 20;
 
 /// The most entries that one step writes, which bounds how long it keeps groups locked.
 const MAX_STEP_BYTES: u64 = 128 << 10;
 
 /// The most keys that one step looks at, so that a close need not wait long for it.
-const MAX_STEP_KEYS: usize = 4096;
+pub(super) const MAX_STEP_KEYS: usize = 4096;
 
 /// Whoever holds this may change the catalog, or do a step.
 #[derive(Default)]
@@ -91,8 +92,8 @@ impl Store {
     fn current_catalog(&self) -> Result<IndexCatalog> {
         let view = self.view()?;
         let (catalog, collator) = (&view.indexes.catalog, Collator::of(&view.settings));
-        if catalog.collator == collator || catalog.indexes.is_empty() {
-            return Ok(IndexCatalog { collator, ..catalog.clone() });
+        if catalog.suits(&collator) || catalog.indexes.is_empty() {
+            return Ok(IndexCatalog { collator, is_outdated: false, ..catalog.clone() });
         }
         catalog.rebuilt(collator).ok_or_else(|| Error::InvalidIndex {
             index: catalog.indexes[0].definition.clone().into(),
@@ -108,7 +109,7 @@ impl Store {
         let catalog = &now.view.indexes.catalog;
         let building = catalog.indexes.iter().find(|index| index.stage == Stage::Building);
         let is_stale =
-            !catalog.indexes.is_empty() && catalog.collator != Collator::of(&now.view.settings);
+            !catalog.indexes.is_empty() && !catalog.suits(&Collator::of(&now.view.settings));
         if !is_stale && !catalog.has_leftovers && building.is_none() {
             // After a failed commit, the catalog may claim more than was stored.
             return if self.journal.has_failed() {
@@ -125,6 +126,30 @@ impl Store {
             _ => self.sweep(&mut indexing, &now)?,
         }
         Ok(true)
+    }
+
+    /// Does what a commit needs, or a step of it.
+    #[cold]
+    pub(super) fn fulfil(&self, prerequisite: Prerequisite) -> Result<()> {
+        match prerequisite {
+            Prerequisite::Built => self.indexing_step().map(drop),
+            Prerequisite::Spelled(id, places) => {
+                self.note_spelled(&mut self.indexing.lock(), id, places)
+            }
+        }
+    }
+
+    fn note_spelled(&self, indexing: &mut Indexing, id: IndexId, places: u128) -> Result<()> {
+        let mut catalog = self.view()?.indexes.catalog.clone();
+        match catalog
+            .indexes
+            .iter_mut()
+            .find(|index| index.id == id && places & !index.spelled != 0)
+        {
+            Some(index) => index.spelled |= places,
+            None => return self.journal.check_open(),
+        }
+        self.store_catalog(indexing, catalog)
     }
 
     /// Deletes the entries of indexes that are not kept, which still hold what entities once did.

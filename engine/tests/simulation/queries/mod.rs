@@ -50,6 +50,7 @@ impl Trial {
         let options = SimDisk::new(seed).options().collation(collation);
         let options = options
             .read_mode(if seed.is_multiple_of(4) { ReadMode::Unmapped } else { ReadMode::Mapped })
+            .sort_budget_bytes(if seed % 3 == 1 { 40_000 } else { 1 << 28 })
             .write_buffer_bytes(generator.rng.u64(20_000..400_000))
             .segment_bytes(generator.rng.u64(20_000..200_000));
         let db = options.open("/store").unwrap();
@@ -123,10 +124,12 @@ impl Trial {
         let rng = &mut self.generator.rng;
         let (offset, limit) = (rng.usize(..3) * rng.usize(..20), rng.usize(..12));
         let window = &expected[offset.min(expected.len())..(offset + limit).min(expected.len())];
-        let numbers = |rows: &[Row]| {
-            let values = rows.iter().flat_map(|row| naive::values(&row.properties, "a"));
-            values.filter(|value| matches!(value, Value::Integer(_) | Value::Double(_))).count()
-        };
+        let is_natural = self.collation == Collation::Natural;
+        let values =
+            expected.iter().flat_map(|row| naive::values(&row.properties, "a", is_natural));
+        let (numbers, others): (Vec<_>, Vec<_>) = values
+            .filter(|value| *value != Value::Null)
+            .partition(|value| value.as_f64().is_some());
         let mut sums = Vec::new();
         for plan in self.plans(&spec.to_query()) {
             let mut results = self.db.query(&plan).unwrap();
@@ -153,14 +156,15 @@ impl Trial {
                 );
             }
             if spec.selection.is_none() {
+                let has_mean = self.db.average(&plan, "a").ok().map(|mean| mean.is_some());
                 assert_eq!(
-                    self.db.average(&plan, "a").unwrap().is_some(),
-                    numbers(&expected) > 0,
+                    has_mean,
+                    (!is_natural || others.is_empty()).then_some(!numbers.is_empty()),
                     "{spec:?}"
                 );
                 sums.push(format!(
                     "{:?}",
-                    [&plan, &limited].map(|query| self.db.sum(query, "a").unwrap())
+                    [&plan, &limited].map(|query| self.db.sum(query, "a").ok())
                 ));
             }
         }

@@ -82,15 +82,17 @@ impl Spec {
 }
 
 /// The values under `path`, of which a dot may be part of a name or lead into an embedded entity.
-pub fn values(properties: &Properties, path: &str) -> Vec<Datum> {
+pub fn values(properties: &Properties, path: &str, is_natural: bool) -> Vec<Datum> {
     let mut found = Vec::new();
     for (name, property) in properties.iter() {
         let elements =
             property.value.as_array().map_or_else(|| vec![property.clone()], <[_]>::to_vec);
-        for element in elements.into_iter().filter(|element| !element.unindexed) {
+        for element in elements.into_iter().filter(|element| is_natural || !element.unindexed) {
             match (path.strip_prefix(&format!("{name}.")), element.value.as_entity()) {
                 _ if name == path => found.push(element.value.into_owned()),
-                (Some(inner), Some(embedded)) => found.extend(values(&embedded.properties, inner)),
+                (Some(inner), Some(embedded)) => {
+                    found.extend(values(&embedded.properties, inner, is_natural))
+                }
                 _ => {}
             }
         }
@@ -240,6 +242,9 @@ impl<'a> Naive<'a> {
         let keys = || value.as_key().zip(test.operands[0].as_key()).unwrap();
         match test.op {
             Op::Eq | Op::In => is_listed,
+            Op::Ne | Op::NotIn if self.is_natural && *value == Value::Null => {
+                test.operands.is_empty()
+            }
             Op::Ne | Op::NotIn => !is_listed,
             Op::Lt => order().is_some_and(Ordering::is_lt),
             Op::Le => order().is_some_and(Ordering::is_le),
@@ -251,8 +256,12 @@ impl<'a> Naive<'a> {
     }
 
     fn rows_of_branch(&self, branch: &[Test], key: &Key, entity: &Properties) -> Vec<Row> {
-        let all =
-            |name| if name == KEY { vec![key.into()] } else { self.distinct(values(entity, name)) };
+        let is_missing = |name| name != KEY && values(entity, name, self.is_natural).is_empty();
+        let all = |name| match name {
+            KEY => vec![key.into()],
+            _ if self.is_natural && is_missing(name) => vec![Value::Null],
+            _ => self.distinct(values(entity, name, self.is_natural)),
+        };
         let matched = |name| {
             let (equalities, others): (Vec<_>, Vec<_>) =
                 branch.iter().filter(|test| test.name == name).partition(|test| is_equality(test));
@@ -293,7 +302,7 @@ impl<'a> Naive<'a> {
             };
             let sort_values = self.columns.iter().map(value).collect::<Option<_>>()?;
             let properties = if self.spec.selection.is_some() {
-                choice.into_iter().collect()
+                choice.into_iter().filter(|(name, _)| !is_missing(name)).collect()
             } else {
                 entity.clone()
             };

@@ -33,6 +33,7 @@ impl Plan {
         let rebuilt = rebuilt.unwrap_or(IndexCatalog {
             indexes: Vec::new(),
             collator,
+            is_outdated: false,
             has_leftovers: true,
             ..catalog
         });

@@ -111,7 +111,13 @@ impl Datastore {
                 .try_for_each(|read| read.confirm(&mut tx, must_be_alone.then_some(&self.db)))?;
             let effects = mutations::stage(&self.db, &mut tx, mutations, request_time)?;
             match tx.commit() {
-                Err(error) if error.is_conflict() && !is_alone => conflicts += 1,
+                Err(error)
+                    if (error.is_conflict()
+                        || matches!(error, kindred_db::Error::SettingsChanged))
+                        && !is_alone =>
+                {
+                    conflicts += 1
+                }
                 outcome => return Ok((effects, outcome?)),
             }
         }

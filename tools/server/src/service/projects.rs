@@ -41,7 +41,7 @@ impl Projects {
         let alone = (is_open && may_write).then(|| self.adoption.write());
         let shared = (is_open && !may_write).then(|| self.adoption.read());
         let own = self.own.get().map(String::as_str);
-        if own.is_some() || db.has_keys_of_project(project)? {
+        if own.is_some() || kindred_db::internals::has_keys_of_project(db, project)? {
             drop((alone, shared));
             return work(Scope { project, database, own });
         }

@@ -119,7 +119,9 @@ fn stage(
         }
         if may_adopt && !key.partition().project().is_empty() {
             may_adopt = false;
-            if !store.map_or(Ok(false), |db| db.has_keys_of_project(key.partition().project()))? {
+            if !store.map_or(Ok(false), |db| {
+                kindred_db::internals::has_keys_of_project(db, key.partition().project())
+            })? {
                 bail!(Adopts(key.partition().project().into()));
             }
         }

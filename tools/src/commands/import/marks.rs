@@ -56,8 +56,8 @@ impl<'a> Marks<'a> {
         );
         if self.has_unindexed && !self.has_indexed {
             message(
-                "Every property is marked unindexed, so no filter or sort order will see any. \
-                 Import with --searchable to clear the marks.",
+                "Every property is marked unindexed, so under Datastore's collation no filter or sort order \
+                 will see any. Import with --searchable to clear the marks.",
             );
         }
         Ok(())

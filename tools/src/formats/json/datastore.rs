@@ -130,7 +130,8 @@ fn object<const N: usize>(mut members: [(&str, Option<Json>); N]) -> Json {
         .into()
 }
 
-fn write_object(key: Option<&Key>, properties: &Properties, own_project: &str) -> Json {
+/// The same with no check, for properties that need no key.
+pub fn write_object(key: Option<&Key>, properties: &Properties, own_project: &str) -> Json {
     let members =
         || properties.iter().map(|(name, property)| (name, write_property(&property, own_project)));
     object([

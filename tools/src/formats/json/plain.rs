@@ -71,7 +71,8 @@ pub fn write_entity(key: &Key, properties: &Properties, with_types: bool) -> Res
     Ok(members.into())
 }
 
-fn write_object(key: Option<&Key>, properties: &Properties) -> Map<String, Json> {
+/// The same with no check and no types, for properties that need no key.
+pub fn write_object(key: Option<&Key>, properties: &Properties) -> Map<String, Json> {
     let members = properties.iter().map(|(name, it)| (name.to_owned(), write_value(&it.value)));
     key.map(|key| (KEY.to_owned(), key.to_string().into())).into_iter().chain(members).collect()
 }

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::ValueEnum;
 use jiff::tz::TimeZone;
 use kindred_db::{GeoPoint, Properties, Property, Value};
+use kindred_format::entity::quantity::{self, DECIMAL, TIME};
 use serde_json::{Map, Value as Json};
 
 use super::node::InProperty;
@@ -46,7 +47,11 @@ fn description(property: &Property<'_>, names_doubles: bool) -> Json {
     let words = [
         value_type.map(|it| it.to_string()),
         property.unindexed.then(|| "unindexed".into()),
-        property.meaning.map(|meaning| format!("meaning={meaning}")),
+        property.meaning.map(|meaning| match (meaning, quantity::of(property)) {
+            (DECIMAL, Some(_)) => "decimal".into(),
+            (TIME, Some(_)) => "time".into(),
+            _ => format!("meaning={meaning}"),
+        }),
     ];
     let words =
         Some(Vec::from_iter(words.into_iter().flatten()).join(" ")).filter(|it| !it.is_empty());
@@ -107,6 +112,14 @@ fn apply(description: &Json, property: &mut Property<'_>) -> Result<()> {
 fn apply_word(word: &str, property: &mut Property<'_>) -> Result<()> {
     if let Some(Ok(meaning)) = word.strip_prefix("meaning=").map(str::parse) {
         property.meaning = Some(meaning);
+    } else if ["decimal", "time"].contains(&word) && property.value != Value::Null {
+        let time = || property.value.as_str().map(|text| quantity::marked(text.to_owned(), TIME));
+        let marked = if word == "decimal" { quantity::to_decimal(&property.value) } else { time() };
+        let marked = marked.filter(|it| quantity::of(it).is_some()).with_context(|| {
+            format!("it is no {word}, as \"{TYPES}\" says; change the value, or that entry")
+        })?;
+        (property.value, property.meaning) = (marked.value, marked.meaning);
+    } else if ["decimal", "time"].contains(&word) {
     } else if let Ok(wanted) = Type::from_str(word, false) {
         property.value = convert(&property.value, wanted).with_context(|| {
             format!("it is not of the type {wanted}, as \"{TYPES}\" says; change the value, or that entry")

@@ -189,7 +189,7 @@ impl TableSource {
         }
         if !gappy.is_empty() {
             self.report.push(format!(
-                "An empty cell makes no property, so a query that names its column leaves its row out: {}.",
+                "An empty cell makes no property, which `IS MISSING` finds: {}.",
                 listed(&gappy)
             ));
         }

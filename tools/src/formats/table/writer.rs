@@ -32,12 +32,17 @@ impl Header {
         );
         Ok(())
     }
+
+    /// The key, and then the properties by name.
+    pub fn into_columns(self) -> Vec<String> {
+        std::iter::once(KEY.to_owned()).chain(self.0).collect()
+    }
 }
 
 /// Writes rows, in which no text can run as a formula.
 pub struct TableWriter<'a, W> {
     out: W,
-    names: &'a BTreeSet<String>,
+    names: &'a [String],
     is_for_terminal: bool,
     /// How many values have a type or a mark that no cell can show.
     pub lossy_values: u64,
@@ -45,29 +50,34 @@ pub struct TableWriter<'a, W> {
 
 impl<'a, W: Write> TableWriter<'a, W> {
     /// Writes the header. CSV has no escapes, so control characters are replaced only for a terminal.
-    pub fn new(out: W, Header(names): &'a Header, is_for_terminal: bool) -> Result<Self> {
+    pub fn new(out: W, names: &'a [String], is_for_terminal: bool) -> Result<Self> {
         let mut writer = Self { out, names, is_for_terminal, lossy_values: 0 };
-        writer.text(KEY, false)?;
-        for name in names {
-            writer.out.write_all(b",")?;
-            writer.text(name, false)?;
-        }
-        writer.out.write_all(b"\n")?;
+        writer.row(|writer, name| writer.text(name, false))?;
         Ok(writer)
     }
 
-    /// Writes a stored entity that the header has room for.
-    pub fn write(&mut self, key: &Key, properties: &Properties) -> Result<()> {
-        check_stored(key, properties)?;
-        self.text(&key.to_string(), false)?;
-        let mut properties = properties.iter().peekable();
-        for name in self.names {
-            self.out.write_all(b",")?;
-            if let Some((_, property)) = properties.next_if(|(next, _)| next == name) {
-                self.value(&property)?;
+    /// Writes what the header has of a stored entity, or of a row with no key.
+    pub fn write(&mut self, key: Option<&Key>, properties: &Properties) -> Result<()> {
+        key.map(|key| check_stored(key, properties)).transpose()?;
+        let (all, is_alone) = (Vec::from_iter(properties), self.names.len() == 1);
+        Ok(self.row(|writer, name| {
+            match (key, all.binary_search_by_key(&name, |(own, _)| own)) {
+                (Some(key), _) if name == KEY => writer.text(&key.to_string(), false),
+                (_, Ok(place)) if !is_alone || all[place].1.value != Value::Null => {
+                    writer.value(&all[place].1)
+                }
+                // Readers pass over an empty line.
+                _ => writer.text("", is_alone),
             }
+        })?)
+    }
+
+    fn row(&mut self, cell: impl Fn(&mut Self, &str) -> io::Result<()>) -> io::Result<()> {
+        for (place, name) in self.names.iter().enumerate() {
+            self.out.write_all(if place == 0 { b"" } else { b"," })?;
+            cell(self, name)?;
         }
-        Ok(self.out.write_all(b"\n")?)
+        self.out.write_all(b"\n")
     }
 
     fn value(&mut self, property: &Property<'_>) -> io::Result<()> {
@@ -79,7 +89,10 @@ impl<'a, W: Write> TableWriter<'a, W> {
         self.lossy_values +=
             u64::from(!keeps_type || property.unindexed || property.meaning.is_some());
         match &property.value {
-            Value::String(text) => self.text(text, could_be_converted(text)),
+            Value::String(text) => {
+                let is_alone = text.is_empty() && self.names.len() == 1;
+                self.text(text, is_alone || could_be_converted(text))
+            }
             Value::Integer(_) | Value::Double(_) => {
                 self.out.write_all(plain::write_text(&property.value).as_bytes())
             }

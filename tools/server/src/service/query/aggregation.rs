@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use kindred_db::internals::summing_timestamps;
+use kindred_db::internals::explain_aggregate;
 use kindred_db::limits::MAX_NAME_BYTES;
 use kindred_db::{Aggregate, Query};
 
@@ -59,7 +59,7 @@ impl Datastore {
                 if request.explain_options.as_ref().is_some_and(|options| !options.analyze) {
                     return Ok((batch, Some(explain::plan(&snapshot.query(query)?.explain()))));
                 }
-                let (figures, explanation) = snapshot.explain_aggregate(query, &aggregates)?;
+                let (figures, explanation) = explain_aggregate(snapshot, query, &aggregates)?;
                 reader.note(|| {
                     translated.read(query.clone(), aggregates, Digest::of_figures(&figures))
                 });
@@ -96,7 +96,7 @@ fn index_rows(Translated { query, ranged, .. }: &Translated, aggregates: &[Aggre
         BTreeSet::from_iter(summed.chain(named).chain(sorted).filter(|name| *name != KEY));
     // A cursor is a place among the query's own results, which further columns would put in another order.
     let keeps_results = columns.is_empty() || parts.start.or(parts.end).is_some();
-    summing_timestamps(if keeps_results { query.clone() } else { query.clone().select(columns) })
+    if keeps_results { query.clone() } else { query.clone().select(columns) }
 }
 
 /// The alias of each aggregation, and what it asks for.

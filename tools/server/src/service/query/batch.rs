@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use kindred_db::{Cursor, Entity, QueryParts, Results, Snapshot};
+use kindred_db::internals::QueryParts;
+use kindred_db::{Cursor, Entity, Results, Snapshot};
 use prost::Message;
 
 use super::translate::Translated;

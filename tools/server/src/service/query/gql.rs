@@ -1,12 +1,11 @@
 //! From GQL to the protocol's query, which clients get back and use for later batches.
 
-use kindred_db::{
-    Aggregate, Cursor, Filter, FilterParts, Gql, Partition, Query, SortOrder, Statement,
-};
+use kindred_db::internals::{FilterParts, SortOrder};
+use kindred_db::{Aggregate, Cursor, Filter, Gql, Partition, Query, Statement};
 
 use super::translate::OPERATORS;
 use crate::Result;
-use crate::fault::invalid;
+use crate::fault::{invalid, require};
 use crate::service::one_of;
 use crate::service::paths::KEY;
 use crate::service::scope::Scope;
@@ -37,7 +36,12 @@ pub(super) fn parse(
             }
         };
     }
-    let Statement { query, aggregates, aliases, .. } = gql.parse()?;
+    let Statement { query, aggregates, aliases, change, .. } = gql.parse()?;
+    require!(
+        change.is_none(),
+        "Datastore has no UPDATE or DELETE; commit mutations, or use `kindred query`"
+    );
+    require!(query.parts().group_by.is_empty(), "Datastore has no GROUP BY");
     let aggregations =
         aggregates.iter().zip(aliases).map(|(aggregate, alias)| aggregation(aggregate, alias));
     Ok((wire_query(scope, &query)?, aggregations.collect::<Result<_>>()?))
@@ -58,7 +62,7 @@ fn aggregation(aggregate: &Aggregate, alias: String) -> Result<wire::Aggregation
         Aggregate::Average(name) => {
             aggregation.avg = Some(OnProperty { property: reference(name) })
         }
-        other => return Err(invalid(format_args!("Datastore has no aggregation {other:?}"))),
+        other => return Err(invalid(format_args!("Datastore has no aggregation {other}"))),
     }
     Ok(aggregation)
 }
@@ -111,7 +115,7 @@ fn wire_filter(scope: Scope<'_>, filter: &Filter) -> Result<wire::Filter> {
         }
         FilterParts::All(parts) => (Junction::And, parts),
         FilterParts::Any(parts) => (Junction::Or, parts),
-        _ => return Err(invalid("AND and OR are nested too deeply")),
+        FilterParts::Invalid(reason) => return Err(invalid(reason)),
     };
     let filters = parts.iter().map(|part| wire_filter(scope, part)).collect::<Result<_>>()?;
     Ok(wire::Filter {

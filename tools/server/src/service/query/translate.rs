@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use kindred_db::internals::{comparison, for_server};
 use kindred_db::{Cursor, Filter, Op, Partition, Query, Value};
 use prost::Message;
 use tonic::Code;
@@ -53,7 +54,8 @@ impl Translated {
             "an offset or a limit cannot be negative"
         );
         let kind = given.kind.first().map(|kind| &kind.name[..]);
-        let mut query = kind.map_or_else(Query::kindless, Query::kind).partition(partition);
+        let mut query =
+            for_server(kind.map_or_else(Query::kindless, Query::kind).partition(partition));
         if let Some(given) =
             given.filter.as_ref().filter(|&given| *given != wire::Filter::default())
         {
@@ -120,7 +122,7 @@ fn filter(scope: Scope<'_>, given: &wire::Filter) -> Result<Filter> {
             .into_iter()
             .find(|(own, _)| *own == operator)
             .expect("every operator is listed");
-        Ok(Filter::new(&property.name, op, scope.property(value).map_err(place)?))
+        Ok(comparison(&property.name, op, scope.property(value).map_err(place)?))
     };
     let join = |wire::CompositeFilter { op, filters }: &wire::CompositeFilter| {
         require!(!filters.is_empty(), "a composite filter needs at least one filter");

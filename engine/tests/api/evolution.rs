@@ -1,0 +1,181 @@
+//! Models that change while their entities stay.
+
+use kindred_db::{
+    Batch, CommitNumber, Db, Error, Index, Key, KeyFields, Model, Op, Properties, Query, Value,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::fixtures::*;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Old {
+    n: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    note: Option<String>,
+    #[serde(default)]
+    lines: Vec<OldLine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct OldLine {
+    item: String,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct New {
+    n: i64,
+    #[serde(default)]
+    is_gift: bool,
+}
+
+impl Model for Old {
+    const KIND: &str = "A";
+}
+
+impl Model for New {
+    const KIND: &str = "A";
+}
+
+fn line(item: &str) -> Properties {
+    Properties::new().with("item", item)
+}
+
+#[test]
+fn every_save_keeps_what_its_model_does_not_know_and_removes_what_it_leaves_out() {
+    type Save = fn(&Db, &Key, &Old) -> kindred_db::Result<()>;
+    let saves: [Save; 6] = [
+        |db, key, model| db.save(key, model).map(drop),
+        |db, key, model| db.save_existing(key, model),
+        |db, key, model| db.save_many([(key, model)]).map(drop),
+        |db, key, model| db.transact(|tx| tx.save(key, model).map(drop)),
+        |db, key, model| {
+            let mut batch = Batch::new();
+            batch.save(key, model).and_then(|()| db.write(&mut batch)).map(drop)
+        },
+        |db, key, model| {
+            let mut once = Some(model);
+            db.bulk_load(|batch| once.take().map_or(Ok(()), |model| batch.save(key, model)))
+                .map(drop)
+        },
+    ];
+    for save in saves {
+        let (db, key) = (modern(), key("A:1"));
+        let lines = [line("tea").with("size", 2), line("jam").with("size", 3)];
+        let newer = numbered(1).with("is_gift", true).with("lines", Value::array(lines.clone()));
+        db.put(&key, &newer.with("note", "soon")).unwrap();
+
+        let mut model: Old = db.load(&key).unwrap().unwrap();
+        (model.n, model.note) = (2, None);
+        model.lines.remove(0);
+        save(&db, &key, &model).unwrap();
+        let expected =
+            numbered(2).with("is_gift", true).with("lines", Value::array([lines[1].clone()]));
+        assert_eq!(db.get(&key).unwrap().unwrap().properties, expected);
+
+        db.put(&key, &numbered(3)).unwrap();
+        assert_eq!(db.get(&key).unwrap().unwrap().properties, numbered(3));
+    }
+}
+
+#[test]
+fn a_save_never_puts_back_an_older_value_of_what_it_does_not_know() {
+    let (db, key) = (modern(), key("A:1"));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..2000).for_each(|n| drop(db.save(&key, &Old { n, ..Old::default() }).unwrap()))
+        });
+        for count in 0..2000 {
+            let seen = db.transact(|tx| {
+                let stored = tx.get(&key)?.map(|entity| entity.properties).unwrap_or_default();
+                let seen = stored.get_i64("count").unwrap_or(0);
+                tx.put(&key, &stored.with("count", seen + 1)).map(|_| seen)
+            });
+            assert_eq!(seen.unwrap(), count);
+        }
+    });
+}
+
+#[test]
+fn a_selection_becomes_no_model_that_would_erase_the_rest() {
+    let db = modern();
+    db.put(&key("A:1"), &numbered(1).with("is_gift", true).with("note", "soon")).unwrap();
+    let first = |query| db.query(query).unwrap().models::<New>().next().unwrap();
+    assert_says(first(Query::kind("A").select(["n"])), "`is_gift`");
+    assert_says(first(Query::kind("A").keys_only()), "did not select");
+
+    let (key, model) = first(Query::kind("A").select(["n", "is_gift"])).unwrap();
+    db.save(&key, &model).unwrap();
+    assert_eq!(db.get(&key).unwrap().unwrap().get_str("note"), Some("soon"));
+}
+
+#[test]
+fn scans_and_queries_give_the_same_models() {
+    let db = modern();
+    db.put_many(["A:1", "A:1/B:1", "A:2"].map(|text| (key(text), numbered(1)))).unwrap();
+    let scanned = Vec::from_iter(db.scan(..).unwrap().models::<New>().map(Result::unwrap));
+    let queried = db.query(Query::kindless()).unwrap().models::<New>();
+    assert_eq!((scanned.len(), &scanned), (2, &Vec::from_iter(queried.map(Result::unwrap))));
+    assert_says(
+        db.query(Query::kind("B")).unwrap().models::<New>().next().unwrap(),
+        "the kind \"B\"",
+    );
+}
+
+#[test]
+fn a_backfill_stores_defaults_beside_a_writer_and_resumes_after_a_failure() {
+    let db = modern();
+    db.create_index(Index::new("A", ["is_gift"])).unwrap();
+    let old = |id| (Key::id("A", id).unwrap(), numbered(0).with("fax", "555").with("other", 1));
+    db.put_many((1..=6000).map(old).chain([(key("x::A:1"), numbered(0))])).unwrap();
+    db.put(&key("A:5000"), &Properties::new().with("n", "no number")).unwrap();
+    let plain = Query::kind("A").filter("is_gift", Op::Eq, false);
+    let backfill = || db.backfill(|_: &mut New, unknown| _ = unknown.remove("fax"));
+
+    assert_says(backfill(), "A:5000");
+    let done = db.count(&plain).unwrap();
+    assert!((1..5000).contains(&done));
+    db.put(&key("A:5000"), &numbered(0)).unwrap();
+    assert_eq!(backfill().unwrap(), 6001 - done);
+    assert_eq!((db.count(&plain).unwrap(), backfill().unwrap()), (6000, 0));
+    assert_eq!(
+        db.get(&key("A:7")).unwrap().unwrap().properties,
+        numbered(0).with("is_gift", false).with("other", 1)
+    );
+
+    // A write between the backfill's read and its commit stays.
+    let mut has_written = false;
+    let edit = |model: &mut New, _: &mut Properties| {
+        (!std::mem::replace(&mut has_written, true)).then(|| increment(&db, &key("A:1")).unwrap());
+        model.is_gift = true;
+    };
+    assert_eq!(db.backfill(edit).unwrap(), 6001);
+    assert_eq!(db.load(&key("A:1")).unwrap(), Some(New { n: 1, is_gift: true }));
+}
+
+#[test]
+fn a_model_can_be_only_created_only_replaced_or_saved_at_its_version() {
+    #[derive(Clone, Default, Serialize, Deserialize)]
+    struct Page {
+        #[serde(skip)]
+        key: Option<Key>,
+        #[serde(skip)]
+        version: Option<CommitNumber>,
+    }
+    impl Model for Page {
+        const KIND: &str = "Page";
+        fn key_fields(&mut self) -> KeyFields<'_> {
+            KeyFields::new().key(&mut self.key).version(&mut self.version)
+        }
+    }
+    let (db, mut page) = (modern(), Page::default());
+    assert!(matches!(db.save_existing(&key("Page:1"), &page), Err(Error::NotFound { .. })));
+    let key = db.persist(&mut page).unwrap();
+    assert!(matches!(db.save_new(&key, &page), Err(Error::AlreadyExists { .. })));
+    assert_eq!(page.version, Some(db.get(&key).unwrap().unwrap().version));
+
+    let mut stale: Page = db.load(&key).unwrap().unwrap();
+    db.persist(&mut page).unwrap();
+    assert!(matches!(db.persist(&mut stale), Err(Error::VersionMismatch { .. })));
+    assert!(matches!(db.transact(|tx| tx.persist(&mut stale)), Err(Error::VersionMismatch { .. })));
+    db.transact(|tx| tx.persist(&mut page).and_then(|_| tx.persist(&mut page))).unwrap();
+}
