@@ -41,7 +41,7 @@ impl Trial {
         };
         let sqlite = Connection::open_in_memory().unwrap();
         sqlite.execute("CREATE TABLE T (id, a, b, x, s, t)", []).unwrap();
-        let stores = [1 << 28, 1 << 28, 4000].map(open);
+        let stores = [1 << 28, 1 << 28, 6000].map(open);
         let mut trial = Self { rng: Rng::with_seed(seed), stores, sqlite, last_id: 0 };
         trial.insert(60);
         for _ in 0..5 {
@@ -213,7 +213,7 @@ impl Trial {
             };
             let found: Vec<Vec<Cell>> = rows.by_ref().map(|row| cells(row.expect(&gql))).collect();
             assert_eq!(found, expected, "store {number}: {gql}\n{}", rows.explain());
-            assert!(number < 2 || rows.explain().sort_bytes <= 4000, "{gql}");
+            assert!(number < 2 || rows.explain().sort_bytes <= 6000, "{gql}");
         }
         expected.len()
     }

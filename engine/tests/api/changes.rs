@@ -57,7 +57,8 @@ fn a_query_with_no_ancestor_conflicts_only_if_its_results_change() {
         |tx, query| tx.query(query.keys_only()).map(drop),
         |tx, query| tx.rows(query.group_by(["n"])).map(drop),
     ];
-    let others: [(fn(&Db) -> kindred_db::Result<()>, bool); 5] = [
+    type Other = fn(&Db) -> kindred_db::Result<()>;
+    let others: [(Other, bool); 5] = [
         (|db| db.put(&key("A:3"), &numbered(9)).map(drop), true),
         (|db| db.put(&key("A:2"), &numbered(0)).map(drop), true),
         (|db| db.delete(&key("A:2")).and_then(|()| db.compact()), true),

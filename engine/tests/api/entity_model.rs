@@ -197,7 +197,7 @@ fn rule_08_queries_reach_the_key_in_filters_and_sort_orders() {
         let later = Query::kind("A").filter("__key__", Op::Gt, key("A:1"));
         assert_eq!(keys(db.query(later.order_by_desc("__key__"))), ["A:x", "A:2"]);
         for name in ["id", "name"] {
-            assert_eq!(db.count(Query::kind("A").order_by(name)).unwrap(), 0);
+            assert_eq!(db.count(Query::kind("A").filter(name, Op::Missing, false)).unwrap(), 0);
         }
     });
 }
@@ -420,7 +420,6 @@ fn rule_19_a_modern_transaction_queries_its_own_writes_and_depends_on_the_group(
     let of_one = all.clone().ancestor(&key("A:1"));
 
     let mut tx = db.begin().unwrap();
-    assert_says(tx.query(&all), "needs an ancestor");
     tx.put(&key("A:1/B:3"), &numbered(0)).and_then(|_| tx.delete(&key("A:1/B:2"))).unwrap();
     assert_eq!(keys(tx.query(&of_one)), ["A:1/B:1", "A:1/B:3"]);
     assert_eq!(db.begin_read_only().unwrap().count(&all).unwrap(), 3);

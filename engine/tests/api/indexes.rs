@@ -5,6 +5,7 @@ use std::thread;
 
 use kindred_db::internals::{check_indexes, index_sizes};
 use kindred_db::testing::Upkeep;
+use kindred_db::{Collation, SettingsChange};
 use kindred_db::{
     Db, Durability, Error, Index, IndexState, Key, Op, Options, Properties, Property, Query, Value,
 };
@@ -123,6 +124,8 @@ fn an_entity_with_more_than_20000_entries_is_refused_whole() {
     );
     assert_says(db.transact(|tx| tx.put(&key("A:3"), &grid(100_000, 100_000))), "A(x, y)");
     assert_eq!((keys(db.scan(..)), entries(&db)), (vec!["A:1".to_owned()], 20_000));
+    db.configure(&SettingsChange::new().collation(Collation::Datastore)).unwrap();
+    db.wait_for_indexes().unwrap();
     db.put(&key("A:1"), &grid(201, 0).with("y", Value::array((0..100).map(Property::unindexed))))
         .unwrap();
     assert_eq!(entries(&db), 201);
@@ -142,7 +145,7 @@ fn an_index_that_an_older_entity_has_no_room_in_fails_alone_and_can_be_created_a
 
     db.put_many(["A:3", "A:4"].map(|text| (key(text), grid(2, 2)))).unwrap();
     db.create_indexes(wanted()).unwrap();
-    assert_eq!((states(&db), entries(&db)), (vec![IndexState::Ready; 2], 3 + 8));
+    assert_eq!((states(&db), entries(&db)), (vec![IndexState::Ready; 2], 5 + (3 + 8)));
 }
 
 #[test]

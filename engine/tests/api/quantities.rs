@@ -42,11 +42,11 @@ fn assert_ordered<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug>(r
         assert_eq!(found::<T>(&db, all().order_by("n")).unwrap(), rising);
         for (place, bound) in rising.iter().enumerate() {
             assert_eq!(
-                found::<T>(&db, all().filter("n", Op::Gt, bound)).unwrap(),
+                found::<T>(&db, all().filter("n", Op::Gt, bound.clone())).unwrap(),
                 rising[place + 1..]
             );
             assert_eq!(
-                found::<T>(&db, all().filter("n", Op::Eq, bound)).unwrap(),
+                found::<T>(&db, all().filter("n", Op::Eq, bound.clone())).unwrap(),
                 rising[place..=place]
             );
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kindred_format::catalog::Collation;
 use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
+use kindred_format::entity::quantity::{DECIMAL, TIME, marked};
 use kindred_format::entity::{EncodedProperties, GeoPoint, Properties, Property, Timestamp, Value};
 use kindred_format::head::Head;
 use kindred_format::header::{FileKind, Header};
@@ -160,18 +161,19 @@ fn codes_are_as_the_table_says() {
     let user = Properties::new().with("email", "e");
     let mut user = Property::from(user);
     user.meaning = 20.try_into().ok();
-    let embedded =
-        Properties::new().with("a", Value::array([true])).with("u", Property::unindexed(1));
+    let embedded = Properties::new()
+        .with("a", Value::array([true]))
+        .with("u", Property::unindexed(Value::Null));
     for (value, natural, datastore) in [
         (Value::Null.into(), "10", ""),
         (true.into(), "3001", ""),
-        (((1i64 << 53) + 1).into(), "40c3400000000000000001", "208020000000000001"),
+        (((1i64 << 53) + 1).into(), "40c3400000000000000402", "208020000000000001"),
         ((-2.0).into(), "403fffffffffffffff0000", "603fffffffffffffff"),
         ((-0.0).into(), "4080000000000000000000", "608000000000000000"),
         (f64::NAN.into(), "44", "60ffffffffffffffff"),
         (
             Timestamp::from_unix_micros(-1).unwrap().into(),
-            "487fffffffffffffff",
+            "4a7fffffffffffffff0000",
             "207fffffffffffffff",
         ),
         ("a\0".into(), "5061010100", ""),
@@ -179,7 +181,19 @@ fn codes_are_as_the_table_says() {
         (GeoPoint::new(2.0, 0.0).unwrap().into(), "70c0000000000000008000000000000000", ""),
         (user, "80650101010100", ""),
         (key("A:2").into(), "90020102410101190200", ""),
-        (embedded.into(), "a010610101b030010202010100", ""),
+        (embedded.into(), "a010610101b03001020201017501011000", "a010610101b030010202010100"),
+        (marked("-2.00", DECIMAL), "403fffffffffffffff0000", "603fffffffffffffff"),
+        (
+            marked("2.0000000000000000001", DECIMAL),
+            "40c00000000000000004018001323030303030303030303030303030303030303100",
+            "60c000000000000000",
+        ),
+        (
+            marked("1970-01-01T01:00:00.000001002+01:00", TIME),
+            "4a80000000000000010002",
+            "208000000000000001",
+        ),
+        (marked("PT2S", TIME), "40c0000000000000000000", "60c000000000000000"),
     ] {
         let datastore = if datastore.is_empty() { natural } else { datastore };
         for (collation, expected) in

@@ -132,7 +132,7 @@ fn stored_indexes_are_built_again_and_queries_give_the_same_meanwhile() {
         let sh = copy_of(name);
         let db = Options::new().read_only(true).open(sh.path("s")).unwrap();
         let statuses = db.indexes().unwrap();
-        assert_eq!(statuses.iter().filter(|own| own.state == IndexState::Building).count(), 6);
+        assert!(statuses.iter().all(|own| own.state == IndexState::Building));
 
         let all = db.scan(..).unwrap().map(Result::unwrap);
         let mut open =
@@ -147,7 +147,10 @@ fn stored_indexes_are_built_again_and_queries_give_the_same_meanwhile() {
 
         let db = db.close().and_then(|()| Db::open(sh.path("s"))).unwrap();
         db.wait_for_indexes().unwrap();
-        assert!(db.indexes().unwrap().iter().all(|own| own.state == IndexState::Ready));
+        assert_eq!(
+            db.indexes().unwrap().iter().filter(|own| own.state == IndexState::Ready).count(),
+            6
+        );
         assert_eq!(Vec::from_iter(db.query(&query).unwrap().map(Result::unwrap)), open[..5]);
         let used = db.explain(&query).unwrap().indexes_used;
         db.close().unwrap();

@@ -148,6 +148,7 @@ fn unindexed_properties_are_pointed_out_and_can_be_made_searchable() {
     {
         let said = sh.run(&format!("import {store} x{flags}")).stderr;
         assert_eq!(said.contains("Every property is marked unindexed"), flags.is_empty(), "{said}");
+        sh.run(&format!("configure {store} --collation datastore")).ok();
         let count = |name| {
             sh.pipe(format!("SELECT * FROM A WHERE {name} = 1"), &format!("query {store} -"))
                 .ok()

@@ -97,7 +97,8 @@ impl Groups {
             is_for_server: query.is_for_server,
             entries: BTreeMap::new(),
             window: Default::default(),
-            budget_bytes,
+            // The execution has as much again, to keep from giving an entity twice.
+            budget_bytes: budget_bytes / 2,
             size_bytes: 0,
             peak_bytes: 0,
             key: Vec::new(),

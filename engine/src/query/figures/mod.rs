@@ -11,7 +11,7 @@ use self::groups::Groups;
 pub(crate) use self::summary::Summary;
 pub use self::tally::Aggregate;
 use super::{Explanation, Query, Source, invalid};
-use crate::Result;
+use crate::{Error, Result};
 
 /// The value of each of `aggregates` over the results of `query`, and how they were found.
 pub(crate) fn aggregate(
@@ -24,6 +24,19 @@ pub(crate) fn aggregate(
         return Err(invalid("the query has groups or figures of its own; run it with `rows`"));
     }
     let mut groups = Groups::new(query, &[], aggregates.to_vec(), source, sort_budget_bytes)?;
-    let values = groups.next()?.into_iter().flatten().map(|figure| figure.value);
+    let values = groups
+        .next()
+        .map_err(|error| of_whole_budget(error, sort_budget_bytes))?
+        .into_iter()
+        .flatten()
+        .map(|figure| figure.value);
     Ok((values.collect(), groups.explanation))
+}
+
+/// Each step has a share of the budget, which is not what its user has set.
+fn of_whole_budget(error: Error, budget_bytes: u64) -> Error {
+    match error {
+        Error::SortTooLarge { indexes, .. } => Error::SortTooLarge { budget_bytes, indexes },
+        other => other,
+    }
 }

@@ -25,6 +25,7 @@ pub(crate) struct Summary {
     number: u64,
     /// `None` if the rows keep the order of the groups.
     sorter: Option<Sorter>,
+    budget_bytes: u64,
     floor: Gap,
     offset: u64,
     /// How many more rows are wanted, with those that the offset passes over.
@@ -33,7 +34,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub fn new(query: &Query, source: Source, mut budget_bytes: u64) -> Result<Self> {
+    pub fn new(query: &Query, source: Source, budget_bytes: u64) -> Result<Self> {
         let Grouping { by, figures, having } =
             query.grouping.as_deref().cloned().unwrap_or_default();
         let (figure_names, aggregates): (Vec<_>, Vec<_>) = figures.into_iter().unzip();
@@ -65,15 +66,16 @@ impl Summary {
                 "a group has no one value of `{stray}`; group by it too, or take a figure of it, such as MIN"
             )));
         }
-        budget_bytes /= 1 + u64::from(is_sorted);
+        let sorter_bytes = if is_sorted { budget_bytes / 3 } else { 0 };
         Ok(Self {
             columns,
-            groups: Groups::new(query, &by, aggregates, source, budget_bytes)?,
+            groups: Groups::new(query, &by, aggregates, source, budget_bytes - sorter_bytes)?,
             names,
             evaluator: Evaluator::new(&arrangement),
             arrangement,
             number: 0,
-            sorter: is_sorted.then(|| Sorter::new(budget_bytes)),
+            sorter: is_sorted.then(|| Sorter::new(sorter_bytes)),
+            budget_bytes,
             floor: Gap::default(),
             offset: of_rows.offset,
             wanted: of_rows.limit.map_or(u64::MAX, |limit| limit.saturating_add(of_rows.offset)),
@@ -84,7 +86,11 @@ impl Summary {
     pub fn next(&mut self) -> Result<Option<Properties>> {
         while self.wanted > 0 {
             let row = if self.sorter.is_some() { self.next_sorted() } else { self.next_kept() };
-            let Some(row) = row? else { break };
+            let Some(row) =
+                row.map_err(|error| super::of_whole_budget(error, self.budget_bytes))?
+            else {
+                break;
+            };
             self.wanted -= 1;
             match self.offset.checked_sub(1) {
                 Some(rest) => self.offset = rest,
@@ -133,7 +139,7 @@ impl Summary {
                 }
                 if sorter.needs_too_many_passes(self.wanted) {
                     return Err(Error::SortTooLarge {
-                        budget_bytes: 2 * sorter.budget_bytes,
+                        budget_bytes: self.budget_bytes,
                         indexes: Vec::new(),
                     });
                 }

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use kindred_db::internals::check_indexes;
 use kindred_db::testing::{Plans, TestOptions, Upkeep};
 use kindred_db::{
-    Collation, Cursor, Db, Index, Key, Options, Properties, Query, ReadMode, Results, Value,
+    Collation, Cursor, Db, Entity, Index, Key, Options, Properties, Query, ReadMode, Results, Value,
 };
 use kindred_harness::SimDisk;
 
@@ -30,8 +30,12 @@ struct Trial {
 
 #[track_caller]
 fn assert_gives(results: &mut Results, expected: &[Row], spec: &Spec) {
-    let found: Vec<_> =
-        results.map(|found| found.map(|entity| (entity.key, entity.properties)).unwrap()).collect();
+    // A selected value keeps its mark, which the naive evaluator does not follow.
+    let compared = |Entity { key, properties, .. }| match spec.selection {
+        Some(_) => (key, properties.iter().map(|(name, it)| (name, it.value)).collect()),
+        None => (key, properties),
+    };
+    let found: Vec<_> = results.map(|found| compared(found.unwrap())).collect();
     let expected: Vec<_> =
         expected.iter().map(|row| (row.key.clone(), row.properties.clone())).collect();
     let position =
