@@ -79,6 +79,9 @@ pub enum Error {
         /// The property and the two types.
         cause: MismatchError,
     },
+    /// A row or a value and a Rust type do not fit each other.
+    #[error(transparent)]
+    InvalidValue(#[from] MismatchError),
     /// A transaction or a batch is larger than a commit can be.
     #[error("a commit cannot take more than {MAX_COMMIT_BYTES} bytes; split it up")]
     #[non_exhaustive]
@@ -163,6 +166,17 @@ pub enum Error {
         holder: Box<Key>,
         /// The index.
         index: Box<Index>,
+    },
+    /// An entity would never [expire](Index::expiry), since what it has in that property is no time.
+    #[error(
+        "cannot store {key}: it expires by `{property}`, which must be a time, text in ISO 8601, or null"
+    )]
+    #[non_exhaustive]
+    InvalidExpiry {
+        /// The entity's key.
+        key: Box<Key>,
+        /// The property.
+        property: String,
     },
     /// A handle that is [bound to a namespace](crate::Db::in_namespace) was asked to reach beyond it.
     #[error(

@@ -16,14 +16,14 @@ use crate::{Entity, Error, Result};
 /// [`Scan`](crate::Scan), it holds no lock and may outlive its store.
 #[must_use = "a query reads nothing until its results are iterated"]
 pub struct Results {
-    execution: Execution,
+    execution: Box<Execution>,
     /// Where the results stood before an error, after which the execution is in no known state.
     failed_at: Option<Cursor>,
 }
 
 impl Results {
     #[inline]
-    pub(super) fn new(execution: Execution) -> Self {
+    pub(super) fn new(execution: Box<Execution>) -> Self {
         Self { execution, failed_at: None }
     }
 

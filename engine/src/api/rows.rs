@@ -23,7 +23,7 @@ pub struct Rows {
 }
 
 enum Origin {
-    Selection(Box<Results>),
+    Selection(Results),
     Summary(Box<Summary>),
 }
 
@@ -39,7 +39,7 @@ impl Rows {
             let selected = execution.selected().ok_or_else(whole)?;
             let columns =
                 if selected.is_empty() { vec![KEY_PROPERTY.to_owned()] } else { selected.to_vec() };
-            (columns, Origin::Selection(Results::new(execution).into()))
+            (columns, Origin::Selection(Results::new(execution)))
         };
         Ok(Self { columns, origin, has_failed: false })
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use kindred_format::entity::Body;
-use kindred_format::index::{Entries, Entry, IndexId, Stage, TooManyEntries};
+use kindred_format::entity::{Body, Value, quantity};
+use kindred_format::index::{Collator, Entries, Entry, Index, IndexId, Stage, TooManyEntries};
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::limits::MAX_COMMIT_BYTES;
 use kindred_format::log::Commit;
@@ -94,6 +94,9 @@ impl IndexChanges {
             } else if new.is_some() && new_entries.spelled() & !index.spelled != 0 {
                 self.prerequisite = Some(Prerequisite::Spelled(index.id, new_entries.spelled()));
             }
+            if let Some(body) = new.filter(|_| index.definition.is_expiry()) {
+                check_expiry(&index.definition, key, body)?;
+            }
             // An index that is being built may lack the old entries.
             let has_old = index.stage != Stage::Building;
             let entries = new_entries.iter().skip(new_start);
@@ -160,5 +163,18 @@ impl IndexChanges {
         let Self { keys, changes, .. } = self;
         changes.sort_unstable_by_key(|(place, _)| &keys[place.clone()]);
         changes.iter().map(|(place, body)| (&keys[place.clone()], *body))
+    }
+}
+
+fn check_expiry(index: &Index, key: &[u8], body: Body<'_>) -> Result<()> {
+    let (property, mut is_time) = (&index.properties()[0], true);
+    Collator::default().visit_values(body, property, &mut |own| {
+        is_time &= own.value == Value::Null || quantity::nanos_of(&own).is_some();
+    });
+    let key = || Key::from_encoded(key).expect("these bytes come from a key").into();
+    if is_time {
+        Ok(())
+    } else {
+        Err(Error::InvalidExpiry { key: key(), property: property.clone() })
     }
 }

@@ -15,7 +15,7 @@ use crate::Result;
 
 /// What [`Db::change`](crate::Db::change) does to each result of a query: it sets some properties, or deletes it.
 ///
-/// A property may be a dotted path. One that is set stays unindexed if it was, and stays a decimal or a time
+/// A property may be a dotted path. One that is set stays unindexed if it was, and stays a double, a decimal or a time
 /// if it is given a number or the text of a time.
 ///
 /// ```
@@ -119,6 +119,30 @@ impl Change {
         Ok(())
     }
 
+    /// Each property that it sets, with the value if that is a constant, and each that it needs a value of.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn parts(&self) -> (Vec<(&str, Option<&Property<'static>>)>, Vec<&str>) {
+        let (mut set, mut read, mut left) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, expression) in &self.assignments {
+            set.push((
+                &name[..],
+                if let Expression::Value(value) = expression { Some(value) } else { None },
+            ));
+            left.push(expression);
+        }
+        while let Some(expression) = left.pop() {
+            match expression {
+                Expression::Property(name) => read.push(&name[..]),
+                Expression::Arithmetic(_, terms) => left.extend(&**terms),
+                Expression::Decimal(inner) | Expression::Time(inner) => left.push(inner),
+                Expression::Coalesce(choices) => left.extend(choices.last()),
+                _ => {}
+            }
+        }
+        (set, read)
+    }
+
     /// What becomes of the entity under `key`, which is nothing if it is deleted.
     pub(crate) fn applied_to(&self, key: &Key, stored: &Properties) -> Result<Option<Properties>> {
         if self.deletes {
@@ -181,6 +205,9 @@ fn in_place_of(new: Property<'static>, old: &Property<'_>) -> Property<'static> 
         (Some(DECIMAL), _) => as_decimal(&new),
         (Some(meaning @ (TIME | TIME_PARTS)), Some(text)) => {
             Some(quantity::marked(text.to_owned(), meaning))
+        }
+        (None, None) if matches!(old.value, Value::Double(_)) => {
+            new.value.as_i64().filter(|it| it.unsigned_abs() < 1 << 53).map(|it| (it as f64).into())
         }
         (_, Some(text)) if old.value.as_timestamp().is_some() => {
             let micros =

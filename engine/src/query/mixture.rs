@@ -119,7 +119,8 @@ impl Forms {
         let kind = Key::from_encoded(key).map(|key| key.kind().to_owned()).unwrap_or_default();
         invalid(format!(
             "`{property}` has {things} that are stored as plain text, which does not compare as {things} do; \
-             convert them with Db::backfill, or with: UPDATE `{kind}` SET `{property}` = {function}(`{property}`)"
+             convert them with Db::backfill, or with: UPDATE `{kind}` SET `{property}` = {function}(`{property}`); if they are \
+             meant as text, give the filter text"
         ))
     }
 }

@@ -22,9 +22,10 @@ impl Column {
     #[inline]
     pub fn put(self, out: &mut Vec<u8>, value: &[u8]) {
         let flip = if self.direction == Direction::Backward { 0xff } else { 0 };
-        match flip {
-            0 => out.extend_from_slice(value),
-            _ => out.extend(value.iter().map(|byte| !byte)),
+        let start = out.len();
+        out.extend_from_slice(value);
+        if flip != 0 {
+            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
         }
         if self.slot.is_none() {
             out.push(END_OF_PATH ^ flip);

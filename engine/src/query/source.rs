@@ -29,6 +29,13 @@ impl Source {
         self.own_writes.partition_point(|(key, _)| key.encoded() < start)
     }
 
+    #[inline]
+    pub fn own_writes_in(&self, range: &KeyRange) -> &[(Key, Option<Properties>)] {
+        self.own_writes
+            .get(self.own_from(&range.start)..self.own_from(&range.end))
+            .unwrap_or_default()
+    }
+
     /// Like a walk, it gives an entity even if that has [expired](Moment::has_expired).
     #[inline]
     pub fn get(&self, key: &[u8]) -> Result<Option<(CommitNumber, Properties)>> {
@@ -42,9 +49,9 @@ impl Source {
     /// Walks `range`, or what it has of the escaped `kind`, through [`Merge::advance_to_live`].
     #[inline]
     pub fn merge(&self, range: KeyRange, direction: Direction, kind: Option<&[u8]>) -> Merge {
-        let own = self.own_writes.get(self.own_from(&range.start)..self.own_from(&range.end));
+        let own = self.own_writes_in(&range);
         let mut merge = Merge::new(self.moment.view.store, range, direction).of_kind(kind);
-        if let Some(own @ [_, ..]) = own {
+        if !own.is_empty() {
             let mut buffer = RecordBuffer::default();
             let push = |(key, properties): &(Key, Option<Properties>)| {
                 let body = properties.as_ref().map(Properties::body);

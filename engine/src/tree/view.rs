@@ -205,6 +205,33 @@ impl Moment {
         within.chain((!range.is_empty()).then(|| range.end.clone()))
     }
 
+    /// The keys in `range` of which any version is one that `keeps` keeps, in no order, and how many versions have been
+    /// read. It gives `None` once there are `most`. No table or run is merged with another, so this is quick.
+    pub fn sift(
+        &self,
+        (range, kind): (&KeyRange, Option<&[u8]>),
+        keeps: impl Fn(Body<'_>) -> bool,
+        most: usize,
+    ) -> Result<Option<(Vec<KeyBuffer>, u64)>> {
+        let (mut found, mut count) = (Vec::new(), 0);
+        for part in self.view.parts_overlapping(range) {
+            let Some(read) = part.segment.sift((range, kind), &keeps, (&mut found, most))? else {
+                return Ok(None);
+            };
+            count += read;
+        }
+        for table in &self.view.tables {
+            let mut merge =
+                Merge::new(self.view.store, range.clone(), Direction::Forward).of_kind(kind);
+            merge.add_table(table, self.at);
+            while found.len() < most && merge.advance()? {
+                found.extend(merge.record().body.is_some_and(&keeps).then(|| merge.key().into()));
+                count += 1;
+            }
+        }
+        Ok((found.len() < most).then_some((found, count)))
+    }
+
     /// The escaped kinds that there may be in `range`, unless a segment has too many to list.
     pub fn listed_kinds(&self, range: &KeyRange) -> Result<Option<BTreeSet<KeyBuffer>>> {
         let mut kinds = BTreeSet::new();

@@ -35,12 +35,17 @@ fn a_property_keeps_its_marks_and_a_path_leads_into_an_embedded_entity() {
     let db = modern();
     let stored =
         Properties::new().with("text", Property::unindexed("a")).with("at", Timestamp::MIN);
-    db.put(&key("A:1"), &stored.with("e", numbered(1).with("old", 1)).with("gone", 1)).unwrap();
-    let text = "UPDATE A SET text = 'b', at = '1970-01-01', e.n = e.n + 1, e.old = MISSING, f.g = e.n, gone = absent";
+    db.put(
+        &key("A:1"),
+        &stored.with("e", numbered(1).with("old", 1)).with("gone", 1).with("x", 0.5),
+    )
+    .unwrap();
+    let text = "UPDATE A SET text = 'b', at = '1970-01-01', e.n = e.n + 1, e.old = MISSING, f.g = e.n, gone = absent, x = 5";
     run(&db, text).unwrap();
     let expected =
         Properties::new().with("text", Property::unindexed("b")).with("at", Timestamp::default());
-    let expected = expected.with("e", numbered(2)).with("f", Properties::new().with("g", 1));
+    let expected =
+        expected.with("x", 5.0).with("e", numbered(2)).with("f", Properties::new().with("g", 1));
     assert_eq!(db.get(&key("A:1")).unwrap().unwrap().properties, expected);
     assert_says(run(&db, "UPDATE A SET text.inner = 1"), "no embedded entity");
     assert_says(

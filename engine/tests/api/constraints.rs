@@ -193,7 +193,8 @@ fn expired_entities_are_deleted_with_their_entries_in_every_namespace_and_form()
             )
             .unwrap();
         }
-        db.put(&key("A:1000"), &Properties::new().with("until", 5).with("n", 0)).unwrap();
+        assert_says(db.put(&key("A:1000"), &numbered(0).with("until", 5)), "must be a time");
+        db.put(&key("A:1000"), &numbered(0)).unwrap();
         disk.stop_clock(Some(at(600).unix_micros()));
         delete_expired(&db).unwrap();
         assert!(index_sizes(&db).unwrap().iter().all(|(_, entries, _)| *entries == 901));

@@ -78,6 +78,32 @@ fn every_save_keeps_what_its_model_does_not_know_and_removes_what_it_leaves_out(
 }
 
 #[test]
+fn a_changed_element_keeps_what_it_had_and_a_new_one_inherits_nothing() {
+    #[derive(Serialize, Deserialize)]
+    struct Cart {
+        lines: Vec<Line>,
+    }
+    #[derive(Serialize, Deserialize)]
+    struct Line {
+        item: String,
+        n: i64,
+    }
+    impl Model for Cart {
+        const KIND: &str = "A";
+    }
+    let (db, key) = (modern(), key("A:1"));
+    let noted = |item: &str, n: i64| line(item).with("n", n).with("note", item);
+    let cart = |lines: Vec<Properties>| Properties::new().with("lines", Value::array(lines));
+    db.put(&key, &cart(vec![noted("a", 1), noted("b", 1), noted("c", 1)])).unwrap();
+    let lines = [("z", 5), ("c", 2)].map(|(item, n)| Line { item: item.into(), n }).into();
+    db.save(&key, &Cart { lines }).unwrap();
+    assert_eq!(
+        db.get(&key).unwrap().unwrap().properties,
+        cart(vec![line("z").with("n", 5), noted("c", 2)])
+    );
+}
+
+#[test]
 fn a_save_never_puts_back_an_older_value_of_what_it_does_not_know() {
     let (db, key) = (modern(), key("A:1"));
     std::thread::scope(|scope| {

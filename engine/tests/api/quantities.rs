@@ -152,6 +152,36 @@ fn a_wrapper_and_an_array_keep_the_type_and_plain_text_stays_text() {
 }
 
 #[test]
+fn the_text_of_a_serde_adapter_is_typed_too() {
+    #[derive(Serialize, Deserialize)]
+    struct Adapted {
+        #[serde(with = "time::serde::rfc3339")]
+        a: time::OffsetDateTime,
+        #[serde(with = "time::serde::iso8601::option")]
+        b: Option<time::OffsetDateTime>,
+        #[serde(with = "rust_decimal::serde::str_option")]
+        c: Option<Decimal>,
+    }
+    impl Model for Adapted {
+        const KIND: &str = "A";
+    }
+    let db = modern();
+    for (id, millis) in [(1, 9000), (2, 9500), (3, 10_000)] {
+        let time = time::OffsetDateTime::UNIX_EPOCH + Duration::from_millis(millis);
+        db.save(
+            &Key::id("A", id).unwrap(),
+            &Adapted { a: time, b: Some(time), c: Some(Decimal::new(millis as i64, 2)) },
+        )
+        .unwrap();
+    }
+    for name in ["a", "b", "c"] {
+        assert_eq!(keys(db.query(all().order_by(name))), ["A:1", "A:2", "A:3"]);
+    }
+    assert_eq!(db.count(all().filter("b", Op::Lt, Timestamp::now())).unwrap(), 3);
+    assert_eq!(db.query(all()).unwrap().models::<Adapted>().map(Result::unwrap).count(), 3);
+}
+
+#[test]
 fn a_filter_takes_what_a_field_can_hold() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     enum Status {

@@ -29,7 +29,7 @@ pub const TIME_PARTS: NonZeroU32 = meaning(19_203);
 const MAX_DECIMAL_BYTES: usize = 1000;
 const MAX_EXPONENT_DIGITS: usize = 3;
 
-/// Where a time lies whose year has a sign: beyond all others.
+/// Where a time lies that has a sign, and a year that cannot be read: beyond all others.
 const FAR_NANOS: i128 = 1 << 72;
 
 /// What a value stands for in comparisons.
@@ -139,16 +139,14 @@ pub fn is_decimal(text: &str) -> bool {
 /// The nanoseconds since 1970 of a date, or of a date and time, in ISO 8601. With no offset it is in UTC.
 pub fn read_time(text: &str) -> Option<i128> {
     let year = text.strip_prefix(['+', '-']).unwrap_or(text).split_once('-')?.0;
-    match text.bytes().next()? {
-        _ if year.len() < 4 || !is_digits(year) => None,
-        b'+' => Some(FAR_NANOS),
-        b'-' => Some(-FAR_NANOS),
-        _ => {
-            let (date, time, offset_seconds) = read_civil(text)?;
-            let since_epoch = date.to_datetime(time.unwrap_or_default()).duration_since(EPOCH);
-            Some(since_epoch.as_nanos() - 1_000_000_000 * i128::from(offset_seconds.unwrap_or(0)))
-        }
-    }
+    (year.len() >= 4 && is_digits(year)).then_some(())?;
+    let Some((date, time, offset_seconds)) = read_civil(text) else {
+        return [('+', FAR_NANOS), ('-', -FAR_NANOS)]
+            .into_iter()
+            .find_map(|(sign, far)| text.starts_with(sign).then_some(far));
+    };
+    let since_epoch = date.to_datetime(time.unwrap_or_default()).duration_since(EPOCH);
+    Some(since_epoch.as_nanos() - 1_000_000_000 * i128::from(offset_seconds.unwrap_or(0)))
 }
 
 /// The date, the time of day and the seconds of the offset.

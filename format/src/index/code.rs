@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::number::{self, LEAST_EXCESS, Number};
+use crate::bytes::{Reader, unzigzag};
 use crate::catalog::{Collation, Settings};
 use crate::entity::quantity::{self, Quantity};
 use crate::entity::{Body, Embedded, Property, Value, encoding};
@@ -45,9 +46,10 @@ pub type Head = u128;
 /// The head of `code`.
 #[inline]
 pub fn head(code: &[u8]) -> Head {
-    let mut bytes = [0; size_of::<Head>()];
-    bytes.iter_mut().zip(code).for_each(|(own, byte)| *own = *byte);
-    Head::from_be_bytes(bytes)
+    if let Some(whole) = code.first_chunk() {
+        return Head::from_be_bytes(*whole);
+    }
+    (0..).zip(code).fold(0, |head, (place, &byte)| head | Head::from(byte) << (120 - 8 * place))
 }
 
 /// A code that its head holds whole, and its length.
@@ -111,28 +113,48 @@ impl Collator {
             return Some(head(&[if self.is_natural() { NULL } else { ABSENT }]));
         };
         if raw.meaning.is_some() || raw.unindexed && !self.is_natural() {
-            None
-        } else if raw.type_code == encoding::STRING {
-            let start = raw.content.get(..size_of::<Head>() - 1).unwrap_or(raw.content);
-            let is_shunned = shuns_digits && quantity::may_spell_one(start);
-            let is_plain = !is_shunned && !crate::key::encoding::needs_escapes(start);
-            is_plain.then(|| head(&[TEXT]) | head(start) >> 8)
-        } else if raw.type_code <= encoding::TIMESTAMP {
-            self.short(&raw.value()?).map(|Short(head, _)| head)
-        } else {
-            None
+            return None;
+        }
+        // Each type is spelled out, so that no value is built.
+        let mut content = Reader::new(raw.content);
+        let Short(head, _) = match raw.type_code {
+            encoding::STRING => {
+                let start = raw.content.get(..size_of::<Head>()).unwrap_or(raw.content);
+                let is_shunned = shuns_digits && quantity::may_spell_one(start);
+                let is_plain = !is_shunned && !crate::key::encoding::needs_escapes(start);
+                return is_plain.then(|| head(&[TEXT]) | head(start) >> 8);
+            }
+            encoding::INTEGER => self.integer(unzigzag(content.varint()?)),
+            encoding::DOUBLE => self.double(f64::from_bits(content.u64()?)),
+            encoding::TIMESTAMP => self.time(content.u64()?.cast_signed(), 0),
+            encoding::NULL | encoding::BOOLEAN => self.short(&raw.value()?)?,
+            _ => return None,
+        };
+        Some(head)
+    }
+
+    #[inline(always)]
+    fn integer(&self, value: i64) -> Short {
+        match self.is_natural() {
+            true => Short::of_number(Number::of_integer(value, false)),
+            false => Short::new(INTEGER, value.cast_unsigned() ^ SIGN, 0, 9),
+        }
+    }
+
+    #[inline(always)]
+    fn double(&self, value: f64) -> Short {
+        match self.is_natural() {
+            true if value.is_nan() => Short::new(NOT_A_NUMBER, 0, 0, 1),
+            true => Short::of_number(Number::above(value, 0, false)),
+            false => Short::new(DOUBLE, double_bits(value), 0, 9),
         }
     }
 
     #[inline(always)]
     fn short(&self, value: &Value<'_>) -> Option<Short> {
-        let natural = self.is_natural();
         Some(match *value {
-            Value::Double(value) if !natural => Short::new(DOUBLE, double_bits(value), 0, 9),
-            Value::Double(value) if value.is_nan() => Short::new(NOT_A_NUMBER, 0, 0, 1),
-            Value::Double(value) => Short::of_number(Number::above(value, 0, false)),
-            Value::Integer(value) if natural => Short::of_number(Number::of_integer(value, false)),
-            Value::Integer(value) => Short::new(INTEGER, value.cast_unsigned() ^ SIGN, 0, 9),
+            Value::Double(value) => self.double(value),
+            Value::Integer(value) => self.integer(value),
             Value::Timestamp(time) => self.time(time.unix_micros(), 0),
             Value::Boolean(value) => Short::new(BOOLEAN, u64::from(value) << 56, 0, 2),
             Value::Null => Short::new(NULL, 0, 0, 1),

@@ -88,7 +88,7 @@ impl Index {
     }
 
     /// An index on `property` that makes each entity of `kind` expire at the time that it has there. An
-    /// expired entity is never read, and is deleted in the background. One with no time there stays.
+    /// expired entity is never read, and is deleted in the background. One with null or nothing there stays.
     pub fn expiry(kind: &str, property: &str) -> Self {
         Self { role: Role::Expiry, ..Self::new(kind, [property]) }
     }

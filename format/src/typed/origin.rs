@@ -28,6 +28,11 @@ impl Origin {
         Self { name: type_name::<T>(), has_their_layout }
     }
 
+    /// Whether it is what serde makes of a field that has `#[serde(with)]`, and so is no plain string.
+    pub fn is_adapted(self) -> bool {
+        self.name.contains("::__SerializeWith")
+    }
+
     fn is_from(self, crates: &[&str]) -> bool {
         let mut paths = self.name.split(['<', '>', '&', ',', ' ']);
         paths.any(|path| path.split_once("::").is_some_and(|(first, _)| crates.contains(&first)))
@@ -46,11 +51,14 @@ impl Origin {
         } else if quantity::is_decimal(text) {
             // The crate `time` gives a duration as its seconds.
             let is_number = self.is_from(&DECIMAL_CRATES) || self.is_time();
-            (is_number || self.has_their_layout).then_some(DECIMAL)
+            // Digits alone may as well be hexadecimal.
+            let is_adapted = self.is_adapted() && text.contains('.');
+            (is_number || self.has_their_layout || is_adapted).then_some(DECIMAL)
         } else {
             // A `Span` has calendar units, and so no one length.
             let is_time = self.is_time() && !self.name.ends_with("::Span") || self.has_their_layout;
-            (is_time && quantity::of_time_text(text).is_some()).then_some(TIME)
+            ((is_time || self.is_adapted()) && quantity::of_time_text(text).is_some())
+                .then_some(TIME)
         }
     }
 

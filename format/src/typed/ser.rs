@@ -218,6 +218,9 @@ impl<'a> ser::Serializer for ValueSerializer<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result {
+        if self.origin.is_adapted() && self.depth < MAX_DEPTH {
+            return value.serialize(Self { depth: self.depth + 1, ..self });
+        }
         self.descend(value)
     }
 

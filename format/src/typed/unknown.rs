@@ -3,7 +3,8 @@
 //! Serde does not say what a type knows, so the type is tried. It knows a property if that is still there
 //! after a load and a save, or if a value that fits no field makes loading fail.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Serialize, forward_to_deserialize_any};
@@ -11,6 +12,9 @@ use serde::{Serialize, forward_to_deserialize_any};
 use super::{MismatchError, from_body, to_properties};
 use crate::entity::{EncodedProperties, GeoPoint, Properties, Property, Value};
 use crate::limits::MAX_NESTING;
+
+/// A changed element of an array is compared with so many on each side of its place.
+const MAX_CANDIDATES: usize = 16;
 
 /// `new`, which a `T` gave, with all that `stored` has and a `T` does not know. `None` if there is no such thing.
 pub fn keep_unknown<T: Serialize + DeserializeOwned>(
@@ -95,15 +99,52 @@ fn merge_value(
     }
 }
 
-/// Which of `seen` each of `new` was. One that is unchanged is known wherever it has moved, and one that
-/// has changed only if all the unchanged ones are still in their places.
+/// Which of `seen` each of `new` was. One that is unchanged is known wherever it has moved. One that has
+/// changed is taken for the one that it shares most values with, if it shares any or has only one.
 fn origins(seen: &[Property<'_>], new: &[Property<'_>]) -> Vec<Option<usize>> {
     let content = |element: &Property<'_>| Properties::from([("", element.value.clone())]);
     let mut places = HashMap::<_, VecDeque<_>>::new();
     (0..).zip(seen).for_each(|(place, it)| places.entry(content(it)).or_default().push_back(place));
-    let found = Vec::from_iter(new.iter().map(|it| places.get_mut(&content(it))?.pop_front()));
-    let has_moved = (0..).zip(&found).any(|(place, origin)| origin.is_some_and(|it| it != place));
-    if has_moved || new.len() < seen.len() { found } else { (0..new.len()).map(Some).collect() }
+    let mut found = Vec::from_iter(new.iter().map(|it| places.get_mut(&content(it))?.pop_front()));
+    let mut left = BTreeSet::from_iter(places.into_values().flatten());
+    let mut pairs = Vec::new();
+    for (place, element) in
+        new.iter().enumerate().filter(|(place, _)| found.get(*place) == Some(&None))
+    {
+        let near = left
+            .range(..place)
+            .rev()
+            .take(MAX_CANDIDATES)
+            .chain(left.range(place..).take(MAX_CANDIDATES));
+        for &origin in near {
+            let shared = seen.get(origin).and_then(|it| shared_values(it, element));
+            let is_alike =
+                shared.map_or(origin == place && seen.len() == new.len(), |count| count > 0);
+            pairs.extend(is_alike.then_some((
+                Reverse(shared),
+                origin.abs_diff(place),
+                place,
+                origin,
+            )));
+        }
+    }
+    pairs.sort_unstable();
+    for (.., place, origin) in pairs {
+        if let Some(own @ None) = found.get_mut(place) {
+            *own = left.take(&origin);
+        }
+    }
+    found
+}
+
+/// How many values two embedded entities have in common, unless they have too few for that to tell.
+fn shared_values(one: &Property<'_>, other: &Property<'_>) -> Option<usize> {
+    let (one, other) = (&one.value.as_entity()?.properties, &other.value.as_entity()?.properties);
+    let others = BTreeMap::from_iter(other);
+    let is_shared = |(name, own): &(&str, Property<'_>)| {
+        own.value != Value::Null && others.get(name) == Some(own)
+    };
+    (others.len() > 1).then(|| one.iter().filter(is_shared).count())
 }
 
 /// Whether two elements in one place are the same one. A set may have put another there.

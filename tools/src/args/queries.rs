@@ -25,6 +25,9 @@ pub struct Query {
     /// For UPDATE and DELETE: change nothing, and print the entities as they would be, or that would go
     #[arg(long)]
     pub dry_run: bool,
+    /// Make an UPDATE or a DELETE even if a name or a value in it looks like a mistake
+    #[arg(long)]
+    pub force: bool,
     /// Give the parameter @NAME some text as its value
     #[arg(long, value_name = "NAME=TEXT", value_parser = assignment)]
     pub bind: Vec<(String, String)>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use kindred_db::internals::FilterParts;
-use kindred_db::{Aggregate, Db, Filter, Op, Partition, Query, Value};
+use kindred_db::{Aggregate, Change, Db, Filter, Op, Partition, Query, Value};
 use kindred_format::entity::quantity;
 use kindred_format::index::KEY_PROPERTY;
 use kindred_format::key::is_reserved;
@@ -25,6 +25,9 @@ struct Use {
     /// Whether one of those is text that spells a time.
     has_spelled_time: bool,
     is_summed: bool,
+    /// Whether a change sets it, and needs no value of it. It may then be new.
+    is_set: bool,
+    set_to: Option<&'static str>,
     /// Whether entities that lack it are meant, or do no harm.
     may_be_missing: bool,
 }
@@ -66,7 +69,12 @@ impl<'a> Uses<'a> {
 }
 
 /// `has_results` is whether the query is known to have found anything.
-pub fn on_query(db: &Db, query: &Query, has_results: bool) -> Result<Vec<String>> {
+pub fn on_query(
+    db: &Db,
+    query: &Query,
+    change: Option<&Change>,
+    has_results: bool,
+) -> Result<Vec<String>> {
     let (parts, mut uses) = (query.parts(), Uses::default());
     let Some(kind) = parts.kind.filter(|kind| !is_reserved(kind.as_bytes())) else {
         return Ok(Vec::new());
@@ -85,8 +93,19 @@ pub fn on_query(db: &Db, query: &Query, has_results: bool) -> Result<Vec<String>
             used.is_summed |= matches!(aggregate, Aggregate::Sum(_) | Aggregate::Average(_));
         }
     }
+    let (set, read) = change.map(Change::parts).unwrap_or_default();
+    for (property, value) in set {
+        let used = uses.of(property);
+        used.is_set = true;
+        used.set_to = value.filter(|it| it.value.as_array().is_none()).map(compared_type);
+    }
+    read.into_iter().for_each(|property| uses.of(property).is_set = false);
     uses.properties.remove(KEY_PROPERTY);
-    if has_results && uses.properties.is_empty() {
+    if parts.limit.is_some() && parts.group_by.is_empty() && !parts.figures.is_empty() {
+        return Ok(vec![
+            "With no GROUP BY, the LIMIT chooses the entities that the figures are about.".into(),
+        ]);
+    } else if has_results && uses.properties.is_empty() {
         return Ok(Vec::new());
     }
 
@@ -95,8 +114,17 @@ pub fn on_query(db: &Db, query: &Query, has_results: bool) -> Result<Vec<String>
     if sample.entities.is_empty() {
         return Ok(vec![note_on_absent_kind(kind)]);
     }
+    // The sample is not enough to refuse a change by.
+    let is_held = |path: &str| {
+        let holders = Query::kind(kind).partition(partition).filter(path, Op::Missing, false);
+        change.is_some() && db.count(holders.limit(1)).is_ok_and(|count| count > 0)
+    };
     let note = |(path, used): (&&str, &Use)| match sample.seen(path) {
-        Seen { holders: 0, .. } if has_results && !sample.is_whole => None,
+        Seen { holders: 0, .. }
+            if used.is_set || !sample.is_whole && (has_results || is_held(path)) =>
+        {
+            None
+        }
         Seen { holders: 0, .. } => Some(sample.note_on_absent(path)),
         seen => {
             on_types(&sample, path, used, &seen).or_else(|| on_gaps(&sample, path, used, &seen))
@@ -108,18 +136,21 @@ pub fn on_query(db: &Db, query: &Query, has_results: bool) -> Result<Vec<String>
 fn on_types(sample: &Sample, path: &str, used: &Use, seen: &Seen) -> Option<String> {
     let stored = *seen.types.first()?;
     let (name, place) = (quoted_start(path), sample.description());
+    let is_misfit =
+        |given: &&&str| **given != "null" && !seen.types.iter().any(|it| are_comparable(given, it));
     let is_foreign = |given: &&&str| {
         let is_time = used.has_spelled_time
             && sample.collator.is_natural()
             && seen.types.contains("timestamp");
-        **given != "null"
-            && !is_time
-            && !seen.types.iter().any(|stored| are_comparable(given, stored))
+        is_misfit(given) && !is_time
     };
     let mixes_numbers = |given: &&str| {
         seen.types.iter().any(|stored| stored != given && are_comparable(given, stored))
     };
-    if let Some(given) = used.compared_with.iter().find(is_foreign) {
+    let compared = used.compared_with.iter().find(is_foreign).map(|given| (given, "compared with"));
+    if let Some((given, how)) =
+        compared.or(used.set_to.iter().find(is_misfit).map(|it| (it, "set to")))
+    {
         let example = match stored {
             "timestamp" => "; write DATETIME('2026-01-31')",
             "key" => "; write KEY('Customer:alice')",
@@ -130,7 +161,7 @@ fn on_types(sample: &Sample, path: &str, used: &Use, seen: &Seen) -> Option<Stri
             _ => "",
         };
         Some(format!(
-            "{name} is of the type {stored} in {place}, and is compared with the type {given}{example}."
+            "{name} is of the type {stored} in {place}, and is {how} the type {given}{example}."
         ))
     } else if used.is_summed && !seen.types.iter().any(|stored| are_comparable(stored, "double")) {
         Some(format!("{name} is of the type {stored} in {place}, and only numbers are added up."))

@@ -34,7 +34,10 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
     // The first page has given the advice, and damage that the query did not meet is no fault of its.
     let advise = |has_results| {
         if args.cursor.is_none() {
-            advice::on_query(&db, &query, has_results).iter().flatten().for_each(message);
+            advice::on_query(&db, &query, change.as_ref(), has_results)
+                .iter()
+                .flatten()
+                .for_each(message);
         }
     };
 
@@ -45,9 +48,12 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         advise(explanation.results > 0 && !has_one_row);
         show(&explanation, printer.output)
     } else if let Some(change) = change.as_ref().filter(|_| writes) {
+        let notes = advice::on_query(&db, &query, Some(change), false)?;
+        notes.iter().for_each(message);
+        if !notes.is_empty() && !args.force && db.count(query.clone().limit(1))? > 0 {
+            bail!("that looks like a mistake, so nothing was changed; give --force if it is meant");
+        }
         let count = db.change(&query, change)?;
-        // Afterwards the entities may be other than the filter expects.
-        (count == 0).then(|| advise(false));
         db.clone().close()?;
         let done = if *change == Change::delete() { "deleted" } else { "updated" };
         printer.output.value(&json!({done: count}))
@@ -84,7 +90,7 @@ fn print_entities(
     }
     let mut results = snapshot.query(query)?;
     let count = printer.print(results.by_ref().map(shown))?;
-    advise(count > 0);
+    advise(count > 0 && change.is_none());
     if let Some(change) = change {
         let done = if *change == Change::delete() { "deleted" } else { "updated" };
         message(format_args!(

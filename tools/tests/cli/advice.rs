@@ -131,3 +131,24 @@ fn large_entities_do_not_hide_the_type_of_a_stores_keys_from_an_import() {
     sh.pipe(entities, "import s -").ok();
     sh.pipe("id,n\n7,1\nx,2\n", "import s - --kind A --key id").fails(1, "has such keys as ids");
 }
+
+#[test]
+fn a_change_that_looks_like_a_mistake_is_refused_unless_it_is_forced() {
+    let sh = shop();
+    let before = sh.run("scan s").ok();
+    for (gql, note) in [
+        ("UPDATE Order SET total = totl * 2", "no `totl`"),
+        ("DELETE FROM Order WHERE shiped IS NULL", "no `shiped`"),
+        ("DELETE FROM Order WHERE total != '40'", "leave out the quotes"),
+        ("UPDATE Order SET shipped = '2026-01-31' WHERE shipped IS NULL", "write DATETIME("),
+    ] {
+        assert!(sh.query("s", gql, &["--dry-run"]).stderr.contains(note), "{gql}");
+        sh.query("s", gql, &[]).fails(1, note);
+    }
+    assert_eq!(sh.run("scan s").ok(), before);
+    assert_eq!(
+        sh.query("s", "UPDATE Order SET fee = COALESCE(fee, 0) WHERE fee IS NULL", &[]).stderr,
+        ""
+    );
+    assert_eq!(sh.query("s", "UPDATE Order SET zip = 1", &["--force"]).ok(), "{\"updated\":3}\n");
+}

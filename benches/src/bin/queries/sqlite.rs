@@ -13,7 +13,7 @@ pub fn open(folder: &Path) -> Result<Connection> {
     let connection = Connection::open(folder.join("orders.sqlite"))?;
     connection.execute_batch(
         "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
-         PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1048576; PRAGMA mmap_size = 2000000000;
+         PRAGMA cache_size = -1048576; PRAGMA mmap_size = 2000000000;
          CREATE TABLE orders (
              customer TEXT, id INTEGER, status TEXT, total REAL, quantity INTEGER, created INTEGER,
              email TEXT, note TEXT, PRIMARY KEY (customer, id)

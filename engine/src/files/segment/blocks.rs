@@ -13,8 +13,8 @@ use crate::Result;
 
 const BLOCKS_PER_CHUNK: usize = 8;
 
-/// About a mebibyte of entries.
-const CHUNKS_PER_PIECE: usize = 32;
+/// About two mebibytes of entries.
+const CHUNKS_PER_PIECE: usize = 64;
 
 pub(super) struct BlockOutline {
     block_count: usize,

@@ -9,6 +9,7 @@ mod kinds;
 mod lookup;
 mod pages;
 mod reader;
+mod sift;
 mod storage;
 mod window;
 mod writer;

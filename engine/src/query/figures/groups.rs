@@ -171,7 +171,7 @@ impl Groups {
 }
 
 impl Table {
-    fn execution(&self, query: &Query, source: &Source) -> Result<Execution> {
+    fn execution(&self, query: &Query, source: &Source) -> Result<Box<Execution>> {
         let is_counting =
             self.by.is_empty() && self.figures.iter().all(|(own, _)| own.property().is_none());
         let purpose = if is_counting { Purpose::Counting } else { Purpose::Summing };

@@ -52,11 +52,26 @@ impl Parser<'_> {
         }
         let Some((name, function)) = FUNCTIONS.into_iter().find(|(name, _)| self.is_call(name))
         else {
-            return self.path().map(Content::Property);
+            let (start, is_not, path) = (self.start, self.is("NOT"), self.path()?);
+            return match self.is("(") {
+                true if is_not => Err(self.fault_at(
+                    start,
+                    "GQL has no NOT before a condition; write !=, NOT IN or NOT LIKE",
+                )),
+                true => Err(self.fault_at(
+                    start,
+                    "GQL has no such function; store what it would give in a property",
+                )),
+                false => Ok(Content::Property(path)),
+            };
         };
         self.take()?;
         self.in_parentheses(|inner| match name {
-            "COUNT" if inner.eat("*")? => Ok(Content::Count(Aggregate::Count)),
+            "COUNT"
+                if inner.eat("*")? || inner.token == Token::Number("1") && inner.take().is_ok() =>
+            {
+                Ok(Content::Count(Aggregate::Count))
+            }
             "COUNT" if !inner.is_followed_by(")") && inner.eat("DISTINCT")? => {
                 Ok(Content::Of(Aggregate::CountDistinct, inner.path()?))
             }

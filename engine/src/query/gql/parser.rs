@@ -6,7 +6,8 @@ use crate::query::Aggregate;
 use crate::{Error, Result};
 
 /// Words of SQL that GQL lacks, each with what to do instead.
-const SQL_HABITS: [(&[&str], &str); 4] = [
+const SQL_HABITS: [(&[&str], &str); 5] = [
+    (&["+", "-", "*", "/"], "only UPDATE does arithmetic, so store the result in a property"),
     (&["HAVING"], "HAVING follows GROUP BY"),
     (&["JOIN", "INNER", "LEFT", "UNION"], "a query reads one kind, with no joins"),
     (&["ILIKE"], "write LIKE, which takes A to Z in either case"),

@@ -72,6 +72,8 @@ pub(crate) struct Execution {
     is_result_untaken: bool,
     /// Whether the results are the whole entities of one range, in order of key.
     is_plain_walk: bool,
+    /// Whether there is neither a cursor nor an offset to get past.
+    starts_plainly: bool,
     #[cfg(feature = "internals")]
     limit: Option<u64>,
     work: Work,
@@ -92,7 +94,7 @@ impl Execution {
         mut source: Source,
         sort_budget_bytes: u64,
         purpose: Purpose,
-    ) -> Result<Self> {
+    ) -> Result<Box<Self>> {
         source.moment.view.check_process()?;
         if query.has_figures() {
             return Err(invalid(
@@ -140,8 +142,9 @@ impl Execution {
         };
         let mut evaluator = Evaluator::new(&context.query);
         context.probe(&mut evaluator)?;
-        let floor = start.unwrap_or_default();
-        Ok(Self {
+        let floor =
+            start.unwrap_or_else(|| Gap { position: Vec::with_capacity(96), is_after: false });
+        Ok(Box::new(Self {
             leads: Leads::new(&context, &floor),
             context,
             evaluator,
@@ -157,14 +160,15 @@ impl Execution {
             given_at_pass: 0,
             deferred: Deferred::default(),
             selected: query.selection.clone().map(Arc::new),
-            key: Vec::with_capacity(64),
+            key: Vec::new(),
             content: None,
             is_result_untaken: false,
             is_plain_walk,
+            starts_plainly: query.start.is_none() && query.offset == 0,
             #[cfg(feature = "internals")]
             limit: query.limit,
             work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
-        })
+        }))
     }
 
     /// Passes over the results that the offset leaves out, and says how many there have been.
@@ -190,7 +194,7 @@ impl Execution {
     #[inline]
     pub fn next_entity(&mut self) -> Result<Option<Entity>> {
         self.context.source.moment.view.check_process()?;
-        if self.is_plain_walk && self.work.results > 0 {
+        if self.is_plain_walk && (self.work.results > 0 || self.starts_plainly) {
             return self.next_of_plain_walk();
         }
         if self.advance()? { self.take().map(Some) } else { Ok(None) }
@@ -208,7 +212,7 @@ impl Execution {
             self.floor.position.clear();
             let path = stored.get(context.query.partition.len()..).unwrap_or_default();
             context.query.order.columns[0].put(&mut self.floor.position, path);
-            self.wanted -= 1;
+            (self.floor.is_after, self.wanted) = (true, self.wanted - 1);
             self.work.results += 1;
             return Ok(Some(Entity {
                 key,

@@ -12,6 +12,7 @@ use std::thread;
 use kindred_format::CommitNumber;
 use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::index::code::{Head, head};
+use kindred_format::key::{EncodedKey, stored};
 
 use crate::query::Source;
 use crate::query::compile::{Branch, Compiled, Condition, Slot};
@@ -21,14 +22,15 @@ use crate::record::{Direction, KeyBuffer, KeyRange, Record};
 const MAX_THREADS: usize = 4;
 
 /// A thread gives a piece up once it has kept this much of it, since the sieve is then not where the time goes.
-const MAX_KEPT_BYTES: usize = 256 << 10;
+const MAX_KEPT_ENTITIES: usize = 2000;
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 static THREADS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS));
 
 /// The heads that one property may have.
 struct Mesh {
-    slot: Slot,
+    name: Box<str>,
     shuns_digits: bool,
     /// In order.
     heads: Vec<RangeInclusive<Head>>,
@@ -50,12 +52,16 @@ impl Mesh {
         heads: Vec<RangeInclusive<Head>>,
     ) -> Option<Self> {
         let is_plain = !query.slots.name(slot).contains('.');
-        is_plain.then(|| Self { slot, shuns_digits: forms.awaits_text(), heads })
+        is_plain.then(|| Self {
+            name: query.slots.name(slot).into(),
+            shuns_digits: forms.awaits_text(),
+            heads,
+        })
     }
 
     #[inline(always)]
     fn passes(&self, query: &Compiled, body: Body<'_>) -> bool {
-        let found = query.collator.head_of(body, query.slots.name(self.slot), self.shuns_digits);
+        let found = query.collator.head_of(body, &self.name, self.shuns_digits);
         found.is_none_or(|found| {
             let heads = &self.heads;
             let next =
@@ -107,9 +113,21 @@ impl Sieve {
 
     #[inline(always)]
     pub fn keeps(&self, query: &Compiled, body: Body<'_>) -> bool {
-        let passes_all = |meshes: &Vec<Mesh>| meshes.iter().all(|mesh| mesh.passes(query, body));
-        self.cutoff.as_ref().is_none_or(|mesh| mesh.passes(query, body))
-            && (self.branches.is_empty() || self.branches.iter().any(passes_all))
+        // Written as loops, all of this is inlined into the walk.
+        if let Some(cutoff) = &self.cutoff
+            && !cutoff.passes(query, body)
+        {
+            return false;
+        }
+        'branches: for meshes in &self.branches {
+            for mesh in meshes {
+                if !mesh.passes(query, body) {
+                    continue 'branches;
+                }
+            }
+            return true;
+        }
+        self.branches.is_empty()
     }
 
     /// Sifts up to `pieces` pieces from the start of `rest` on several threads, and takes them out of that.
@@ -122,7 +140,7 @@ impl Sieve {
         pieces: usize,
     ) -> Sifted {
         let mut bounds = vec![rest.start.clone()];
-        bounds.extend(source.moment.piece_ends(rest).take(if *THREADS > 1 { pieces } else { 0 }));
+        bounds.extend(source.moment.piece_ends(rest).take(pieces));
         let next = AtomicUsize::new(0);
         let work = || {
             let take = || {
@@ -155,17 +173,25 @@ impl Sieve {
     }
 
     fn sift_piece(&self, query: &Compiled, source: &Source, piece: KeyRange) -> Option<Sifted> {
-        let mut merge = source.merge(piece, Direction::Forward, query.escaped_kind.as_deref());
-        let (mut sifted, mut kept_bytes) = (Sifted::default(), 0);
-        while merge.advance_to_kept(u64::MAX, |body| self.keeps(query, body)).ok()?.is_some() {
-            let record = merge.record();
-            let properties = Properties::from_body(record.body?);
-            kept_bytes += size_of::<Kept>() + properties.size_bytes();
-            (kept_bytes <= MAX_KEPT_BYTES && record.key.len() > query.partition.len())
-                .then_some(())?;
-            sifted.kept.push(Kept { key: record.key.into(), version: record.commit, properties });
+        let (kind, keeps) =
+            (query.escaped_kind.as_deref(), |body: Body<'_>| self.keeps(query, body));
+        let (mut keys, steps) =
+            source.moment.sift((&piece, kind), keeps, MAX_KEPT_ENTITIES).ok()??;
+        keys.extend(source.own_writes_in(&piece).iter().map(|(key, _)| key.encoded().into()));
+        keys.retain(|key| stored::kind(key).is_some_and(|own| kind.is_none_or(|kind| kind == own)));
+        keys.sort_unstable();
+        keys.dedup();
+        let (mut sifted, mut kept_bytes) = (Sifted { steps, ..Sifted::default() }, 0);
+        for key in keys {
+            // What was kept may be an old version.
+            let Some((version, properties)) = source.get(&key).ok()? else { continue };
+            kept_bytes += properties.size_bytes();
+            sifted.kept.push((kept_bytes <= MAX_KEPT_BYTES).then_some(Kept {
+                key,
+                version,
+                properties,
+            })?);
         }
-        sifted.steps = merge.take_passed() + sifted.kept.len() as u64;
         Some(sifted)
     }
 }

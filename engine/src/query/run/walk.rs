@@ -18,12 +18,12 @@ use crate::tree::Merge;
 const MAX_GATHERED: usize = 32;
 
 /// A scan gets other threads' help once it has passed over so many entities, less some for each that it kept.
-const PASSED_BEFORE_HELP: u64 = 16_384;
+const PASSED_BEFORE_HELP: u64 = 4096;
 const PASSED_PER_KEPT: u64 = 16;
 
 /// They take twice as many pieces each time, so that a caller who stops early has not paid for much more.
-const FIRST_PIECES: usize = 4;
-const MAX_PIECES: usize = 64;
+const FIRST_PIECES: usize = 2;
+const MAX_PIECES: usize = 32;
 
 /// An entry or an entity that may lead to results.
 #[derive(Default)]
@@ -56,7 +56,8 @@ impl Lead {
     #[inline]
     fn read(&mut self, context: &Context, access: &Access, record: Record<'_>) -> Option<()> {
         let Self { rank, key, starts, .. } = self;
-        record.key.clone_into(key);
+        key.clear();
+        key.extend_from_slice(record.key);
         if starts.is_empty() {
             starts.resize(access.key_place + 1, 0);
         }
@@ -295,14 +296,17 @@ impl Walk {
                 (self.sifted, self.steps) = (sifted.kept, self.steps + sifted.steps);
                 continue;
             }
-            let most = PASSED_BEFORE_HELP.saturating_sub(self.passed);
-            let Some(merge) = self.open_frame(context, true) else { return Ok(false) };
-            let is_kept = merge.advance_to_kept(most, |body| sieve.keeps(query, body))?;
-            let (passed, rest) =
-                (merge.take_passed(), (is_kept == Some(false)).then(|| successor(merge.key())));
-            self.steps += passed + u64::from(is_kept == Some(true));
-            self.passed = (self.passed + passed).saturating_sub(PASSED_PER_KEPT);
-            let Some(start) = rest else { return Ok(is_kept.is_some()) };
+            if !self.step_to_live(context, true)? {
+                return Ok(false);
+            } else if self.record().body.is_some_and(|body| sieve.keeps(query, body)) {
+                self.passed = self.passed.saturating_sub(PASSED_PER_KEPT);
+                return Ok(true);
+            }
+            self.passed += 1;
+            if self.passed < PASSED_BEFORE_HELP {
+                continue;
+            }
+            let start = successor(self.record().key);
             self.passed = 0;
             if let Some(frame) =
                 self.frames.last_mut().filter(|_| self.directions[0] == Direction::Forward)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use kindred_format::CommitNumber;
-use kindred_format::entity::Body;
 use kindred_format::key::stored;
 
 use super::{Merge, Scope, Source};
@@ -76,32 +75,6 @@ impl Merge {
         }
         self.skipping.is_at_start = false;
         Ok(has_record)
-    }
-
-    /// Like [`advance_to_live`](Self::advance_to_live), and also passes over the entities that `keeps` does not.
-    /// After `most` of those it stops on one, and gives `false`. At the end it gives `None`.
-    #[inline(always)]
-    pub fn advance_to_kept(
-        &mut self,
-        most: u64,
-        keeps: impl Fn(Body<'_>) -> bool,
-    ) -> Result<Option<bool>> {
-        let mut passed = 0;
-        let outcome = loop {
-            // Few entities are kept, so only those need a look at their kind.
-            let is_alike = self.advance_to_alike();
-            if !is_alike && !self.advance_to_live()? {
-                break None;
-            } else if self.record().body.is_some_and(&keeps) && (!is_alike || self.is_wanted()) {
-                break Some(true);
-            }
-            passed += 1;
-            if passed >= most {
-                break Some(false);
-            }
-        };
-        self.skipping.passed += passed;
-        Ok(outcome)
     }
 
     #[inline(never)]
