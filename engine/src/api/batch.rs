@@ -47,12 +47,14 @@ pub struct Batch {
     /// The first key that is put, and that only modern rules allow.
     modern_key: Option<Key>,
     /// The keys whose last write is the save of a model.
-    saves: BTreeMap<Key, (Properties, KeepUnknown)>,
+    saves: Saves,
     encoder: Encoder,
     /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
     sorted: Proposal,
     places: Vec<Place>,
 }
+
+type Saves = BTreeMap<Key, (Properties, KeepUnknown)>;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -155,18 +157,17 @@ impl Batch {
         self.modern_key.iter().try_for_each(|key| rules::check_names(view.settings.rules, key))?;
         let is_foreign = db.confinement.is_bound()
             || view.settings.project.is_some() && self.proposal.names_project();
-        let mut rewritten =
-            is_foreign.then(|| self.localized(&view.settings, &db.confinement)).transpose()?;
+        let local = is_foreign.then(|| self.localized(&view.settings, &db.confinement));
+        let (mut rewritten, local_saves) = local.transpose()?.unzip();
         let mut expectations = Vec::<(Key, Expectation)>::new();
-        for (key, (properties, keep_unknown)) in &self.saves {
-            let key = db.confinement.key(&view.settings, key)?.into_owned();
-            let (expects, stored) = writes::read_for_save(&db.store, &key)?;
+        for (key, (properties, keep_unknown)) in local_saves.as_ref().unwrap_or(&self.saves) {
+            let (expects, stored) = writes::read_for_save(&db.store, key)?;
             if let Some(merged) = stored.and_then(|stored| keep_unknown(&stored, properties)) {
-                rules::check_entity(&key, &merged)?;
+                rules::check_entity(key, &merged)?;
                 let all = rewritten.get_or_insert_with(|| self.proposal.clone());
                 all.write(key.encoded(), key.encoded_root().len(), Some(merged.body()))?;
             }
-            expectations.push((key, expects));
+            expectations.push((key.clone(), expects));
         }
         drop(view);
         let proposal = match rewritten.as_ref().or(self.is_unsorted.then_some(&self.proposal)) {
@@ -180,8 +181,13 @@ impl Batch {
         take(proposal, &Vec::from_iter(conditions))
     }
 
-    fn localized(&self, settings: &Settings, confinement: &Confinement) -> Result<Proposal> {
-        let mut local = Proposal::new(self.size_bytes());
+    /// Two of the batch's keys can be one in the store.
+    fn localized(
+        &self,
+        settings: &Settings,
+        confinement: &Confinement,
+    ) -> Result<(Proposal, Saves)> {
+        let (mut local, mut saves) = (Proposal::new(self.size_bytes()), Saves::new());
         for group in self.proposal.commit().groups() {
             let root = Key::from_encoded(group.root).expect("these roots come from keys");
             let root = match group.writes().any(|write| write.body.is_some()) {
@@ -190,9 +196,18 @@ impl Batch {
             };
             for Write { suffix, body } in group.writes() {
                 local.write(&joined(root.encoded(), suffix), root.encoded().len(), body)?;
+                if !self.saves.is_empty() {
+                    let [named, stored] = [group.root, root.encoded()].map(|root| {
+                        Key::from_encoded(&joined(root, suffix)).expect("these come from keys")
+                    });
+                    match self.saves.get(&named) {
+                        Some(save) => saves.insert(stored, save.clone()),
+                        None => saves.remove(&stored),
+                    };
+                }
             }
         }
-        Ok(local)
+        Ok((local, saves))
     }
 }
 

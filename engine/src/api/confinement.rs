@@ -19,7 +19,8 @@ impl Db {
     /// A handle that reaches only `namespace`, as do its transactions and snapshots.
     ///
     /// It takes a key or a query that names no namespace to mean its own, and the keys that it gives carry
-    /// that. It refuses any other namespace, and whatever concerns them all: backups, settings and indexes.
+    /// that. It refuses any other namespace, and whatever concerns them all: backups, settings, indexes and
+    /// reserved ids.
     ///
     /// ```
     /// # use kindred_db::{Db, Key, Properties, Query};

@@ -350,6 +350,7 @@ impl Db {
     /// Makes sure that none of `ids` is handed out from now on, for any kind or parent. Use it for
     /// ids that entities will be given later, or that are in use outside the store.
     pub fn reserve_ids(&self, ids: RangeInclusive<i64>) -> Result<()> {
+        self.confinement.require_whole_store("the ids that all namespaces share")?;
         self.store.reserve_ids(ids)
     }
 }

@@ -119,8 +119,8 @@ impl<'a> Claims<'a> {
                 let is_same = |(_, other): &&(_, Vec<BTreeSet<_>>)| {
                     own.iter().zip(other).all(|(a, b)| !a.is_disjoint(b))
                 };
-                if let Some((holder, _)) =
-                    earlier.iter().find(is_same).filter(|_| place >= holders.len())
+                if place >= holders.len()
+                    && let Some((holder, _)) = earlier.iter().find(is_same)
                 {
                     let named = |key: &KeyBuffer| {
                         Key::from_encoded(key)

@@ -5,7 +5,7 @@ use std::fmt;
 use bigdecimal::{BigDecimal, Zero};
 use kindred_format::entity::quantity::{self, DECIMAL, TIME, TIME_PARTS};
 use kindred_format::entity::{Embedded, Properties, Property, Value};
-use kindred_format::key::Key;
+use kindred_format::key::{Key, is_reserved};
 use kindred_format::limits::MAX_NESTING;
 use serde::Serialize;
 
@@ -107,6 +107,8 @@ impl Change {
             return Err(invalid(
                 "a change needs a query for whole entities, with no selection or figures",
             ));
+        } else if let Some(kind) = query.kind_name().filter(|it| is_reserved(it.as_bytes())) {
+            return Err(invalid(format!("{kind} describes the store, and cannot be changed")));
         } else if self.deletes && !self.assignments.is_empty() {
             return Err(invalid("a change that deletes cannot also set properties"));
         }
@@ -150,7 +152,9 @@ impl Change {
         }
         let mut changed = stored.clone();
         for (name, expression) in &self.assignments {
-            let done = expression.of_entity(stored).and_then(|new| set(&mut changed, name, new, 0));
+            let retypes = matches!(expression, Expression::Decimal(_));
+            let assign = |new| set(&mut changed, name, (new, retypes), 0);
+            let done = expression.of_entity(stored).and_then(assign);
             done.map_err(|problem| invalid(format!("cannot set `{name}` of {key}: {problem}")))?;
         }
         Ok(Some(changed))
@@ -162,26 +166,28 @@ fn split<'a>(properties: &Properties, path: &'a str) -> Option<(&'a str, &'a str
     path.split_once('.').filter(|_| properties.get(path).is_none())
 }
 
-fn get(properties: &Properties, path: &str, depth: usize) -> Option<Property<'static>> {
-    match split(properties, path).filter(|_| depth < MAX_NESTING) {
-        Some((outer, inner)) => {
-            get(&properties.get(outer)?.as_entity()?.properties, inner, depth + 1)
-        }
-        None => properties.property(path).map(Property::into_owned),
+fn get(properties: &Properties, path: &str, depth: usize) -> Outcome {
+    let Some((outer, inner)) = split(properties, path).filter(|_| depth < MAX_NESTING) else {
+        return Ok(properties.property(path).map(Property::into_owned));
+    };
+    match properties.get(outer) {
+        Some(Value::Entity(embedded)) => get(&embedded.properties, inner, depth + 1),
+        Some(Value::Array(_)) => Err(format!("`{outer}` is an array, so `{path}` is no one value")),
+        _ => Ok(None),
     }
 }
 
 fn set(
     properties: &mut Properties,
     path: &str,
-    new: Option<Property<'static>>,
+    (new, retypes): (Option<Property<'static>>, bool),
     depth: usize,
 ) -> Result<(), String> {
     let Some((outer, inner)) = split(properties, path).filter(|_| depth < MAX_NESTING) else {
         match (new, properties.property(path)) {
             (None, _) => _ = properties.remove(path),
             (Some(new), None) => properties.set(path, new),
-            (Some(new), Some(old)) => properties.set(path, in_place_of(new, &old)),
+            (Some(new), Some(old)) => properties.set(path, in_place_of(new, &old, retypes)),
         }
         return Ok(());
     };
@@ -195,10 +201,12 @@ fn set(
             holder.value.type_name()
         ));
     };
-    set(&mut embedded.properties, inner, new, depth + 1).map(|()| properties.set(outer, holder))
+    set(&mut embedded.properties, inner, (new, retypes), depth + 1)
+        .map(|()| properties.set(outer, holder))
 }
 
-fn in_place_of(new: Property<'static>, old: &Property<'_>) -> Property<'static> {
+/// `new` in the type of `old`. A double becomes a decimal only if the change `retypes` it in so many words.
+fn in_place_of(new: Property<'static>, old: &Property<'_>, retypes: bool) -> Property<'static> {
     let text = new.value.as_str().filter(|_| new.meaning.is_none());
     let time = text.filter(|text| quantity::spelled_time(text).is_some());
     let typed = match (old.meaning, time) {
@@ -207,7 +215,10 @@ fn in_place_of(new: Property<'static>, old: &Property<'_>) -> Property<'static> 
             Some(quantity::marked(text.to_owned(), meaning))
         }
         (None, None) if matches!(old.value, Value::Double(_)) => {
-            new.value.as_i64().filter(|it| it.unsigned_abs() < 1 << 53).map(|it| (it as f64).into())
+            let whole = new.value.as_i64().filter(|it| it.unsigned_abs() < 1 << 53);
+            let decimal = new.value.as_str().filter(|_| new.meaning == Some(DECIMAL) && !retypes);
+            let rounded = decimal.and_then(|it| it.parse().ok()).filter(|it: &f64| it.is_finite());
+            whole.map(|it| it as f64).or(rounded).map(Property::from)
         }
         (_, Some(text)) if old.value.as_timestamp().is_some() => {
             let micros =
@@ -258,7 +269,10 @@ impl Expression {
         Ok(match self {
             Self::Missing => None,
             Self::Value(value) => Some(value.clone()),
-            Self::Property(path) => get(entity, path, 0),
+            Self::Property(path) if is_reserved(path.as_bytes()) => {
+                return Err(format!("{path} is no property"));
+            }
+            Self::Property(path) => get(entity, path, 0)?,
             Self::Arithmetic(operator, terms) => {
                 Some(match not_null(&terms[0])?.zip(not_null(&terms[1])?) {
                     Some((left, right)) => operator.apply(&left, &right)?,

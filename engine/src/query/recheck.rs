@@ -1,5 +1,7 @@
 //! Tells whether a query of a transaction would still give what it gave.
 
+use std::mem::take;
+
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
@@ -7,10 +9,10 @@ use super::{Execution, Purpose, Query, Source};
 use crate::Result;
 use crate::tree::Moment;
 
-/// A query that has been run, and what it was run on.
+/// A query for all the stored entities on which the results of one that has been run depend.
 pub(crate) struct Asked {
     query: Query,
-    source: Source,
+    first: Moment,
     sort_budget_bytes: u64,
 }
 
@@ -18,26 +20,40 @@ pub(crate) struct Asked {
 #[derive(Default)]
 pub(crate) struct Digest {
     sum: u64,
+    /// A query that was refused says nothing of the entities beyond the one that it stopped at.
+    is_cut_short: bool,
     /// A result that has been written since the query was first run.
     pub newer: Option<Key>,
 }
 
-impl PartialEq for Digest {
-    fn eq(&self, other: &Self) -> bool {
-        self.sum == other.sum
+impl Digest {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.sum == other.sum && !self.is_cut_short && !other.is_cut_short
     }
 }
 
 impl Asked {
-    pub fn new(query: &Query, source: Source, sort_budget_bytes: u64) -> Self {
-        Self { query: query.without_figures(), source, sort_budget_bytes }
+    /// To keep the reader's own writes with each query would take quadratic memory. The query is widened instead,
+    /// by as much as those can have hidden.
+    pub fn new(query: &Query, source: &Source, sort_budget_bytes: u64) -> Self {
+        let mut query = query.without_figures();
+        if !source.own_writes.is_empty() || !source.deleted_trees.is_empty() {
+            let hides_one_each = source.deleted_trees.is_empty()
+                && query.selection.is_none()
+                && query.distinct_on.is_empty();
+            let more = take(&mut query.offset).saturating_add(source.own_writes.len() as u64);
+            query.limit = query.limit.filter(|_| hides_one_each).map(|it| it.saturating_add(more));
+            if !take(&mut query.distinct_on).is_empty() {
+                (query.start, query.end) = (None, None);
+            }
+        }
+        Self { query, first: source.moment.clone(), sort_budget_bytes }
     }
 
-    /// Runs it on the store after another commit, with the same writes of its own, and at the same time of day.
+    /// Runs it on the store after another commit, at the same time of day.
     pub fn digest(&self, state: &Moment) -> Result<Digest> {
-        let (first, mut digest) = (&self.source.moment, Digest::default());
-        let moment = Moment { unix_micros: first.unix_micros, ..state.clone() };
-        let source = Source { moment, ..self.source.clone() };
+        let (first, mut digest) = (&self.first, Digest::default());
+        let source = Moment { unix_micros: first.unix_micros, ..state.clone() }.into();
         let hash = |bytes: &[u8]| state.view.store.hash(bytes);
         let execution =
             Execution::new(&self.query, source, self.sort_budget_bytes, Purpose::Summing);
@@ -60,7 +76,7 @@ impl Asked {
         match read {
             // The transaction may have gone on after such a refusal.
             Err(refusal) if refusal.remedy() == crate::Remedy::FixCall => {
-                Ok(Digest { sum: u64::MAX, newer: None })
+                Ok(Digest { is_cut_short: true, ..digest })
             }
             read => read.map(|()| digest),
         }

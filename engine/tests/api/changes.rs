@@ -20,6 +20,8 @@ fn a_change_is_made_to_all_its_entities_or_none_under_either_rules() {
         assert_says(run(&db, "UPDATE A SET n = n + 'x'"), "takes numbers");
         assert_says(run(&db, "UPDATE A SET n = 1, n = 2"), "set twice");
         assert_says(run(&db, "UPDATE A SET __key__ = 1"), "no property");
+        assert_says(run(&db, "UPDATE A SET n = __key__"), "no property");
+        assert_says(run(&db, "DELETE FROM __kind__"), "cannot be changed");
         assert_says(db.change(Query::kind("A").keys_only(), &Change::delete()), "whole entities");
         assert_eq!(number(&db, &key("A:1")), Some(1));
 
@@ -52,6 +54,32 @@ fn a_property_keeps_its_marks_and_a_path_leads_into_an_embedded_entity() {
         run(&db, &format!("UPDATE A SET n = {}1", "(".repeat(100_000))),
         "at most 200 terms",
     );
+}
+
+#[test]
+fn a_double_becomes_a_decimal_only_when_it_is_told_to_and_no_path_leads_through_an_array() {
+    let db = modern();
+    let stored = Properties::new().with("x", 0.5).with("lines", Value::array([numbered(1)]));
+    db.put(&key("A:1"), &stored).unwrap();
+    run(&db, "UPDATE A SET x = x + DECIMAL('1.25')").unwrap();
+    assert_eq!(db.get(&key("A:1")).unwrap().unwrap().get_f64("x"), Some(1.75));
+    run(&db, "UPDATE A SET x = DECIMAL(x)").unwrap();
+    assert_eq!(db.get(&key("A:1")).unwrap().unwrap().get_str("x"), Some("1.75"));
+    assert_says(run(&db, "UPDATE A SET x = lines.n"), "is an array");
+    assert_says(db.sum(Query::kind("A").select(["lines"]), "x"), "select that too");
+}
+
+#[test]
+fn a_limited_query_depends_on_what_the_transactions_own_writes_have_uncovered() {
+    for (other, conflicts) in [("A:3", true), ("A:6", false)] {
+        let db = modern();
+        db.put_many((1..=6).map(|id| (Key::id("A", id).unwrap(), numbered(id)))).unwrap();
+        let mut tx = db.begin().unwrap();
+        tx.delete(&key("A:1")).unwrap();
+        assert_eq!(keys(tx.query(Query::kind("A").offset(1).limit(1))), ["A:3"]);
+        db.put(&key(other), &numbered(0)).unwrap();
+        assert_eq!(tx.commit().is_err_and(|error| error.is_conflict()), conflicts);
+    }
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Models that change while their entities stay.
 
+use std::collections::BTreeSet;
+
 use kindred_db::{
     Batch, CommitNumber, Db, Error, Index, Key, KeyFields, Model, Op, Properties, Query, Value,
 };
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::fixtures::*;
@@ -101,6 +104,91 @@ fn a_changed_element_keeps_what_it_had_and_a_new_one_inherits_nothing() {
         db.get(&key).unwrap().unwrap().properties,
         cart(vec![line("z").with("n", 5), noted("c", 2)])
     );
+}
+
+/// What is stored after `stored` is loaded as a `T`, edited and saved.
+fn resaved<T: Serialize + DeserializeOwned>(stored: &Properties, edit: fn(&mut T)) -> Properties {
+    #[derive(Serialize, Deserialize)]
+    struct Holder<T> {
+        lines: T,
+    }
+    impl<T: Serialize + DeserializeOwned> Model for Holder<T> {
+        const KIND: &str = "A";
+    }
+    let (db, key) = (modern(), key("A:1"));
+    db.put(&key, stored).unwrap();
+    let mut model: Holder<T> = db.load(&key).unwrap().unwrap();
+    edit(&mut model.lines);
+    db.save(&key, &model).unwrap();
+    db.get(&key).unwrap().unwrap().properties
+}
+
+fn of_lines(lines: impl IntoIterator<Item = Properties>) -> Properties {
+    Properties::new().with("lines", Value::array(lines))
+}
+
+#[test]
+fn an_element_keeps_what_it_had_though_a_field_rounds_it_or_a_set_moves_it() {
+    #[derive(Serialize, Deserialize)]
+    struct Rounded {
+        x: f32,
+    }
+    let noted = |x: f64, note: i64| Properties::new().with("x", x).with("note", note);
+    assert_eq!(
+        resaved(&of_lines([noted(0.1, 1), noted(0.2, 2)]), |_: &mut Vec<Rounded>| {}),
+        of_lines([noted(0.1_f32.into(), 1), noted(0.2_f32.into(), 2)])
+    );
+
+    #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    struct Member {
+        n: i64,
+    }
+    let noted = |n: i64| numbered(n).with("note", -n);
+    assert_eq!(
+        resaved(&of_lines([3, 1, 2].map(noted)), |set: &mut BTreeSet<Member>| _ = set.pop_first()),
+        of_lines([2, 3].map(noted))
+    );
+}
+
+#[test]
+fn a_long_array_loses_only_the_field_that_its_elements_leave_out() {
+    #[derive(Serialize, Deserialize)]
+    struct Line {
+        n: i64,
+        #[serde(skip_serializing_if = "String::is_empty", default)]
+        note: String,
+    }
+    let kept = |n: i64| numbered(n).with("size", n);
+    let stored = of_lines((0..3000).map(|n| kept(n).with("note", "")));
+    assert!(resaved(&stored, |_: &mut Vec<Line>| {}) == of_lines((0..3000).map(kept)));
+}
+
+#[test]
+fn a_model_that_cannot_load_an_entity_still_keeps_what_it_does_not_know() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Strict {
+        n: i64,
+        lines: Vec<OldLine>,
+    }
+    impl Model for Strict {
+        const KIND: &str = "A";
+    }
+    let (db, key) = (modern(), key("A:1"));
+    let stored = of_lines([line("tea").with("size", 2)]).with("is_gift", true);
+    db.put(&key, &stored.clone().with("n", "one")).unwrap();
+    db.save(&key, &Strict { n: 1, lines: vec![OldLine { item: "tea".into() }] }).unwrap();
+    assert_eq!(db.get(&key).unwrap().unwrap().properties, stored.with("n", 1));
+}
+
+#[test]
+fn of_two_names_for_one_key_in_a_batch_the_last_counts() {
+    let own = modern().in_namespace("acme").unwrap();
+    let named = own.put(&key("A:1"), &numbered(1).with("is_gift", true)).unwrap();
+    let mut batch = Batch::new();
+    batch.save(&key("A:1"), &Old::default()).and_then(|()| batch.delete(&named)).unwrap();
+    own.write(&mut batch).unwrap();
+    assert_eq!(own.get(&named).unwrap(), None);
 }
 
 #[test]

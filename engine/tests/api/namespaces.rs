@@ -68,6 +68,7 @@ fn no_call_reaches_another_namespace() {
         own.delete_kind("other", "A").map(drop),
         own.delete_namespace("other").map(drop),
         own.backup("/copy").map(drop),
+        own.reserve_ids(1..=i64::MAX),
         own.configure(&SettingsChange::new()).map(drop),
         own.create_index(Index::expiry("A", "n")),
         own.drop_index(&Index::new("A", ["n"])).map(drop),

@@ -182,6 +182,13 @@ fn the_text_of_a_serde_adapter_is_typed_too() {
 }
 
 #[test]
+fn only_a_whole_date_reads_as_a_time() {
+    use kindred_format::entity::quantity::read_time;
+    assert_eq!(["+1555-0100", "+4420-79-460958", "+1555-01-0000"].map(read_time), [None; 3]);
+    assert!(read_time("+262142-12-31T23:59:59Z") > read_time("9999-12-30"));
+}
+
+#[test]
 fn a_filter_takes_what_a_field_can_hold() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     enum Status {

@@ -138,8 +138,13 @@ pub fn is_decimal(text: &str) -> bool {
 
 /// The nanoseconds since 1970 of a date, or of a date and time, in ISO 8601. With no offset it is in UTC.
 pub fn read_time(text: &str) -> Option<i128> {
-    let year = text.strip_prefix(['+', '-']).unwrap_or(text).split_once('-')?.0;
-    (year.len() >= 4 && is_digits(year)).then_some(())?;
+    let (year, rest) = text.strip_prefix(['+', '-']).unwrap_or(text).split_once('-')?;
+    let has_month_and_day = matches!(
+        rest.as_bytes(),
+        [b'0' | b'1', b'0'..=b'9', b'-', b'0'..=b'3', b'0'..=b'9', after @ ..]
+            if !after.first().is_some_and(u8::is_ascii_digit)
+    );
+    (year.len() >= 4 && is_digits(year) && has_month_and_day).then_some(())?;
     let Some((date, time, offset_seconds)) = read_civil(text) else {
         return [('+', FAR_NANOS), ('-', -FAR_NANOS)]
             .into_iter()

@@ -221,7 +221,7 @@ impl Work {
             own_writes,
             deleted_trees: self.deleted_trees.clone(),
         };
-        self.asked.push(Asked::new(query, source.clone(), budget_bytes));
+        self.asked.push(Asked::new(query, &source, budget_bytes));
         Ok(source)
     }
 
@@ -343,7 +343,7 @@ impl Work {
             let changed = self.asked.iter().filter(|_| now.at != self.basis.at);
             for (place, asked) in changed.enumerate() {
                 let digest = asked.digest(now)?;
-                if *earlier()[place].as_ref().map_err(Error::clone)? != digest {
+                if !earlier()[place].as_ref().map_err(Error::clone)?.is_same_as(&digest) {
                     let own = || Key::from_encoded(self.groups.iter().next()?.0);
                     let key =
                         digest.newer.or_else(own).expect("a transaction that writes has a group");

@@ -82,6 +82,12 @@ impl Groups {
             by.iter().map(String::as_str).chain(figures.iter().flat_map(Aggregate::property));
         names.try_for_each(|name| Slots::default().of(name).map(drop))?;
         let mut query = query.without_figures();
+        if let Some(selection) = query.selection.as_ref().filter(|_| !query.is_for_server) {
+            let mut needed = figures.iter().flat_map(Aggregate::property);
+            if let Some(name) = needed.find(|name| !selection.iter().any(|own| own == name)) {
+                return Err(invalid(format!("a figure needs `{name}`, so select that too")));
+            }
+        }
         let enough =
             |own: &Aggregate| if let Aggregate::CountUpTo(most) = own { *most } else { u64::MAX };
         let enough = figures.iter().map(enough).max().filter(|&it| it < u64::MAX && by.is_empty());
