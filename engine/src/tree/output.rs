@@ -111,8 +111,8 @@ pub(crate) struct Output<'a> {
     splits_spaces: bool,
     /// The size at which a segment ends.
     pub full_bytes: u64,
-    /// See [`SegmentWriter::writes_behind`].
-    pub writes_behind: bool,
+    /// Replaces [`SegmentWriter::write_bytes`].
+    pub write_bytes: Option<usize>,
     open: Option<OpenSegment>,
     parts: Vec<Part>,
     created: Vec<FileNumber>,
@@ -134,7 +134,7 @@ impl<'a> Output<'a> {
             older,
             splits_spaces,
             full_bytes: factory.segment_bytes(),
-            writes_behind: false,
+            write_bytes: None,
             open: None,
             parts: Vec::new(),
             created: Vec::new(),
@@ -199,7 +199,7 @@ impl<'a> Output<'a> {
                 let SegmentFactory { folder, store, compression, .. } = self.factory;
                 let number = self.factory.take_file_number();
                 let mut writer = SegmentWriter::create(folder, *store, number, compression.load())?;
-                writer.writes_behind = self.writes_behind;
+                writer.write_bytes = self.write_bytes.unwrap_or(writer.write_bytes);
                 self.created.push(number);
                 let (puts, tombstones) = Default::default();
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })

@@ -149,7 +149,7 @@ fn stored_indexes_are_built_again_and_queries_give_the_same_meanwhile() {
         db.wait_for_indexes().unwrap();
         assert_eq!(
             db.indexes().unwrap().iter().filter(|own| own.state == IndexState::Ready).count(),
-            6
+            statuses.len()
         );
         assert_eq!(Vec::from_iter(db.query(&query).unwrap().map(Result::unwrap)), open[..5]);
         let used = db.explain(&query).unwrap().indexes_used;

@@ -256,6 +256,8 @@ fn idle_and_half_sent_connections_keep_nobody_out() {
     let server = Running::start(&shell, "--temporary");
     let mut early = server.client(Transport::Grpc);
     insert(&mut early, 1).unwrap();
+    // By now it has been idle for long enough to lose its place, and those below have not.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
     let starts = [
         "",
         "POST /v1/projects/p:commit HT",

@@ -18,7 +18,7 @@ use kindred_benches::engines::{self, Contender, OURS_OWNING};
 use self::report::Table;
 use self::suites::Bench;
 
-const QUICK_MILLIS: u64 = 400;
+const QUICK_MILLIS: u64 = 250;
 
 /// They lead no row of the main suite, and take most of its time.
 const SLOW_PEERS: [&str; 2] = ["SQLite", "SurrealKV"];

@@ -50,13 +50,14 @@ impl Connections {
         if self.0.len() < MAX_CONNECTIONS {
             return true;
         }
-        let activities = self
-            .0
-            .iter()
-            .enumerate()
-            .filter_map(|(at, it)| Some((*it.upgrade()?.activity.lock(), at)));
-        let idle =
-            activities.filter(|(it, _)| it.calls == 0 && it.idle_since.elapsed() >= MIN_IDLE);
+        let all = self.0.iter().enumerate();
+        let all =
+            Vec::from_iter(all.filter_map(|(at, it)| Some((*it.upgrade()?.activity.lock(), at))));
+        // A flood of silent connections that are still young must not push out the clients that came before it.
+        let is_flooded = all.iter().filter(|(it, _)| !it.has_called).count() > MAX_CONNECTIONS / 2;
+        let idle = all.into_iter().filter(|(it, _)| {
+            it.calls == 0 && it.idle_since.elapsed() >= MIN_IDLE && !(is_flooded && it.has_called)
+        });
         let Some((_, position)) = idle.min() else { return false };
         self.0
             .swap_remove(position)
