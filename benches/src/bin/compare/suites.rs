@@ -85,6 +85,8 @@ impl Bench<'_> {
         self.warm(&store)?;
         self.rate("get one property, 1 thread", store.get(1, time)?);
         self.rate("get, 2 threads", store.get(2, time)?);
+        // The gets so far have not warmed any engine's filters.
+        store.get_absent(time)?;
         self.rate("get of an absent key", store.get_absent(time)?);
         self.rate("read a whole group", store.read_groups(time)?);
         self.rate("scan and decode everything", store.scan(time)?);
