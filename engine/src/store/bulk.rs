@@ -18,10 +18,6 @@ use crate::record::{Direction, KeyRange, Record};
 use crate::tree::{Merge, Moment, Output, Run, View};
 use crate::{Error, Result};
 
-/// Small writes stay in the processor's cache, and need no huge pages. Those are slow to get in a virtual machine
-/// that gives its free ones back to the host, and here the caller would wait for each.
-const WRITE_BYTES: usize = 64 << 10;
-
 /// A bulk load that is under way.
 pub(crate) struct Load<'a> {
     store: &'a Store,
@@ -89,7 +85,7 @@ impl Store {
         self.keep_reserve(self.factory.segment_bytes())?;
         let before = Arc::clone(&*self.view()?);
         let mut output = Output::new(&self.factory, &before.runs, 0);
-        output.write_bytes = Some(WRITE_BYTES);
+        output.is_bulk_load = true;
         let mut load = Load { store: self, before: &before, version, output, last_key: Vec::new() };
         fill(&mut load)?;
 

@@ -20,6 +20,10 @@ use crate::{Options, ReadMode, Result};
 /// Bounds the memory in which a segment's directory is built, when entries are tiny.
 const MAX_SEGMENT_ENTRIES: u64 = 1 << 20;
 
+/// Keys that rise come faster than segments can be written in huge pages, which are slow to get in a virtual
+/// machine that gives its free ones back to the host. Small writes cost their gets about a fifth.
+const APPEND_WRITE_BYTES: usize = 64 << 10;
+
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;
 
@@ -111,8 +115,7 @@ pub(crate) struct Output<'a> {
     splits_spaces: bool,
     /// The size at which a segment ends.
     pub full_bytes: u64,
-    /// Replaces [`SegmentWriter::write_bytes`].
-    pub write_bytes: Option<usize>,
+    pub is_bulk_load: bool,
     open: Option<OpenSegment>,
     parts: Vec<Part>,
     created: Vec<FileNumber>,
@@ -134,7 +137,7 @@ impl<'a> Output<'a> {
             older,
             splits_spaces,
             full_bytes: factory.segment_bytes(),
-            write_bytes: None,
+            is_bulk_load: false,
             open: None,
             parts: Vec::new(),
             created: Vec::new(),
@@ -199,7 +202,11 @@ impl<'a> Output<'a> {
                 let SegmentFactory { folder, store, compression, .. } = self.factory;
                 let number = self.factory.take_file_number();
                 let mut writer = SegmentWriter::create(folder, *store, number, compression.load())?;
-                writer.write_bytes = self.write_bytes.unwrap_or(writer.write_bytes);
+                if self.is_bulk_load
+                    || self.older.first().is_some_and(|run| run.ends_before(record.key))
+                {
+                    writer.write_bytes = APPEND_WRITE_BYTES;
+                }
                 self.created.push(number);
                 let (puts, tombstones) = Default::default();
                 vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })

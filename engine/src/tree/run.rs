@@ -123,6 +123,12 @@ impl Run {
         self.parts.get(position).filter(|part| part.first_key() <= key)
     }
 
+    /// Whether it has keys of the space of `key`, and they are all below that.
+    pub fn ends_before(&self, key: &[u8]) -> bool {
+        let mut ends = self.parts.iter().map(Part::last_key);
+        ends.rfind(|last| last.first() == key.first()).is_some_and(|last| last < key)
+    }
+
     /// Whether it has a put or a tombstone of `key`.
     pub fn has(&self, store: StoreId, key: &[u8]) -> Result<bool> {
         let has = |part: &Part| part.segment.get(HashedKey::new(store, key), &mut |_| {});
