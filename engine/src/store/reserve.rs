@@ -10,7 +10,7 @@ use crossbeam::atomic::AtomicCell;
 
 use super::Store;
 use crate::files::{FileName, OpenFile};
-use crate::sync::{AtomicBool, Mutex, Ordering};
+use crate::sync::{AtomicBool, Counter, Mutex, Ordering};
 use crate::tree::Part;
 use crate::{Error, Result};
 
@@ -34,6 +34,8 @@ pub(super) struct Reserve {
     spending: Mutex<()>,
     state: Mutex<State>,
     is_short: AtomicBool,
+    /// How often it could not be kept only because it was being spent.
+    pub found_spent: Counter,
     /// Whether snapshots kept files from going when space was last freed.
     pub is_held_up: AtomicBool,
     /// The size of the last commit that found the disk full, until room for it has been seen.
@@ -53,6 +55,10 @@ impl Reserve {
     #[inline]
     pub fn is_short(&self) -> bool {
         self.is_short.load(Ordering::Relaxed)
+    }
+
+    pub fn wait_for_spender(&self) {
+        drop(self.spending.lock());
     }
 
     /// Waits for whoever spends it. Its file is not touched again.
@@ -93,7 +99,10 @@ impl Store {
         let state = self.reserve.state.lock();
         let kept = match *state {
             State::Kept => self.resize_reserve(coming_bytes),
-            State::Spent => Ok(false),
+            State::Spent => {
+                self.reserve.found_spent.add(1);
+                Ok(false)
+            }
             State::Closed => Err(Error::Closed),
         };
         let is_whole = match kept {

@@ -103,9 +103,15 @@ impl Store {
     #[cold]
     fn find_room(&self, commit_bytes: usize, growth: Growth) -> Result<()> {
         let extend = || self.extend_log(commit_bytes, growth, None);
+        let found_spent = self.reserve.found_spent.get();
         match extend() {
             Err(full)
                 if full.is_disk_full() && (growth == Growth::Frees || self.has_garbage()?) => {}
+            // A flush may still have the reserve, though the disk has room again.
+            Err(full) if full.is_disk_full() && self.reserve.found_spent.get() != found_spent => {
+                self.reserve.wait_for_spender();
+                return extend();
+            }
             other => return other,
         }
         let freed = self.free_space();
