@@ -34,7 +34,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// Another commit changed a group after the transaction's snapshot.
-    #[error("another commit changed the entity group {group} first; retry the transaction")]
+    #[error("another commit changed the entity group {group} first; retry from the start")]
     #[non_exhaustive]
     Conflict {
         /// The group's root.
@@ -241,13 +241,15 @@ pub enum Error {
     IdsExhausted,
     /// The write would take the store past its [quota](crate::Options::quota_bytes).
     #[error(
-        "the store uses {used_bytes} bytes, and this write would pass its quota of {quota_bytes}; \
+        "the store uses {used_bytes} bytes, and {write_bytes} more would pass its quota of {quota_bytes}; \
          delete entities and compact, or raise the quota"
     )]
     #[non_exhaustive]
     QuotaExceeded {
         /// The size of the store.
         used_bytes: u64,
+        /// The size of the write.
+        write_bytes: u64,
         /// The quota.
         quota_bytes: u64,
     },

@@ -159,7 +159,7 @@ fn index_until_closed(store: &Store) {
 
 fn prepare_until_closed(store: &Store) {
     while store.signals.prepare.1.recv().is_ok() && !store.closing.load(Ordering::Acquire) {
-        store.journal.prepare_pages();
+        store.prepare_log();
     }
 }
 

@@ -112,14 +112,19 @@ impl Store {
 
     /// The runs whose merge should begin now, beside those that have `begun`.
     fn due_merge<'a>(&self, runs: &'a [Arc<Run>], begun: &[Compaction]) -> Option<&'a [Arc<Run>]> {
-        if begun.is_empty() && policy::has_much_garbage(runs, &self.factory) {
+        let garbage_percent = policy::garbage_percent(runs, &self.factory);
+        if begun.is_empty() && garbage_percent >= policy::MERGING_GARBAGE_PERCENT {
             return Some(runs);
         }
         let crowded = runs.len() > policy::COMFORTABLE_RUNS;
         let is_free = |run: &&Arc<Run>| !begun.iter().any(|compaction| compaction.owns(run));
         let sizes: Vec<u64> = runs.iter().take_while(is_free).map(|run| run.file_bytes()).collect();
         let chosen = policy::choose(&sizes, crowded).filter(|_| begun.is_empty() || crowded)?;
-        Some(&runs[chosen]).filter(|tier| crowded || !policy::mostly_overwrites(tier))
+        let is_full_merge_near = garbage_percent >= policy::NEAR_GARBAGE_PERCENT;
+        let can_wait = !crowded
+            || is_full_merge_near && runs.len() <= policy::SLOWING_RUNS
+            || sizes.len() < policy::MIN_TIER_RUNS;
+        Some(&runs[chosen]).filter(|tier| !(can_wait && policy::mostly_overwrites(tier)))
     }
 
     /// Does and publishes one step, and says whether more remain.

@@ -22,6 +22,9 @@ const MAX_PAUSE: Duration = Duration::from_millis(50);
 const MIN_LOG_STEP_BYTES: u64 = 16 << 10;
 const MAX_LOG_STEP_BYTES: u64 = 8 << 20;
 
+/// A busy log is extended while it still has this much room, so that no writer waits for that.
+const LOG_LEAD_BYTES: usize = 4 << 20;
+
 /// The share of the reserve that deletes may take before the space that they free is reclaimed, and
 /// the most that one commit may. The rest is for flushing them, and for rewriting segments.
 const DELETES_PER_RESERVE: u64 = 16;
@@ -174,6 +177,32 @@ impl Store {
         let view = self.view()?;
         let table = view.tables.first().filter(|_| !self.has_room(&view, commit_bytes, growth));
         let Some(table) = table.filter(|table| !is_full(table)) else { return Ok(()) };
+        self.allocate_log(&view, table, commit_bytes, granted_bytes)
+    }
+
+    /// Has the space and the pages that commits will fill next set up, which they would otherwise do themselves.
+    pub(super) fn prepare_log(&self) {
+        if let Some(_rotation) = self.rotation.try_lock()
+            && let Ok(view) = self.view()
+            && let Some(table) = view.tables.first()
+            && !table.has_room(LOG_LEAD_BYTES)
+            && !table.is_full_for(LOG_LEAD_BYTES)
+            && self.is_likely_ready(Growth::Adds)
+        {
+            // A writer that needs the space will hear why there is none.
+            let _ = self.allocate_log(&view, table, LOG_LEAD_BYTES, None);
+        }
+        self.journal.prepare_pages();
+    }
+
+    /// The caller holds the rotation, and `table` is the active one.
+    fn allocate_log(
+        &self,
+        view: &View,
+        table: &Memtable,
+        commit_bytes: usize,
+        granted_bytes: Option<u64>,
+    ) -> Result<()> {
         // A store that is still writing out a large table is likely to fill this one.
         let step_bytes = view
             .tables
@@ -205,11 +234,10 @@ impl Store {
     #[inline]
     pub(super) fn check_quota(&self, commit_bytes: usize) -> Result<()> {
         let Some(quota_bytes) = self.options.quota_bytes else { return Ok(()) };
-        match self.view()?.stored_bytes() {
-            used_bytes
-                if used_bytes + (RECORD_HEADER_BYTES + commit_bytes) as u64 > quota_bytes =>
-            {
-                Err(Error::QuotaExceeded { used_bytes, quota_bytes })
+        let used_bytes = self.view()?.stored_bytes();
+        match (RECORD_HEADER_BYTES + commit_bytes) as u64 {
+            write_bytes if used_bytes + write_bytes > quota_bytes => {
+                Err(Error::QuotaExceeded { used_bytes, write_bytes, quota_bytes })
             }
             _ => Ok(()),
         }

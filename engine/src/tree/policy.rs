@@ -9,7 +9,11 @@ use std::sync::Arc;
 use super::{Memtable, Part, Run, SegmentFactory, View};
 
 /// Runs of like size wait until there are this many.
-const MIN_TIER_RUNS: usize = 4;
+pub(crate) const MIN_TIER_RUNS: usize = 4;
+
+/// With this much garbage everything is merged, and from a little less smaller merges wait for that.
+pub(crate) const MERGING_GARBAGE_PERCENT: u64 = 50;
+pub(crate) const NEAR_GARBAGE_PERCENT: u64 = 43;
 
 /// With more runs than this, some are merged whatever their sizes, even beside a longer merge.
 pub(crate) const COMFORTABLE_RUNS: usize = 8;
@@ -69,10 +73,12 @@ pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, factory: &Segment
     rewritten.map(|(part, _)| part.file_bytes()).sum()
 }
 
-/// Whether merging all of a store's `runs` would free half of what it reads.
-pub(crate) fn has_much_garbage(runs: &[Arc<Run>], factory: &SegmentFactory) -> bool {
-    let garbage = runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add);
-    garbage > 0 && garbage >= merge_cost(runs, true, factory) / 2
+/// How much of what it reads a merge of all a store's `runs` would free.
+pub(crate) fn garbage_percent(runs: &[Arc<Run>], factory: &SegmentFactory) -> u64 {
+    match runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add) {
+        0 => 0,
+        garbage => garbage.saturating_mul(100) / merge_cost(runs, true, factory).max(1),
+    }
 }
 
 /// Whether the runs of `tier` mostly replace older entries. Everything is then merged before long,
