@@ -11,8 +11,6 @@ use super::{Engine, Setup};
 use crate::data::{Address, KeyPath, Order, Shape};
 use crate::digest::Digest;
 
-const BULK_BATCH_LEN: usize = 1000;
-
 /// With `LENDS`, it uses the calls that allocate nothing, and otherwise those that own.
 struct Kindred<const LENDS: bool> {
     db: Db,
@@ -133,10 +131,9 @@ impl<const LENDS: bool> Engine for Kindred<LENDS> {
     }
 
     fn bulk_load(&self, orders: &[Order]) -> Result<bool> {
-        let mut parts = orders.chunks(BULK_BATCH_LEN);
         if LENDS {
             self.db
-                .bulk_load(|batch| put_all(batch, self.shape, parts.next().unwrap_or_default()))?;
+                .bulk_load(orders.chunks(1), |batch, order| put_all(batch, self.shape, order))?;
         }
         Ok(LENDS)
     }

@@ -185,8 +185,7 @@ impl World {
                 };
                 let writes =
                     Vec::from_iter(BTreeMap::from_iter(self.values(writes).into_iter().map(child)));
-                let mut parts = writes.chunks(4);
-                let outcome = db.bulk_load(|batch| add(batch, parts.next().unwrap_or_default()));
+                let outcome = db.bulk_load(writes.chunks(4), add);
                 self.settle(outcome, writes).map(|()| self.oracle.promise_durable())?;
             }
             Op::Transact { reads, writes, rival } => {

@@ -14,13 +14,13 @@ use super::model::KeepUnknown;
 use super::{Confinement, Db, Model, model, rules, writes};
 use crate::commit::Proposal;
 use crate::record::{KeyBuffer, joined};
-use crate::store::{Condition, Expectation};
+use crate::store::{Condition, Expectation, bulk};
 use crate::{Error, Result};
 
 /// Puts and deletes in any groups, for [`Db::write`] to commit together. Of writes to one key, the last counts.
 ///
-/// It keeps its memory, so one that is used again allocates nothing. It is fastest with keys that rise.
-/// A call that fails adds nothing.
+/// It keeps its memory, so filling it again allocates nothing. It is fastest with keys that rise.
+/// A call that fails adds nothing. The store's rules and a handle's namespace are checked when it is written.
 ///
 /// ```
 /// use kindred_db::{Batch, Db, Key};
@@ -46,15 +46,13 @@ pub struct Batch {
     is_unsorted: bool,
     /// The first key that is put, and that only modern rules allow.
     modern_key: Option<Key>,
-    /// The keys whose last write is the save of a model.
-    saves: Saves,
+    /// The writes that save a model, by their place among all.
+    saves: BTreeMap<usize, KeepUnknown>,
     encoder: Encoder,
     /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
     sorted: Proposal,
     places: Vec<Place>,
 }
-
-type Saves = BTreeMap<Key, (Properties, KeepUnknown)>;
 
 #[derive(Clone, Copy)]
 struct Place {
@@ -92,9 +90,8 @@ impl Batch {
 
     /// Like [`put`](Self::put), for a typed entity. See [`Db::save`].
     pub fn save<M: Model>(&mut self, key: &Key, model: &M) -> Result<()> {
-        let properties = model::encode(key, model)?;
-        self.put(key, &properties)?;
-        self.saves.insert(key.clone(), (properties, typed::keep_unknown::<M>));
+        self.put(key, &model::encode(key, model)?)?;
+        self.saves.insert(self.len - 1, typed::keep_unknown::<M>);
         Ok(())
     }
 
@@ -110,9 +107,6 @@ impl Batch {
     #[inline]
     fn count(&mut self, key: &Key, is_modern: bool) {
         self.len += 1;
-        if !self.saves.is_empty() {
-            self.saves.remove(key);
-        }
         self.is_unsorted = self.is_unsorted || *key.encoded() <= *self.last_key;
         if !self.is_unsorted {
             key.encoded().clone_into(&mut self.last_key);
@@ -122,7 +116,7 @@ impl Batch {
         }
     }
 
-    /// How many puts and deletes have been added.
+    /// How many puts and deletes have been added, those that later ones replace included.
     pub fn len(&self) -> usize {
         self.len
     }
@@ -158,18 +152,16 @@ impl Batch {
         let is_foreign = db.confinement.is_bound()
             || view.settings.project.is_some() && self.proposal.names_project();
         let local = is_foreign.then(|| self.localized(&view.settings, &db.confinement));
-        let (mut rewritten, local_saves) = local.transpose()?.unzip();
-        let mut expectations = Vec::<(Key, Expectation)>::new();
-        for (key, (properties, keep_unknown)) in local_saves.as_ref().unwrap_or(&self.saves) {
-            let (expects, stored) = writes::read_for_save(&db.store, key)?;
-            if let Some(merged) = stored.and_then(|stored| keep_unknown(&stored, properties)) {
-                rules::check_entity(key, &merged)?;
+        let mut rewritten = local.transpose()?;
+        drop(view);
+        let mut expectations = Vec::new();
+        if !self.saves.is_empty() {
+            let own = rewritten.as_ref().unwrap_or(&self.proposal);
+            for (key, merged) in self.merged_saves(own, db, &mut expectations)? {
                 let all = rewritten.get_or_insert_with(|| self.proposal.clone());
                 all.write(key.encoded(), key.encoded_root().len(), Some(merged.body()))?;
             }
-            expectations.push((key.clone(), expects));
         }
-        drop(view);
         let proposal = match rewritten.as_ref().or(self.is_unsorted.then_some(&self.proposal)) {
             Some(unsorted) => {
                 sort(unsorted, &mut self.sorted, &mut self.places).map(|()| &mut self.sorted)?
@@ -182,12 +174,41 @@ impl Batch {
     }
 
     /// Two of the batch's keys can be one in the store.
-    fn localized(
+    /// The entities that end with more than their last write has, since a save keeps what its model does
+    /// not know. That comes from an earlier write in the batch, or else from the store.
+    fn merged_saves(
         &self,
-        settings: &Settings,
-        confinement: &Confinement,
-    ) -> Result<(Proposal, Saves)> {
-        let (mut local, mut saves) = (Proposal::new(self.size_bytes()), Saves::new());
+        proposal: &Proposal,
+        db: &Db,
+        expectations: &mut Vec<(Key, Expectation)>,
+    ) -> Result<BTreeMap<Key, Properties>> {
+        let (mut written, mut merged) = (BTreeMap::new(), BTreeMap::<Key, Properties>::new());
+        let groups = proposal.commit().groups();
+        let writes = groups.flat_map(|group| group.writes().map(move |write| (group.root, write)));
+        for (place, (root, Write { suffix, body })) in writes.enumerate() {
+            let key = Key::from_encoded(&joined(root, suffix)).expect("these come from keys");
+            let (earlier, kept) = (written.insert((root, suffix), body), merged.remove(&key));
+            let Some((keep_unknown, new)) = self.saves.get(&place).zip(body) else { continue };
+            let before = match earlier {
+                Some(earlier) => kept.or_else(|| earlier.map(Properties::from_body)),
+                None => {
+                    let (expects, stored) = writes::read_for_save(&db.store, &key)?;
+                    expectations.push((key.clone(), expects));
+                    stored
+                }
+            };
+            if let Some(all) = before.and_then(|it| keep_unknown(&it, &Properties::from_body(new)))
+            {
+                rules::check_entity(&key, &all)?;
+                merged.insert(key, all);
+            }
+        }
+        Ok(merged)
+    }
+
+    /// The writes, with their keys as the store holds them.
+    fn localized(&self, settings: &Settings, confinement: &Confinement) -> Result<Proposal> {
+        let mut local = Proposal::new(self.size_bytes());
         for group in self.proposal.commit().groups() {
             let root = Key::from_encoded(group.root).expect("these roots come from keys");
             let root = match group.writes().any(|write| write.body.is_some()) {
@@ -196,22 +217,22 @@ impl Batch {
             };
             for Write { suffix, body } in group.writes() {
                 local.write(&joined(root.encoded(), suffix), root.encoded().len(), body)?;
-                if !self.saves.is_empty() {
-                    let [named, stored] = [group.root, root.encoded()].map(|root| {
-                        Key::from_encoded(&joined(root, suffix)).expect("these come from keys")
-                    });
-                    match self.saves.get(&named) {
-                        Some(save) => saves.insert(stored, save.clone()),
-                        None => saves.remove(&stored),
-                    };
-                }
             }
         }
-        Ok((local, saves))
+        Ok(local)
+    }
+
+    /// Fails unless each key is above the one before it.
+    pub(super) fn check_sorted(&self) -> Result<()> {
+        let groups =
+            self.is_unsorted.then(|| self.proposal.commit().groups()).into_iter().flatten();
+        let mut keys =
+            groups.flat_map(|it| it.writes().map(move |write| joined(it.root, write.suffix)));
+        let first = keys.next().unwrap_or_default();
+        keys.try_fold(first, |last, key| bulk::check_order(&last, &key).map(|()| key)).map(drop)
     }
 }
 
-/// Fails if no store could take a put of `key`, and says whether it takes modern rules.
 #[inline]
 fn check_put(key: &Key) -> Result<bool> {
     if !key.is_complete() {

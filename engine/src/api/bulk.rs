@@ -11,17 +11,17 @@ use crate::{Error, Result};
 
 /// So many batches may wait for the writing thread, which stops now and then to write or to sync.
 const WAITING_BATCHES: usize = 4;
+const BATCH_BYTES: usize = 192 << 10;
 
 impl Db {
     /// Stores any number of entities in key order, faster than commits can and in little memory. It is
     /// atomic, and durable on return. It gives their version.
     ///
-    /// `fill` is called with an empty batch again and again, until it leaves one empty, so one that skips
-    /// records must read on until it has some. A batch may have deletes, and keys in any order, but they
-    /// must all be above those of the one before. About a thousand entities are a good size.
+    /// `add` is called for each of `items`, and adds any number of puts and deletes to the batch. Each key must
+    /// be above the one before. A put replaces an entity that was there before the load.
     ///
     /// The load takes effect at its end, and only then do other writers wait for it. It fails, and stores
-    /// nothing, if `fill` does, or if one of its kinds has an index. It gives [`Error::Conflict`] rather than
+    /// nothing, if `add` does, or if one of its kinds has an index. It gives [`Error::Conflict`] rather than
     /// replace an entity that has been put since it began, and may after a delete of one of its keys.
     /// To try again, start the input from its beginning.
     ///
@@ -29,32 +29,38 @@ impl Db {
     /// # use kindred_db::{Db, Key};
     /// # let folder = tempfile::tempdir()?;
     /// # let db = Db::open(folder.path())?;
-    /// let mut ids = 1..=10_000;
-    /// db.bulk_load(|batch| {
-    ///     ids.by_ref().take(1000).try_for_each(|id| {
-    ///         batch.put_values(&Key::id("Reading", id)?, &[("celsius", 21.5.into())])
-    ///     })
+    /// db.bulk_load(1..=10_000, |batch, id| {
+    ///     batch.put_values(&Key::id("Reading", id)?, &[("celsius", 21.5.into())])
     /// })?;
     /// assert_eq!(db.scan(..)?.count(), 10_000);
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
-    pub fn bulk_load<E: From<Error>>(
+    pub fn bulk_load<T, E: From<Error>>(
         &self,
-        mut fill: impl FnMut(&mut Batch) -> Result<(), E>,
+        items: impl IntoIterator<Item = T>,
+        mut add: impl FnMut(&mut Batch, T) -> Result<(), E>,
     ) -> Result<CommitNumber, E> {
-        let add = |load: &mut Load<'_>, batch: &mut Batch| {
+        let take = |load: &mut Load<'_>, batch: &mut Batch| {
+            batch.check_sorted()?;
             // The load itself checks at its end that none of its entities has been written meanwhile.
             batch.with_prepared(self, |proposal, _| load.add_all(proposal)).map(|()| batch.clear())
         };
-        let mut next =
-            |mut batch: Batch| fill(&mut batch).map(|()| Some(batch).filter(|it| !it.is_empty()));
+        let mut items = items.into_iter().fuse();
+        let mut next = |mut batch: Batch| {
+            while batch.size_bytes() < BATCH_BYTES
+                && let Some(item) = items.next()
+            {
+                add(&mut batch, item)?;
+            }
+            Ok::<_, E>(Some(batch).filter(|it| !it.is_empty()))
+        };
         self.store.bulk_load(|load| {
             thread::scope(|scope| {
                 let (full, to_write) = channel::bounded::<Batch>(WAITING_BATCHES);
                 let (written, empty) = channel::unbounded();
                 let write = move || {
                     to_write.into_iter().try_for_each(|mut batch| {
-                        add(load, &mut batch).map(|()| _ = written.send(batch))
+                        take(load, &mut batch).map(|()| _ = written.send(batch))
                     })
                 };
                 let writer =

@@ -53,15 +53,28 @@ impl Load<'_> {
     pub fn add(&mut self, key: &[u8], body: Option<Body<'_>>) -> Result<()> {
         if self.before.indexes.kept_for(key).len() > 0 {
             return Err(has_indexes(key));
-        } else if *key <= *self.last_key {
-            return Err(refusal(
-                key,
-                "it is not above the keys that the bulk load has had; sort the input and drop repeats, or use `Db::write`",
-            ));
         }
+        check_order(&self.last_key, key)?;
         key.clone_into(&mut self.last_key);
         self.output.append(Record { key, commit: self.version, body })
     }
+}
+
+/// Fails unless a bulk load may have `key` after `last`.
+#[inline]
+pub(crate) fn check_order(last: &[u8], key: &[u8]) -> Result<()> {
+    if key > last { Ok(()) } else { Err(out_of_order(last, key)) }
+}
+
+#[cold]
+fn out_of_order(last: &[u8], key: &[u8]) -> Error {
+    let fault = match Key::from_encoded(last).filter(|_| last != key) {
+        Some(last) => {
+            format!("it sorts before {last}, which the bulk load has had; sort the input")
+        }
+        None => "the bulk load has had it already; drop repeats".to_owned(),
+    };
+    refusal(key, &format!("{fault}, or use `Db::write`"))
 }
 
 #[cold]

@@ -17,10 +17,9 @@ fn batch_of(keys: &[&str]) -> Batch {
     batch
 }
 
-/// Loads one batch for each list of keys, and runs `meanwhile` after the last.
-fn load(db: &Db, batches: &[&[&str]], meanwhile: impl Fn() -> Result<()>) -> Result<CommitNumber> {
-    let mut batches = batches.iter();
-    db.bulk_load(|batch| match batches.next() {
+/// Loads the lists of keys, and runs `meanwhile` after the last.
+fn load(db: &Db, lists: &[&[&str]], meanwhile: impl Fn() -> Result<()>) -> Result<CommitNumber> {
+    db.bulk_load(lists.iter().map(Some).chain([None]), |batch, keys| match keys {
         Some(keys) => keys.iter().try_for_each(|text| batch.put(&key(text), &numbered(2))),
         None => meanwhile(),
     })
@@ -224,7 +223,7 @@ fn a_bulk_load_appears_at_once_beside_other_writes_and_conflicts_with_its_reader
         tx.put(&key(text), &numbered(9)).map(|_| tx).unwrap()
     });
     let snapshot = db.snapshot().unwrap();
-    let version = load(&db, &[&["A:2", "A:1"], &["A:3", "B:1"]], || {
+    let version = load(&db, &[&["A:1", "A:2"], &[], &["A:3", "B:1"]], || {
         assert_eq!(keys(db.scan(..)), ["A:1", "A:5"]);
         db.put(&key("A:4"), &numbered(1)).and_then(|_| db.compact())
     });
@@ -235,8 +234,7 @@ fn a_bulk_load_appears_at_once_beside_other_writes_and_conflicts_with_its_reader
     assert!(reader.commit().unwrap_err().is_conflict());
     bystander.commit().unwrap();
 
-    let mut doomed = vec![key("A:2")];
-    db.bulk_load(|batch| doomed.drain(..).try_for_each(|key| batch.delete(&key))).unwrap();
+    db.bulk_load([key("A:2")], |batch, key| batch.delete(&key)).unwrap();
     assert_eq!(number(&db, &key("A:2")), None);
 }
 
@@ -246,6 +244,7 @@ fn a_bulk_load_that_fails_stores_nothing_and_leaves_no_file() {
     let db = disk.options().segment_bytes(600).open(STORE).unwrap();
     let batches: &[&[&str]] = &[&["A:1", "A:2"], &["B:1"]];
     assert_says(load(&db, &[&["A:1", "A:2"], &["A:2"]], || Ok(())), "drop repeats");
+    assert_says(load(&db, &[&["A:2", "A:1"]], || Ok(())), "sorts before A:2");
     assert_says(load(&db, batches, || Err(Error::ReadOnly)), "read-only");
     let rival = || db.put(&key("A:2"), &numbered(1)).map(drop);
     assert!(load(&db, batches, rival).unwrap_err().is_conflict());
@@ -263,9 +262,9 @@ fn a_bulk_load_that_fails_stores_nothing_and_leaves_no_file() {
 #[test]
 fn a_bulk_load_keeps_to_the_quota_and_the_rules() {
     let (db, mut ids) = (open(|it| it.quota_bytes(200_000)), 1..);
-    let endless = |batch: &mut Batch| batch.put(&Key::id("A", ids.next().unwrap())?, &sized(1000));
-    assert!(matches!(db.bulk_load(endless), Err(Error::QuotaExceeded { .. })));
-    assert!(ids.next() < Some(250));
+    let put = |batch: &mut Batch, id| batch.put(&Key::id("A", id)?, &sized(1000));
+    assert!(matches!(db.bulk_load(&mut ids, put), Err(Error::QuotaExceeded { .. })));
+    assert!(ids.next() < Some(2000));
     assert_eq!(db.scan(..).unwrap().count(), 0);
     let refusal = load(&classic(), &[&["A:\"1st\""]], || Ok(()));
     assert!(matches!(refusal, Err(Error::ClassicRule { .. })));

@@ -55,11 +55,7 @@ fn every_save_keeps_what_its_model_does_not_know_and_removes_what_it_leaves_out(
             let mut batch = Batch::new();
             batch.save(key, model).and_then(|()| db.write(&mut batch)).map(drop)
         },
-        |db, key, model| {
-            let mut once = Some(model);
-            db.bulk_load(|batch| once.take().map_or(Ok(()), |model| batch.save(key, model)))
-                .map(drop)
-        },
+        |db, key, model| db.bulk_load([model], |batch, model| batch.save(key, model)).map(drop),
     ];
     for save in saves {
         let (db, key) = (modern(), key("A:1"));
@@ -78,6 +74,24 @@ fn every_save_keeps_what_its_model_does_not_know_and_removes_what_it_leaves_out(
         db.put(&key, &numbered(3)).unwrap();
         assert_eq!(db.get(&key).unwrap().unwrap().properties, numbered(3));
     }
+}
+
+#[test]
+fn a_save_in_a_batch_builds_on_the_earlier_writes_of_that_batch() {
+    let (db, key) = (modern(), key("A:1"));
+    let saved = || numbered(1).with("lines", Value::array([line("tea")]));
+    db.put(&key, &saved()).unwrap();
+    let model: Old = db.load(&key).unwrap().unwrap();
+    let outcome = |earlier: &dyn Fn(&mut Batch) -> kindred_db::Result<()>| {
+        let mut batch = Batch::new();
+        db.put(&key, &saved().with("old", true)).unwrap();
+        earlier(&mut batch).and_then(|()| batch.save(&key, &model)).unwrap();
+        db.write(&mut batch).and_then(|_| db.get(&key)).unwrap().unwrap().properties
+    };
+    assert_eq!(outcome(&|batch| batch.delete(&key)), saved());
+    let new = saved().with("new", true);
+    assert_eq!(outcome(&|batch| batch.put(&key, &new)), new);
+    assert_eq!(outcome(&|batch| batch.save(&key, &model)), saved().with("old", true));
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn no_call_reaches_another_namespace() {
     ];
     for foreign in ["other::A:1", r#"project::""::own::A:1"#, r#"""::database::own::A:1"#].map(key)
     {
-        let (mut batch, mut is_first) = (Batch::new(), true);
+        let mut batch = Batch::new();
         batch.delete(&foreign).unwrap();
         outcomes.extend([
             own.get(&foreign).map(drop),
@@ -87,10 +87,7 @@ fn no_call_reaches_another_namespace() {
             own.delete(&foreign),
             own.delete_tree(&foreign).map(drop),
             own.write(&mut batch).map(drop),
-            own.bulk_load(
-                |it| if std::mem::take(&mut is_first) { it.delete(&foreign) } else { Ok(()) },
-            )
-            .map(drop),
+            own.bulk_load([&foreign], |batch, key| batch.delete(key)).map(drop),
             own.transact(|tx| tx.get(&foreign)).map(drop),
             own.transact(|tx| tx.put(&foreign, &entity)).map(drop),
             own.transact(|tx| tx.scan_tree(&foreign)).map(drop),
