@@ -226,7 +226,7 @@ pub enum Error {
     /// The handle was made before a `fork`, and this is the child.
     #[error(
         "this handle was inherited through fork, and only the parent can use it; \
-         open the store after the fork, in one process"
+         open the store again in this process"
     )]
     Forked,
     /// The options, or a change to the settings, cannot be honoured.
@@ -253,12 +253,24 @@ pub enum Error {
         /// The quota.
         quota_bytes: u64,
     },
-    /// Another process, or another `Db` in this one, has the store.
-    #[error("the store {path:?} is in use by another process or handle; close that one first")]
+    /// The store is open elsewhere, and one of the two is [exclusive](crate::Options::exclusive) or a repair.
+    #[error(
+        "the store {path:?} is in use by another process or handle, and one of the two needs it alone; \
+         close the other first"
+    )]
     #[non_exhaustive]
     Locked {
         /// The store's folder.
         path: PathBuf,
+    },
+    /// The process that makes the store's changes has not made this one. Reads go on.
+    #[error("the owner of the store {path:?} {reason}")]
+    #[non_exhaustive]
+    OwnerUnavailable {
+        /// The store's folder.
+        path: PathBuf,
+        /// What is wrong.
+        reason: String,
     },
     /// There is no store at the path, and none was created.
     #[error("{path:?} is not a Kindred store: {reason}")]
@@ -377,6 +389,7 @@ impl Error {
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::Conflict { .. } | Self::SettingsChanged | Self::Locked { .. } => Remedy::Retry,
+            Self::OwnerUnavailable { .. } => Remedy::Retry,
             Self::QuotaExceeded { .. } => Remedy::FreeSpace,
             Self::Io { cause, .. } if is_out_of_space(cause) => Remedy::FreeSpace,
             Self::Io { .. } if self.is_shortage() => Remedy::Retry,

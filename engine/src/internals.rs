@@ -4,19 +4,25 @@ use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::index::Entries;
 use kindred_format::key::EncodedKey;
 
-use crate::api::rules;
+pub use crate::api::transaction::retry::transact_numbered;
+use crate::api::writes::Write;
 pub use crate::files::head::read as read_head;
 pub use crate::files::manifest::store as store_manifest;
 pub use crate::files::{FileName, Folder, Listing, OpenFile};
+pub use crate::fs::{Accept, CHANNEL_PATIENCE, Channel, Listener, SharedWords};
 pub use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping};
 pub use crate::fs::{OsFileSystem, Permissions, WritableMapping};
 pub use crate::query::parts::{FilterParts, QueryParts, SortOrder};
+use crate::store::Expectation;
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
+pub use crate::store::sharing::owner_stats;
 use crate::{
-    Aggregate, Change, Explanation, Filter, Op, Partition, Property, Snapshot, Value, query,
+    Aggregate, Change, Explanation, Filter, Op, Partition, Property, Snapshot, Value, api, rules,
 };
-use crate::{Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules};
+use crate::{
+    CommitNumber, Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules,
+};
 
 /// Opens a store for reading, for a caller that holds its lock already.
 pub fn open_locked(folder: &Folder) -> Result<Db> {
@@ -49,7 +55,7 @@ pub fn check_put(rules: Rules, key: &Key, properties: &Properties) -> Result<()>
 /// The bytes of the index entries that a put would make, or the error that it would meet for
 /// having too many.
 pub fn check_index_entries(db: &Db, key: &Key, properties: &Properties) -> Result<usize> {
-    let view = db.store.view()?;
+    let view = db.store.current_view()?;
     let mut entries = Entries::default();
     // Whichever id an incomplete key gets, it is no longer than this one.
     let completed = (!key.is_complete()).then(|| key.with_id(i64::MAX)).transpose()?;
@@ -70,13 +76,14 @@ pub type BulkPut<'a> = &'a mut dyn FnMut(&Key, Body<'_>) -> Result<()>;
 /// They must have passed [`check_put`], and their keys must not name the store's own project. Keys that get
 /// ids must be in order with those ids, and cannot share a load with others of their kind and parent.
 pub fn bulk_load<E: From<Error>>(
-    db: &mut Db,
+    db: &Db,
     fill: impl FnOnce(BulkPut<'_>) -> Result<(), E>,
 ) -> Result<(), E> {
     let is_taken = |candidate: &Key| db.store.applied()?.has_subtree(candidate);
+    let mut ids = db.store.fresh_ids();
     let loaded = db.store.bulk_load(|load| {
         fill(&mut |key, body| {
-            let completed = (!key.is_complete()).then(|| db.store.complete_key(key, is_taken));
+            let completed = (!key.is_complete()).then(|| ids.complete(key, is_taken));
             load.add(completed.transpose()?.as_ref().unwrap_or(key).encoded(), Some(body))
         })
     });
@@ -102,7 +109,7 @@ pub fn explain_aggregate(
     aggregates: &[Aggregate],
 ) -> Result<(Vec<Value<'static>>, Explanation)> {
     snapshot.with_source(query, |query, source, budget_bytes| {
-        query::aggregate(query, aggregates, source, budget_bytes)
+        api::queries::aggregate(query, aggregates, source, budget_bytes)
     })
 }
 
@@ -124,5 +131,28 @@ pub fn has_keys_of_project(db: &Db, project: &str) -> Result<bool> {
 
 /// Fails as a put would, if the store has stopped or its disk is full.
 pub fn check_writable(db: &Db) -> Result<()> {
-    db.store.check_writable().and_then(|()| db.store.check_room())
+    db.store.check_room()
+}
+
+/// Whether the handle's writes wait for another.
+pub fn is_guest(db: &Db) -> bool {
+    db.store.is_guest()
+}
+
+/// A number that changes before another handle's commit can be seen. A guest does not know it.
+pub fn foreign_commits(db: &Db) -> Option<u64> {
+    db.store.foreign_commits()
+}
+
+/// Like [`Db::put_many`], and gives [`Error::Conflict`] unless each entity that comes with a version, or with
+/// `None` for its absence, is still so.
+pub fn put_unless_changed(
+    db: &Db,
+    puts: &[(Key, Properties, Option<Option<CommitNumber>>)],
+) -> Result<()> {
+    let writes = puts.iter().map(|(key, properties, read)| Write {
+        expects: read.map(Expectation::Unchanged),
+        ..Write::put(key, properties)
+    });
+    db.write_all(&Vec::from_iter(writes)).map(drop)
 }

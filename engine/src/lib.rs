@@ -43,6 +43,7 @@
 //! | write or read much, with no allocation | [`Batch`], [`Db::bulk_load`], [`EntityRef`] |
 //! | filter, sort, group and page | [`Query`], [`Gql`], [`Index`] |
 //! | change or delete all that a query finds | [`Change`] |
+//! | share a store between processes, and watch it | [`Db::open`], [`Db::stats`] |
 //! | handle a failure | [`Error::remedy`] |
 //!
 //! # Features
@@ -68,9 +69,11 @@ mod fs;
 #[doc(hidden)]
 pub mod internals;
 pub mod limits;
+mod meter;
 mod options;
 mod query;
 mod record;
+mod rules;
 mod settings_change;
 mod store;
 mod sync;
@@ -92,7 +95,8 @@ pub use self::api::{Batch, Db, KeyFields, Model, Scan, Snapshot, Transaction};
 pub use self::api::{IndexState, IndexStatus, Models, Results, Rows};
 pub use self::entity::{Entity, EntityRef};
 pub use self::error::{ClassicRule, Error, Remedy, Result};
+pub use self::meter::Latencies;
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Change, Cursor, Explanation, Filter, Gql, Op, Query, Statement};
 pub use self::settings_change::SettingsChange;
-pub use self::store::Stats;
+pub use self::store::{Health, Stats};

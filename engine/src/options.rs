@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kindred_format::catalog::{Collation, Compression, Rules};
 
@@ -48,6 +49,8 @@ pub struct Options {
     pub(crate) create: bool,
     pub(crate) create_new: bool,
     pub(crate) read_only: bool,
+    pub(crate) exclusive: bool,
+    pub(crate) owner_timeout: Duration,
     pub(crate) durability: Durability,
     pub(crate) read_mode: ReadMode,
     pub(crate) write_buffer_bytes: u64,
@@ -83,6 +86,8 @@ impl Default for Options {
             create: true,
             create_new: false,
             read_only: false,
+            exclusive: false,
+            owner_timeout: Duration::from_secs(10),
             durability: Durability::default(),
             read_mode: ReadMode::default(),
             write_buffer_bytes: 32 << 20,
@@ -120,12 +125,26 @@ impl Options {
     }
 
     /// Whether to open the store without creating or changing any file, even after a crash.
-    /// Read-only handles can share a store with each other, and not with a writer.
+    /// Such a handle needs no permission to write, and sees what others commit.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }
 
-    /// What a commit waits for. The default is [`Durability::Synced`].
+    /// Whether to keep others out. Opening then gives [`Error::Locked`](crate::Error::Locked) if the store is
+    /// open elsewhere, and so do later opens. An exclusive handle that is read-only keeps out only those that
+    /// write. The default is `false`.
+    pub fn exclusive(self, exclusive: bool) -> Self {
+        Self { exclusive, ..self }
+    }
+
+    /// How long a write waits for a sign of life from the store's [owner](crate::Db::open), before it gives
+    /// [`Error::OwnerUnavailable`](crate::Error::OwnerUnavailable). The default is 10 seconds, and less
+    /// than one counts as that.
+    pub fn owner_timeout(self, timeout: Duration) -> Self {
+        Self { owner_timeout: timeout.max(Duration::from_secs(1)), ..self }
+    }
+
+    /// What this handle's commits wait for. The default is [`Durability::Synced`].
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }
     }

@@ -6,10 +6,10 @@ use kindred_format::catalog::{Collation, Compression, Rules, Settings};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct SettingsChange {
-    rules: Option<Rules>,
-    collation: Option<Collation>,
+    pub(crate) rules: Option<Rules>,
+    pub(crate) collation: Option<Collation>,
     pub(crate) compression: Option<Compression>,
-    project: Option<String>,
+    pub(crate) project: Option<String>,
 }
 
 impl SettingsChange {

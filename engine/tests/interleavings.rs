@@ -412,7 +412,7 @@ fn a_bulk_load_is_one_commit_among_the_transactions_that_read_its_keys() {
             let put = |put: BulkPut<'_>| {
                 ["A:1", "A:2"].iter().try_for_each(|text| put(&key(text), Default::default()))
             };
-            bulk_load(&mut db.clone(), put).unwrap();
+            bulk_load(&db, put).unwrap();
             *after.lock().unwrap() = Some(db.snapshot().unwrap());
         });
         // Whoever found nothing and committed came before the load.
@@ -434,7 +434,7 @@ fn a_transaction_that_has_seen_a_bulk_load_ends_though_no_commit_follows() {
             assert!(found.is_sorted());
         };
         concurrently(seed, client, || {
-            bulk_load(&mut db.clone(), |put| put(&key, Default::default())).unwrap();
+            bulk_load(&db, |put| put(&key, Default::default())).unwrap();
         });
     });
 }

@@ -55,7 +55,7 @@ impl fmt::Display for CommitNumber {
 }
 
 /// The number in the name of a log or a segment, or the generation of a manifest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileNumber(pub u64);
 
 impl FileNumber {

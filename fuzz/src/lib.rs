@@ -5,6 +5,7 @@
 
 mod allocation;
 mod decoders;
+mod guests;
 mod imports;
 mod queries;
 mod server;
@@ -12,6 +13,7 @@ mod stores;
 mod text;
 
 pub use self::decoders::{entity, head, key, log, manifest, segment};
+pub use self::guests::{granted_requests, guest};
 pub use self::imports::{managed_export, text_file};
 pub use self::queries::{cursor, gql};
 pub use self::server::request;
@@ -35,6 +37,7 @@ pub const TARGETS: &[(&str, Check)] = &[
     ("gql", gql),
     ("cursor", cursor),
     ("request", request),
+    ("guest", guest),
     ("damaged_store", damaged_store),
     ("repair", repair),
     ("operations", operations),

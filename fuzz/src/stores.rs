@@ -114,7 +114,7 @@ fn damage(disk: &SimDisk, input: &mut Unstructured<'_>) -> arbitrary::Result<(bo
 }
 
 fn holds_data(name: &str) -> bool {
-    !["LOCK", "RESERVE"].contains(&name)
+    !["LOCK", "LIVE", "RESERVE"].contains(&name)
 }
 
 /// Opens and uses a damaged store. While checksums are in force, each answer is right or an error.

@@ -27,3 +27,12 @@ fn the_seeds_and_mutations_of_them_pass() {
         }
     }
 }
+
+#[test]
+fn the_seeds_of_a_guest_are_requests_that_reach_the_store() {
+    use kindred_fuzz::granted_requests as granted;
+    assert_eq!(granted(include_bytes!("../seeds/guest/commits")), [true, false, true, true]);
+    assert_eq!(granted(include_bytes!("../seeds/guest/transaction")), [true, true, true, false]);
+    assert_eq!(granted(include_bytes!("../seeds/guest/load")), [true; 4]);
+    assert_eq!(granted(include_bytes!("../seeds/guest/upkeep")), [true; 9]);
+}

@@ -58,7 +58,7 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
         _ => error.downcast_ref::<Error>(),
     };
     ExitCode::from(match engine_error {
-        Some(Error::Locked { .. }) => STORE_IN_USE,
+        Some(Error::Locked { .. } | Error::OwnerUnavailable { .. }) => STORE_IN_USE,
         Some(error) if error.remedy() == Remedy::Repair => DAMAGE_FOUND,
         None if error.is::<WrongUsage>() => WRONG_USAGE,
         _ => FAILED,

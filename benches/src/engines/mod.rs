@@ -55,6 +55,8 @@ pub struct Setup {
     pub shape: Shape,
     /// Whether a commit waits for the disk. Otherwise it waits for the operating system.
     pub synced: bool,
+    /// Whether other processes open it too.
+    pub shared: bool,
     /// Whether files are compressed.
     pub compressed: bool,
     /// The size of the cache of an engine that does not read in place from the page cache.
@@ -63,7 +65,13 @@ pub struct Setup {
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { shape: Shape::Groups, synced: false, compressed: false, cache_bytes: 4 << 30 }
+        Self {
+            shape: Shape::Groups,
+            synced: false,
+            shared: false,
+            compressed: false,
+            cache_bytes: 4 << 30,
+        }
     }
 }
 

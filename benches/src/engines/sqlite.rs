@@ -24,8 +24,9 @@ struct Sqlite {
 }
 
 fn connect(path: &Path, setup: Setup) -> Result<Connection> {
-    // This file system locks the file once, where the default one does so for each transaction.
-    let connection = Connection::open_with_flags_and_vfs(path, Default::default(), "unix-excl")?;
+    // The second locks the file once, where the default one does so for each transaction.
+    let vfs = if setup.shared { "unix" } else { "unix-excl" };
+    let connection = Connection::open_with_flags_and_vfs(path, Default::default(), vfs)?;
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.pragma_update(None, "synchronous", if setup.synced { "FULL" } else { "OFF" })?;
     connection.pragma_update(None, "cache_size", -(setup.cache_bytes as i64 >> 10))?;

@@ -61,6 +61,8 @@ pub struct Script {
     pub durability: Durability,
     /// Unless it is mapped, neither is the log.
     pub read_mode: ReadMode,
+    /// If the operations are a guest's, what its owner's own commits would wait for.
+    pub owner: Option<Durability>,
     compression: Compression,
     write_buffer_bytes: u64,
     segment_bytes: u64,
@@ -171,6 +173,7 @@ impl Script {
         ]);
         Self {
             durability,
+            owner: None,
             compression,
             read_mode: dice.pick(&[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Unmapped]),
             write_buffer_bytes: dice.pick(&[300, 2000, 2000, 12_000]),

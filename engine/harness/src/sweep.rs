@@ -15,10 +15,12 @@ pub enum Trouble {
     /// The call fails. The program goes on for a while, perhaps after a shortage has ended, and then
     /// closes the store or dies.
     Fault(Fault),
+    /// The [owner](Script::owner) is killed, and its guest goes on as if nothing had happened.
+    OwnerDeath,
 }
 
 impl Trouble {
-    /// Every kind. A death that is not a power cut is a kill, after which the page cache lives on.
+    /// Every kind that needs no guest. A death that is not a power cut is a kill, after which the page cache lives on.
     pub const ALL: [Self; 6] = [
         Self::PowerCut,
         Self::Fault(Fault::Death),
@@ -47,7 +49,11 @@ impl Script {
     pub fn run_into(&self, trouble: Trouble, step: u64, seed: u64) -> bool {
         let (disk, mut rng) = (SimDisk::new(seed), Rng::with_seed(seed ^ step.rotate_left(32)));
         let mut world = World::simulated(&disk, self);
-        let fault = if let Trouble::Fault(fault) = trouble { fault } else { Fault::Death };
+        let fault = match trouble {
+            Trouble::OwnerDeath => return self.outlive_owner(&mut world, &disk, step),
+            Trouble::PowerCut => Fault::Death,
+            Trouble::Fault(fault) => fault,
+        };
         disk.plan(step, fault);
 
         let mut ops = self.ops.iter().chain([&Op::Reopen]);
@@ -60,11 +66,17 @@ impl Script {
             fault != Fault::Death && matches!(disk.struck(), Some((_, Call::Sync)));
         world.may_lose_unsynced |= has_lost_pages;
         if fault != Fault::Death {
+            // A guest has to open the owner's new files.
+            let may_fail = self.owner.is_some() && fault == Fault::NoDescriptors;
+            let read = |world: &World| match world.check_everything() {
+                outcome if may_fail => judge(outcome, &disk),
+                outcome => outcome.expect("reads go on after a fault"),
+            };
             for op in ops.by_ref().take(rng.usize(..8)) {
-                world.check_everything().expect("reads go on after a fault");
+                read(&world);
                 judge(world.perform(op), &disk);
             }
-            world.check_everything().expect("reads go on after a fault");
+            read(&world);
         }
 
         if matches!(fault, Fault::DiskFull | Fault::NoDescriptors) && !has_lost_pages && rng.bool()
@@ -78,7 +90,7 @@ impl Script {
         let ending = match trouble {
             Trouble::PowerCut => Op::CutPower,
             Trouble::Fault(Fault::Death) => Op::Kill,
-            Trouble::Fault(_) => [Op::Reopen, Op::Kill, Op::CutPower][rng.usize(..3)].clone(),
+            _ => [Op::Reopen, Op::Kill, Op::CutPower][rng.usize(..3)].clone(),
         };
         judge(world.perform(&ending), &disk);
         disk.clear_faults();
@@ -88,6 +100,25 @@ impl Script {
         }
         recover(&mut world, &disk, &mut rng);
         true
+    }
+
+    fn outlive_owner(&self, world: &mut World, disk: &SimDisk, step: u64) -> bool {
+        disk.plan_death(step);
+        let (mut ops, mut ops_after) = (self.ops.iter().chain([&Op::Reopen]), 0);
+        while ops_after < 4 {
+            let Some(op) = ops.next() else { break };
+            match (world.perform(op), op) {
+                // Its input cannot be read again.
+                (Err(Error::OwnerUnavailable { .. }), Op::BulkLoad(_)) => {}
+                (outcome, _) => outcome.expect("a guest does not notice that its owner has died"),
+            }
+            ops_after += usize::from(!disk.is_death_planned());
+        }
+        if ops_after > 0 {
+            world.check_everything().expect("the store can be read");
+            world.run(&[Op::AllocateId, Op::CutPower]);
+        }
+        ops_after > 0
     }
 }
 

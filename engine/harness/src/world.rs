@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use kindred_db::testing::Upkeep;
+use kindred_db::internals::is_guest;
+use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{Batch, Db, Durability, EntityRef, Error, Key, Options, Properties, Result};
 use kindred_db::{Scan, Snapshot, Value};
 
@@ -32,6 +34,9 @@ pub struct World {
     options: Options,
     durability: Durability,
     db: Option<Db>,
+    /// The options of an owner, if `db` is to be the guest of one, and that with its process.
+    owner_options: Option<Options>,
+    owner: Option<(Db, SimDisk)>,
     oracle: Oracle,
     declared: Declared,
     /// Whether, since the store was last opened, the system may have lost what was not synced.
@@ -46,7 +51,13 @@ impl World {
     /// A store that has yet to be created on `disk`.
     pub fn simulated(disk: &SimDisk, script: &Script) -> Self {
         let options = script.configure(disk.options());
-        Self { disk: Some(disk.clone()), options, ..Self::real(Path::new("/"), script) }
+        let owner_options = script.owner.map(|durability| options.clone().durability(durability));
+        Self {
+            disk: Some(disk.clone()),
+            options,
+            owner_options,
+            ..Self::real(Path::new("/"), script)
+        }
     }
 
     /// A store that has yet to be created in `folder`, with its background threads.
@@ -57,6 +68,8 @@ impl World {
             options: script.configure(Options::new()),
             durability: script.durability,
             db: None,
+            owner_options: None,
+            owner: None,
             oracle: Oracle::default(),
             declared: Declared::none(),
             may_lose_unsynced: false,
@@ -86,7 +99,19 @@ impl World {
         if let Some(db) = &self.db {
             return Ok(db.clone());
         }
-        let db = self.options.open(self.folder.join("store"))?;
+        let path = self.folder.join("store");
+        if let Some((disk, options)) = self.disk.as_ref().zip(self.owner_options.clone()) {
+            self.end_owner();
+            let (process, fault) = (disk.spawn(), disk.struck());
+            let opened = options.file_system(Arc::new(process.clone())).open(&path);
+            assert!(opened.is_ok() || process.has_died() || disk.struck().is_some());
+            // One that meets a shortage as it opens takes no guests until its next tick.
+            self.owner = opened.ok().map(|owner| (owner, process));
+            if fault.or(disk.struck()).is_some() {
+                self.end_owner();
+            }
+        }
+        let db = self.options.open(path)?;
         let found = contents(db.scan(..))?;
         self.oracle.check_recovered(&found, self.may_lose_unsynced);
         self.declared.check_recovered(&db)?;
@@ -94,6 +119,24 @@ impl World {
         self.oracle.restart_from(found);
         self.may_lose_unsynced = false;
         Ok(self.db.insert(db).clone())
+    }
+
+    fn end_owner(&self) {
+        self.owner.iter().for_each(|(_, process)| process.die());
+    }
+
+    /// Has whichever handle is the owner do a step of upkeep.
+    fn keep_up<T>(&self, db: &Db, step: impl Fn(&Db) -> Result<T>) -> Result<()> {
+        match &self.owner {
+            Some((owner, process)) if !process.has_died() => step(owner)
+                .map(drop)
+                .or_else(|error| if process.has_died() { Ok(()) } else { Err(error) }),
+            // A guest takes over at this step.
+            Some(_) => {
+                db.idle_step().and_then(|()| if is_guest(db) { Ok(()) } else { step(db).map(drop) })
+            }
+            None => step(db).map(drop),
+        }
     }
 
     /// Has an open store go on after a shortage has ended, which needs no reopening.
@@ -142,14 +185,22 @@ impl World {
     pub fn perform(&mut self, op: &Op) -> Result<()> {
         match op {
             Op::Reopen => {
-                self.db
-                    .take()
-                    .map_or(Ok(()), |db| db.close().map(|()| self.oracle.promise_durable()))?;
+                // The owner goes before its guest or after it, by turns.
+                let close_owner = |(owner, _): (Db, _)| drop(owner);
+                self.owner.take_if(|_| self.stamp % 2 == 0).map(close_owner);
+                let closed =
+                    self.db.take().map(|db| db.close().map(|()| self.oracle.promise_durable()));
+                self.owner.take().map(close_owner);
+                closed.transpose()?;
                 self.db().map(drop)
             }
             Op::Kill | Op::CutPower => {
                 if let Some(disk) = &self.disk {
-                    disk.kill((self.db.take(), std::mem::take(&mut self.snapshots)));
+                    disk.kill((
+                        self.db.take(),
+                        std::mem::take(&mut self.snapshots),
+                        self.owner.take(),
+                    ));
                     if let Op::CutPower = op {
                         disk.cut_power();
                         self.may_lose_unsynced = true;
@@ -236,9 +287,9 @@ impl World {
                     }
                 }
             }
-            Op::FlushStep => drop(db.flush_step()?),
-            Op::CompactionStep => drop(db.compaction_step()?),
-            Op::IdleStep => db.idle_step()?,
+            Op::FlushStep => self.keep_up(db, Db::flush_step)?,
+            Op::CompactionStep => self.keep_up(db, Db::compaction_step)?,
+            Op::IdleStep => self.keep_up(db, Db::idle_step).and_then(|()| db.idle_step())?,
             Op::Sync => db.sync().map(|()| self.oracle.promise_durable())?,
             Op::Flush => db.flush().map(|()| self.oracle.promise_durable())?,
             Op::Compact => db.compact().map(|()| self.oracle.promise_durable())?,

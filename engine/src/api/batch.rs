@@ -11,11 +11,11 @@ use kindred_format::log::Write;
 use kindred_format::typed;
 
 use super::model::KeepUnknown;
-use super::{Confinement, Db, Model, model, rules, writes};
+use super::{Confinement, Db, Model, model, writes};
 use crate::commit::Proposal;
 use crate::record::{KeyBuffer, joined};
 use crate::store::{Condition, Expectation, bulk};
-use crate::{Error, Result};
+use crate::{Error, Result, rules};
 
 /// Puts and deletes in any groups, for [`Db::write`] to commit together. Of writes to one key, the last counts.
 ///
@@ -147,7 +147,7 @@ impl Batch {
         db: &Db,
         take: impl FnOnce(&mut Proposal, &[Condition<'_>]) -> Result<T>,
     ) -> Result<T> {
-        let view = db.store.view()?;
+        let view = db.store.current_view()?;
         self.modern_key.iter().try_for_each(|key| rules::check_names(view.settings.rules, key))?;
         let is_foreign = db.confinement.is_bound()
             || view.settings.project.is_some() && self.proposal.names_project();
@@ -293,7 +293,7 @@ impl Db {
     #[inline]
     pub fn write(&self, batch: &mut Batch) -> Result<CommitNumber> {
         if batch.is_empty() {
-            return self.store.check_writable().map(|()| self.store.journal.acknowledged());
+            return self.store.check_writable().and_then(|()| self.store.last_commit());
         }
         loop {
             let outcome = batch.with_prepared(self, |proposal, conditions| {

@@ -7,9 +7,9 @@ use kindred_format::catalog::Settings;
 use kindred_format::key::{EncodedKey, Key, Partition, stored};
 use kindred_format::space;
 
-use super::{Db, rules};
+use super::Db;
 use crate::record::KeyRange;
-use crate::{Error, Query, Result};
+use crate::{Error, Query, Result, rules};
 
 /// The namespace of a handle, or none for one that reaches the whole store.
 #[derive(Clone, Default)]

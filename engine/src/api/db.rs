@@ -13,7 +13,7 @@ use kindred_format::key::Key;
 
 use super::{Confinement, Scan, Snapshot, scan, snapshot};
 use crate::files::Folder;
-use crate::store::{Background, Store};
+use crate::store::Store;
 use crate::sync::Mutex;
 use crate::{Entity, EntityRef, Options, Result, SettingsChange, Stats};
 
@@ -40,28 +40,29 @@ use crate::{Entity, EntityRef, Options, Result, SettingsChange, Stats};
 pub struct Db {
     pub(crate) store: Arc<Store>,
     pub(super) confinement: Confinement,
-    owner: Arc<Owner>,
+    closer: Arc<Closer>,
 }
 
 /// Closes the store with the last `Db`. Transactions and threads hold only the store itself.
-struct Owner {
+struct Closer {
     /// It is never swapped. It lends the store to transactions with no count for them to fight over.
     store: ArcSwap<Store>,
-    background: Mutex<Background>,
+    closing: Mutex<()>,
 }
 
-impl Owner {
+impl Closer {
     fn close(&self) -> Result<()> {
         self.store.load().check_process()?;
-        self.store.load().close(&mut self.background.lock())
+        let _closing = self.closing.lock();
+        self.store.load().close()
     }
 }
 
-impl Drop for Owner {
+impl Drop for Closer {
     fn drop(&mut self) {
         if self.store.load().check_process().is_err() {
             // The threads are the parent's, and what they were changing may be half changed.
-            std::mem::forget((self.store.load_full(), std::mem::take(&mut self.background)));
+            std::mem::forget(self.store.load_full());
         } else if let Err(error) = self.close() {
             tracing::error!(%error, "the store was not closed cleanly; the next open will recover it");
         }
@@ -78,32 +79,35 @@ impl Options {
     }
 
     pub(crate) fn open_folder(&self, folder: &Folder) -> Result<Db> {
-        let store = Arc::new(Store::open(folder, self)?);
-        let owner = Owner { store: Arc::clone(&store).into(), background: Mutex::default() };
-        owner.background.lock().start(&store)?;
-        Ok(Db { store, confinement: Confinement::default(), owner: Arc::new(owner) })
+        let store = Store::open(folder, self)?;
+        let closer = Closer { store: Arc::clone(&store).into(), closing: Mutex::default() };
+        Ok(Db { store, confinement: Confinement::default(), closer: Arc::new(closer) })
     }
 }
 
 impl Db {
     #[inline]
     pub(super) fn lend_store(&self) -> Guard<Arc<Store>> {
-        self.owner.store.load()
+        self.closer.store.load()
     }
 
     /// Opens the store in the folder `path` with the default [`Options`], creating it if the folder
-    /// is missing or empty. Only one `Db` and its clones can have a store open for writing.
+    /// is missing or empty.
+    ///
+    /// Any number of handles, in any processes, may have a store open, with the same calls and guarantees.
+    /// The first is its *owner*, which changes the files. The others are *guests*, which read the files
+    /// themselves and send their writes to the owner. When that closes or dies, a guest takes over.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Options::new().open(path)
     }
 
-    /// Flushes everything and releases the folder, for all clones: their calls then fail with
+    /// Makes this handle's commits durable and lets go of the store, for all clones: their calls then fail with
     /// [`Error::Closed`](crate::Error::Closed). The store is closed even if this reports an error,
     /// and the next open then recovers what was acknowledged.
     ///
     /// A handle that is [bound to a namespace](Self::in_namespace) is only dropped.
     pub fn close(self) -> Result<()> {
-        if self.confinement.is_bound() { Ok(()) } else { self.owner.close() }
+        if self.confinement.is_bound() { Ok(()) } else { self.closer.close() }
     }
 
     /// The entity under `key`, if there is one.
@@ -130,7 +134,7 @@ impl Db {
         key: &Key,
         read: impl FnOnce(EntityRef<'_>) -> T,
     ) -> Result<Option<T>> {
-        let (at, view) = (self.store.journal.acknowledged(), self.store.view()?);
+        let (at, view) = (self.store.last_commit()?, self.store.view()?);
         let key = self.confinement.complete_key(&view.settings, key)?;
         snapshot::get_with(&view, (at, self.store.time_for_expiry(&view)), &key, read)
     }
@@ -176,7 +180,7 @@ impl Db {
 
     /// The choices that are stored with the store.
     pub fn settings(&self) -> Result<Settings> {
-        Ok(Settings::clone(&self.store.view()?.settings))
+        Ok(Settings::clone(&self.store.current_view()?.settings))
     }
 
     /// Changes stored settings, durably, and gives them all. Transactions that have already begun
@@ -189,8 +193,7 @@ impl Db {
     /// Makes every write that has returned survive a power cut. Only
     /// [`Durability::Buffered`](crate::Durability::Buffered) leaves it anything to do.
     pub fn sync(&self) -> Result<()> {
-        self.store.view()?;
-        self.store.journal.sync()
+        self.store.sync()
     }
 
     /// Moves every write that has returned from the logs into segments. The store does this by
@@ -216,7 +219,7 @@ impl Db {
         self.store.backup(destination.as_ref())
     }
 
-    /// The store's size and activity.
+    /// The store's health, size and activity.
     pub fn stats(&self) -> Result<Stats> {
         self.store.stats()
     }

@@ -1,12 +1,30 @@
 //! The calls that run queries. They are the same on every handle.
 
 use std::borrow::Borrow;
+use std::sync::Arc;
 
 use kindred_format::entity::Value;
 
 use super::{Db, Results, Rows, Snapshot, Transaction};
 use crate::Result;
-use crate::query::{self, Aggregate, Execution, Explanation, Purpose, Query, Source};
+use crate::meter::Call;
+use crate::query::{self, Aggregate, Explanation, Query, Source};
+
+/// Runs `query`, which has its result when it returns, and counts it.
+pub(super) fn timed<T>(source: Source, query: impl FnOnce(Source) -> Result<T>) -> Result<T> {
+    let meters = Arc::clone(&source.moment.view.meters);
+    let timer = meters.start(Call::Query);
+    query(source).inspect(|_| meters.stop(timer))
+}
+
+pub(crate) fn aggregate(
+    query: &Query,
+    aggregates: &[Aggregate],
+    source: Source,
+    budget_bytes: u64,
+) -> Result<(Vec<Value<'static>>, Explanation)> {
+    timed(source, |source| query::aggregate(query, aggregates, source, budget_bytes))
+}
 
 macro_rules! queries {
     ($(#[$doc:meta])* $handle:ident, $($receiver:tt)+) => {
@@ -15,7 +33,7 @@ macro_rules! queries {
             #[inline]
             pub fn query(self: $($receiver)+ Self, query: impl Borrow<Query>) -> Result<Results> {
                 self.with_source(query.borrow(), |query, source, budget_bytes| {
-                    Execution::new(query, source, budget_bytes, Purpose::Listing).map(Results::new)
+                    Results::new(query, source, budget_bytes)
                 })
             }
 
@@ -32,7 +50,7 @@ macro_rules! queries {
                 aggregates: &[Aggregate],
             ) -> Result<Vec<Value<'static>>> {
                 self.with_source(query.borrow(), |query, source, budget_bytes| {
-                    Ok(query::aggregate(query, aggregates, source, budget_bytes)?.0)
+                    Ok(aggregate(query, aggregates, source, budget_bytes)?.0)
                 })
             }
 

@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use kindred_format::key::Key;
 
 use super::{Model, model};
-use crate::query::{Cursor, Execution, Explanation};
+use crate::meter::{Call, Timer};
+use crate::query::{Cursor, Execution, Explanation, Purpose, Query, Source};
 use crate::{Entity, Error, Result};
 
 /// An iterator over a query's results, all from one snapshot. After an error it gives nothing more.
@@ -16,15 +17,19 @@ use crate::{Entity, Error, Result};
 /// [`Scan`](crate::Scan), it holds no lock and may outlive its store.
 #[must_use = "a query reads nothing until its results are iterated"]
 pub struct Results {
-    execution: Box<Execution>,
+    pub(super) execution: Box<Execution>,
+    /// Until the first result.
+    timer: Option<Timer>,
     /// Where the results stood before an error, after which the execution is in no known state.
     failed_at: Option<Cursor>,
 }
 
 impl Results {
     #[inline]
-    pub(super) fn new(execution: Box<Execution>) -> Self {
-        Self { execution, failed_at: None }
+    pub(super) fn new(query: &Query, source: Source, budget_bytes: u64) -> Result<Self> {
+        let timer = Some(source.moment.view.meters.start(Call::Query));
+        let execution = Execution::new(query, source, budget_bytes, Purpose::Listing)?;
+        Ok(Self { execution, timer, failed_at: None })
     }
 
     /// The place after the last result that has been given or that the offset has passed over.
@@ -84,7 +89,11 @@ impl Iterator for Results {
         if self.failed_at.is_some() {
             return None;
         }
-        self.execution.next_entity().map_err(|error| self.fail(error)).transpose()
+        let next = self.execution.next_entity().map_err(|error| self.fail(error));
+        if let Some(timer) = self.timer.take().filter(|_| next.is_ok()) {
+            self.execution.meters().stop(timer);
+        }
+        next.transpose()
     }
 }
 

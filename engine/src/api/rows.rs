@@ -7,8 +7,9 @@ use kindred_format::entity::Properties;
 use kindred_format::index::KEY_PROPERTY;
 
 use super::Results;
+use super::queries::timed;
 use crate::Result;
-use crate::query::{self, Execution, Explanation, Purpose, Query, Source, Summary};
+use crate::query::{self, Explanation, Query, Source, Summary};
 
 /// An iterator over the rows of a query that has groups, figures or selected properties, all from one
 /// snapshot. After an error it gives nothing more.
@@ -30,16 +31,16 @@ enum Origin {
 impl Rows {
     pub(super) fn new(query: &Query, source: Source, budget_bytes: u64) -> Result<Self> {
         let (columns, origin) = if query.has_figures() {
-            let summary = Summary::new(query, source, budget_bytes)?;
+            let summary = timed(source, |source| Summary::new(query, source, budget_bytes))?;
             (summary.columns.clone(), Origin::Summary(summary.into()))
         } else {
-            let execution = Execution::new(query, source, budget_bytes, Purpose::Listing)?;
+            let results = Results::new(query, source, budget_bytes)?;
             let whole =
                 || query::invalid("rows need selected properties, groups or figures; use `query`");
-            let selected = execution.selected().ok_or_else(whole)?;
+            let selected = results.execution.selected().ok_or_else(whole)?;
             let columns =
                 if selected.is_empty() { vec![KEY_PROPERTY.to_owned()] } else { selected.to_vec() };
-            (columns, Origin::Selection(Results::new(execution)))
+            (columns, Origin::Selection(results))
         };
         Ok(Self { columns, origin, has_failed: false })
     }

@@ -8,6 +8,7 @@ use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
 use super::{Confinement, Scan, scan};
+use crate::meter::Call;
 use crate::record::KeyRange;
 use crate::store::Store;
 use crate::tree::{Moment, View};
@@ -32,11 +33,12 @@ pub(super) fn get_with<T>(
     key: &Key,
     read: impl FnOnce(EntityRef<'_>) -> T,
 ) -> Result<Option<T>> {
+    let timer = view.meters.start(Call::Get);
     let found = view.get(key.encoded(), key.encoded_root().len(), at, |version, body| {
         let is_live = !view.indexes.has_expired(key.encoded(), body, unix_micros);
         is_live.then(|| read(EntityRef::found(key, version, body)))
     });
-    found.map(Option::flatten)
+    found.map(Option::flatten).inspect(|_| view.meters.stop(timer))
 }
 
 impl Snapshot {

@@ -10,22 +10,22 @@ use kindred_format::typed;
 use smallvec::SmallVec;
 
 use super::model::KeepUnknown;
-use super::{Confinement, Db, Model, rules};
+use super::{Confinement, Db, Model};
 use crate::commit::Proposal;
 use crate::store::{Condition, Expectation, Store};
-use crate::{Entity, Error, Result};
+use crate::{Entity, Error, Result, rules};
 
 /// The most ids that one call allocates, which bounds the memory of its answer.
 const MAX_ALLOCATED_IDS: usize = 1 << 20;
 
 /// A put, or with no properties a delete, as the caller gave it.
 #[derive(Clone, Copy)]
-pub(super) struct Write<'a> {
+pub(crate) struct Write<'a> {
     pub key: &'a Key,
     pub properties: Option<&'a Properties>,
     pub expects: Option<Expectation>,
     /// For the save of a model.
-    pub keep_unknown: Option<KeepUnknown>,
+    pub(crate) keep_unknown: Option<KeepUnknown>,
 }
 
 impl<'a> Write<'a> {
@@ -91,11 +91,11 @@ fn commit<'a>(
     writes: &[Write<'a>],
 ) -> Result<(Keys<'a>, CommitNumber)> {
     if writes.is_empty() {
-        return store.check_writable().map(|()| (Keys::new(), store.journal.acknowledged()));
+        return store.check_writable().and_then(|()| Ok((Keys::new(), store.last_commit()?)));
     }
     loop {
         let mut keys = Keys::with_capacity(writes.len());
-        let view = store.view()?;
+        let view = store.current_view()?;
         for write in writes {
             keys.push(write.check(&view.settings, confinement)?);
         }
@@ -122,13 +122,14 @@ fn complete_keys(store: &Store, writes: &[Write<'_>], keys: &mut Keys<'_>) -> Re
     let given = writes.iter().zip(&*keys).filter(|(write, _)| write.key.is_complete());
     let mut given: Vec<Key> = given.map(|(_, key)| Key::clone(key)).collect();
     given.sort_unstable();
+    let mut ids = store.fresh_ids();
     for (_, key) in writes.iter().zip(keys).filter(|(write, _)| !write.key.is_complete()) {
         let is_taken = |candidate: &Key| {
             let next_given = given.get(given.partition_point(|other| other < candidate));
             Ok(next_given.is_some_and(|other| other.starts_with(candidate))
                 || is_in_use(store, candidate)?)
         };
-        *key = Cow::Owned(store.complete_key(key, is_taken)?);
+        *key = Cow::Owned(ids.complete(key, is_taken)?);
     }
     Ok(())
 }
@@ -218,7 +219,7 @@ impl Db {
         commit_one(&self.store, &self.confinement, write)
     }
 
-    pub(super) fn write_all(&self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+    pub(crate) fn write_all(&self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
         commit_many(&self.store, &self.confinement, writes)
     }
 
@@ -339,9 +340,10 @@ impl Db {
                 format!("at most {MAX_ALLOCATED_IDS} ids can be allocated in one call"),
             ));
         }
-        let key = self.confinement.writable_key(&self.store.view()?.settings, incomplete)?;
-        let allocate =
-            |_| self.store.complete_key(&key, |candidate| is_in_use(&self.store, candidate));
+        let key =
+            self.confinement.writable_key(&self.store.current_view()?.settings, incomplete)?;
+        let mut ids = self.store.fresh_ids();
+        let allocate = |_| ids.complete(&key, |candidate| is_in_use(&self.store, candidate));
         let keys: Vec<Key> = (0..count).map(allocate).collect::<Result<_>>()?;
         keys.last().and_then(Key::as_id).inspect(|&id| self.store.wait_for_clock(id, count));
         Ok(keys)
@@ -351,6 +353,6 @@ impl Db {
     /// ids that entities will be given later, or that are in use outside the store.
     pub fn reserve_ids(&self, ids: RangeInclusive<i64>) -> Result<()> {
         self.confinement.require_whole_store("the ids that all namespaces share")?;
-        self.store.reserve_ids(ids)
+        self.store.reserve_ids(vec![ids.into_inner()])
     }
 }

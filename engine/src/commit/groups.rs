@@ -49,11 +49,10 @@ struct Slot {
 }
 
 impl GroupTable {
-    /// A table for a store whose last commit is `floor`. The number of `slots` is a power of two.
-    pub fn new(floor: CommitNumber, slots: usize) -> Self {
+    /// The number of `slots` is a power of two.
+    pub fn new(slots: usize) -> Self {
         assert!(slots.is_power_of_two() && slots <= MAX_GROUP_SLOTS);
-        let slot = |_| Slot { floor: floor.get().into(), ..Slot::default() };
-        Self { slots: (0..slots).map(slot).collect(), turns: Turns::new() }
+        Self { slots: (0..slots).map(|_| Slot::default()).collect(), turns: Turns::new() }
     }
 
     #[inline]
@@ -63,6 +62,13 @@ impl GroupTable {
 
     pub fn tracked_groups(&self) -> usize {
         self.slots.iter().filter(|slot| slot.version.load(Relaxed) != 0).count()
+    }
+
+    /// No group has changed after this commit. All of them are locked.
+    pub fn last_change(&self) -> CommitNumber {
+        let each =
+            self.slots.iter().map(|slot| slot.version.load(Relaxed).max(slot.floor.load(Relaxed)));
+        CommitNumber::new(each.max().unwrap_or(0))
     }
 
     /// Locks the groups of `hashes`, once no other thread has a turn that `priority` must heed.
@@ -137,6 +143,14 @@ impl GroupTable {
             None => self.slots.iter().for_each(|slot| drop(slot.lock.lock())),
         }
         turns
+    }
+
+    pub fn end_turns(&self) {
+        self.turns.end();
+    }
+
+    pub fn end_expired_turns(&self) {
+        self.turns.end_expired();
     }
 }
 

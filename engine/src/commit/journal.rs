@@ -21,6 +21,7 @@ use smallvec::SmallVec;
 
 use super::progress::{Finished, Progress};
 use crate::files::head::HeadFile;
+use crate::files::live::LiveFile;
 use crate::files::log::LogFile;
 use crate::sync::thread::{self, Thread};
 use crate::sync::{self, ArcSwap, AtomicBool, Mutex, MutexGuard, Ordering, Spin};
@@ -104,25 +105,49 @@ impl Pair {
 }
 
 impl Journal {
-    /// A journal that goes on after the durable commit `last`, once it is given a log.
-    pub fn new(
-        last: CommitNumber,
-        least_number: CommitNumber,
-        durability: Durability,
-        dead_ranges: Arc<DeadRanges>,
-    ) -> Self {
-        let tail = Tail { reserved: last, durable: last, least_number, ..Tail::default() };
+    pub fn new(durability: Durability, dead_ranges: Arc<DeadRanges>) -> Self {
         Self {
             durability,
-            tail: Mutex::new(tail).into(),
+            tail: Default::default(),
             active: ArcSwap::from_pointee(None),
-            progress: Progress::new(last),
+            progress: Progress::new(),
             writing: AtomicBool::new(false).into(),
             failed: AtomicBool::new(false),
             barrier: Mutex::new(()),
             is_preparation_due: AtomicBool::new(false),
             dead_ranges,
         }
+    }
+
+    /// Has a journal that has taken no commit go on after the durable commit `last`, once it is given a log.
+    pub fn restart(&self, last: CommitNumber, least_number: CommitNumber, refusal: Option<Error>) {
+        let mut tail = self.tail.lock();
+        *tail = Tail { reserved: last, durable: last, least_number, refusal, ..Tail::default() };
+        self.progress.skip_to(last);
+    }
+
+    /// For a guest, whose view has come to the commit `last`.
+    pub fn skip_to(&self, last: CommitNumber) {
+        self.progress.skip_to(last);
+    }
+
+    pub fn announce_through(&self, live: LiveFile) {
+        self.progress.live.get_or_init(|| live);
+    }
+
+    #[inline]
+    pub fn live(&self) -> Option<&LiveFile> {
+        self.progress.live.get()
+    }
+
+    /// The last commit that readers may see. It is acknowledged, or is just being.
+    #[inline]
+    pub fn visible(&self) -> CommitNumber {
+        self.progress.visible()
+    }
+
+    pub fn refusal(&self) -> Option<Error> {
+        self.tail.lock().refusal.clone()
     }
 
     /// The last commit that has been published, even if the log has failed since.
@@ -169,12 +194,12 @@ impl Journal {
         earlier
     }
 
-    /// Sends later commits to `log` and `table`. `announce` runs while no commit is under way, so
+    /// Sends later commits to `log` and `table`. `show` runs while no commit is under way, so
     /// whoever learns of the new table from it can take the one before as complete.
-    pub fn switch(&self, log: LogFile, table: Arc<Memtable>, announce: impl FnOnce()) {
+    pub fn switch(&self, log: LogFile, table: Arc<Memtable>, show: impl FnOnce()) {
         let pair = Arc::new(Pair { log, table });
         let mut tail = self.end_active();
-        announce();
+        show();
         (tail.active, tail.mapped_from) = (Some(pair.log.id), 0);
         self.active.store(Some(Arc::clone(&pair)).into());
         tail.logs.push(OpenLog { pair, stored_end: LogFile::START });
@@ -210,13 +235,20 @@ impl Journal {
     }
 
     /// Notes that only `logs` are still needed, because segments hold every commit up to `flushed`.
-    /// That may be one which has passed the log by: `announce` shows it before anyone can build on it.
-    pub fn retire(&self, logs: &[LogRef], flushed: CommitNumber, announce: impl FnOnce()) {
+    /// That may be one which has passed the log by: `show` shows it before anyone can build on it.
+    /// If guests cannot be told of that, nothing is done.
+    pub fn retire(
+        &self,
+        logs: &[LogRef],
+        flushed: CommitNumber,
+        show: impl FnOnce(),
+    ) -> Result<()> {
         let mut tail = self.tail.lock();
         if flushed > tail.reserved {
+            self.progress.announce(flushed)?;
             self.dead_ranges.forget(flushed);
         }
-        announce();
+        show();
         let is_retired = |open: &mut OpenLog| !logs.contains(&open.pair.log.id);
         let retired: Vec<_> = tail.logs.extract_if(.., is_retired).collect();
         tail.durable = tail.durable.max(flushed);
@@ -225,6 +257,7 @@ impl Journal {
             self.progress.skip_to(flushed);
         }
         drop((tail, retired));
+        Ok(())
     }
 
     /// Has `create` make `HEAD` for the last durable commit, unless there is one.
@@ -258,13 +291,13 @@ impl Journal {
     }
 
     /// Applies `commit`, whose groups the caller has locked, and gives its number, unless the log has
-    /// no room for it or `admit` says no. That runs while no other commit can be reserved.
+    /// no room for it or `admit` says no. That is given the number, and runs while no other commit can be reserved.
     #[inline]
     pub fn append(
         &self,
         commit: Commit<'_>,
         unix_micros: u64,
-        admit: impl FnOnce() -> bool,
+        admit: impl FnOnce(CommitNumber) -> Result<bool>,
     ) -> Result<Option<CommitNumber>> {
         let (payload, active) = (Payload::new(commit.bytes()), self.active.load());
         let mut tail = sync::lock_soon(&self.tail);
@@ -276,11 +309,11 @@ impl Journal {
                 && table.has_room(commit.bytes().len())
                 && !self.has_failed()
         };
-        let Some(Pair { log, table }) = active.as_deref().filter(is_ready).filter(|_| admit())
-        else {
-            return Ok(None);
-        };
         let (follows, number) = (tail.reserved, tail.next_number(unix_micros));
+        let Some(Pair { log, table }) = active.as_deref().filter(is_ready) else { return Ok(None) };
+        if !admit(number)? {
+            return Ok(None);
+        }
         let header = RecordHeader { number, follows, durable: tail.durable };
         let place = table.reserve(number, commit);
         let offset = LogFile::START + place.offset();
@@ -323,13 +356,16 @@ impl Journal {
         pair.table.prepare(bytes);
     }
 
-    /// Waits until the commit `number`, which has been reserved, is acknowledged.
+    /// Waits until the commit `number` is acknowledged, unless it is another owner's, which has seen to that.
     #[inline]
     pub fn wait(&self, number: CommitNumber) -> Result<()> {
         if self.acknowledged() >= number { Ok(()) } else { self.write_until(number) }
     }
 
     fn write_until(&self, number: CommitNumber) -> Result<()> {
+        if self.applied() < number && self.tail.lock().reserved < number {
+            return Ok(());
+        }
         self.progress.wait(number);
         // A write that is not synced takes less time than falling asleep and being woken.
         let mut spin = (self.durability == Durability::Buffered).then(Spin::new);
@@ -406,6 +442,9 @@ impl Journal {
         head.filter(|_| outcome.is_ok()).inspect(|head| head.advance(last));
 
         let mut tail = sync::lock_soon(&self.tail);
+        let announce =
+            |()| if tail.fault.is_none() { self.progress.announce(last) } else { Ok(()) };
+        let outcome = outcome.and_then(announce);
         match &outcome {
             Err(fault) if fault.is_shortage() => self.failed.store(true, Ordering::Release),
             Err(fault) => self.fail(&mut tail, fault.clone()),
@@ -457,11 +496,16 @@ impl Journal {
 
     /// Makes every acknowledged commit durable.
     pub fn sync(&self) -> Result<()> {
+        self.sync_through(CommitNumber::END)
+    }
+
+    /// The same, unless those up to `number` are durable already, or become so meanwhile.
+    pub fn sync_through(&self, number: CommitNumber) -> Result<()> {
         let _barrier = self.barrier.lock();
         let mut tail = self.tail.lock();
         let (target, durable) = (self.acknowledged(), tail.durable);
         match &tail.fault {
-            _ if durable >= target => return Ok(()),
+            _ if durable >= target.min(number) => return Ok(()),
             Some(fault) => return Err(Error::OutcomeUnknown { cause: fault.clone().into() }),
             None if tail.logs.is_empty() => return Err(Error::Closed),
             None => {}

@@ -14,4 +14,4 @@ pub(crate) use self::groups::{GroupHash, GroupTable, GroupVersion, Locks};
 pub(crate) use self::index_changes::{IndexChanges, Prerequisite};
 pub(crate) use self::journal::Journal;
 pub(crate) use self::proposal::Proposal;
-pub(crate) use self::turns::Priority;
+pub(crate) use self::turns::{Priority, TakenTurns, act_for};

@@ -2,11 +2,19 @@
 //!
 //! A commit that is finished before its turn is left for the thread ahead of it to publish. So a thread
 //! that loses its core holds up only those behind it, and only until it has published its own.
+//!
+//! A commit is *announced* to guests just before it is acknowledged. That is the one point at which readers in
+//! any process come to see it, so those here look at the shared word while an announcement is under way.
+
+use std::sync::OnceLock;
 
 use crossbeam::utils::CachePadded;
 use kindred_format::CommitNumber;
 
-use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, Spin, Watermark};
+use crate::Result;
+use crate::files::live::{LiveFile, Word};
+use crate::fs::Process;
+use crate::sync::{AtomicU64, Condvar, Mutex, Ordering, Spin, Watermark, thread};
 
 /// A commit that is in its table.
 #[derive(Clone, Copy)]
@@ -22,12 +30,15 @@ pub(super) struct Progress {
     /// Those that were finished before their turn.
     early: Mutex<Vec<Finished>>,
     published: Condvar,
+    pub live: OnceLock<LiveFile>,
+    process: Process,
 }
 
 /// They share a cache line, since each commit sets most of them.
 #[derive(Default)]
 struct Marks {
     applied: Watermark,
+    announcing: Watermark,
     acknowledged: Watermark,
     /// The last commit that was published without being stored.
     last_unstored: Watermark,
@@ -40,11 +51,9 @@ struct Marks {
 }
 
 impl Progress {
-    pub fn new(last: CommitNumber) -> Self {
-        let (marks, early) = Default::default();
-        let progress = Self { marks, early, published: Condvar::new() };
-        progress.skip_to(last);
-        progress
+    pub fn new() -> Self {
+        let (marks, early, live) = Default::default();
+        Self { marks, early, published: Condvar::new(), live, process: Process::current() }
     }
 
     #[inline]
@@ -57,7 +66,38 @@ impl Progress {
         self.marks.acknowledged.get()
     }
 
-    /// Notes that the log has all up to the published commit `number`.
+    /// The last commit that readers may see.
+    #[inline]
+    pub fn visible(&self) -> CommitNumber {
+        match (self.acknowledged(), self.marks.announcing.get()) {
+            (own, announcing) if own >= announcing => own,
+            (own, announcing) => self.announced(own, announcing),
+        }
+    }
+
+    #[cold]
+    fn announced(&self, own: CommitNumber, announcing: CommitNumber) -> CommitNumber {
+        // One that has passed the log by is announced just before the view that has it is shown.
+        while self.marks.announcing.get() > self.applied() && self.process.is_current() {
+            thread::yield_now();
+        }
+        let announcing = announcing.min(self.applied()).max(own);
+        let shared = self.live.get().and_then(|live| live.get(Word::Acknowledged).ok());
+        shared.map_or(own, |shared| CommitNumber::new(shared).clamp(own, announcing))
+    }
+
+    /// Tells guests of a commit that is about to be acknowledged, or skipped to. Unless it has been already,
+    /// no other can be meanwhile.
+    pub fn announce(&self, number: CommitNumber) -> Result<()> {
+        let Some(live) = self.live.get().filter(|_| number > self.acknowledged()) else {
+            return Ok(());
+        };
+        self.marks.announcing.raise(number);
+        let announced = live.set(Word::Acknowledged, number.get());
+        announced.inspect_err(|_| self.marks.announcing.set(self.acknowledged()))
+    }
+
+    /// Notes that the log has all up to the published and announced commit `number`.
     pub fn acknowledge(&self, number: CommitNumber) {
         self.marks.acknowledged.raise(number);
     }
@@ -71,7 +111,7 @@ impl Progress {
         self.marks.stored_end.store(0, Ordering::Release);
     }
 
-    /// For a durable commit that has passed the log by. No other is under way.
+    /// For a commit that has passed this journal by. No other is under way.
     pub fn skip_to(&self, number: CommitNumber) {
         self.marks.applied.set(number);
         self.marks.acknowledged.set(number);
@@ -107,14 +147,20 @@ impl Progress {
         let marks = &*self.marks;
         marks.applied.set(number);
         match stored_end {
-            Some(end) if marks.acknowledged.get() >= marks.last_unstored.get() => {
+            Some(_) if marks.acknowledged.get() < marks.last_unstored.get() => {}
+            Some(end) if self.announce_quickly(number) => {
                 marks.stored_end.store(end, Ordering::Release);
                 marks.acknowledged.set(number);
             }
-            Some(_) => {}
-            None => marks.last_unstored.set(number),
+            _ => marks.last_unstored.set(number),
         }
         marks.turn.store(number.get(), Ordering::SeqCst);
+    }
+
+    #[inline]
+    fn announce_quickly(&self, number: CommitNumber) -> bool {
+        self.marks.announcing.set(number);
+        self.live.get().is_some_and(|live| live.set_quickly(Word::Acknowledged, number.get()))
     }
 
     #[cold]

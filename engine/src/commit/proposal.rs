@@ -9,6 +9,7 @@ use kindred_format::{CommitNumber, StoreId, is_same, space};
 use smallvec::SmallVec;
 
 use super::{GroupHash, IndexChanges};
+use crate::files::live::Receipt;
 use crate::record::HashedKey;
 use crate::{Error, Result};
 
@@ -19,12 +20,16 @@ pub(crate) struct Proposal {
     /// Of each group before the index entries, once [`hash_groups`](Self::hash_groups) has been called.
     hashes: SmallVec<[GroupHash; 4]>,
     has_unwritten_groups: bool,
+    /// Otherwise it has only the store's own records.
+    is_of_entities: bool,
     puts_entities: bool,
     names_project: bool,
     /// The highest id in a deleted key, of those that could be handed out.
     highest_deleted_id: i64,
     /// Where the index entries start, if there are any.
     index_start: Option<Mark>,
+    /// For the commit of a guest.
+    pub receipt: Option<Receipt>,
 }
 
 impl Proposal {
@@ -143,6 +148,7 @@ impl Proposal {
             }
             self.hashes.push(GroupHash(store.hash(group.root)));
             self.has_unwritten_groups |= group.is_read_only();
+            self.is_of_entities = group.root.first() == Some(&space::ENTITIES);
         }
     }
 
@@ -158,11 +164,11 @@ impl Proposal {
         self.commit().groups().zip(&self.hashes).map(|(group, hash)| root_of(group, *hash))
     }
 
-    /// Visits those of them that are written.
+    /// Visits the entity groups among them that are written.
     #[inline]
     pub fn for_each_written(&self, mut visit: impl FnMut(GroupHash)) {
         let mut groups = self.commit().groups();
-        for &hash in &self.hashes {
+        for &hash in if self.is_of_entities { &self.hashes[..] } else { &[] } {
             if !self.has_unwritten_groups
                 || groups.next().is_some_and(|group| !group.is_read_only())
             {

@@ -1,6 +1,7 @@
 //! A *turn* asks other committers to keep off a group, or off them all, so that a transaction that keeps
 //! losing can finish. Turns are advisory and expire, so no one waits for ever on a holder that is stuck.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::GroupHash;
@@ -17,6 +18,25 @@ pub(crate) enum Priority {
     Internal,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holder {
+    Thread(thread::ThreadId),
+    Guest(u64),
+}
+
+thread_local!(static GUEST: Cell<Option<u64>> = const { Cell::new(None) });
+
+/// Has this thread take, keep and end the turns of a guest's thread from now on.
+pub(crate) fn act_for(guest: u64) {
+    GUEST.set(Some(guest));
+}
+
+impl Holder {
+    fn current() -> Self {
+        GUEST.get().map_or_else(|| Self::Thread(thread::current().id()), Self::Guest)
+    }
+}
+
 pub(super) struct Turns {
     /// Whether `taken` has any. A taker locks its groups after setting this, and so committers see it.
     are_any: AtomicBool,
@@ -28,7 +48,7 @@ pub(super) struct Turns {
 struct Turn {
     /// `None` for all groups.
     hash: Option<GroupHash>,
-    holder: thread::ThreadId,
+    holder: Holder,
     deadline: Instant,
 }
 
@@ -41,7 +61,7 @@ fn foreign_turn(taken: &[Turn], hashes: &[GroupHash], priority: Priority) -> Opt
     };
     let heeded = heeded.iter().copied().map(Some).chain(heeds_all.then_some(None));
     let turns = heeded.filter_map(|hash| taken.binary_search_by_key(&hash, |turn| turn.hash).ok());
-    let foreign = turns.map(|at| &taken[at]).filter(|turn| turn.holder != thread::current().id());
+    let foreign = turns.map(|at| &taken[at]).filter(|turn| turn.holder != Holder::current());
     foreign.map(|turn| turn.deadline).max().filter(|&deadline| sync::now() < deadline)
 }
 
@@ -77,7 +97,7 @@ impl Turns {
 
     /// Takes the turns of `hashes` one by one, in their order, or with `None` that of all groups.
     pub fn take(&self, hashes: Option<&[GroupHash]>, duration: Duration) -> TakenTurns<'_> {
-        let holder = thread::current().id();
+        let holder = Holder::current();
         let each = hashes.into_iter().flatten().copied().map(Some);
         for hash in each.chain(hashes.is_none().then_some(None)) {
             let mut taken = self.when_free(hash.as_slice(), Priority::Ordinary);
@@ -90,20 +110,43 @@ impl Turns {
         }
         TakenTurns { turns: self, holder }
     }
+
+    /// Ends those of this thread.
+    pub fn end(&self) {
+        self.end_if(|turn| turn.holder == Holder::current());
+    }
+
+    /// Spares committers the turns of guests that have died.
+    pub fn end_expired(&self) {
+        if self.are_any.load(Ordering::Relaxed) {
+            self.end_if(|turn| turn.deadline <= sync::now());
+        }
+    }
+
+    fn end_if(&self, ends: impl Fn(&Turn) -> bool) {
+        let mut taken = self.taken.lock();
+        taken.retain(|turn| !ends(turn));
+        self.are_any.store(!taken.is_empty(), Ordering::Relaxed);
+        drop(taken);
+        self.ended.notify_all();
+    }
 }
 
 /// The turns that one thread holds. Dropping this ends them.
 pub(crate) struct TakenTurns<'a> {
     turns: &'a Turns,
-    holder: thread::ThreadId,
+    holder: Holder,
+}
+
+impl TakenTurns<'_> {
+    /// Leaves them until they are ended or expire.
+    pub fn keep(self) {
+        std::mem::forget(self);
+    }
 }
 
 impl Drop for TakenTurns<'_> {
     fn drop(&mut self) {
-        let mut taken = self.turns.taken.lock();
-        taken.retain(|turn| turn.holder != self.holder);
-        self.turns.are_any.store(!taken.is_empty(), Ordering::Relaxed);
-        drop(taken);
-        self.turns.ended.notify_all();
+        self.turns.end_if(|turn| turn.holder == self.holder);
     }
 }

@@ -11,10 +11,11 @@ use std::sync::{Arc, OnceLock};
 use kindred_format::checksum::Salt;
 use kindred_format::{Damage, FileError};
 
+use super::pinned::{Pin, Pins};
 use super::{FileName, Listing};
 use crate::error::{REPLACE, SYNC};
-use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode};
-use crate::fs::{Mapping, Permissions, WritableMapping};
+use crate::fs::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard, LockMode};
+use crate::fs::{Mapping, Permissions, SharedWords, WritableMapping};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -28,6 +29,8 @@ pub struct Folder {
     path: PathBuf,
     /// Those of a copy. Any other folder gives new files those of its manifest.
     permissions: Option<Permissions>,
+    /// If there are any, they are all the files that it has.
+    pins: Option<Arc<Pins>>,
 }
 
 impl Folder {
@@ -35,13 +38,23 @@ impl Folder {
         // The program may change its working directory before the folder is created.
         let path = std::path::absolute(path).map_err(|cause| Error::io("find", path, cause))?;
         let (base, name) = (fs.working_directory(), path.clone());
-        Ok(Self { fs, base, name, held: Arc::default(), path, permissions: None })
+        Ok(Self { fs, base, name, held: Arc::default(), path, permissions: None, pins: None })
     }
 
     /// Has the folder and its files be no more open than `permissions`.
     #[must_use]
     pub fn limited_to(self, permissions: Permissions) -> Self {
         Self { permissions: Some(permissions), ..self }
+    }
+
+    pub(super) fn with_pins(&self, pins: Pins) -> Self {
+        Self { pins: Some(pins.into()), ..self.clone() }
+    }
+
+    /// Whether what it reads as `name` is in memory, and may differ from the file of that name.
+    #[cfg(feature = "internals")]
+    pub fn is_in_memory(&self, name: FileName) -> bool {
+        self.pins.as_ref().is_some_and(|pins| matches!(pins.get(&name), Some(Pin::Bytes(_))))
     }
 
     pub fn path(&self) -> &Path {
@@ -58,6 +71,7 @@ impl Folder {
             held: Arc::default(),
             path: self.path.join(name),
             permissions: Some(self.new_file_permissions()?),
+            pins: None,
         })
     }
 
@@ -102,6 +116,12 @@ impl Folder {
 
     /// What the folder holds, or `None` if it does not exist.
     pub fn list(&self) -> Result<Option<Listing>> {
+        if let Some(pins) = &self.pins {
+            return Ok(Some(Listing {
+                names: pins.keys().copied().collect(),
+                has_foreign_files: false,
+            }));
+        }
         match self.directory().and_then(|held| held.list()) {
             Ok(entries) => Ok(Some(Listing::new(entries))),
             Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
@@ -147,21 +167,54 @@ impl Folder {
         self.call(SYNC, FileName::Itself, |held, _| held.settle())
     }
 
-    /// Locks the folder itself, which cannot be removed from under its owner, and also `LOCK`,
-    /// which is all that release 1.0 looks at. Only a writer creates that.
-    pub fn lock(&self, mode: LockMode) -> Result<LockGuard> {
-        let lock = |name| match self.call("lock", name, |held, name| held.lock(name, mode)) {
-            Err(error) if is(&error, ErrorKind::WouldBlock) => {
-                Err(Error::Locked { path: self.path.clone() })
+    /// Locks the file `name`, unless another holder is in the way. One that is missing has no holder.
+    pub(crate) fn try_lock(&self, name: FileName, mode: LockMode) -> Result<Option<LockGuard>> {
+        match self.call("lock", name, |held, name| held.lock(name, mode)) {
+            Err(error) if is(&error, ErrorKind::WouldBlock) => Ok(None),
+            Err(error) if is(&error, ErrorKind::NotFound) && name != FileName::Itself => {
+                Ok(Some(Box::new(())))
             }
-            Err(error) if is(&error, ErrorKind::NotFound) && name == FileName::Lock => Ok(None),
             other => other.map(Some),
-        };
-        let on_folder = lock(FileName::Itself)?;
+        }
+    }
+
+    fn lock_file(&self, name: FileName, mode: LockMode) -> Result<LockGuard> {
+        self.try_lock(name, mode)?.ok_or_else(|| Error::Locked { path: self.path.clone() })
+    }
+
+    /// Keeps out every other handle, or with a shared lock those that write. The folder's lock is the owner's,
+    /// since it cannot be removed from under that. Every handle holds `LOCK`, which only a writer creates.
+    pub fn lock(&self, mode: LockMode) -> Result<LockGuard> {
+        let on_folder = self.lock_file(FileName::Itself, mode)?;
         if mode == LockMode::Exclusive {
             self.open_or_create(FileName::Lock)?;
         }
-        Ok(Box::new((lock(FileName::Lock)?, on_folder)))
+        Ok(Box::new((self.lock_file(FileName::Lock, mode)?, on_folder)))
+    }
+
+    /// Keeps out only whoever needs the store alone.
+    pub fn join(&self, may_write: bool) -> Result<LockGuard> {
+        if may_write {
+            self.open_or_create(FileName::Lock)?;
+        }
+        self.lock_file(FileName::Lock, LockMode::Shared)
+    }
+
+    /// Replaces the socket `name` with one for those who may write `like`.
+    pub(crate) fn listen(
+        &self,
+        name: FileName,
+        like: FileName,
+        accept: Accept,
+    ) -> Result<Listener> {
+        self.discard(name);
+        self.call("listen on", name, |held, name| {
+            held.listen(name, like.to_string().as_ref(), accept)
+        })
+    }
+
+    pub(crate) fn connect(&self, name: FileName) -> io::Result<Arc<dyn Channel>> {
+        self.directory()?.connect(name.to_string().as_ref())
     }
 
     fn permissions_of(&self, name: FileName) -> Result<Permissions> {
@@ -189,15 +242,34 @@ impl Folder {
     }
 
     /// Opens a file that holds no data, for writing.
+    pub(crate) fn open_for_writing(&self, name: FileName) -> Result<OpenFile> {
+        let file = self.call("open", name, |held, name| held.open_for_writing(name))?;
+        Ok(OpenFile { file, path: self.path_of(name) })
+    }
+
+    /// The same, though another process may be creating it too.
     pub(crate) fn open_or_create(&self, name: FileName) -> Result<OpenFile> {
-        match self.call("open", name, |held, name| held.open_for_writing(name)) {
-            Err(error) if is(&error, ErrorKind::NotFound) => self.create_file(name),
-            other => other.map(|file| OpenFile { file, path: self.path_of(name) }),
+        match self.open_for_writing(name) {
+            Err(error) if is(&error, ErrorKind::NotFound) => match self.create_file(name) {
+                Err(error) if is(&error, ErrorKind::AlreadyExists) => {
+                    self.open_for_writing(name).map_err(|_| error)
+                }
+                other => other,
+            },
+            other => other,
         }
     }
 
-    /// Opens a file that the store needs, so that its absence is damage.
-    pub fn open_file(&self, name: FileName) -> Result<OpenFile> {
+    pub(crate) fn open_if_present(&self, name: FileName) -> Result<Option<OpenFile>> {
+        let Some(pins) = &self.pins else { return self.open_real(name) };
+        let Some(pin) = pins.get(&name) else { return Ok(None) };
+        // Only the file itself can tell a bad sector from zeros.
+        let real = if let Pin::Mapped { .. } = pin { self.open_real(name)? } else { None };
+        Ok(real
+            .or_else(|| Some(OpenFile { file: Box::new(pin.clone()), path: self.path_of(name) })))
+    }
+
+    fn open_real(&self, name: FileName) -> Result<Option<OpenFile>> {
         let opened = match name {
             FileName::Itself => {
                 self.base.open(&self.name).map_err(|cause| Error::io("open", &self.path, cause))
@@ -205,11 +277,14 @@ impl Folder {
             _ => self.call("open", name, |held, name| held.open(name)),
         };
         match opened {
-            Err(error) if is(&error, ErrorKind::NotFound) => {
-                Err(self.damaged(name, 0, "the file is missing"))
-            }
-            other => other.map(|file| OpenFile { file, path: self.path_of(name) }),
+            Err(error) if is(&error, ErrorKind::NotFound) => Ok(None),
+            other => other.map(|file| Some(OpenFile { file, path: self.path_of(name) })),
         }
+    }
+
+    /// Opens a file that the store needs, so that its absence is damage.
+    pub fn open_file(&self, name: FileName) -> Result<OpenFile> {
+        self.open_if_present(name)?.ok_or_else(|| self.damaged(name, 0, "the file is missing"))
     }
 
     pub fn rename(&self, from: FileName, to: FileName) -> Result<()> {
@@ -341,5 +416,9 @@ impl OpenFile {
 
     pub(crate) fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
         self.file.map_for_writing(len)
+    }
+
+    pub(crate) fn share(&self, len: u64, may_write: bool) -> Option<Box<dyn SharedWords>> {
+        self.file.share(len, may_write)
     }
 }

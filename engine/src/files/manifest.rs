@@ -17,11 +17,24 @@ const COPIES: [(FileName, FileName); 2] = [
     (FileName::ManifestCopy, FileName::ManifestCopyDraft),
 ];
 
+pub(crate) const REPLACED: &str =
+    "another store's files have been put there while this one was open";
+
 pub(crate) struct Loaded {
     pub manifest: Manifest,
     pub header: Header,
     /// Whether the other copy is the same, rather than older, missing, damaged or unreadable.
     pub copies_agree: bool,
+}
+
+/// For a folder that may be changing, of which a listing would prove nothing.
+pub(crate) fn current(folder: &Folder) -> Result<Loaded> {
+    load(folder, &Listing { names: COPIES.map(|(name, _)| name).into(), has_foreign_files: false })
+}
+
+/// What tells the current manifest from every other, unless there is none to be read.
+pub(crate) fn header(folder: &Folder) -> Option<Header> {
+    current(folder).ok().map(|loaded| loaded.header)
 }
 
 pub(crate) fn load(folder: &Folder, listing: &Listing) -> Result<Loaded> {
@@ -75,9 +88,7 @@ pub(crate) fn check_unreplaced(folder: &Folder, expected: Header) -> Result<()> 
     if found.peek().is_none() || found.any(|header| header == expected) {
         return Ok(());
     }
-    let cause =
-        io::Error::other("another store's files have been put there while this one was open");
-    Err(Error::io("write to", folder.path(), cause))
+    Err(Error::io("write to", folder.path(), io::Error::other(REPLACED)))
 }
 
 /// Replaces both copies, and gives their header. The files that `manifest` names must have been

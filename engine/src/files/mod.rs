@@ -5,12 +5,16 @@
 
 mod folder;
 pub(crate) mod head;
+pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod manifest;
 mod names;
+#[cfg_attr(not(feature = "internals"), allow(dead_code))]
+mod pinned;
 pub(crate) mod replay;
 pub(crate) mod segment;
 pub(crate) mod strays;
+pub(crate) mod tail;
 
 pub use self::folder::{Folder, OpenFile};
 pub use self::names::{FileName, Listing};

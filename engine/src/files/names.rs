@@ -16,6 +16,9 @@ pub enum FileName {
     ManifestCopyDraft,
     Lock,
     Head,
+    /// Where an owner tells its guests how far it has come, and where they reach it.
+    Live,
+    Socket,
     /// Holds space for deleting on a full disk.
     Reserve,
     Log(FileNumber),
@@ -31,11 +34,15 @@ pub enum FileName {
 }
 
 impl FileName {
+    /// Those through which processes share a store. They hold none of it.
+    pub const FOR_SHARING: [Self; 3] = [Self::Lock, Self::Live, Self::Socket];
+
     pub fn parse(name: &str) -> Option<Self> {
         // No file is numbered this high, and the counter must stay clear of overflow.
         let digits = name.split('.').next().and_then(|digits| digits.parse().ok());
         let number = FileNumber(digits.filter(|&number| number < 1 << 60).unwrap_or(0));
-        let fixed = [Self::Manifest, Self::ManifestCopy, Self::Head, Self::Reserve, Self::Lock];
+        let fixed = [Self::Manifest, Self::ManifestCopy, Self::Head, Self::Reserve];
+        let fixed = fixed.into_iter().chain(Self::FOR_SHARING);
         let drafts = [Self::ManifestDraft, Self::ManifestCopyDraft, Self::RepairDraft];
         let numbered = [Self::Log(number), Self::Segment(number), Self::RepairMark(number)];
         numbered.into_iter().chain(fixed).chain(drafts).find(|known| known.to_string() == name)
@@ -61,6 +68,8 @@ impl fmt::Display for FileName {
             Self::ManifestDraft => f.write_str("MANIFEST.tmp"),
             Self::ManifestCopyDraft => f.write_str("MANIFEST.copy.tmp"),
             Self::Lock => f.write_str("LOCK"),
+            Self::Live => f.write_str("LIVE"),
+            Self::Socket => f.write_str("SOCKET"),
             Self::Head => f.write_str("HEAD"),
             Self::Reserve => f.write_str("RESERVE"),
             Self::RepairMark(number) => write!(f, "{number}.repair"),

@@ -11,7 +11,7 @@ use kindred_format::manifest::LogRef;
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 
 use super::log::{self, LogFile};
-use super::{FileName, Folder};
+use super::{FileName, Folder, OpenFile};
 use crate::Result;
 use crate::record::KeyBuffer;
 
@@ -47,15 +47,15 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Reads the next log, and passes on each of its commits that continues the history.
+    /// Reads the first `len` bytes of the next log, and passes on each of its commits that continues the history.
     pub fn read(
         &mut self,
         id: LogRef,
+        len: u64,
         mut apply: impl FnMut(CommitNumber, Commit<'_>),
     ) -> Result<()> {
         let name = FileName::Log(id.number);
         let file = self.folder.open_file(name)?;
-        let len = file.len()?;
         let header = file.read(0, len.min(HEADER_BYTES as u64))?;
         log::header(self.store, id).confirm(&header).map_err(|error| file.fault(error))?;
         let bytes = file.read(0, len)?;
@@ -72,11 +72,7 @@ impl<'a> Replay<'a> {
                 (Some(number), Some(payload))
                     if header.follows == self.last && number < CommitNumber::END =>
                 {
-                    let malformed = || file.fault(Damage::at(offset, "a commit is malformed"));
-                    apply(
-                        number,
-                        Commit::decode(payload).filter(has_legal_keys).ok_or_else(malformed)?,
-                    );
+                    apply(number, decode(&file, offset, payload)?);
                     (self.last, self.expected_at) = (number, None);
                 }
                 (Some(_), _) if header.follows < self.last => {
@@ -118,6 +114,12 @@ impl<'a> Replay<'a> {
         }
         Ok(self.last)
     }
+}
+
+/// The commit of the whole record at `offset`.
+pub(super) fn decode<'a>(file: &OpenFile, offset: u64, payload: &'a [u8]) -> Result<Commit<'a>> {
+    let malformed = || file.fault(Damage::at(offset, "a commit is malformed"));
+    Commit::decode(payload).filter(has_legal_keys).ok_or_else(malformed)
 }
 
 /// A table relies on its keys, so each is checked before it enters one.

@@ -2,38 +2,40 @@
 //!
 //! The child has a copy of each handle, without its threads, and with any mutex as it happened to be.
 //! So it must be able to tell, without a system call, that a handle is not its own. It would also
-//! share each lock, and keep it after the parent's death, so it closes those at once.
+//! share each lock and socket, and keep them open after the parent's death, so it closes those at once.
 
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
-use std::sync::{Once, OnceLock};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Once, OnceLock};
 
-use super::LockMode;
+use arc_swap::ArcSwapOption;
 
 /// How many forks lie between this process and the one that first opened a store.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-/// The descriptors that hold locks. The list only grows, so a child can read it whatever other
-/// threads were doing.
-static LOCKS: Slot = Slot::vacant();
+static UNINHERITED: Descriptors = Descriptors::new();
 
-const VACANT: RawFd = -1;
-
-struct Slot {
-    descriptor: AtomicI32,
-    next: OnceLock<Box<Slot>>,
+/// A bit for each descriptor. The list only grows, so a child can read it whatever other threads were doing.
+struct Descriptors {
+    words: [AtomicU64; Self::WORDS],
+    higher: OnceLock<Box<Descriptors>>,
 }
 
-impl Slot {
-    const fn vacant() -> Self {
-        Self { descriptor: AtomicI32::new(VACANT), next: OnceLock::new() }
+impl Descriptors {
+    const WORDS: usize = 256;
+
+    const fn new() -> Self {
+        Self { words: [const { AtomicU64::new(0) }; Self::WORDS], higher: OnceLock::new() }
     }
 
-    fn take(&self, descriptor: RawFd) -> bool {
-        let order = Ordering::SeqCst;
-        self.descriptor.compare_exchange(VACANT, descriptor, order, order).is_ok()
+    fn bit(&self, descriptor: usize) -> (&AtomicU64, u64) {
+        match self.words.get(descriptor / 64) {
+            Some(word) => (word, 1 << (descriptor % 64)),
+            None => {
+                self.higher.get_or_init(|| Box::new(Self::new())).bit(descriptor - 64 * Self::WORDS)
+            }
+        }
     }
 }
 
@@ -60,44 +62,68 @@ impl Process {
 #[allow(unsafe_code)]
 extern "C" fn enter_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    for slot in std::iter::successors(Some(&LOCKS), |slot| slot.next.get().map(Box::as_ref)) {
-        let descriptor = slot.descriptor.swap(VACANT, Ordering::SeqCst);
-        if descriptor != VACANT {
-            // SAFETY: a descriptor is listed only while its `Lock` has it open, and in a child a
-            // `Lock` never uses or closes it.
-            unsafe { rustix::io::close(descriptor) };
+    let lists =
+        std::iter::successors(Some(&UNINHERITED), |list| list.higher.get().map(Box::as_ref));
+    for (first, word) in (0..).step_by(64).zip(lists.flat_map(|list| &list.words)) {
+        let mut bits = word.swap(0, Ordering::SeqCst);
+        while bits != 0 {
+            // SAFETY: a descriptor is listed only while its `Uninherited` has it open, and in a child
+            // that never uses or closes it.
+            unsafe { rustix::io::close(first + bits.trailing_zeros() as RawFd) };
+            bits &= bits - 1;
         }
     }
 }
 
-/// A lock that belongs to one process.
-pub(super) struct Lock {
-    file: Option<File>,
-    slot: &'static Slot,
+/// A descriptor that a forked child does not keep.
+pub(super) struct Uninherited {
+    descriptor: Option<OwnedFd>,
     process: Process,
 }
 
-impl Lock {
-    pub fn take(file: File, mode: LockMode) -> io::Result<Self> {
-        let (process, mut slot) = (Process::current(), &LOCKS);
-        while !slot.take(file.as_raw_fd()) {
-            slot = slot.next.get_or_init(|| Box::new(Slot::vacant()));
-        }
-        let taken =
-            if mode == LockMode::Exclusive { file.try_lock() } else { file.try_lock_shared() };
-        let lock = Self { file: Some(file), slot, process };
-        Ok(taken.map(|()| lock)?)
+impl Uninherited {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        let process = Process::current();
+        let (word, bit) = UNINHERITED.bit(descriptor.as_raw_fd() as usize);
+        word.fetch_or(bit, Ordering::SeqCst);
+        Self { descriptor: Some(descriptor), process }
+    }
+
+    pub fn get(&self) -> io::Result<BorrowedFd<'_>> {
+        let own = self.descriptor.as_ref().filter(|_| self.process.is_current());
+        own.map(AsFd::as_fd).ok_or_else(|| io::ErrorKind::NotConnected.into())
     }
 }
 
-impl Drop for Lock {
+impl Drop for Uninherited {
     fn drop(&mut self) {
-        let file = self.file.take();
-        if !self.process.is_current() {
-            return std::mem::forget(file);
+        match self.descriptor.take() {
+            Some(own) if self.process.is_current() => {
+                let (word, bit) = UNINHERITED.bit(own.as_raw_fd() as usize);
+                word.fetch_and(!bit, Ordering::SeqCst);
+            }
+            closed => std::mem::forget(closed),
         }
-        // Closing is not enough: a program that another thread is spawning shares the descriptor.
-        let _ = file.as_ref().map(File::unlock);
-        self.slot.descriptor.store(VACANT, Ordering::SeqCst);
+    }
+}
+
+/// A value of which each process makes its own.
+pub(crate) struct PerProcess<T>(ArcSwapOption<(Process, Arc<T>)>);
+
+impl<T: Default> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(ArcSwapOption::const_empty())
+    }
+
+    pub fn get(&self) -> Arc<T> {
+        loop {
+            let found = self.0.load_full();
+            if let Some((_, own)) = found.as_deref().filter(|(process, _)| process.is_current()) {
+                return Arc::clone(own);
+            }
+            self.0.compare_and_swap(&found, Some((Process::current(), Arc::default()).into()));
+            // The parent's may be half changed.
+            std::mem::forget(found);
+        }
     }
 }

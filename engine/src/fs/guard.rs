@@ -30,7 +30,7 @@ static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
 impl Guard {
     /// # Safety
-    /// `addresses` must be those of a mapping that outlives the guard, and that no reference points into.
+    /// `addresses` must be those of a mapping that outlives the guard, and that only atomics point into.
     pub unsafe fn new(addresses: Range<usize>) -> io::Result<Self> {
         static INSTALLED: OnceLock<bool> = OnceLock::new();
         if !INSTALLED.get_or_init(install) {

@@ -6,12 +6,13 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::{fs, io, ptr};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::guard::Guard;
-use super::{Mapping, WritableMapping, populate, prefetch};
+use super::{Mapping, SharedWords, WritableMapping, populate, prefetch};
 
 pub(super) struct OsMapping {
     guard: Guard,
@@ -26,6 +27,19 @@ impl OsMapping {
     pub fn for_writing(file: &fs::File, len: usize) -> Option<Box<dyn WritableMapping>> {
         let map = writes_in_place(file).then(|| MmapOptions::new().len(len).map_raw(file))?;
         Some(Box::new(map.and_then(Self::guarded).ok()?))
+    }
+
+    pub fn for_sharing(
+        file: &fs::File,
+        len: usize,
+        may_write: bool,
+    ) -> Option<Box<dyn SharedWords>> {
+        let mut options = MmapOptions::new();
+        let map = match may_write {
+            true => options.len(len).map_raw(file),
+            false => options.len(len).map_raw_read_only(file),
+        };
+        Some(Box::new(OsWords { mapping: map.and_then(Self::guarded).ok()?, may_write }))
     }
 
     fn guarded(map: MmapRaw) -> io::Result<Self> {
@@ -86,6 +100,37 @@ impl WritableMapping for OsMapping {
 
     fn will_write(&self, bytes: Range<u64>) {
         populate(&self.map, bytes);
+    }
+}
+
+struct OsWords {
+    mapping: OsMapping,
+    may_write: bool,
+}
+
+impl OsWords {
+    /// Gives what `access` does with the word at `offset`, unless some page is not the file's any more.
+    #[inline(always)]
+    fn with<T>(&self, offset: u64, access: impl FnOnce(&AtomicU64) -> T) -> Option<T> {
+        let address = self.mapping.address(offset, size_of::<u64>())?.cast::<u64>();
+        let (guard, mut outcome) = (&self.mapping.guard, None);
+        if address.addr().is_multiple_of(align_of::<AtomicU64>()) {
+            // SAFETY: the word is mapped and aligned, and the guard keeps it accessible. To an atomic, a page
+            // that is replaced is only another writer.
+            guard.copy(|| outcome = Some(access(unsafe { AtomicU64::from_ptr(address) })));
+        }
+        outcome.filter(|_| !guard.has_faulted())
+    }
+}
+
+impl SharedWords for OsWords {
+    fn load(&self, offset: u64) -> Option<u64> {
+        // Only a relaxed load is sure to work on memory that cannot be written.
+        self.with(offset, |word| word.load(Ordering::Relaxed)).inspect(|_| fence(Ordering::Acquire))
+    }
+
+    fn store(&self, offset: u64, value: u64) -> bool {
+        self.may_write && self.with(offset, |word| word.store(value, Ordering::Release)).is_some()
     }
 }
 

@@ -13,14 +13,16 @@ mod memory;
 mod os;
 mod permissions;
 mod prefetch;
+mod socket;
 
 use std::ffi::OsString;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub(crate) use self::fork::Process;
+pub(crate) use self::fork::{PerProcess, Process};
 pub(crate) use self::memory::{populate, zeroed_memory};
 pub use self::os::OsFileSystem;
 pub(crate) use self::os::is_out_of_descriptors;
@@ -68,6 +70,11 @@ pub trait Directory: Send + Sync {
     fn restrict(&self, permissions: Permissions) -> io::Result<()>;
     /// The space that the disk has left, if it says.
     fn free_bytes(&self) -> Option<u64>;
+    /// Creates a socket that must not exist, for those who may write the file `like`. Until the listener is
+    /// dropped, `accept` is given each connection, and must not wait.
+    fn listen(&self, path: &Path, like: &Path, accept: Accept) -> io::Result<Listener>;
+    /// Fails at once if nobody listens.
+    fn connect(&self, path: &Path) -> io::Result<Arc<dyn Channel>>;
 }
 
 /// An open file. What is written is durable only after `sync`.
@@ -91,13 +98,13 @@ pub trait File: Send + Sync {
     fn map(&self) -> io::Result<Box<dyn Mapping>>;
     /// Maps the first `len` bytes, which the file need not have yet, if its file system makes that safe.
     fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>>;
+    /// Maps the first `len` bytes, which the file has, for processes to meet in.
+    fn share(&self, len: u64, may_write: bool) -> Option<Box<dyn SharedWords>>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockMode {
-    /// For readers.
     Shared,
-    /// For the one writer.
     Exclusive,
 }
 
@@ -122,4 +129,27 @@ pub trait WritableMapping: Send + Sync {
     fn write(&self, bytes: &[u8], offset: u64) -> bool;
     /// Hints that these bytes, which the file has, are about to be written.
     fn will_write(&self, _bytes: Range<u64>) {}
+}
+
+/// A file's aligned words, which are read and written atomically and with no system call. After a page
+/// has failed, every call does.
+pub trait SharedWords: Send + Sync {
+    fn load(&self, offset: u64) -> Option<u64>;
+    #[must_use]
+    fn store(&self, offset: u64, value: u64) -> bool;
+}
+
+pub type Accept = Box<dyn Fn(Arc<dyn Channel>) + Send + Sync>;
+pub type Listener = Box<dyn Send + Sync>;
+
+/// How long a channel waits at most, before it fails with `WouldBlock`.
+pub const CHANNEL_PATIENCE: Duration = Duration::from_millis(100);
+
+/// One end of a stream of bytes between two processes. It ends when either drops it or dies.
+pub trait Channel: Send + Sync {
+    /// Gives 0 at the end.
+    fn read(&self, buffer: &mut [u8]) -> io::Result<usize>;
+    fn write(&self, bytes: &[u8]) -> io::Result<usize>;
+    /// Makes the other end's writes fail. Reads give what it has written so far, and then the end.
+    fn refuse_more(&self);
 }

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use kindred_format::entity::Timestamp;
-use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, Mode, OFlags};
+use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::fork::Lock;
+use super::fork::Uninherited;
 use super::mapping::OsMapping;
-use super::{Directory, File, FileSystem, LockGuard, LockMode};
-use super::{Mapping, Permissions, WritableMapping};
+use super::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard, LockMode};
+use super::{Mapping, Permissions, SharedWords, WritableMapping, socket};
 
 pub struct OsFileSystem;
 
@@ -144,7 +144,13 @@ impl Directory for OsDirectory {
     }
 
     fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
-        Ok(Box::new(Lock::take(self.open_with(path, OFlags::RDONLY, Mode::empty())?, mode)?))
+        let file = Uninherited::new(self.open_with(path, OFlags::RDONLY, Mode::empty())?.into());
+        let operation = match mode {
+            LockMode::Shared => FlockOperation::NonBlockingLockShared,
+            LockMode::Exclusive => FlockOperation::NonBlockingLockExclusive,
+        };
+        system::flock(file.get()?, operation)?;
+        Ok(Box::new(Lock(file)))
     }
 
     fn permissions(&self, path: &Path) -> io::Result<Permissions> {
@@ -158,6 +164,23 @@ impl Directory for OsDirectory {
     fn free_bytes(&self) -> Option<u64> {
         let disk = system::fstatvfs(self.descriptor()).ok().filter(|disk| disk.f_blocks > 0)?;
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    fn listen(&self, path: &Path, like: &Path, accept: Accept) -> io::Result<Listener> {
+        socket::listen(self.descriptor(), (path, like), accept)
+    }
+
+    fn connect(&self, path: &Path) -> io::Result<Arc<dyn Channel>> {
+        socket::connect(self.descriptor(), path)
+    }
+}
+
+struct Lock(Uninherited);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a program that another thread is spawning shares the descriptor.
+        let _ = self.0.get().map(|file| system::flock(file, FlockOperation::Unlock));
     }
 }
 
@@ -218,5 +241,9 @@ impl File for fs::File {
 
     fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
         OsMapping::for_writing(self, len.try_into().ok()?)
+    }
+
+    fn share(&self, len: u64, may_write: bool) -> Option<Box<dyn SharedWords>> {
+        OsMapping::for_sharing(self, len.try_into().ok()?, may_write)
     }
 }

@@ -1,24 +1,32 @@
-//! The threads that flush, compact, build indexes, delete what has expired and set up the pages of the log, so that no long job holds up another.
+//! What a store has the [pool](super::pool) do: flush, compact, build indexes, delete what has expired, set
+//! up the log, and look after itself now and then. A step that fails, but for a shortage, has stopped the store.
 
-use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use crossbeam::channel::{self, Receiver, Sender};
+use parking_lot::Mutex;
 
 use super::Store;
 use super::expiry::Expiry;
-use crate::sync::Ordering;
-use crate::{Durability, Error, Result};
+use super::pool::{Job, Member, Worked};
+use super::stats::Activity;
+use crate::sync::{Counter, Ordering};
+use crate::{Error, Result};
 
 /// How soon after a sync of the log `HEAD` is synced too.
-const IDLE_TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(250);
+
+/// A store in which nothing has happened since the last tick waits this long for the next.
+const QUIET_TICK: Duration = Duration::from_secs(1);
+
+/// How soon a guest notices that there is no owner.
+const GUEST_TICK: Duration = Duration::from_millis(500);
 
 /// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
 const TICKS_TO_FLUSH_DELETES: u64 = 120;
 
-/// Another program may fill the disk, or make room on it, so the reserve is looked at this often.
-const TICKS_TO_KEEP_RESERVE: u64 = 20;
+/// Another program may fill the disk, make room on it, or remove files. That is looked for this often.
+const TICKS_TO_LOOK_AROUND: u64 = 20;
 
 /// How long a flush or a merge that found no space, or no descriptor, waits before it tries again.
 const SHORTAGE_RETRY: Duration = Duration::from_secs(2);
@@ -29,146 +37,150 @@ const INDEXING_RETRY: Duration = Duration::from_secs(30);
 const EXPIRY_TICK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Signals {
-    pub flush: Signal,
-    pub compact: Signal,
-    pub index: Signal,
-    pub prepare: Signal,
+pub(super) struct Background {
+    member: OnceLock<Member>,
+    /// How many steps of merging in a row have met a shortage.
+    shortages: Counter,
+    /// The pass that is under way, and the time that it has taken.
+    expiry: Mutex<(Expiry, Duration)>,
+    ticks: Counter,
+    at_last_tick: Mutex<Activity>,
 }
 
-/// Says that there may be work. It is remembered until the thread next looks, so none is lost.
-pub(super) struct Signal(Sender<()>, Receiver<()>);
-
-impl Default for Signal {
-    fn default() -> Self {
-        let (sender, receiver) = channel::bounded(1);
-        Self(sender, receiver)
-    }
-}
-
-impl Signal {
-    pub fn raise(&self) {
-        // A full channel means that it is raised already.
-        let _ = self.0.try_send(());
-    }
-}
-
-/// Owns a store's threads. They hold the store, so they cannot be owned by it.
-#[derive(Default)]
-pub(crate) struct Background {
-    threads: Vec<JoinHandle<()>>,
-}
-
-impl Background {
-    pub fn start(&mut self, store: &Arc<Store>) -> Result<()> {
-        if store.options.internals.background_threads && !store.options.read_only {
-            self.spawn("kindred-flush", store, flush_until_closed)?;
-            self.spawn("kindred-compact", store, compact_until_closed)?;
-            self.spawn("kindred-index", store, index_until_closed)?;
-            if store.options.durability == Durability::Buffered {
-                self.spawn("kindred-prepare", store, prepare_until_closed)?;
+impl Worked for Store {
+    fn step(&self, job: Job) -> Option<Duration> {
+        match job {
+            _ if self.closing.load(Ordering::Acquire) => None,
+            Job::Flush => self.flush_step().map_or_else(retry_shortage, go_on_if),
+            Job::Compact => self.compact_a_little(),
+            Job::Index => self.index_a_little(),
+            Job::Prepare => {
+                self.prepare_log();
+                None
             }
-        }
-        Ok(())
-    }
-
-    fn spawn(&mut self, name: &str, store: &Arc<Store>, work: fn(&Store)) -> Result<()> {
-        let shared = Arc::clone(store);
-        let spawned = thread::Builder::new().name(name.into()).spawn(move || work(&shared));
-        let path = store.factory.folder.path();
-        self.threads.push(spawned.map_err(|cause| Error::io("start a thread for", path, cause))?);
-        Ok(())
-    }
-
-    /// Ends the threads. A merge drops the step that it is in, and a flush finishes.
-    pub fn stop(&mut self, store: &Store) {
-        store.closing.store(true, Ordering::Release);
-        store.signals.flush.raise();
-        store.signals.compact.raise();
-        store.signals.index.raise();
-        store.signals.prepare.raise();
-        for thread in self.threads.drain(..) {
-            // A panic has been reported, and writers have done the thread's work since.
-            let _ = thread.join();
+            Job::Tick if self.is_guest() => {
+                self.look_after_guest();
+                Some(GUEST_TICK)
+            }
+            Job::Tick => Some(self.tick()),
         }
     }
 }
 
-// A step that fails, but for a shortage, has stopped the store with its error.
-
-fn flush_until_closed(store: &Store) {
-    let mut ticks = 0u64;
-    while !store.closing.load(Ordering::Acquire) {
-        let pause = match store.flush_step() {
-            Ok(true) => continue,
-            Ok(false) => IDLE_TICK,
-            Err(_) => SHORTAGE_RETRY,
-        };
-        if store.signals.flush.1.recv_timeout(pause).is_err() {
-            ticks += 1;
-            let _ = store.idle_step();
-            let has_written = !store.view.load().tables.is_empty();
-            if has_written && ticks.is_multiple_of(TICKS_TO_KEEP_RESERVE) {
-                let _ = store.check_writable().and_then(|()| store.keep_reserve(0));
-            }
-        }
-    }
+fn go_on_if(has_worked: bool) -> Option<Duration> {
+    has_worked.then_some(Duration::ZERO)
 }
 
-fn compact_until_closed(store: &Store) {
-    let mut pause = SHORTAGE_RETRY;
-    while !store.closing.load(Ordering::Acquire) {
-        match store.compaction_step() {
-            Ok(true) => pause = SHORTAGE_RETRY,
-            Err(error) if error.is_shortage() => {
-                tracing::warn!(%error, "cannot go on merging for now");
-                let _ = store.signals.compact.1.recv_timeout(pause);
-                pause = (2 * pause).min(100 * SHORTAGE_RETRY);
-            }
-            Ok(false) | Err(_) => _ = store.signals.compact.1.recv(),
-        }
-    }
-}
-
-/// A full quota or a damaged entity stops an index and not the store, and may be mended meanwhile.
-fn index_until_closed(store: &Store) {
-    let (mut expiry, mut spent) = (Expiry::default(), Duration::ZERO);
-    while !store.closing.load(Ordering::Acquire) {
-        let step = store.indexing_step().and_then(|has_indexed| {
-            let start = Instant::now();
-            let is_unfinished = store.expiry_step(&mut expiry)?;
-            spent += start.elapsed();
-            Ok(has_indexed || is_unfinished)
-        });
-        match step {
-            Ok(true) => {}
-            Ok(false) if store.view.load().indexes.may_expire() => {
-                let pause = (50 * std::mem::take(&mut spent)).clamp(EXPIRY_TICK, INDEXING_RETRY);
-                let _ = store.signals.index.1.recv_timeout(pause);
-            }
-            Ok(false) | Err(Error::Stopped { .. } | Error::Closed) => {
-                let _ = store.signals.index.1.recv();
-            }
-            Err(error) => {
-                tracing::warn!(%error, "cannot go on with the indexes for now");
-                let _ = store.signals.index.1.recv_timeout(INDEXING_RETRY);
-            }
-        }
-    }
-}
-
-fn prepare_until_closed(store: &Store) {
-    while store.signals.prepare.1.recv().is_ok() && !store.closing.load(Ordering::Acquire) {
-        store.prepare_log();
-    }
+fn retry_shortage(error: Error) -> Option<Duration> {
+    error.is_shortage().then_some(SHORTAGE_RETRY)
 }
 
 impl Store {
-    /// What is done at each tick when there is nothing to flush.
+    pub(super) fn start_background(&self) {
+        let is_fixed = self.options.read_only && !self.is_guest();
+        if !self.options.internals.background_threads || is_fixed {
+            return;
+        }
+        self.background.member.get_or_init(|| Member::join(self.this.clone()));
+        self.wake(Job::Tick);
+        if !self.is_guest() {
+            // Most opens find nothing to do, and are spared the threads.
+            let view = self.view.load();
+            let catalog = &view.indexes.catalog;
+            let has_work = [
+                (Job::Flush, view.tables.len() > 1),
+                (Job::Compact, self.is_merge_due(&view.runs)),
+                (Job::Index, !catalog.indexes.is_empty() || catalog.has_leftovers),
+            ];
+            has_work
+                .into_iter()
+                .filter(|(_, has_work)| *has_work)
+                .for_each(|(job, _)| self.wake(job));
+        }
+    }
+
+    /// Says that there may be work.
+    pub(super) fn wake(&self, job: Job) {
+        self.background.member.get().inspect(|member| member.wake(job));
+    }
+
+    /// A merge drops the step that it is in, and a flush finishes.
+    pub(super) fn stop_background(&self) {
+        self.closing.store(true, Ordering::Release);
+        self.background.member.get().inspect(|member| member.leave());
+    }
+
+    fn compact_a_little(&self) -> Option<Duration> {
+        match self.compaction_step() {
+            Err(error) if error.is_shortage() => {
+                tracing::warn!(%error, "cannot go on merging for now");
+                Some(SHORTAGE_RETRY * (1 << (self.background.shortages.add(1) - 1).min(7)))
+            }
+            outcome => {
+                self.background.shortages.take();
+                go_on_if(outcome.unwrap_or(false))
+            }
+        }
+    }
+
+    /// A full quota or a damaged entity stops an index and not the store, and may be mended meanwhile.
+    fn index_a_little(&self) -> Option<Duration> {
+        let (expiry, spent) = &mut *self.background.expiry.lock();
+        let step = self.indexing_step().and_then(|has_indexed| {
+            let start = Instant::now();
+            let is_unfinished = self.expiry_step(expiry)?;
+            *spent += start.elapsed();
+            Ok(has_indexed || is_unfinished)
+        });
+        match step {
+            Ok(false) if self.view.load().indexes.may_expire() => {
+                Some((50 * std::mem::take(spent)).clamp(EXPIRY_TICK, INDEXING_RETRY))
+            }
+            Ok(has_worked) => go_on_if(has_worked),
+            Err(Error::Stopped { .. } | Error::Closed) => None,
+            Err(error) => {
+                tracing::warn!(%error, "cannot go on with the indexes for now");
+                Some(INDEXING_RETRY)
+            }
+        }
+    }
+
+    /// A quiet store seldom makes a system call, so that a process can have thousands.
+    fn tick(&self) -> Duration {
+        let (now, mut before) = (self.activity(), self.background.at_last_tick.lock());
+        let view = self.view.load();
+        let is_quiet = now == *before && !view.tables.iter().any(|table| table.has_tombstones());
+        let is_flushing = now.flushes != before.flushes || view.tables.len() > 1;
+        let has_written = !view.tables.is_empty();
+        *before = now;
+        drop((view, before));
+        if !is_flushing {
+            self.factory.spare_memory.free();
+        }
+        let looks_around = self.background.ticks.add(1).is_multiple_of(TICKS_TO_LOOK_AROUND);
+        if looks_around {
+            self.listen();
+        }
+        if has_written && (looks_around || self.reserve.is_short()) {
+            let _ = self.check_writable().and_then(|()| self.keep_reserve(0));
+        }
+        if looks_around || !is_quiet {
+            let _ = self.idle_step();
+        }
+        if is_quiet { QUIET_TICK } else { TICK }
+    }
+
     pub(crate) fn idle_step(&self) -> Result<()> {
-        self.factory.spare_memory.free();
+        if self.is_guest() {
+            self.look_after_guest();
+            return Ok(());
+        }
         self.journal.sync_head();
-        self.journal.check_log_present().map_err(|gone| self.stop(gone))?;
+        self.groups.end_expired_turns();
+        let present = self.journal.check_log_present().and_then(|()| self.check_live_present());
+        let present = present.map_err(|gone| self.stop(gone));
+        self.report();
+        present?;
         let ticks = self.view()?.tables.first().map_or(0, |table| table.tick());
         if ticks >= TICKS_TO_FLUSH_DELETES { self.flush() } else { Ok(()) }
     }

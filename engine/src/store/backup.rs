@@ -12,11 +12,12 @@ use kindred_format::{CommitNumber, FileNumber};
 
 use super::publish::Layout;
 use super::{Store, settings};
+use crate::files::live::LiveFile;
 use crate::files::{FileName, Folder, Listing};
 use crate::fs::LockMode;
 use crate::record::{Direction, KeyRange};
 use crate::tree::{Moment, Output, SegmentFactory};
-use crate::{Error, Result};
+use crate::{Error, ReadMode, Result};
 
 impl Store {
     pub fn backup(&self, destination: &Path) -> Result<CommitNumber> {
@@ -44,7 +45,7 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
     let listing = listing.unwrap_or_default();
     if listing.has_foreign_files {
         Err(folder.not_a_store("it holds other files, and a backup needs a new or empty folder"))
-    } else if listing.names.iter().any(|&name| name != FileName::Lock) {
+    } else if listing.names.iter().any(|&name| !FileName::FOR_SHARING.contains(&name)) {
         Err(Error::StoreExists { path: folder.path().to_owned() })
     } else {
         Ok(())
@@ -67,6 +68,8 @@ fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<()> {
         }
     }
     let runs = Vec::from_iter(factory.run(output.finish()?));
+    // Without it, each read of a read-only handle would have to look for it.
+    LiveFile::create(&factory.folder, ReadMode::Unmapped)?;
     Layout { flushed: *at, logs: Vec::new(), runs }.store(factory, FileNumber(1)).map(drop)
 }
 

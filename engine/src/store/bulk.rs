@@ -11,9 +11,11 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
+use super::sharing::GuestLoad;
 use super::write::conflict;
 use crate::commit::Proposal;
 use crate::files::FileName;
+use crate::files::live::Receipt;
 use crate::record::{Direction, KeyRange, Record};
 use crate::tree::{Merge, Moment, Output, Run, View};
 use crate::{Error, Result};
@@ -22,9 +24,17 @@ use crate::{Error, Result};
 pub(crate) struct Load<'a> {
     store: &'a Store,
     before: &'a View,
-    version: CommitNumber,
-    output: Output<'a>,
+    pub(super) version: CommitNumber,
+    /// For that of a guest, once it has asked for the end.
+    pub(super) receipt: Option<Receipt>,
+    sink: Sink<'a>,
     last_key: Vec<u8>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a load has only one")]
+enum Sink<'a> {
+    Segments(Output<'a>),
+    Owner(GuestLoad<'a>),
 }
 
 impl Load<'_> {
@@ -32,7 +42,9 @@ impl Load<'_> {
     pub fn add_all(&mut self, proposal: &Proposal) -> Result<()> {
         self.store.retire_deleted_ids(proposal)?;
         let _loading = self.store.loading.read();
-        self.store.journal.check_open()?;
+        if let Sink::Segments(_) = self.sink {
+            self.store.journal.check_open()?;
+        }
         let mut key = Vec::new();
         for group in proposal.commit().groups() {
             for write in group.writes() {
@@ -45,7 +57,10 @@ impl Load<'_> {
                 }
             }
         }
-        self.store.check_quota(self.output.stored_bytes() as usize)
+        self.store.check_quota(match &self.sink {
+            Sink::Segments(output) => output.stored_bytes() as usize,
+            Sink::Owner(load) => load.sent_bytes,
+        })
     }
 
     /// Adds a put, or with no body a delete. The store must not be closed meanwhile.
@@ -56,7 +71,10 @@ impl Load<'_> {
         }
         check_order(&self.last_key, key)?;
         key.clone_into(&mut self.last_key);
-        self.output.append(Record { key, commit: self.version, body })
+        match &mut self.sink {
+            Sink::Segments(output) => output.append(Record { key, commit: self.version, body }),
+            Sink::Owner(load) => load.add(key, body),
+        }
     }
 }
 
@@ -92,25 +110,51 @@ impl Store {
         &self,
         fill: impl FnOnce(&mut Load<'_>) -> Result<(), E>,
     ) -> Result<CommitNumber, E> {
-        let version = self.commit_ledger()?;
-        self.flush()?;
-        self.fit_quota(0)?;
-        self.keep_reserve(self.factory.segment_bytes())?;
-        let before = Arc::clone(&*self.view()?);
-        let mut output = Output::new(&self.factory, &before.runs, 0);
-        output.is_bulk_load = true;
-        let mut load = Load { store: self, before: &before, version, output, last_key: Vec::new() };
+        let (version, sink) = match self.send_load()? {
+            Some(load) => (load.version, Some(Sink::Owner(load))),
+            None => (self.prepare_load()?, None),
+        };
+        let before = Arc::clone(&*self.current_view()?);
+        let sink = sink.unwrap_or_else(|| {
+            let mut output = Output::new(&self.factory, &before.runs, 0);
+            output.is_bulk_load = true;
+            Sink::Segments(output)
+        });
+        let mut load = Load {
+            store: self,
+            before: &before,
+            version,
+            receipt: None,
+            sink,
+            last_key: Vec::new(),
+        };
         fill(&mut load)?;
-
-        let _loading = self.loading.read();
-        self.journal.check_open()?;
-        if let Some(run) = self.factory.run(load.output.finish()?) {
-            self.publish_load(&run, version)?;
+        match load.sink {
+            Sink::Owner(load) => load.finish()?,
+            Sink::Segments(output) => {
+                let _loading = self.loading.read();
+                self.journal.check_open()?;
+                if let Some(run) = self.factory.run(output.finish()?) {
+                    self.publish_load(&run, version, load.receipt)?;
+                }
+            }
         }
         Ok(version)
     }
 
-    fn publish_load(&self, run: &Arc<Run>, version: CommitNumber) -> Result<()> {
+    fn prepare_load(&self) -> Result<CommitNumber> {
+        let version = self.commit_ledger()?;
+        self.flush()?;
+        self.fit_quota(0)?;
+        self.keep_reserve(self.factory.segment_bytes()).map(|()| version)
+    }
+
+    fn publish_load(
+        &self,
+        run: &Arc<Run>,
+        version: CommitNumber,
+        receipt: Option<Receipt>,
+    ) -> Result<()> {
         let _project = self.configuring.read();
         let checked = self.seal_and_flush().and_then(|(rotation, _)| {
             let locks = self.groups.lock_all();
@@ -121,7 +165,7 @@ impl Store {
             names.for_each(|name| self.factory.folder.discard(name));
         })?;
         let number = self.journal.next_number(self.factory.folder.unix_micros());
-        self.publish_past_log(number, |runs| runs.insert(0, Arc::clone(run)))?;
+        self.publish_past_log((number, receipt), |runs| runs.insert(0, Arc::clone(run)))?;
         locks.raise_all(number);
         self.tallies.segment_bytes_written.add(run.file_bytes());
         Ok(())

@@ -1,20 +1,22 @@
 //! Closes a store. After a clean close it has no logs, so parity or a twin protects every byte.
 
+use super::Store;
 use super::publish::Layout;
 use super::room::unless_disk_full;
-use super::{Background, Store};
 use crate::files::FileName;
 use crate::{Error, Result};
 
 impl Store {
     /// Closes the store whatever happens, and reports why it was not clean, if it was not.
-    pub fn close(&self, background: &mut Background) -> Result<()> {
+    pub fn close(&self) -> Result<()> {
         if self.view().is_err() {
             return Ok(());
         }
+        let (left, await_guests) = (self.leave(), self.stop_listening());
         // Ids that are not given back are only skipped.
         let ids = self.return_unused_ids().or_else(unless_disk_full);
-        background.stop(self);
+        self.stop_background();
+        await_guests();
         let earlier_refusal = {
             // No table or log is made from here on.
             let _in_the_making = (self.rotation.lock(), self.spare_log.lock());
@@ -23,12 +25,12 @@ impl Store {
         drop(self.loading.write());
         let drained = self.using_reserve(|| self.journal.drain().map_err(Error::into_stopped));
         let outcome = match earlier_refusal {
-            Some(Error::ReadOnly) => Ok(()),
+            Some(Error::ReadOnly) => left,
             Some(stopped) => Err(stopped),
             None => ids.and(drained).and_then(|()| self.settle()).map_err(Error::into_cause),
         };
         // What could not be flushed is in the logs, and the next open replays it.
-        let outcome = outcome.and(self.journal.sync());
+        let outcome = if self.is_guest() { outcome } else { outcome.and(self.journal.sync()) };
 
         // Other threads may still be in a flush or a merge, and must be out before the lock goes.
         self.reserve.close();
@@ -36,13 +38,15 @@ impl Store {
         let mut publisher = self.publisher.lock();
         (publisher.refusal, publisher.layout) = (Some(Error::Closed), Layout::default());
         drop(publisher);
-        self.edit_view(|view| {
-            (view.tables, view.runs, view.closed) = (Vec::new(), Vec::new(), true)
+        self.stop_following(|| {
+            self.edit_view(|view| {
+                (view.tables, view.runs, view.closed) = (Vec::new(), Vec::new(), true)
+            });
         });
         self.journal.release();
         self.factory.spare_memory.free();
         self.spare_log.lock().take();
-        self.folder_lock.lock().take();
+        self.locks.lock().drain(..).rev().for_each(drop);
         outcome
     }
 

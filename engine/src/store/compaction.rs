@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Store;
+use super::{Request, Store};
 use crate::record::{Direction, KeyBuffer, KeyRange};
 use crate::sync::Ordering;
 use crate::tree::{Merge, Output, Part, Run, RunId, policy};
@@ -39,6 +39,9 @@ impl Store {
     /// Leaves no dead entry of all that has been committed so far, and no segment without the store's
     /// compression. If the disk has room for that, it all ends in one run.
     pub fn compact(&self) -> Result<()> {
+        if self.ask_owner(&Request::Compact)?.is_some() {
+            return Ok(());
+        }
         self.sweep_leftovers()?;
         self.delete_expired()?;
         self.flush()?;
@@ -94,8 +97,7 @@ impl Store {
         loop {
             let runs = self.view()?.runs.clone();
             let Some(inputs) = self.due_merge(&runs, &[]) else { return Ok(()) };
-            let is_oldest = inputs.last().map(|run| run.id) == runs.last().map(|run| run.id);
-            let cost = policy::merge_cost(inputs, is_oldest, &self.factory);
+            let cost = self.due_merge_bytes(&runs);
             if cost > policy::MAX_TIDYING_BYTES && runs.len() <= policy::SLOWING_RUNS {
                 return Ok(());
             }
@@ -103,6 +105,17 @@ impl Store {
             drop(runs);
             while self.advance(&compaction, || false)? {}
         }
+    }
+
+    pub(super) fn is_merge_due(&self, runs: &[Arc<Run>]) -> bool {
+        self.due_merge(runs, &[]).is_some()
+    }
+
+    /// What the merge that `runs` call for would read.
+    pub(super) fn due_merge_bytes(&self, runs: &[Arc<Run>]) -> u64 {
+        let Some(inputs) = self.due_merge(runs, &[]) else { return 0 };
+        let is_oldest = inputs.last().map(|run| run.id) == runs.last().map(|run| run.id);
+        policy::merge_cost(inputs, is_oldest, &self.factory)
     }
 
     fn begin_compaction(&self, inputs: &[Arc<Run>]) -> Compaction {

@@ -10,7 +10,7 @@ use kindred_format::index::{Collator, StoredIndex, code};
 use kindred_format::key::{EncodedKey, Key};
 
 use super::indexing::MAX_STEP_KEYS;
-use super::{Condition, Expectation, Store};
+use super::{Condition, Expectation, Request, Store};
 use crate::commit::Proposal;
 use crate::record::{Direction, KeyBuffer, KeyRange, joined, successor};
 use crate::tree::{EntryParts, Merge, Moment};
@@ -34,6 +34,9 @@ impl Default for Expiry {
 impl Store {
     /// Makes a whole pass.
     pub fn delete_expired(&self) -> Result<()> {
+        if self.ask_owner(&Request::DeleteExpired)?.is_some() {
+            return Ok(());
+        }
         let mut expiry = Expiry::default();
         while self.expiry_step(&mut expiry)? {}
         Ok(())
@@ -57,7 +60,7 @@ impl Store {
             .try_for_each(|key| proposal.write(key.encoded(), key.encoded_root().len(), None))?;
         let conditions =
             Vec::from_iter(keys.iter().map(|key| Condition { key, expects: Expectation::Absent }));
-        match (!keys.is_empty()).then(|| self.commit(&mut proposal, &conditions)).transpose() {
+        match (!keys.is_empty()).then(|| self.commit_here(&mut proposal, &conditions)).transpose() {
             Ok(_) => {
                 *expiry = Expiry {
                     done_below,

@@ -9,7 +9,8 @@ use std::time::Instant;
 use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::LogRef;
 
-use super::Store;
+use super::pool::Job;
+use super::{Request, Store};
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
 use crate::tree::{Memtable, View, policy};
@@ -54,9 +55,9 @@ impl Store {
         {
             log.map(table.max_log_bytes());
         }
-        let announce = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
-        self.journal.switch(log, Arc::clone(&table), announce);
-        self.signals.flush.raise();
+        let show = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
+        self.journal.switch(log, Arc::clone(&table), show);
+        self.wake(Job::Flush);
         Ok(())
     }
 
@@ -84,7 +85,7 @@ impl Store {
             return Err(fault);
         }
         let elapsed = start.elapsed();
-        self.tallies.stall_nanos.add(elapsed.as_nanos() as u64);
+        self.tallies.count_stall(elapsed);
         tracing::warn!(reason, ?elapsed, "writes stalled");
         Ok(())
     }
@@ -93,11 +94,11 @@ impl Store {
     /// are used in the order of their numbers.
     fn create_log(&self) -> Result<LogFile> {
         let (folder, store) = (&self.factory.folder, self.factory.store);
-        let log = (self.journal.ensure_head(|durable| {
-            HeadFile::create(folder, store, durable, self.options.read_mode)
-        }))
-        .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
-        .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
+        let head = |durable| HeadFile::create(folder, store, durable, self.options.read_mode);
+        let log = (self.announce(self.journal.durable(), self.view()?.epoch))
+            .and_then(|()| self.journal.ensure_head(head))
+            .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
+            .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
         log.map_err(|fault| self.stop(fault))
     }
 
@@ -111,7 +112,7 @@ impl Store {
 
     /// The flushing thread's work. Says whether there was any.
     pub(crate) fn flush_step(&self) -> Result<bool> {
-        if self.view.load().tables.len() <= 1 {
+        if self.view.load().tables.len() <= 1 || self.is_guest() {
             return Ok(false);
         }
         self.using_reserve(|| {
@@ -123,7 +124,11 @@ impl Store {
 
     /// Writes every commit that has been applied so far into segments.
     pub fn flush(&self) -> Result<()> {
-        self.using_reserve(|| self.flush_all())
+        if self.ask_owner(&Request::Flush)?.is_some() {
+            Ok(())
+        } else {
+            self.using_reserve(|| self.flush_all())
+        }
     }
 
     pub(super) fn flush_all(&self) -> Result<()> {
@@ -146,7 +151,7 @@ impl Store {
         let view = Arc::clone(&*self.view()?);
         let Some(table) = view.tables.last().filter(|_| is_due(&view)) else { return Ok(false) };
         self.flush_table(table, &view).map_err(|fault| self.stop(fault))?;
-        self.signals.compact.raise();
+        self.wake(Job::Compact);
         Ok(true)
     }
 

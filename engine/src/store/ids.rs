@@ -4,14 +4,14 @@
 //! life of it, or the source of an import. The ledger has the rest: a bound on what has been handed
 //! out, for a clock that goes back, and the ids in the future that are spoken for.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{IDS_KEY, IdLedger};
 use kindred_format::key::Key;
 
-use super::{Store, settings};
+use super::sharing::MAX_IDS;
+use super::{Request, Store, settings};
 use crate::commit::clock;
 use crate::sync::thread;
 use crate::{Error, Result};
@@ -23,10 +23,50 @@ const BLOCK_IDS: i64 = 1 << 18;
 /// A clock that is later than this would use the ids up, and is not believed.
 const LATEST_TIME: i64 = IdLedger::END - (1 << 48);
 
+const MAX_SKIPPED_IDS: u64 = 1 << 32;
+
 pub(super) struct Ids {
     free: IdLedger,
     /// The stored ledger has no id below this. `None` if its last commit has failed.
     reserved_below: Option<i64>,
+}
+
+/// A guest asks for more ids each time. It keeps none beyond one call, since another process may reserve them.
+pub(crate) struct FreshIds<'a> {
+    store: &'a Store,
+    granted: std::vec::IntoIter<u64>,
+    count: u32,
+}
+
+impl FreshIds<'_> {
+    /// `incomplete` with an id that has never been handed out, and for which `is_taken` is false.
+    pub fn complete(
+        &mut self,
+        incomplete: &Key,
+        mut is_taken: impl FnMut(&Key) -> Result<bool>,
+    ) -> Result<Key> {
+        // Imported ids tend to come in long ranges, so each further miss leaps twice as far.
+        let mut skipped_ids = 0;
+        loop {
+            let key = incomplete.with_id(self.take(skipped_ids)?)?;
+            if !is_taken(&key)? {
+                return Ok(key);
+            }
+            skipped_ids = (2 * skipped_ids + 1).min(MAX_SKIPPED_IDS);
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, skipped: u64) -> Result<i64> {
+        if self.granted.len() == 0 || skipped > 0 {
+            let count = if skipped > 0 { 1 } else { self.count };
+            let Some(ids) = self.store.ask_owner(&Request::TakeIds { count, skipped })? else {
+                return self.store.take_id(skipped);
+            };
+            (self.granted, self.count) = (ids.into_iter(), MAX_IDS.min(2 * count));
+        }
+        self.granted.next().map(u64::cast_signed).ok_or(Error::IdsExhausted)
+    }
 }
 
 impl Store {
@@ -37,24 +77,14 @@ impl Store {
         now.cast_signed().min(LATEST_TIME)
     }
 
-    /// `incomplete` with an id that has never been handed out, and for which `is_taken` is false.
-    pub fn complete_key(
-        &self,
-        incomplete: &Key,
-        mut is_taken: impl FnMut(&Key) -> Result<bool>,
-    ) -> Result<Key> {
-        // Imported ids tend to come in long ranges, so each further miss leaps twice as far.
-        let mut skipped_ids = 0;
-        loop {
-            let key = incomplete.with_id(self.take_id(skipped_ids)?)?;
-            if !is_taken(&key)? {
-                return Ok(key);
-            }
-            skipped_ids = (2 * skipped_ids + 1).min(1 << 32);
-        }
+    /// A source of ids for one call.
+    #[inline]
+    pub fn fresh_ids(&self) -> FreshIds<'_> {
+        FreshIds { store: self, granted: Vec::new().into_iter(), count: 1 }
     }
 
-    fn take_id(&self, skipped_ids: i64) -> Result<i64> {
+    pub(super) fn take_id(&self, skipped_ids: u64) -> Result<i64> {
+        let skipped_ids = skipped_ids.min(MAX_SKIPPED_IDS).cast_signed();
         self.with_ids(|ids| {
             ids.free.withhold(1..=ids.free.next().max(self.least_fresh_id()) - 1 + skipped_ids);
             let id = ids.free.take().ok_or(Error::IdsExhausted)?;
@@ -73,11 +103,18 @@ impl Store {
         }
     }
 
-    /// Makes sure, durably, that none of `range` is handed out from now on.
-    pub fn reserve_ids(&self, range: RangeInclusive<i64>) -> Result<()> {
+    /// Makes sure, durably, that no id from the first to the last of any of `ranges` is handed out from now on.
+    pub fn reserve_ids(&self, ranges: Vec<(i64, i64)>) -> Result<()> {
+        if self.is_guest() && self.ask_owner(&Request::ReserveIds(ranges.clone()))?.is_some() {
+            return Ok(());
+        }
         self.with_ids(|ids| {
-            ids.free.withhold(range);
-            self.store_ledger(ids, ids.reserved_below.unwrap_or(0)).map(drop)
+            let before = ids.free.clone();
+            ranges.into_iter().for_each(|(first, last)| ids.free.withhold(first..=last));
+            match ids.reserved_below {
+                Some(_) if ids.free == before => self.check_writable(),
+                end => self.store_ledger(ids, end.unwrap_or(0)).map(drop),
+            }
         })
     }
 
@@ -85,14 +122,7 @@ impl Store {
     #[cold]
     pub fn retire_ids(&self, deleted: impl Iterator<Item = i64>) -> Result<()> {
         let future = self.least_fresh_id()..IdLedger::END;
-        self.with_ids(|ids| {
-            let before = ids.free.clone();
-            deleted.filter(|id| future.contains(id)).for_each(|id| ids.free.withhold(id..=id));
-            match ids.reserved_below {
-                Some(_) if ids.free == before => Ok(()),
-                end => self.store_ledger(ids, end.unwrap_or(0)).map(drop),
-            }
-        })
+        self.reserve_ids(deleted.filter(|id| future.contains(id)).map(|id| (id, id)).collect())
     }
 
     /// Makes a commit that changes nothing, and gives its number.

@@ -15,45 +15,52 @@ mod expiry;
 mod flush;
 mod ids;
 pub(crate) mod indexing;
+mod load;
 mod open;
 mod past_log;
+mod pool;
+mod prometheus;
 mod publish;
 mod reclaim;
 mod reserve;
 mod room;
 mod settings;
+pub(crate) mod sharing;
 mod stats;
 mod trees;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::Guard;
 use kindred_format::CommitNumber;
 
-pub(crate) use self::background::Background;
-use self::background::Signals;
+use self::background::Background;
 use self::compaction::Compaction;
 use self::ids::Ids;
 use self::indexing::Indexing;
-use self::open::Recovery;
+use self::load::Recovery;
 use self::publish::Publisher;
 use self::reserve::Reserve;
-pub use self::stats::Stats;
+use self::sharing::{Request, Sharing};
 use self::stats::Tallies;
-pub(crate) use self::write::{Basis, Condition, Expectation};
+pub use self::stats::{Health, Stats};
+pub(crate) use self::write::{Basis, Condition, Expectation, Recheck};
 use crate::commit::{GroupTable, Journal};
 use crate::files::log::LogFile;
 use crate::fs::LockGuard;
+use crate::meter::Meters;
 use crate::sync::{ArcSwap, AtomicBool, Mutex, RwLock};
 use crate::tree::{Moment, SegmentFactory, View};
 use crate::{Error, Options, Result};
 
 pub(crate) struct Store {
+    this: Weak<Store>,
     pub options: Options,
     pub factory: SegmentFactory,
     pub journal: Journal,
     pub groups: GroupTable,
+    pub meters: Arc<Meters>,
     view: ArcSwap<View>,
     /// Loaded on first use.
     ids: Mutex<Option<Ids>>,
@@ -73,9 +80,11 @@ pub(crate) struct Store {
     reserve: Reserve,
     /// Tells long work to give up, because the store is being closed.
     closing: AtomicBool,
-    signals: Signals,
+    background: Background,
+    sharing: Sharing,
     tallies: Tallies,
-    folder_lock: Mutex<Option<LockGuard>>,
+    /// Those on files, which are released last first.
+    locks: Mutex<Vec<LockGuard>>,
 }
 
 impl Store {
@@ -87,7 +96,33 @@ impl Store {
 
     /// Fails unless the store takes writes.
     pub fn check_writable(&self) -> Result<()> {
-        self.check_process().and_then(|()| self.journal.check_open())
+        self.check_process()?;
+        if self.ask_owner(&Request::CheckWritable)?.is_some() {
+            Ok(())
+        } else {
+            self.journal.check_open()
+        }
+    }
+
+    /// The last commit that has been acknowledged to anyone.
+    #[inline]
+    pub fn last_commit(&self) -> Result<CommitNumber> {
+        self.follow().map(|()| self.journal.visible())
+    }
+
+    /// A view with the settings and the indexes as anyone last changed them.
+    #[inline]
+    pub fn current_view(&self) -> Result<Guard<Arc<View>>> {
+        self.follow().and_then(|()| self.view())
+    }
+
+    /// Makes every acknowledged commit durable.
+    pub fn sync(&self) -> Result<()> {
+        self.view()?;
+        match self.ask_owner(&Request::Sync)? {
+            None if !self.is_guest() => self.journal.sync(),
+            _ => Ok(()),
+        }
     }
 
     /// The tables and runs as of now. They hold every commit whose number was read before.
@@ -101,13 +136,13 @@ impl Store {
     /// The store after its last acknowledged commit.
     #[inline]
     pub fn acknowledged(&self) -> Result<Moment> {
-        self.moment(self.journal.acknowledged())
+        self.moment(self.last_commit()?)
     }
 
     /// The store after its last applied commit, which may yet be lost.
     #[inline]
     pub fn applied(&self) -> Result<Moment> {
-        self.moment(self.journal.applied())
+        self.moment(self.last_commit()?.max(self.journal.applied()))
     }
 
     /// What a transaction may build on: all that is applied, unless the log cannot take it.

@@ -1,180 +1,196 @@
-//! Opens a store, after creating or recovering it if need be.
+//! Opens a store: as its owner, after creating or recovering it if need be, or else as a guest.
 //!
 //! Nothing is changed until everything has been read and found whole. Recovery then flushes what it
 //! has replayed, like any other table, so it can be cut short anywhere.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use kindred_format::index::{INDEXES_KEY, IndexCatalog};
-use kindred_format::manifest::Manifest;
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 
-use super::publish::{Layout, Publisher};
-use super::{Reserve, Store, settings};
-use crate::commit::{GroupTable, Journal, clock};
-use crate::files::manifest::{self, Loaded};
-use crate::files::replay::Replay;
-use crate::files::{FileName, Folder, Listing, head, strays};
+use super::load::Unsynced;
+use super::{Store, settings};
+use crate::commit::{GroupTable, Journal};
+use crate::files::{FileName, Folder, Listing, manifest};
 use crate::fs::{LockGuard, LockMode, Process};
 use crate::sync::{ArcSwap, AtomicBool, Mutex};
-use crate::tree::{Indexes, Memtable, Moment, SegmentFactory, View};
+use crate::tree::{SegmentFactory, View};
 use crate::{Error, Options, Result};
 
-/// What a crash has left to do, beside flushing the replayed tables.
-pub(super) struct Recovery {
-    /// Whether the manifest has to be written again, since its copies differ or files are to go.
-    rewrites_manifest: bool,
-    drafts: Vec<FileName>,
-    strays: Vec<FileName>,
-}
+const PAUSE: Duration = Duration::from_millis(1);
 
-/// How what a crashed process had not synced is made safe to show.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Unsynced {
-    /// It is written again, into segments.
-    Rewritten,
-    /// It is synced where it lies, which changes no file and needs no space.
-    Settled,
-}
+/// Another opener looks for readers in the same way, so finding them once proves nothing.
+const SIGHTINGS_OF_READERS: u32 = 20;
 
 impl Store {
-    pub fn open(folder: &Folder, options: &Options) -> Result<Self> {
+    pub fn open(folder: &Folder, options: &Options) -> Result<Arc<Self>> {
         Error::require_support(options.settings.compression.unwrap_or_default(), folder.path())?;
-        let (folder_lock, listing) = claim(folder, options)?;
-        let store = match options.read_only {
-            true => Self::load(folder, &listing, options, Unsynced::Settled)?,
-            false => {
-                Self::load_for_writing(folder, &listing, options).map_err(Error::into_cause)?
-            }
+        let store = if !options.internals.takes_lock {
+            Self::open_alone(folder, options, Vec::new())?
+        } else if options.exclusive {
+            let mode = if options.read_only { LockMode::Shared } else { LockMode::Exclusive };
+            prepare(folder, options)?;
+            Self::open_alone(folder, options, vec![folder.lock(mode)?])?
+        } else {
+            prepare(folder, options)?;
+            let presence = folder.join(!options.read_only)?;
+            let store = Self::open_shared(folder, options)?;
+            store.locks.lock().insert(0, presence);
+            store
         };
-        *store.folder_lock.lock() = folder_lock;
+        if !options.read_only {
+            store.configure(&options.settings).map_err(Error::into_cause)?;
+        }
+        if !store.is_guest() {
+            store.listen();
+            store.report();
+        }
+        store.start_background();
         Ok(store)
     }
 
-    fn load_for_writing(folder: &Folder, listing: &Listing, options: &Options) -> Result<Self> {
-        let mut store = Self::load(folder, listing, options, Unsynced::Rewritten)?;
-        let is_new = store.journal.applied() == CommitNumber::ZERO;
-        match store.using_reserve(|| store.recover(&mut store.rotation.lock())) {
+    fn open_shared(folder: &Folder, options: &Options) -> Result<Arc<Self>> {
+        if options.read_only {
+            return Self::open_as_guest(folder, options);
+        }
+        let (start, mut sightings) = (Instant::now(), 0);
+        loop {
+            if let Some(lock) = folder.try_lock(FileName::Itself, LockMode::Exclusive)? {
+                return Self::open_alone(folder, options, vec![lock]);
+            }
+            let locked = || Error::Locked { path: folder.path().to_owned() };
+            if folder.try_lock(FileName::Itself, LockMode::Shared)?.is_some() {
+                sightings += 1;
+                (sightings < SIGHTINGS_OF_READERS).then_some(()).ok_or_else(locked)?;
+            } else {
+                match Self::open_as_guest(folder, options) {
+                    // The owner is still creating it.
+                    Err(Error::NotAStore { .. }) if start.elapsed() < options.owner_timeout => {}
+                    Err(Error::NotAStore { .. }) => return Err(locked()),
+                    outcome => return outcome,
+                }
+            }
+            thread::sleep(PAUSE);
+        }
+    }
+
+    fn open_as_guest(folder: &Folder, options: &Options) -> Result<Arc<Self>> {
+        if !vet(folder, folder.list()?, options)?.has_manifest() {
+            return Err(folder.not_a_store("the folder is empty"));
+        }
+        let store = Self::new(folder, options, manifest::current(folder)?.manifest.store);
+        store.become_guest()?;
+        store.check_wanted(store.journal.acknowledged(), &store.view.load(), false)?;
+        Ok(store)
+    }
+
+    /// Opens a store that nobody else changes, since this handle has the `locks`.
+    fn open_alone(folder: &Folder, options: &Options, locks: Vec<LockGuard>) -> Result<Arc<Self>> {
+        let listing = vet(folder, folder.list()?, options)?;
+        let id = match listing.has_manifest() {
+            true => manifest::load(folder, &listing)?.manifest.store,
+            false => StoreId(u128::from(folder.random()?) << 64 | u128::from(folder.random()?)),
+        };
+        let store = Self::new(folder, options, id);
+        *store.locks.lock() = locks;
+        if options.read_only {
+            store.load_as_own(&listing, Unsynced::Settled)?;
+        } else {
+            store.load_for_writing(&listing).map_err(Error::into_cause)?;
+        }
+        Ok(store)
+    }
+
+    fn load_as_own(&self, listing: &Listing, unsynced: Unsynced) -> Result<()> {
+        let mut found = self.load(listing, unsynced)?;
+        self.check_wanted(found.last, &found.view, self.options.may_create())?;
+        let least_number = self.prepare_to_own(&mut found)?;
+        self.install(found, least_number);
+        Ok(())
+    }
+
+    fn load_for_writing(&self, listing: &Listing) -> Result<()> {
+        self.load_as_own(listing, Unsynced::Rewritten)?;
+        let is_new = self.journal.applied() == CommitNumber::ZERO;
+        match self.using_reserve(|| self.recover(&mut self.rotation.lock())) {
             // The store can still be read, and the first write tries again.
             Err(error) if error.is_disk_full() && !is_new => {
                 tracing::warn!(%error, "the logs cannot be flushed for now");
-                drop(store);
-                let listing = folder.list()?.unwrap_or_default();
-                store = Self::load(folder, &listing, options, Unsynced::Settled)?;
+                let listing = self.factory.folder.list()?.unwrap_or_default();
+                self.load_as_own(&listing, Unsynced::Settled)?;
             }
+            other => other?,
+        }
+        match self.using_reserve(|| self.announce(self.journal.applied(), self.view()?.epoch)) {
+            Err(full) if full.is_disk_full() => {}
             other => other?,
         }
         if is_new {
             // This first commit is the point at which the store comes to exist.
-            let settings = Arc::clone(&store.view()?.settings);
-            store.store_settings(&settings)?;
-        } else {
-            store.configure(&options.settings)?;
+            self.store_settings(&Arc::clone(&self.view()?.settings))?;
         }
-        Ok(store)
+        Ok(())
     }
 
-    /// Reads and checks the store, and changes no file.
-    fn load(
-        folder: &Folder,
-        listing: &Listing,
-        options: &Options,
-        unsynced: Unsynced,
-    ) -> Result<Self> {
-        if let Some(number) = listing.unfinished_repair() {
-            return Err(folder.damaged(FileName::RepairMark(number), 0, "a repair was cut short"));
+    /// Fails unless a store with the commits up to `last` is one that the options ask for.
+    fn check_wanted(&self, last: CommitNumber, view: &View, may_be_new: bool) -> Result<()> {
+        let folder = &self.factory.folder;
+        if last == CommitNumber::ZERO && !may_be_new {
+            Err(folder.not_a_store("its creation was cut short"))
+        } else if last > CommitNumber::ZERO && self.options.create_new {
+            Err(Error::StoreExists { path: folder.path().to_owned() })
+        } else {
+            settings::check_asked(&view.settings, &self.options, folder)
         }
-        let (manifest, header, copies_agree) = match listing.has_manifest() {
-            true => manifest::load(folder, listing).map(
-                |Loaded { manifest, header, copies_agree }| (manifest, Some(header), copies_agree),
-            )?,
-            false => (first_manifest(folder)?, None, false),
+    }
+
+    /// A handle with nothing in it.
+    fn new(folder: &Folder, options: &Options, id: StoreId) -> Arc<Self> {
+        let view = View {
+            store: id,
+            epoch: 0,
+            folder: folder.path().into(),
+            tables: Vec::new(),
+            runs: Vec::new(),
+            flushed: CommitNumber::ZERO,
+            settings: Arc::default(),
+            indexes: Arc::default(),
+            dead_ranges: Arc::default(),
+            meters: Arc::default(),
+            closed: false,
+            process: Process::current(),
         };
-        let strays = strays::find(folder, listing, &manifest)?;
-        let drafts = Vec::from_iter(listing.names.iter().copied().filter(|name| name.is_draft()));
-        let rewrites_manifest = !copies_agree || !strays.is_empty() || !drafts.is_empty();
-        let has_crashed = rewrites_manifest || !manifest.logs.is_empty();
-        if has_crashed && unsynced == Unsynced::Settled {
-            folder.settle()?;
-            for log in &manifest.logs {
-                folder.open_file(FileName::Log(log.number))?.settle()?;
-            }
-        }
-
-        let next_file = listing.highest_number().map_or(FileNumber(1), FileNumber::next);
-        let next_file = next_file.max(manifest.next_file);
-        let factory = SegmentFactory::new(folder.clone(), manifest.store, next_file, options);
-        let now = read_back(&factory, listing, &manifest, options)?;
-        let last = now.at;
-        if last == CommitNumber::ZERO && !options.may_create() {
-            return Err(folder.not_a_store("its creation was cut short"));
-        } else if last > CommitNumber::ZERO && options.create_new {
-            return Err(Error::StoreExists { path: folder.path().to_owned() });
-        }
-        let settings = Arc::new(settings::resolve(&now, options, folder)?);
-        factory.compression.store(settings.compression);
-        let catalog = settings::read_record(&now, INDEXES_KEY, IndexCatalog::decode)?;
-        let indexes = Arc::new(Indexes::new(catalog.unwrap_or_default()));
-        let view = View { settings, indexes, ..View::clone(&now.view) };
-
-        let least_number = CommitNumber::new(clock::first_number(folder, last.next().get())?);
-        let dead_ranges = Arc::clone(&view.dead_ranges);
-        let journal = Journal::new(last, least_number, options.durability, dead_ranges);
-        if options.read_only {
-            journal.refuse(Error::ReadOnly);
-        }
-        let layout = Layout { flushed: view.flushed, logs: manifest.logs, runs: view.runs.clone() };
-        // A copy that could not be read may be one generation ahead.
-        let is_in_doubt = header.is_some() && !copies_agree;
-        let generation = FileNumber(manifest.generation.0 + u64::from(is_in_doubt));
-        Ok(Self {
-            journal,
-            groups: GroupTable::new(last, options.internals.group_slots),
+        Arc::new_cyclic(|this| Self {
+            this: Weak::clone(this),
+            options: options.clone(),
+            factory: SegmentFactory::new(folder.clone(), id, FileNumber(1), options),
+            journal: Journal::new(options.durability, Arc::clone(&view.dead_ranges)),
+            groups: GroupTable::new(options.internals.group_slots),
+            meters: Arc::clone(&view.meters),
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
             configuring: Default::default(),
             loading: Default::default(),
             indexing: Default::default(),
-            rotation: Mutex::new(has_crashed.then_some(Recovery {
-                rewrites_manifest,
-                drafts,
-                strays,
-            })),
+            rotation: Mutex::new(None),
             flushing: Mutex::new(()),
             compactions: Mutex::new(Vec::new()),
             spare_log: Mutex::new(None),
-            publisher: Mutex::new(Publisher::new(layout, generation, header)),
-            reserve: Reserve::default(),
+            publisher: Mutex::default(),
+            reserve: Default::default(),
             closing: AtomicBool::new(false),
-            signals: Default::default(),
+            background: Default::default(),
+            sharing: Default::default(),
             tallies: Default::default(),
-            folder_lock: Mutex::new(None),
-            factory,
-            options: options.clone(),
+            locks: Mutex::default(),
         })
-    }
-
-    /// Ends the recovery that is `pending`, if one is. No log may follow one with a torn tail.
-    pub(super) fn recover(&self, pending: &mut Option<Recovery>) -> Result<()> {
-        let Some(Recovery { rewrites_manifest, drafts, strays }) = pending else { return Ok(()) };
-        let folder = &self.factory.folder;
-        // The manifest that was read may not be durable, so it is written again before anything goes.
-        if *rewrites_manifest {
-            drafts.iter().try_for_each(|&draft| folder.remove(draft))?;
-            self.publish(|_| ()).map_err(|fault| self.stop(fault))?;
-            strays.iter().for_each(|&stray| folder.discard(stray));
-            *rewrites_manifest = false;
-        }
-        self.flush_while(|view| !view.tables.is_empty())?;
-        *pending = None;
-        Ok(())
     }
 }
 
-/// Checks that the folder is a store, or may become one, and locks it. A folder that is refused
-/// is left as it was found, without even a lock file.
-fn claim(folder: &Folder, options: &Options) -> Result<(Option<LockGuard>, Listing)> {
-    let vet = |listing: Option<Listing>| match listing {
+/// Fails unless the folder is a store, or may become one.
+fn vet(folder: &Folder, listing: Option<Listing>, options: &Options) -> Result<Listing> {
+    match listing {
         Some(listing) if listing.has_manifest() => Ok(listing),
         Some(listing) if listing.has_foreign_files && !listing.names.contains(&FileName::Lock) => {
             Err(folder.not_a_store("it holds other files, and no manifest"))
@@ -188,73 +204,18 @@ fn claim(folder: &Folder, options: &Options) -> Result<(Option<LockGuard>, Listi
         listing if options.may_create() => Ok(listing.unwrap_or_default()),
         Some(_) => Err(folder.not_a_store("the folder is empty")),
         None => Err(folder.not_a_store("there is no such folder")),
-    };
+    }
+}
+
+/// Makes sure that there is a folder to lock. One that is refused is left as it was found, without even a lock file.
+fn prepare(folder: &Folder, options: &Options) -> Result<()> {
     let listing = folder.list()?;
-    if !options.internals.takes_lock {
-        return Ok((None, vet(listing)?));
-    } else if listing.as_ref().is_none_or(|listing| !listing.names.contains(&FileName::Lock)) {
-        match vet(listing)? {
-            _ if options.read_only => {}
-            listing if listing.has_manifest() => drop(manifest::load(folder, &listing)?),
-            _ => folder.create()?,
-        }
+    if listing.as_ref().is_some_and(|listing| listing.names.contains(&FileName::Lock)) {
+        return Ok(());
     }
-    let lock =
-        folder.lock(if options.read_only { LockMode::Shared } else { LockMode::Exclusive })?;
-    Ok((Some(lock), vet(folder.list()?)?))
-}
-
-fn first_manifest(folder: &Folder) -> Result<Manifest> {
-    Ok(Manifest {
-        store: StoreId(u128::from(folder.random()?) << 64 | u128::from(folder.random()?)),
-        generation: FileNumber(0),
-        flushed: CommitNumber::ZERO,
-        next_file: FileNumber(1),
-        logs: Vec::new(),
-        runs: Vec::new(),
-    })
-}
-
-/// Opens the segments, and replays the logs into memory.
-fn read_back(
-    factory: &SegmentFactory,
-    listing: &Listing,
-    manifest: &Manifest,
-    options: &Options,
-) -> Result<Moment> {
-    let mut runs = Vec::new();
-    for described in &manifest.runs {
-        let parts = described.iter().map(|segment| factory.open(segment.clone()));
-        runs.extend(factory.run(parts.collect::<Result<_>>()?));
+    match vet(folder, listing, options)? {
+        _ if options.read_only => Ok(()),
+        listing if listing.has_manifest() => manifest::load(folder, &listing).map(drop),
+        _ => folder.create(),
     }
-    let vouched = head::read(&factory.folder, listing, manifest.store)?.unwrap_or_default();
-    let mut replay = Replay::new(&factory.folder, manifest.store, manifest.flushed, vouched);
-    let (mut tables, mut commits) = (Vec::new(), 0);
-    for &log in &manifest.logs {
-        let file_bytes = factory.folder.open_file(FileName::Log(log.number))?.len()?;
-        let table = Memtable::new(factory, log, options.write_buffer_bytes, file_bytes)?;
-        replay.read(log, |number, commit| {
-            table.apply(number, commit);
-            commits += 1;
-        })?;
-        table.seal();
-        tables.insert(0, Arc::new(table));
-    }
-    let (at, flushed) = (replay.finish()?, manifest.flushed);
-    if commits > 0 {
-        tracing::info!(commits, "replayed the log");
-    }
-    let view = View {
-        store: manifest.store,
-        folder: factory.folder.path().into(),
-        tables,
-        runs,
-        flushed,
-        settings: Arc::default(),
-        indexes: Arc::default(),
-        dead_ranges: Arc::default(),
-        closed: false,
-        process: Process::current(),
-    };
-    Ok(Moment { view: Arc::new(view).into(), at, unix_micros: i64::MIN })
 }

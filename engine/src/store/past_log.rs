@@ -8,6 +8,8 @@ use kindred_format::CommitNumber;
 use kindred_format::manifest::LogRef;
 
 use super::Store;
+use super::pool::Job;
+use crate::files::live::Receipt;
 use crate::tree::Run;
 use crate::{Error, Result};
 
@@ -27,17 +29,26 @@ impl Store {
     /// Makes what `edit` does to the runs of the sealed store its commit `number`.
     pub(super) fn publish_past_log(
         &self,
-        number: CommitNumber,
+        (number, receipt): (CommitNumber, Option<Receipt>),
         edit: impl FnOnce(&mut Vec<Arc<Run>>),
     ) -> Result<()> {
+        self.note_receipt(receipt, number).map_err(|fault| self.stop(fault))?;
         let published = self.publish(|layout| {
             edit(&mut layout.runs);
             layout.flushed = number;
         });
-        published.map(|()| self.signals.compact.raise()).map_err(|fault| {
+        published.map(|()| self.wake(Job::Compact)).map_err(|fault| {
             self.stop(fault.clone());
-            let is_refused = fault.is_shortage() || matches!(fault, Error::Stopped { .. });
-            if is_refused { fault } else { Error::OutcomeUnknown { cause: fault.into() } }
+            if !fault.is_shortage() && !matches!(fault, Error::Stopped { .. }) {
+                return Error::OutcomeUnknown { cause: fault.into_cause().into() };
+            }
+            // After a later commit, the next owner would take this one for made.
+            if let Some((live, receipt)) = self.journal.live().zip(receipt)
+                && let Err(cause) = live.void(receipt.seat, self.journal.applied())
+            {
+                self.journal.refuse(Error::Stopped { cause: cause.into() });
+            }
+            fault
         })
     }
 }

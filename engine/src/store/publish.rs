@@ -13,8 +13,9 @@ use kindred_format::{CommitNumber, FileNumber};
 
 use super::Store;
 use super::stats::Retired;
+use crate::files::live::Word;
 use crate::files::{FileName, manifest};
-use crate::tree::{Part, Run, RunId, SegmentFactory};
+use crate::tree::{Part, Run, RunId, SegmentFactory, View};
 use crate::{Error, Result};
 
 /// What a manifest says, with the segments open.
@@ -60,19 +61,27 @@ impl Layout {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Publisher {
     pub layout: Layout,
-    generation: FileNumber,
+    pub generation: FileNumber,
     /// That of the manifest on disk, if there is one yet.
-    header: Option<Header>,
+    pub header: Option<Header>,
     pub refusal: Option<Error>,
     /// Tables and segments that have left the store, and that readers may still hold.
     pub retired: Vec<Retired>,
 }
 
 impl Publisher {
-    pub fn new(layout: Layout, generation: FileNumber, header: Option<Header>) -> Self {
-        Self { layout, generation, header, refusal: None, retired: Vec::new() }
+    /// Keeps track of the tables and segments that `old` has and `new` does not.
+    pub fn note_retired(&mut self, old: &View, new: &View) {
+        self.retired.retain(Retired::is_pinned);
+        let gone =
+            old.tables.iter().filter(|&table| !new.tables.iter().any(|it| Arc::ptr_eq(it, table)));
+        self.retired.extend(gone.map(|table| Retired::new(table, table.size_bytes())));
+        let kept = BTreeSet::from_iter(new.parts().map(|part| Arc::as_ptr(&part.segment)));
+        let gone = old.parts().filter(|part| !kept.contains(&Arc::as_ptr(&part.segment)));
+        self.retired.extend(gone.map(|part| Retired::new(&part.segment, part.file_bytes())));
     }
 
     fn store(&mut self, layout: &Layout, factory: &SegmentFactory) -> Result<()> {
@@ -106,26 +115,25 @@ impl Store {
             return Err(fault);
         }
 
-        let live = layout.file_names();
-        let tables = self.view.load().tables.clone();
-        self.journal.retire(&layout.logs, layout.flushed, || {
+        if let Some(live) = self.journal.live() {
+            // Without it a guest only keeps old files for longer.
+            let _ = live.set(Word::Generation, publisher.generation.0);
+        }
+        let (live, before) = (layout.file_names(), self.view.load_full());
+        let announced = self.journal.retire(&layout.logs, layout.flushed, || {
             self.edit_view(|view| {
                 view.tables.retain(|table| layout.logs.contains(&table.log));
                 (view.runs, view.flushed) = (layout.runs.clone(), layout.flushed);
             })
         });
+        if let Err(cause) = announced {
+            // The next owner will find the commit, so no later one may be made without it.
+            publisher.refusal = Some(Error::Stopped { cause: cause.clone().into() });
+            self.journal.refuse(Error::Stopped { cause: cause.clone().into() });
+            return Err(Error::OutcomeUnknown { cause: cause.into() });
+        }
         let old = std::mem::replace(&mut publisher.layout, layout);
-
-        publisher.retired.retain(Retired::is_pinned);
-        for table in tables.iter().filter(|table| !live.contains(&FileName::Log(table.log.number)))
-        {
-            publisher.retired.push(Retired::new(table, table.size_bytes()));
-        }
-        for part in
-            old.parts().filter(|part| !live.contains(&FileName::Segment(part.described.number)))
-        {
-            publisher.retired.push(Retired::new(&part.segment, part.file_bytes()));
-        }
+        publisher.note_retired(&before, &self.view.load());
         drop(publisher);
         old.file_names().difference(&live).for_each(|&name| self.factory.folder.discard(name));
         Ok(())

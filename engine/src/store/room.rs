@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use kindred_format::log::RECORD_HEADER_BYTES;
 
-use super::Store;
+use super::pool::Job;
 use super::stats::Retired;
+use super::{Request, Store};
 use crate::sync::{Ordering, thread};
 use crate::tree::{Memtable, View};
 use crate::{Error, Result};
@@ -67,7 +68,7 @@ impl Store {
     #[inline]
     pub(super) fn after_commit(&self, commit_bytes: usize, pause_nanos_per_byte: u64) {
         if self.journal.take_preparation() {
-            self.signals.prepare.raise();
+            self.wake(Job::Prepare);
         }
         if pause_nanos_per_byte > 0 && self.options.internals.background_threads {
             self.pause(pause_nanos_per_byte * commit_bytes as u64);
@@ -81,9 +82,12 @@ impl Store {
             && (growth == Growth::Frees || !self.reserve.is_short())
     }
 
-    /// Fails if the disk has been too full for a put, and still is.
-    #[cfg(feature = "internals")]
+    /// Fails if the store takes no writes, or if the disk has been too full for a put, and still is.
     pub fn check_room(&self) -> Result<()> {
+        if self.ask_owner(&Request::CheckRoom)?.is_some() {
+            return Ok(());
+        }
+        self.check_writable()?;
         let refused_bytes = self.reserve.refused_bytes.load();
         if refused_bytes > 0 || self.reserve.is_short() {
             self.extend_log(refused_bytes as usize, Growth::Adds, None).map_err(|error| {
@@ -98,7 +102,7 @@ impl Store {
         if Duration::from_nanos(self.tallies.owed_pause_nanos.add(nanos)) >= MIN_PAUSE {
             let pause = Duration::from_nanos(self.tallies.owed_pause_nanos.take()).min(MAX_PAUSE);
             tracing::trace!(?pause, "slowing a writer, because flushes or merges are behind");
-            self.tallies.stall_nanos.add(pause.as_nanos() as u64);
+            self.tallies.count_stall(pause);
             thread::sleep(pause);
         }
     }

@@ -7,7 +7,8 @@ use kindred_format::catalog::{Rules, SETTINGS_KEY, Settings, decode_settings, en
 use kindred_format::entity::Properties;
 use kindred_format::key::Partition;
 
-use super::Store;
+use super::pool::Job;
+use super::{Request, Store};
 use crate::files::{FileName, Folder};
 use crate::tree::Moment;
 use crate::{Error, Options, Result, SettingsChange};
@@ -22,16 +23,22 @@ pub(super) fn read_record<T>(
     moment.get(key)?.map(|(_, record)| decode(&record).ok_or_else(malformed)).transpose()
 }
 
-/// The settings that the store at `moment` is opened with. It fails if `options` ask for others that
-/// cannot simply be applied. A reader applies those for itself alone, and a writer stores them next.
-pub(super) fn resolve(moment: &Moment, options: &Options, folder: &Folder) -> Result<Settings> {
+/// The settings that the store has at `moment`. A reader applies modern rules for itself alone, if it asks for them.
+pub(super) fn read(moment: &Moment, options: &Options, folder: &Folder) -> Result<Settings> {
     if moment.at == CommitNumber::ZERO {
         return Ok(options.settings.applied_to(&Settings::default()));
     }
     let missing = || folder.damaged(FileName::Manifest, 0, "no file holds the store's settings");
     let mut stored = read_record(moment, SETTINGS_KEY, decode_settings)?.ok_or_else(missing)?;
-    Error::require_support(stored.compression, folder.path())?;
-    let (asked, path) = (options.settings.applied_to(&stored), folder.path());
+    if options.read_only && options.settings.rules == Some(Rules::Modern) {
+        stored.rules = Rules::Modern;
+    }
+    Error::require_support(stored.compression, folder.path()).map(|()| stored)
+}
+
+/// Fails if `options` ask for settings that cannot simply be applied.
+pub(super) fn check_asked(stored: &Settings, options: &Options, folder: &Folder) -> Result<()> {
+    let (asked, path) = (options.settings.applied_to(stored), folder.path());
     let reason = if (stored.rules, asked.rules) == (Rules::Modern, Rules::Classic) {
         format!(
             "the store {path:?} has modern rules, and cannot go back to classic ones, which its keys may break; open it without that option"
@@ -43,15 +50,19 @@ pub(super) fn resolve(moment: &Moment, options: &Options, folder: &Folder) -> Re
             stored.collation, asked.collation
         )
     } else {
-        stored.rules = if options.read_only { asked.rules } else { stored.rules };
-        return Ok(stored);
+        return Ok(());
     };
     Err(Error::InvalidSettings { reason })
 }
 
 impl Store {
     pub fn configure(&self, change: &SettingsChange) -> Result<Settings> {
-        self.check_process()?;
+        let current = Arc::clone(&self.current_view()?.settings);
+        if change.applied_to(&current) == *current
+            || self.ask_owner(&Request::Configure(change.clone()))?.is_some()
+        {
+            return Ok(Settings::clone(&self.view()?.settings));
+        }
         let _configuring = self.configuring.write();
         let now = self.applied()?;
         let (current, settings) = (&*now.view.settings, change.applied_to(&now.view.settings));
@@ -95,7 +106,7 @@ impl Store {
         let settings = Arc::new(settings.clone());
         self.edit_view(|view| view.settings = Arc::clone(&settings));
         // The order of values may have changed, and the indexes with it.
-        self.signals.index.raise();
+        self.wake(Job::Index);
         Ok(())
     }
 }

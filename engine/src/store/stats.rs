@@ -1,18 +1,46 @@
 //! What an open store can say about itself.
 
+use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use kindred_format::CommitNumber;
 
 use super::Store;
-use crate::Result;
+use super::sharing::owner_stats;
+use crate::files::head;
+use crate::meter::Call;
 use crate::sync::Counter;
+use crate::{Error, Latencies, Result};
 
-/// A store's size and activity, from [`Db::stats`](crate::Db::stats). Counts start at each open.
+/// Leaves room for the other figures where the owner reports them.
+const MAX_CAUSE_CHARS: usize = 500;
+
+/// A store's health, size and activity, from [`Db::stats`](crate::Db::stats).
+///
+/// Calls and memory are those of this handle and its clones. Conflicts, flushes, merges and stalls are
+/// those of the store's owner since it became that, and a guest sees them up to a second late.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
+    /// Whether the store takes writes.
+    #[serde(default)]
+    pub health: Health,
+    /// Whether this is the handle that changes the files, for itself and for all others.
+    #[serde(default)]
+    pub is_owner: bool,
+    /// How many connections the owner has from guests that have lately written.
+    #[serde(default)]
+    pub guest_connections: usize,
+    /// Reads of one entity by its key, in transactions and snapshots too.
+    #[serde(default)]
+    pub gets: Latencies,
+    /// Queries and aggregates, each until its first result.
+    #[serde(default)]
+    pub queries: Latencies,
+    /// Commits, each until it is acknowledged. The owner's include those of its guests.
+    #[serde(default)]
+    pub commits: Latencies,
     /// The last commit that has been acknowledged.
     pub last_commit: CommitNumber,
     /// The last commit that would survive a power cut.
@@ -21,6 +49,9 @@ pub struct Stats {
     pub stored_bytes: u64,
     /// An estimate of what [`Db::compact`](crate::Db::compact) would free of the segments.
     pub reclaimable_bytes: u64,
+    /// What the flushes and the merge that are due have yet to read. If it keeps growing, writers will stall.
+    #[serde(default)]
+    pub compaction_debt_bytes: u64,
     /// The memory that the tables of recent commits take.
     pub table_bytes: u64,
     /// The memory that the cache of compressed segments takes.
@@ -43,18 +74,68 @@ pub struct Stats {
     pub compactions: u64,
     /// The bytes that flushes and merges have written.
     pub segment_bytes_written: u64,
-    /// How long writers have been held back because flushes or merges were behind.
+    /// How often a writer has been held back because flushes or merges were behind.
+    #[serde(default)]
+    pub stalls: u64,
+    /// How long that took in all.
     pub stall_time: Duration,
+}
+
+/// Whether a store takes writes. Reads go on in every state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Health {
+    /// It does.
+    #[default]
+    Healthy,
+    /// Puts are refused until the disk has room.
+    DiskFull,
+    /// This guest's last write gave [`Error::OwnerUnavailable`].
+    OwnerUnavailable,
+    /// This fault has [stopped](Error::Stopped) the owner.
+    Stopped(String),
+}
+
+impl Health {
+    pub(super) const NAMES: [&str; 4] = ["healthy", "disk_full", "owner_unavailable", "stopped"];
+
+    pub(super) fn name(&self) -> &'static str {
+        Self::NAMES[match self {
+            Self::Healthy => 0,
+            Self::DiskFull => 1,
+            Self::OwnerUnavailable => 2,
+            Self::Stopped(_) => 3,
+        }]
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopped(cause) => write!(f, "{}: {cause}", self.name()),
+            _ => f.write_str(self.name()),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Tallies {
     pub conflicts: Counter,
+    /// How many commits and bulk loads of guests have been begun.
+    pub guest_commits: Counter,
     pub flushes: Counter,
     pub compactions: Counter,
     pub segment_bytes_written: Counter,
-    pub stall_nanos: Counter,
+    stalls: Counter,
+    stall_nanos: Counter,
     pub owed_pause_nanos: Counter,
+}
+
+impl Tallies {
+    pub fn count_stall(&self, time: Duration) {
+        self.stalls.add(1);
+        self.stall_nanos.add(time.as_nanos() as u64);
+    }
 }
 
 /// A table or a segment that has left the store.
@@ -77,6 +158,45 @@ impl Retired {
 impl Store {
     pub fn stats(&self) -> Result<Stats> {
         self.check_process()?;
+        if !self.is_guest() {
+            return self.own_stats();
+        }
+        let folder = &self.factory.folder;
+        let owner = self.refresh().and_then(|()| owner_stats(folder))?;
+        let mut own = self.own_stats()?;
+        if let Some(owner) = owner {
+            let synced =
+                head::read(folder, &folder.list()?.unwrap_or_default(), self.factory.store)?;
+            let durable_commit =
+                synced.unwrap_or_default().max(self.view()?.flushed).max(owner.durable_commit);
+            own = Stats {
+                health: owner.health,
+                guest_connections: owner.guest_connections,
+                durable_commit: durable_commit.min(own.last_commit),
+                tracked_groups: owner.tracked_groups,
+                conflicts: owner.conflicts,
+                flushes: owner.flushes,
+                compactions: owner.compactions,
+                segment_bytes_written: owner.segment_bytes_written,
+                stalls: owner.stalls,
+                stall_time: owner.stall_time,
+                ..own
+            };
+        }
+        Ok(if self.is_owner_unanswering() {
+            Stats { health: Health::OwnerUnavailable, ..own }
+        } else {
+            own
+        })
+    }
+
+    /// A number that changes before another handle's commit can be seen, unless that is not known here.
+    #[cfg(feature = "internals")]
+    pub fn foreign_commits(&self) -> Option<u64> {
+        (!self.is_guest()).then(|| self.tallies.guest_commits.get())
+    }
+
+    fn own_stats(&self) -> Result<Stats> {
         let (pinned_bytes, pinned_for) = {
             let publisher = self.publisher.lock();
             let pinned = || publisher.retired.iter().filter(|retired| retired.is_pinned());
@@ -85,15 +205,23 @@ impl Store {
         };
         let durable_commit = self.journal.durable();
         let view = self.view()?;
+        let unflushed_bytes: u64 = view.tables.iter().skip(1).map(|table| table.log_bytes()).sum();
         Ok(Stats {
+            health: self.health(),
+            is_owner: !self.is_guest() && !self.options.read_only,
+            guest_connections: self.guest_connections(),
+            gets: self.meters.read(Call::Get),
+            queries: self.meters.read(Call::Query),
+            commits: self.meters.read(Call::Commit),
             last_commit: self.journal.acknowledged(),
-            durable_commit,
+            durable_commit: durable_commit.max(view.flushed),
             stored_bytes: view.stored_bytes(),
             reclaimable_bytes: view
                 .runs
                 .iter()
                 .map(|run| run.reclaimable_bytes())
                 .fold(0, u64::saturating_add),
+            compaction_debt_bytes: unflushed_bytes + self.due_merge_bytes(&view.runs),
             table_bytes: view.tables.iter().map(|table| table.size_bytes()).sum(),
             cache_bytes: self.factory.cache.used_bytes(),
             runs: view.runs.len(),
@@ -105,7 +233,39 @@ impl Store {
             flushes: self.tallies.flushes.get(),
             compactions: self.tallies.compactions.get(),
             segment_bytes_written: self.tallies.segment_bytes_written.get(),
+            stalls: self.tallies.stalls.get(),
             stall_time: Duration::from_nanos(self.tallies.stall_nanos.get()),
         })
     }
+
+    fn health(&self) -> Health {
+        match self.journal.refusal() {
+            Some(Error::Stopped { cause }) => {
+                Health::Stopped(cause.to_string().chars().take(MAX_CAUSE_CHARS).collect())
+            }
+            _ if self.journal.has_failed() || self.reserve.is_short() => Health::DiskFull,
+            _ => Health::Healthy,
+        }
+    }
+
+    /// What changes whenever the owner's figures may have.
+    pub(super) fn activity(&self) -> Activity {
+        let Tallies { conflicts, segment_bytes_written, .. } = &self.tallies;
+        Activity {
+            work: self.meters.calls() + conflicts.get() + segment_bytes_written.get(),
+            flushes: self.tallies.flushes.get(),
+            commits: [self.journal.applied(), self.journal.durable()],
+            guest_connections: self.guest_connections(),
+            health: self.health(),
+        }
+    }
+}
+
+#[derive(Default, PartialEq, Eq)]
+pub(super) struct Activity {
+    work: u64,
+    pub flushes: u64,
+    commits: [CommitNumber; 2],
+    guest_connections: usize,
+    health: Health,
 }

@@ -28,6 +28,11 @@ impl Store {
         basis: Basis<'_>,
         priority: Priority,
     ) -> Result<CommitNumber> {
+        if self.is_guest()
+            && let Some(number) = self.send_transaction(proposal, trees, basis, priority)?
+        {
+            return Ok(number);
+        }
         self.retire_deleted_ids(proposal)?;
         proposal.hash_groups(self.factory.store);
         if proposal.puts_entities() {
@@ -61,7 +66,10 @@ impl Store {
     ) -> Result<Result<CommitNumber, Prerequisite>> {
         let (_rotation, log) = self.seal_and_flush()?;
         let _merges = self.compactions.lock();
-        let mut locks = self.groups.lock(proposal.hashes(), Priority::Internal);
+        let mut locks = match basis.recheck {
+            Some(_) => self.groups.lock_all(),
+            None => self.groups.lock(proposal.hashes(), Priority::Internal),
+        };
         self.check_unchanged(proposal, &locks, basis)?;
         let now = self.applied()?.clone();
         proposal.remove_index_changes();
@@ -78,7 +86,7 @@ impl Store {
         let indexes = indexes_of(trees, &now)?;
         let deletion = Deletion { trees, view: &now.view, indexes, written: &written, number };
         let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
-        self.publish_past_log(number, |old| *old = runs)?;
+        self.publish_past_log((number, proposal.receipt), |old| *old = runs)?;
         let of_trees =
             trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
         of_trees.for_each(|hash| locks.raise(hash, number));

@@ -12,6 +12,8 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use super::Store;
 use super::room::Growth;
 use crate::commit::{Claims, GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
+use crate::files::live::Receipt;
+use crate::meter::Call;
 use crate::record::{HashedKey, joined};
 use crate::tree::{Moment, View, policy};
 use crate::{Error, Result};
@@ -32,12 +34,14 @@ pub(crate) enum Expectation {
 /// What a transaction has built on.
 #[derive(Clone, Copy)]
 pub(crate) struct Basis<'a> {
-    pub moment: &'a Moment,
+    pub at: CommitNumber,
+    /// The store after that commit, unless a guest has it. A group that may have changed then counts as changed.
+    pub moment: Option<&'a Moment>,
     /// For one that has read beyond its groups: fails unless that is still so. All groups are locked meanwhile.
     pub recheck: Option<Recheck<'a>>,
 }
 
-type Recheck<'a> = &'a dyn Fn(&Moment) -> Result<()>;
+pub(crate) type Recheck<'a> = &'a dyn Fn(&Moment) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Condition<'a> {
@@ -65,6 +69,18 @@ impl Store {
     /// Commits `proposal` if `conditions`, whose groups it writes, hold. Waits for the outcome.
     #[inline]
     pub fn commit(
+        &self,
+        proposal: &mut Proposal,
+        conditions: &[Condition<'_>],
+    ) -> Result<CommitNumber> {
+        let timer = self.meters.start(Call::Commit);
+        let sent = if self.is_guest() { self.send_commit(proposal, conditions)? } else { None };
+        let outcome = sent.map_or_else(|| self.commit_here(proposal, conditions), Ok);
+        outcome.inspect(|_| self.meters.stop(timer))
+    }
+
+    #[inline]
+    pub(super) fn commit_here(
         &self,
         proposal: &mut Proposal,
         conditions: &[Condition<'_>],
@@ -98,6 +114,11 @@ impl Store {
         basis: Basis<'_>,
         priority: Priority,
     ) -> Result<CommitNumber> {
+        if self.is_guest()
+            && let Some(number) = self.send_transaction(proposal, &[], basis, priority)?
+        {
+            return Ok(number);
+        }
         self.apply(proposal, priority, basis.recheck.is_some(), |proposal, locks| {
             self.check_unchanged(proposal, locks, basis)
         })
@@ -112,7 +133,7 @@ impl Store {
         basis: Basis<'_>,
     ) -> Result<()> {
         for root in proposal.roots() {
-            if self.has_changed(root, locks.version(GroupHash(root.hash)), basis.moment)? {
+            if self.has_changed(root, locks.version(GroupHash(root.hash)), basis)? {
                 return Err(self.count_conflict(conflict(root.bytes)));
             }
         }
@@ -239,6 +260,10 @@ impl Store {
             GroupVersion::Exactly(version) => version,
             GroupVersion::AtMost(_) => view.group_version(root).unwrap_or_default(),
         });
+        let admit = |number| match admit() {
+            true => self.note_receipt(proposal.receipt, number).map(|()| true),
+            false => Ok(false),
+        };
         let Some(number) = self.journal.append(proposal.commit(), unix_micros, admit)? else {
             return Ok(None);
         };
@@ -253,20 +278,32 @@ impl Store {
         &self,
         root: HashedKey<'_>,
         version: GroupVersion,
-        basis: &Moment,
+        basis: Basis<'_>,
     ) -> Result<bool> {
         match version {
             GroupVersion::Exactly(version) => Ok(version > basis.at),
             GroupVersion::AtMost(bound) if bound <= basis.at => Ok(false),
-            GroupVersion::AtMost(_) => {
-                let now = self.applied()?;
-                match now.view.group_version(root) {
-                    Some(version) => Ok(version > basis.at),
-                    None if now.view.flushed <= basis.at => Ok(false),
-                    None => Ok(!now.has_same_group(basis, root.bytes)?),
-                }
-            }
+            GroupVersion::AtMost(_) => match basis.moment {
+                Some(earlier) => self.applied()?.has_changed_since(earlier, root),
+                None => Ok(self.applied()?.has_changed_after(basis.at, root).unwrap_or(true)),
+            },
         }
+    }
+
+    /// Whether any entity may have changed after the commit `at`. In the owner, all groups are locked.
+    pub fn has_changed_after(&self, at: CommitNumber) -> bool {
+        self.is_guest() || self.groups.last_change() > at
+    }
+
+    /// Notes the number of a guest's commit where the next owner can find it.
+    #[inline]
+    pub(super) fn note_receipt(
+        &self,
+        receipt: Option<Receipt>,
+        number: CommitNumber,
+    ) -> Result<()> {
+        let noted = receipt.and_then(|receipt| Some(self.journal.live()?.note(receipt, number)));
+        noted.unwrap_or(Ok(()))
     }
 
     /// Keeps the store's project id from being set while a commit has keys that name a project.

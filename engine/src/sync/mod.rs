@@ -47,6 +47,10 @@ impl Counter {
         self.0.load(Ordering::Relaxed)
     }
 
+    pub fn raise(&self, least: u64) {
+        self.0.fetch_max(least, Ordering::Relaxed);
+    }
+
     /// Starts again from zero, and gives the total until now.
     pub fn take(&self) -> u64 {
         self.0.swap(0, Ordering::Relaxed)

@@ -47,6 +47,10 @@ impl<T> ArcSwap<T> {
         self.0.load()
     }
 
+    pub fn load_full(&self) -> Arc<T> {
+        Arc::clone(&self.load())
+    }
+
     pub fn store(&self, value: Arc<T>) {
         thread::sleep(Duration::ZERO);
         self.0.store(value);

@@ -71,6 +71,11 @@ impl SegmentFactory {
         FileNumber(self.next_file.get())
     }
 
+    /// Takes no number below `least` from now on.
+    pub fn number_files_from(&self, least: FileNumber) {
+        self.next_file.raise(least.0);
+    }
+
     pub fn take_file_number(&self) -> FileNumber {
         FileNumber(self.next_file.add(1) - 1)
     }

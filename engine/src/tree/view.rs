@@ -14,12 +14,15 @@ use smallvec::SmallVec;
 use super::{DeadRanges, Indexes, Memtable, Merge, Part, Run};
 use crate::files::segment::Segment;
 use crate::fs::Process;
+use crate::meter::Meters;
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version};
 use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(crate) struct View {
     pub store: StoreId,
+    /// Tells the store's owners apart. A later one may have found less than an earlier one showed.
+    pub epoch: u64,
     pub folder: Arc<Path>,
     /// Newest first. They hold every commit after `flushed`.
     pub tables: Vec<Arc<Memtable>>,
@@ -29,6 +32,7 @@ pub(crate) struct View {
     pub settings: Arc<Settings>,
     pub indexes: Arc<Indexes>,
     pub dead_ranges: Arc<DeadRanges>,
+    pub meters: Arc<Meters>,
     /// Set on the empty view that a closed store is left with, which must not be read.
     pub closed: bool,
     pub process: Process,
@@ -278,8 +282,25 @@ impl Moment {
         Ok(may_have && self.subtree(ancestor.encoded()).advance_to_live()?)
     }
 
+    /// Whether a commit after `at` has changed the group of `root`, unless the tables do not reach back so far.
+    pub fn has_changed_after(&self, at: CommitNumber, root: HashedKey<'_>) -> Option<bool> {
+        match self.view.group_version(root) {
+            Some(version) => Some(version > at),
+            None => (self.view.flushed <= at).then_some(false),
+        }
+    }
+
+    /// Whether the group of `root` differs from what it was at `earlier`.
+    pub fn has_changed_since(&self, earlier: &Self, root: HashedKey<'_>) -> Result<bool> {
+        let known = self.has_changed_after(earlier.at, root);
+        match known.filter(|_| self.view.epoch == earlier.view.epoch) {
+            Some(has_changed) => Ok(has_changed),
+            None => Ok(!self.has_same_group(earlier, root.bytes)?),
+        }
+    }
+
     /// Whether the group of `root` holds the same versions of the same keys here as in `other`.
-    pub fn has_same_group(&self, other: &Self, root: &[u8]) -> Result<bool> {
+    fn has_same_group(&self, other: &Self, root: &[u8]) -> Result<bool> {
         let (mut ours, mut theirs) = (self.subtree(root), other.subtree(root));
         loop {
             match (ours.advance_to_live()?, theirs.advance_to_live()?) {

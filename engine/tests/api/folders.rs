@@ -15,6 +15,7 @@ use crate::fixtures::*;
 
 fn files(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    let entries = entries.filter(|entry| entry.file_name() != "SOCKET");
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }
 
@@ -100,14 +101,17 @@ fn a_file_that_is_in_the_way_of_a_new_one_is_not_removed() {
 }
 
 #[test]
-fn removing_the_lock_file_admits_nobody() {
+fn removing_the_lock_file_admits_no_second_owner() {
     let folder = tempfile::tempdir().unwrap();
-    let _writer = Db::open(folder.path()).unwrap();
+    let owner = Db::open(folder.path()).unwrap();
     fs::remove_file(folder.path().join("LOCK")).unwrap();
     for read_only in [true, false] {
-        let second = Options::new().read_only(read_only).open(folder.path());
+        let second = Options::new().exclusive(true).read_only(read_only).open(folder.path());
         assert!(matches!(second, Err(Error::Locked { .. })), "{second:?}");
     }
+    let guest = Db::open(folder.path()).unwrap();
+    guest.put(&key("A:1"), &numbered(1)).unwrap();
+    assert!(!guest.stats().unwrap().is_owner && number(&owner, &key("A:1")) == Some(1));
 }
 
 /// Runs `child` in a forked process, and gives a call that waits for it and says whether it succeeded.
@@ -165,11 +169,12 @@ fn an_inherited_handle_refuses_every_call_and_harms_nothing_when_it_is_dropped()
             "{outcomes:?}"
         );
         drop((db, tx, snapshot, scan, results));
-        assert!(matches!(Db::open(folder.path()), Err(Error::Locked { .. })));
+        let again = quiet().open(folder.path()).unwrap();
+        assert!(!again.stats().unwrap().is_owner && number(&again, &own) == Some(1));
     });
     assert!(has_succeeded() && files(folder.path()) == before);
     let (db, mut tx, _) = handles.unwrap();
-    assert!(matches!(Db::open(folder.path()), Err(Error::Locked { .. })));
+    assert!(!Db::open(folder.path()).unwrap().stats().unwrap().is_owner);
     tx.commit().and_then(|_| db.close()).unwrap();
     assert_eq!(keys(Db::open(folder.path()).unwrap().scan(..)), ["A:1", "A:2"]);
 }

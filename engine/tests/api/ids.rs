@@ -216,7 +216,9 @@ fn ids_after_a_crash_are_not_from_the_future() {
     let db = Db::open(folder.path()).unwrap();
     let before = add(&db);
     for file in std::fs::read_dir(folder.path()).unwrap().map(Result::unwrap) {
-        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        if file.path().is_file() {
+            std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        }
     }
     let after = add(&Db::open(copy.path()).unwrap());
     assert!((before + 1..=kindred_db::Timestamp::now().unix_micros()).contains(&after));

@@ -9,17 +9,20 @@ use kindred_harness::{Fault, SimDisk};
 use crate::fixtures::*;
 
 #[test]
-fn a_store_has_one_writer_or_any_number_of_readers() {
+fn an_exclusive_handle_shares_a_store_only_if_both_are_readers() {
     let folder = tempfile::tempdir().unwrap();
-    let open_reader = || Options::new().read_only(true).open(folder.path());
-    let writer = Db::open(folder.path()).unwrap();
-    assert!(matches!(
-        (Db::open(folder.path()), open_reader()),
-        (Err(Error::Locked { .. }), Err(Error::Locked { .. }))
-    ));
-    drop(writer);
-    let _readers = [open_reader().unwrap(), open_reader().unwrap()];
-    assert_says(Db::open(folder.path()), "in use by another process or handle");
+    Db::open(folder.path()).unwrap();
+    let ways = [[false, false], [false, true], [true, false], [true, true]];
+    let open = |[exclusive, read_only]: [bool; 2]| {
+        Options::new().exclusive(exclusive).read_only(read_only).open(folder.path())
+    };
+    for (first, second) in ways.into_iter().flat_map(|first| ways.map(|second| (first, second))) {
+        let (_first, outcome) = (open(first).unwrap(), open(second));
+        match first[1] && second[1] || !first[0] && !second[0] {
+            true => drop(outcome.unwrap()),
+            false => drop(assert_says(outcome, "in use by another process or handle")),
+        }
+    }
 }
 
 #[test]
@@ -79,7 +82,7 @@ fn a_newer_format_in_any_file_is_refused_as_newer_and_nothing_is_touched() {
         .into_iter()
         .flat_map(|field| disk.files(STORE).into_iter().map(move |file| (field, file)))
     {
-        if name == "LOCK" || name == "RESERVE" {
+        if ["LOCK", "LIVE", "RESERVE"].contains(&&*name) {
             continue;
         }
         raise_header_field(&mut bytes, field);
@@ -158,9 +161,10 @@ fn opening_and_closing_without_a_write_changes_no_file_and_reads_little() {
     let db = disk.options().write_buffer_bytes(200_000).open(STORE).unwrap();
     (0..3000).for_each(|n| drop(db.put(&key(&format!("A:n{}", n % 500)), &sized(1000)).unwrap()));
     db.close().unwrap();
-    let (before, read_before) = (disk.files(STORE), disk.bytes_read());
+    let files = || Vec::from_iter(disk.files(STORE).into_iter().filter(|(name, _)| name != "LIVE"));
+    let (before, read_before) = (files(), disk.bytes_read());
     disk.options().read_mode(kindred_db::ReadMode::Unmapped).open(STORE).unwrap().close().unwrap();
-    assert!(disk.files(STORE) == before && disk.bytes_read() - read_before < 8000);
+    assert!(files() == before && disk.bytes_read() - read_before < 8000);
 }
 
 #[test]

@@ -20,6 +20,7 @@ mod namespaces;
 mod quantities;
 mod queries;
 mod queues;
+mod sharing;
 mod space;
 mod surface;
 mod typed;

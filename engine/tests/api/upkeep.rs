@@ -38,8 +38,8 @@ fn a_thousand_cycles_of_open_put_and_close_leave_at_most_20_files_and_no_descrip
         let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         assert_eq!(
             targets.filter(|target| target.starts_with(folder.path())).count(),
-            3,
-            "only the folder and its two locks"
+            5,
+            "only the folder, `LIVE` and three locks"
         );
     }
 }

@@ -16,7 +16,7 @@ fn marked(mark: i64) -> Properties {
     Properties::new().with("mark", mark).with("filling", "x".repeat(300))
 }
 
-fn load(db: &mut Db, keys: &[Key]) -> Result<()> {
+fn load(db: &Db, keys: &[Key]) -> Result<()> {
     bulk_load(db, |put| keys.iter().try_for_each(|key| put(key, marked(2).body())))
 }
 
@@ -36,12 +36,12 @@ fn a_fault_and_a_power_cut_at_any_step_leave_all_of_a_load_or_none() {
     for fault in [Fault::Death, Fault::Error, Fault::ErrorAfterEffect, Fault::DiskFull] {
         for step in 0.. {
             let disk = SimDisk::new(step);
-            let mut db = open(&disk).unwrap();
+            let db = open(&disk).unwrap();
             db.put_many(old.iter().chain(&keys[1..2]).map(|key| (key, marked(1)))).unwrap();
             db.delete(&keys[1]).unwrap();
             let before = marks(&db);
             disk.plan(step, fault);
-            let is_acknowledged = load(&mut db, &keys).is_ok();
+            let is_acknowledged = load(&db, &keys).is_ok();
             let has_struck = disk.struck().is_some();
             disk.kill(db);
             disk.cut_power();
@@ -67,7 +67,7 @@ fn a_fault_and_a_power_cut_at_any_step_leave_all_of_a_load_or_none() {
 
 #[test]
 fn a_load_gives_new_versions_and_refuses_disorder_and_indexed_kinds() {
-    let mut db = open(&SimDisk::new(0)).unwrap();
+    let db = open(&SimDisk::new(0)).unwrap();
     let keys = ["A:1", "A:2", "B:1"].map(|text| text.parse::<Key>().unwrap());
     db.put(&keys[0], &marked(1)).unwrap();
     let version = db.get(&keys[0]).unwrap().unwrap().version;
@@ -75,17 +75,17 @@ fn a_load_gives_new_versions_and_refuses_disorder_and_indexed_kinds() {
     for refused in
         [&[keys[1].clone(), keys[0].clone()][..], &[keys[0].clone(), keys[0].clone()], &keys]
     {
-        assert!(matches!(load(&mut db, refused), Err(Error::UnusableKey { .. })));
+        assert!(matches!(load(&db, refused), Err(Error::UnusableKey { .. })));
         assert_eq!(marks(&db), [(keys[0].clone(), 1)].into());
     }
-    load(&mut db, &keys[..2]).unwrap();
+    load(&db, &keys[..2]).unwrap();
     assert!(db.get(&keys[0]).unwrap().unwrap().version > version);
 }
 
 #[test]
 fn a_scan_knows_about_how_many_entities_were_loaded() {
-    let mut db = SimDisk::new(0).options().open("/store").unwrap();
-    load(&mut db, &(1..=5000).map(|id| Key::id("A", id).unwrap()).collect::<Vec<_>>()).unwrap();
+    let db = SimDisk::new(0).options().open("/store").unwrap();
+    load(&db, &(1..=5000).map(|id| Key::id("A", id).unwrap()).collect::<Vec<_>>()).unwrap();
     assert!((4500..5500).contains(&db.scan(..).unwrap().estimated_len()));
     assert!((900..1100).contains(&db.scan(Key::id("A", 4001).unwrap()..).unwrap().estimated_len()));
 }

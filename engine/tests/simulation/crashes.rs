@@ -1,6 +1,6 @@
 //! A power cut, a kill or a failed call at every I/O step of a workload loses nothing.
 //!
-//! `KINDRED_CRASH_POINTS` sets how many steps each of the six tests tries, at least.
+//! `KINDRED_CRASH_POINTS` sets how many steps each test tries, at least.
 
 use kindred_db::{Durability, Key, ReadMode};
 use kindred_harness::{Fault, Op, Script, Trouble, sweep};
@@ -49,7 +49,16 @@ fn sweep_workloads(trouble: Trouble, first_seed: u64) {
         .map_or(3000, |points| points.parse().expect("a number"));
     let (mut points, mut seed) = (0, first_seed);
     while points < wanted || seed < first_seed + 3 {
-        let steps = sweep(&workload(seed), seed, trouble);
+        let mut script = workload(seed);
+        // Every fourth is a guest's. A commit that a buffered owner fails to sync is seen, though it is in doubt.
+        script.owner = match trouble {
+            Trouble::OwnerDeath if seed % 2 == 1 => Some(Durability::Synced),
+            Trouble::OwnerDeath => Some(Durability::Buffered),
+            _ if seed % 4 != first_seed / 1_000_000 % 3 => None,
+            Trouble::PowerCut => Some(Durability::Buffered),
+            Trouble::Fault(_) => Some(script.durability),
+        };
+        let steps = sweep(&script, seed, trouble);
         assert!(steps > 100, "a workload of {steps} steps cannot have covered every stage");
         (points, seed) = (points + steps, seed + 1);
     }
@@ -84,4 +93,9 @@ fn a_disk_that_fills_at_any_step_keeps_every_acknowledged_commit() {
 #[test]
 fn running_out_of_descriptors_at_any_step_keeps_every_acknowledged_commit() {
     sweep_workloads(Trouble::Fault(Fault::NoDescriptors), 6_000_000);
+}
+
+#[test]
+fn a_guest_whose_owner_is_killed_at_any_step_makes_each_commit_once() {
+    sweep_workloads(Trouble::OwnerDeath, 7_000_000);
 }

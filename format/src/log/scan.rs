@@ -34,32 +34,27 @@ impl<'a> Scan<'a> {
     }
 }
 
+impl<'a> Found<'a> {
+    /// The record that `bytes` start with, if they start with a valid header. They lie at `offset` in a log that has `salt`.
+    pub fn at(bytes: &'a [u8], salt: Salt, offset: u64) -> Option<Self> {
+        let Framed { header, unix_micros, payload_len, payload_checksum } =
+            RecordHeader::decode(bytes, salt, offset)?;
+        let len = RECORD_HEADER_BYTES + payload_len;
+        let payload = bytes.get(RECORD_HEADER_BYTES..len);
+        let payload = payload.filter(|payload| Salt::NONE.confirms(0, payload, payload_checksum));
+        Some(Self { offset, end: offset + len as u64, header, unix_micros, payload })
+    }
+}
+
 impl<'a> Iterator for Scan<'a> {
     type Item = Found<'a>;
 
     fn next(&mut self) -> Option<Found<'a>> {
         let rest = self.file.get(self.position..)?;
         let mut candidates = (self.position..).zip(rest).filter(|&(_, &byte)| byte == TAG_START);
-        let found = candidates.find_map(|(start, _)| {
-            Some((start, RecordHeader::decode(self.file.get(start..)?, self.salt, start as u64)?))
-        });
-        let Some((start, Framed { header, unix_micros, payload_len, payload_checksum })) = found
-        else {
-            self.position = self.file.len();
-            return None;
-        };
-        let payload_start = start + RECORD_HEADER_BYTES;
-        self.position = payload_start.saturating_add(payload_len);
-        let payload = self
-            .file
-            .get(payload_start..self.position)
-            .filter(|payload| Salt::NONE.confirms(0, payload, payload_checksum));
-        Some(Found {
-            offset: start as u64,
-            end: self.position as u64,
-            header,
-            unix_micros,
-            payload,
-        })
+        let found = candidates
+            .find_map(|(start, _)| Found::at(self.file.get(start..)?, self.salt, start as u64));
+        self.position = found.map_or(self.file.len(), |found| found.end as usize);
+        found
     }
 }

@@ -1,9 +1,9 @@
-//! The folder that every tool starts from, and the lock that keeps writers out of it.
+//! The folder that every tool starts from, and how it is read beside writers.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use kindred_db::internals::{FileSystem, Folder, Listing, LockGuard, LockMode, OsFileSystem};
+use kindred_db::internals::{FileSystem, Folder, Listing, OsFileSystem};
 
 use crate::Result;
 
@@ -53,9 +53,16 @@ impl Offline {
         Ok(listing)
     }
 
-    /// Keeps writers out, creating nothing, and lists the files.
-    pub(crate) fn lock_for_reading(&self) -> Result<(LockGuard, Listing)> {
+    /// Gives `read` the files as they are after one commit, and creates nothing. It may be called a second time.
+    pub(crate) fn read_steadily<T>(
+        &self,
+        read: impl Fn(&Self, &Listing) -> Result<T>,
+    ) -> Result<T> {
         self.list()?;
-        Ok((self.folder.lock(LockMode::Shared)?, self.list()?))
+        let _presence = self.folder.join(false)?;
+        self.folder.read_steadily(|folder| {
+            let steady = Self { folder: folder.clone(), progress: Arc::clone(&self.progress) };
+            read(&steady, &steady.list()?)
+        })
     }
 }

@@ -77,7 +77,7 @@ impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let code = match (&error, error.remedy()) {
             (Error::OutcomeUnknown { .. }, _) => Code::Unknown,
-            (Error::Closed, _) => Code::Unavailable,
+            (Error::Closed | Error::OwnerUnavailable { .. }, _) => Code::Unavailable,
             (Error::SortTooLarge { .. }, _) => Code::FailedPrecondition,
             (Error::Duplicate { .. }, _) => Code::AlreadyExists,
             (Error::IdsExhausted, _) | (_, Remedy::FreeSpace) => Code::ResourceExhausted,

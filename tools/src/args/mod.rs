@@ -21,7 +21,7 @@ pub use self::entities::{Apply, Delete, Get, Put, Scan};
 pub use self::queries::{Expire, IndexCommand, OneIndex, Query, QueryFormat};
 #[cfg(feature = "serve")]
 pub use self::serve::Serve;
-pub use self::store::{Backup, Inspect, Repair, Settings, Store};
+pub use self::store::{Backup, Inspect, Repair, Settings, Stats, Store};
 pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Project, Repeated};
 
 const AFTER_HELP: &str = "\
@@ -140,9 +140,13 @@ pub enum Command {
         "kindred export shop.db --format datastore --output for-the-cloud",
     ))]
     Export(Export),
-    /// Show the kinds, the largest groups, the runs, and live and dead bytes
-    #[command(after_help = examples!("kindred stats shop.db"))]
-    Stats(Store),
+    /// Show the kinds, the largest groups, the runs, and live and dead bytes, and what a running service does
+    #[command(after_help = examples!(
+        "kindred stats shop.db",
+        "kindred stats shop.db --activity",
+        "kindred stats shop.db --prometheus",
+    ))]
+    Stats(Stats),
     /// Explain the structure of a store, or of one log, segment or manifest, even a damaged one
     #[command(after_help = examples!(
         "kindred inspect shop.db",

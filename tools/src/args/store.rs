@@ -51,6 +51,19 @@ impl Settings {
 }
 
 #[derive(clap::Args)]
+pub struct Stats {
+    /// The store's folder
+    #[arg(value_parser = folder())]
+    pub store: PathBuf,
+    /// Show only the health and the activity, which takes no reading of the entities
+    #[arg(long)]
+    pub activity: bool,
+    /// The same, in Prometheus's text format
+    #[arg(long, conflicts_with = "activity")]
+    pub prometheus: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Backup {
     /// The store's folder
     #[arg(value_parser = folder())]

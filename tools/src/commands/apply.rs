@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use kindred_db::internals::transact_numbered;
 use kindred_db::{CommitNumber, Db, Key, Properties, Transaction};
 use kindred_format::key::EncodedKey;
 
@@ -58,31 +59,31 @@ fn apply_line(db: &Db, line: &str, namespace: Option<&str>) -> Result<CommitNumb
         for named in trial.puts.iter_mut().map(|(key, ..)| key).chain(&mut trial.deletes) {
             *named = named.relative_to(key.partition().project()).unwrap_or_else(|| named.clone());
         }
-        stage(db, &trial)?.rollback()?;
+        stage(&mut db.begin()?, &trial)?;
         if keys::adopt_project(db, key.partition().project())?.is_some() {
             changes = trial;
         }
     }
-    Ok(stage(db, &changes)?.commit()?)
+    Ok(transact_numbered(db, false, |tx| stage(tx, &changes))?.1)
 }
 
-fn stage(db: &Db, changes: &Changes) -> Result<Transaction> {
+fn stage(tx: &mut Transaction, changes: &Changes) -> Result<()> {
     let deleted: BTreeSet<&Key> = changes.deletes.iter().collect();
     if let Some((key, ..)) = changes.puts.iter().find(|(key, ..)| deleted.contains(key)) {
         bail!("{key} is both put and deleted; use a line for each");
     }
-    let mut tx = db.begin()?;
+    // A key that is put twice takes its types from the store both times.
+    let read = |(key, _, form): &(Key, _, Form)| match key.is_complete() && *form != Form::Exact {
+        true => tx.get(key),
+        false => Ok(None),
+    };
+    let stored: Vec<_> = changes.puts.iter().map(read).collect::<Result<_, _>>()?;
     tx.delete_many(&changes.deletes)?;
-    for (key, properties, form) in &changes.puts {
-        // No other writer can come between.
-        match (key.is_complete() && *form != Form::Exact)
-            .then(|| db.get(key))
-            .transpose()?
-            .flatten()
-        {
+    for ((key, properties, form), stored) in changes.puts.iter().zip(stored) {
+        match stored {
             Some(stored) => tx.put(key, &form.complete(properties.clone(), &stored))?,
             None => tx.put(key, properties)?,
         };
     }
-    Ok(tx)
+    Ok(())
 }

@@ -1,14 +1,13 @@
-//! Presents a store's statistics, its structure, and the history of a key.
+//! Presents a store's structure, and the history of a key.
 
 use anyhow::{Result, bail};
-use bytesize::ByteSize;
-use kindred_db::{Index, Timestamp};
-use kindred_offline::{KeyVersion, Share, Verdict};
+use kindred_db::Timestamp;
+use kindred_offline::{KeyVersion, Verdict};
 use serde_json::{Map, Value as Json, json};
 
 use super::offline;
 use super::repair::{fail_if_damaged_or, finding_row, losses};
-use crate::args::{Get, Inspect, Store};
+use crate::args::{Get, Inspect};
 use crate::exit::Trouble;
 use crate::formats::json::{KEY, plain};
 use crate::keys;
@@ -22,56 +21,6 @@ fn time(unix_micros: Option<i64>) -> Json {
         .and_then(|micros| Timestamp::from_unix_micros(micros).ok())
         .map(|time| time.to_string())
         .into()
-}
-
-pub fn stats(args: &Store, output: &mut Output) -> Result<()> {
-    let stats = offline(&args.store)?.stats()?;
-    let is_for_people = output.is_for_people();
-    let size = |bytes: u64| {
-        if is_for_people { ByteSize(bytes).to_string().into() } else { Json::from(bytes) }
-    };
-    let share = |name: &str, value: Json, share: &Share| json!({name: value, "entities": share.entities, "bytes": size(share.bytes)});
-    let mut totals = json!({
-        "entities": stats.live.entities,
-        "groups": stats.groups,
-        "last_commit": stats.last_commit,
-        "live_bytes": size(stats.live.bytes),
-        "dead_bytes": size(stats.dead_bytes),
-        "file_bytes": size(stats.file_bytes),
-    });
-    let run = |([segments, entries, bytes], run): (&[u64; 3], u64)| json!({"run": run, "segments": segments, "entries": entries, "bytes": size(*bytes)});
-    let index = |(index, entries, bytes): &(Index, u64, u64)| json!({"index": index.to_string(), "entries": entries, "bytes": size(*bytes)});
-    let lists: [(_, _, Vec<Json>); 4] = [
-        (
-            "kinds",
-            "Kinds",
-            stats
-                .kinds
-                .iter()
-                .map(|(kind, of_kind)| share("kind", kind.clone().into(), of_kind))
-                .collect(),
-        ),
-        (
-            "largest_groups",
-            "Largest groups",
-            stats
-                .largest_groups
-                .iter()
-                .map(|(root, of_group)| share("root", json!(root), of_group))
-                .collect(),
-        ),
-        ("indexes", "Indexes", stats.indexes.iter().map(index).collect()),
-        ("runs", "Runs, newest first", stats.runs.iter().zip(1..).map(run).collect()),
-    ];
-    let shown = if is_for_people {
-        output.value(&totals).and_then(|()| {
-            lists.into_iter().try_for_each(|(_, heading, rows)| output.titled(heading, rows))
-        })
-    } else {
-        lists.into_iter().for_each(|(name, _, rows)| totals[name] = rows.into());
-        output.json(&totals)
-    };
-    fail_if_damaged_or(shown, &stats.report, &args.store)
 }
 
 pub fn history(args: &Get, output: &mut Output) -> Result<()> {

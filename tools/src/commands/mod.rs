@@ -15,6 +15,7 @@ mod results;
 mod sample;
 #[cfg(feature = "serve")]
 mod serve;
+mod stats;
 mod store;
 
 use std::path::Path;
@@ -42,7 +43,7 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::Apply(args) => apply::run(&args, output),
         Command::Import(args) => import::run(&args, output),
         Command::Export(args) => export::run(&args, output),
-        Command::Stats(args) => inspect::stats(&args, output),
+        Command::Stats(args) => stats::run(&args, output),
         Command::Inspect(args) => inspect::inspect(&args, output),
         Command::History(args) => inspect::history(&args, output),
         Command::Verify(args) => repair::verify(&args, output),

@@ -13,6 +13,7 @@ mod refusals;
 mod round_trips;
 #[cfg(feature = "serve")]
 mod serve;
+mod sharing;
 mod shell;
 mod system_faults;
 mod tables;

@@ -67,9 +67,9 @@ fn a_folder_with_other_files_is_not_taken_over() {
 }
 
 #[test]
-fn a_store_that_another_process_has_gives_status_5() {
+fn a_store_that_another_process_has_for_itself_gives_status_5() {
     let sh = Shell::new();
-    let _db = kindred_db::Db::open(sh.path("s")).unwrap();
+    let _db = kindred_db::Options::new().exclusive(true).open(sh.path("s")).unwrap();
     for line in [
         "put s A:1 {}",
         "verify s",

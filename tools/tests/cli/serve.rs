@@ -134,7 +134,10 @@ fn one_port_answers_and_refuses_alike_in_all_three_forms_and_sigterm_closes_the_
             .contains("grpc-status: 3\r")
     );
 
-    shell.run("serve store --listen 127.0.0.1:0").fails(5, "in use");
+    let metrics = server.raw("GET /metrics", &[], "");
+    assert!(
+        metrics.contains("text/plain; version=0.0.4") && metrics.contains("\nkindred_owner 1\n")
+    );
     server.terminate();
     assert_eq!(shell.keys("scan store"), ["A:1", "A:2", "A:3"]);
     assert!(shell.files("store").keys().all(|name| !name.ends_with(".log")));
@@ -300,4 +303,19 @@ fn a_store_that_has_stopped_writing_is_reported_and_logged() {
     assert_eq!(server.status("GET /", &[], ""), 503);
     let mut log = BufReader::new(server.child.stderr.take().unwrap()).lines();
     assert!(log.any(|line| line.unwrap().contains("takes no writes")));
+}
+
+#[test]
+fn two_servers_and_the_commands_share_a_store_and_the_second_server_outlives_the_first() {
+    let shell = Shell::new();
+    let [first, second] = [(); 2].map(|()| Running::start(&shell, "store"));
+    let [mut one, mut other] = [&first, &second].map(|server| server.client(Transport::Grpc));
+    insert(&mut other, 1).unwrap();
+    assert_eq!(insert(&mut one, 1).unwrap_err().code, Code::AlreadyExists);
+    shell.run("put store A:2 {}").ok();
+    assert_eq!((count(&mut one), count(&mut other)), (2, 2));
+    drop(first);
+    insert(&mut other, 3).unwrap();
+    assert_eq!(shell.keys("scan store"), ["A:1", "A:2", "A:3"]);
+    second.terminate();
 }

@@ -13,7 +13,7 @@ const LAYERS: [(&str, &str); 5] = [
     ),
     (
         "engine/src",
-        "testing internals api query store commit tree files options settings_change entity record sync error fs limits",
+        "testing internals api query store commit tree files options settings_change rules meter entity record sync error fs limits",
     ),
     ("tools/offline/src", "explain repair survey log segment report files handle error"),
     ("tools/server/src", "client http service wire fault"),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use kindred_benches::data::Shape;
 use kindred_benches::engines::{Contender, Setup};
 
+use crate::processes;
 use crate::system::MemoryLimit;
 use crate::workloads::Store;
 
@@ -19,6 +20,13 @@ pub enum Job {
     LoadAndWait {
         #[command(flatten)]
         store: Place,
+    },
+    /// Opens a store beside other processes, and does as its input says
+    #[command(hide = true)]
+    Obey {
+        #[command(flatten)]
+        store: Place,
+        number: u64,
     },
     /// Enters a cgroup, and prints the rate of gets
     #[command(hide = true)]
@@ -58,6 +66,12 @@ impl Job {
                 println!("0");
                 // The input ends only if the parent has gone.
                 std::io::stdin().read_line(&mut String::new())?;
+            }
+            Self::Obey { store, number } => {
+                processes::obey(
+                    &store.open(Setup { synced: true, shared: true, ..Setup::default() })?,
+                    number,
+                )?;
             }
             Self::GetWithin { store, cgroup, cache_bytes, millis } => {
                 MemoryLimit::enter(&cgroup)?;

@@ -2,6 +2,7 @@
 
 mod child;
 mod endurance;
+mod processes;
 mod report;
 mod suites;
 mod system;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use kindred_benches::data::{GROUP_LEN, Shape};
-use kindred_benches::engines::{self, Contender, OURS_OWNING};
+use kindred_benches::engines::{self, Contender, OURS, OURS_OWNING};
 
 use self::report::Table;
 use self::suites::Bench;
@@ -57,6 +58,8 @@ enum Suite {
     Main,
     /// Synced commits
     Synced,
+    /// Four processes on one store
+    Processes,
     /// Opening after a kill, and compression
     Files,
     /// Every entity a root of its own
@@ -88,6 +91,7 @@ impl Suite {
         match self {
             Self::Scale | Self::Overwrites | Self::Cold | Self::Queue => engine.runs_long_suites,
             Self::Synced | Self::Files => engine.name != OURS_OWNING,
+            Self::Processes => [OURS, "LMDB", "SQLite"].contains(&engine.name),
             _ => true,
         }
     }
@@ -96,6 +100,7 @@ impl Suite {
         match self {
             Self::Main => bench.main(),
             Self::Synced => bench.synced(),
+            Self::Processes => bench.processes(),
             Self::Files => bench.files(),
             Self::Roots => bench.shape(Shape::Roots),
             Self::OneGroup => bench.shape(Shape::OneGroup),

@@ -120,7 +120,7 @@ impl Store {
         })
     }
 
-    fn digest(&self) -> Result<Digest> {
+    pub fn digest(&self) -> Result<Digest> {
         let mut digest = Digest::default();
         self.engine.read_all(&mut digest).map(|()| digest)
     }

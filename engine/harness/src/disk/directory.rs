@@ -7,9 +7,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use kindred_db::internals::{Directory, File, LockGuard, LockMode};
-use kindred_db::internals::{Mapping, Permissions, WritableMapping};
+use kindred_db::internals::{Accept, Channel, Directory, File, Listener, LockGuard, LockMode};
+use kindred_db::internals::{Mapping, Permissions, SharedWords, WritableMapping};
 
+use super::sockets::{Pipe, SimChannel};
 use super::state::{Change, FileState, FolderState, Node, Volume};
 use super::{Call, EIO, Effect, Machine, SimDisk};
 
@@ -116,14 +117,13 @@ impl Directory for SimDirectory {
     fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
         let node = self.call(Call::Open, |volume| volume.find(self.folder, path))?;
         let mut machine = self.disk.0.lock();
-        let holders = machine.locks.entry(node).or_default();
-        let change = match (mode, *holders) {
-            (LockMode::Exclusive, 0) => -1,
-            (LockMode::Shared, 0..) => 1,
-            _ => return Err(ErrorKind::WouldBlock.into()),
-        };
-        *holders += change;
-        Ok(Box::new(SimLock { disk: self.disk.clone(), node, change }))
+        let mut holders = machine.locks.values().filter(|(_, locked, _)| *locked == node);
+        if holders.any(|(.., held)| [*held, mode].contains(&LockMode::Exclusive)) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let (number, disk) = (machine.new_number(), self.disk.clone());
+        machine.locks.insert(number, (disk.1, node, mode));
+        Ok(Box::new(OnDrop(move || _ = disk.0.lock().locks.remove(&number))))
     }
 
     fn permissions(&self, _: &Path) -> io::Result<Permissions> {
@@ -137,17 +137,40 @@ impl Directory for SimDirectory {
     fn free_bytes(&self) -> Option<u64> {
         self.disk.0.lock().volume.free_bytes().map(|bytes| bytes as u64)
     }
+
+    fn listen(&self, _: &Path, _: &Path, accept: Accept) -> io::Result<Listener> {
+        let (disk, folder, mut machine) = (self.disk.clone(), self.folder, self.disk.0.lock());
+        if machine.survives(disk.1) {
+            machine.listeners.insert(folder, (disk.1, accept.into()));
+        }
+        Ok(Box::new(OnDrop(move || {
+            disk.0
+                .lock()
+                .listeners
+                .retain(|&other, (process, _)| (other, *process) != (folder, disk.1));
+        })))
+    }
+
+    fn connect(&self, _: &Path) -> io::Result<Arc<dyn Channel>> {
+        let pipe = Arc::<Pipe>::default();
+        let (process, accept) = self.disk.call(Call::Open, |machine| {
+            let listener =
+                machine.listeners.get(&self.folder).ok_or(ErrorKind::ConnectionRefused)?;
+            machine.pipes.retain(|(_, pipe)| pipe.strong_count() > 0);
+            machine.pipes.push(([self.disk.1, listener.0], Arc::downgrade(&pipe)));
+            Ok(listener.clone())
+        })?;
+        let disk = SimDisk(Arc::clone(&self.disk.0), process);
+        accept(Arc::new(SimChannel { disk, pipe: Arc::clone(&pipe), end: 1 }));
+        Ok(Arc::new(SimChannel { disk: self.disk.clone(), pipe, end: 0 }))
+    }
 }
 
-struct SimLock {
-    disk: SimDisk,
-    node: Node,
-    change: isize,
-}
+struct OnDrop<F: Fn()>(F);
 
-impl Drop for SimLock {
+impl<F: Fn()> Drop for OnDrop<F> {
     fn drop(&mut self) {
-        *self.disk.0.lock().locks.entry(self.node).or_default() -= self.change;
+        self.0();
     }
 }
 
@@ -207,8 +230,12 @@ impl File for SimFile {
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         let mut machine = self.disk.0.lock();
-        let (len, outcome) = match machine.fate(Call::Write) {
+        let (len, outcome) = match machine.fate(self.disk.1, Call::Write) {
             None => (bytes.len(), Ok(())),
+            // One word is copied whole or not at all.
+            Some((error, Effect::Some)) if bytes.len() == size_of::<u64>() => {
+                (if machine.rng.bool() { bytes.len() } else { 0 }, Err(error))
+            }
             Some((error, Effect::Some)) => (machine.rng.usize(..=bytes.len()), Err(error)),
             Some((error, Effect::None)) => return Err(error),
         };
@@ -219,8 +246,11 @@ impl File for SimFile {
 
     fn sync(&self) -> io::Result<()> {
         let mut machine = self.disk.0.lock();
-        let (fate, is_dead, evicted) =
-            (machine.fate(Call::Sync), machine.is_dead(), machine.rng.bool());
+        let (fate, is_dead, evicted) = (
+            machine.fate(self.disk.1, Call::Sync),
+            machine.is_dead(self.disk.1),
+            machine.rng.bool(),
+        );
         let file = &mut machine.volume.files[self.file];
         match fate {
             Some((_, Effect::None)) if is_dead => {}
@@ -239,6 +269,10 @@ impl File for SimFile {
     }
 
     fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
+        Some(Box::new(SimWritableMapping { file: self.clone(), len, has_faulted: false.into() }))
+    }
+
+    fn share(&self, len: u64, _: bool) -> Option<Box<dyn SharedWords>> {
         Some(Box::new(SimWritableMapping { file: self.clone(), len, has_faulted: false.into() }))
     }
 }
@@ -271,5 +305,25 @@ impl WritableMapping for SimWritableMapping {
             || self.file.write_all_at(bytes, offset).is_err();
         self.has_faulted.fetch_or(has_faulted, Ordering::SeqCst);
         !has_faulted
+    }
+}
+
+impl SharedWords for SimWritableMapping {
+    fn load(&self, offset: u64) -> Option<u64> {
+        let machine = self.file.disk.0.lock();
+        let word =
+            machine.volume.files[self.file.file].cached.get(offset as usize..)?.first_chunk();
+        word.filter(|_| !self.has_faulted.load(Ordering::SeqCst)).copied().map(u64::from_ne_bytes)
+    }
+
+    fn store(&self, offset: u64, value: u64) -> bool {
+        let SimFile { disk, file, .. } = &self.file;
+        let mut machine = disk.0.lock();
+        if self.has_faulted.load(Ordering::SeqCst) || machine.fate(disk.1, Call::Write).is_some() {
+            self.has_faulted.store(true, Ordering::SeqCst);
+            return false;
+        }
+        machine.volume.files[*file].write(offset as usize, &value.to_ne_bytes());
+        true
     }
 }

@@ -1,21 +1,23 @@
 //! A file system in memory that can lose power, and fail any call.
 
 mod directory;
+mod sockets;
 mod state;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use fastrand::Rng;
 use kindred_db::Options;
-use kindred_db::internals::{Directory, FileSystem};
+use kindred_db::internals::{Accept, Directory, FileSystem, LockMode};
 use kindred_db::testing::TestOptions;
 use parking_lot::Mutex;
 
 use self::directory::SimDirectory;
+use self::sockets::Pipe;
 use self::state::{FileState, Node, ROOT, Volume};
 
 const EIO: i32 = 5;
@@ -51,9 +53,14 @@ pub enum Call {
     Read,
 }
 
-/// A simulated disk. Clones share it.
+/// A simulated disk, as one process has it. Clones share both.
 #[derive(Clone)]
-pub struct SimDisk(Arc<Mutex<Machine>>);
+pub struct SimDisk(Arc<Mutex<Machine>>, Process);
+
+type Process = u64;
+
+/// The process that a disk starts with.
+const FIRST: Process = 0;
 
 struct Machine {
     volume: Volume,
@@ -62,8 +69,15 @@ struct Machine {
     planned: Option<(u64, Fault)>,
     /// A fault that has struck, with the call that it struck.
     struck: Option<(Fault, Call)>,
-    /// The holders of each lock: a count of readers, or -1 for a writer.
-    locks: BTreeMap<Node, isize>,
+    /// Each by a number of its own.
+    locks: BTreeMap<u64, (Process, Node, LockMode)>,
+    /// By folder.
+    listeners: BTreeMap<usize, (Process, Arc<Accept>)>,
+    pipes: Vec<([Process; 2], Weak<Pipe>)>,
+    last_number: u64,
+    /// After so many more of their calls, one of the processes other than the first dies.
+    calls_to_death: Option<u64>,
+    dead: BTreeSet<Process>,
     bytes_read: u64,
     changes: u64,
     /// Otherwise a second passes with each step.
@@ -78,7 +92,10 @@ enum Effect {
 
 impl Machine {
     /// Counts a step, and says how it fails, if it does.
-    fn fate(&mut self, call: Call) -> Option<(io::Error, Effect)> {
+    fn fate(&mut self, process: Process, call: Call) -> Option<(io::Error, Effect)> {
+        if !self.survives(process) {
+            return Some((io::Error::from_raw_os_error(EIO), Effect::None));
+        }
         let is_due = self.planned.take_if(|(step, _)| *step <= self.steps);
         self.steps += 1;
         self.changes +=
@@ -103,8 +120,34 @@ impl Machine {
         }
     }
 
-    fn is_dead(&self) -> bool {
-        matches!(self.struck, Some((Fault::Death, _)))
+    fn is_dead(&self, process: Process) -> bool {
+        matches!(self.struck, Some((Fault::Death, _))) || self.dead.contains(&process)
+    }
+
+    /// Counts a call of `process`, and says whether that lives to make it.
+    fn survives(&mut self, process: Process) -> bool {
+        if let Some(calls) =
+            self.calls_to_death.filter(|_| process != FIRST && !self.dead.contains(&process))
+        {
+            self.calls_to_death = calls.checked_sub(1);
+            if calls == 0 {
+                self.end(process);
+            }
+        }
+        !self.dead.contains(&process)
+    }
+
+    fn end(&mut self, process: Process) {
+        self.dead.insert(process);
+        self.locks.retain(|_, (holder, ..)| *holder != process);
+        self.listeners.retain(|_, (listener, _)| *listener != process);
+        let own = self.pipes.extract_if(.., |(ends, _)| ends.contains(&process));
+        own.filter_map(|(_, pipe)| pipe.upgrade()).for_each(|pipe| pipe.close());
+    }
+
+    fn new_number(&mut self) -> u64 {
+        self.last_number += 1;
+        self.last_number
     }
 }
 
@@ -115,18 +158,49 @@ impl SimDisk {
     }
 
     fn with_volume(volume: Volume, rng: Rng) -> Self {
-        let locks = BTreeMap::new();
-        Self(Arc::new(Mutex::new(Machine {
+        let (locks, listeners, pipes, dead) = Default::default();
+        let machine = Machine {
             volume,
             rng,
             steps: 0,
             planned: None,
             struck: None,
             locks,
+            listeners,
+            pipes,
+            last_number: FIRST,
+            calls_to_death: None,
+            dead,
             bytes_read: 0,
             changes: 0,
             stopped_clock: None,
-        })))
+        };
+        Self(Arc::new(Mutex::new(machine)), FIRST)
+    }
+
+    /// The same disk, for another process on its machine.
+    pub fn spawn(&self) -> Self {
+        Self(Arc::clone(&self.0), self.0.lock().new_number())
+    }
+
+    /// Has whichever [spawned](Self::spawn) process makes the call after `calls` more die before it. Sending counts too.
+    pub fn plan_death(&self, calls: u64) {
+        self.0.lock().calls_to_death = Some(calls);
+    }
+
+    /// Whether a [planned death](Self::plan_death) is still to come.
+    pub fn is_death_planned(&self) -> bool {
+        self.0.lock().calls_to_death.is_some()
+    }
+
+    /// Ends this process alone, at once. Its locks and sockets go, and none of its calls does anything.
+    pub fn die(&self) {
+        self.0.lock().end(self.1);
+    }
+
+    /// Whether this process has died alone.
+    pub fn has_died(&self) -> bool {
+        self.0.lock().dead.contains(&self.1)
     }
 
     /// Another disk with what this one holds, as if its process had been killed now.
@@ -224,7 +298,7 @@ impl SimDisk {
     /// The same, less those that hold no data and that a crash may leave in any state.
     pub fn data_files(&self, folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
         let mut files = self.files(folder);
-        files.retain(|name, _| !["LOCK", "HEAD", "RESERVE"].contains(&name.as_str()));
+        files.retain(|name, _| !["LOCK", "LIVE", "HEAD", "RESERVE"].contains(&name.as_str()));
         files
     }
 
@@ -251,7 +325,7 @@ impl SimDisk {
         work: impl FnOnce(&mut Machine) -> io::Result<T>,
     ) -> io::Result<T> {
         let mut machine = self.0.lock();
-        match machine.fate(call) {
+        match machine.fate(self.1, call) {
             None => work(&mut machine),
             Some((error, Effect::Some)) => work(&mut machine).and(Err(error)),
             Some((error, Effect::None)) => Err(error),

@@ -3,7 +3,7 @@
 //! Its snapshot may hold commits that are applied and not yet synced, which is what lets a hot
 //! group share syncs. So every way out of a transaction first waits until they are acknowledged.
 
-pub(super) mod retry;
+pub(crate) mod retry;
 mod small_map;
 mod work;
 
@@ -20,6 +20,7 @@ use self::work::{Ended, Work};
 use crate::api::writes::{self, Write};
 use crate::api::{Confinement, Db, Scan, Snapshot};
 use crate::commit::Priority;
+use crate::meter::{Call, Timer};
 use crate::query::{Query, Source};
 use crate::store::{Expectation, Store};
 use crate::{Entity, EntityRef, Error, Result};
@@ -116,9 +117,10 @@ impl Transaction {
 
     /// Applies the writes, unless the transaction has ended. The caller then [ends](Self::end) it.
     #[inline]
-    fn apply(&self, priority: Priority) -> Option<(&Work, Result<CommitNumber>)> {
+    fn apply(&self, priority: Priority) -> Option<(&Work, Result<CommitNumber>, Timer)> {
         let State::Open(work) = &self.state else { return None };
-        Some((work, work.apply(&self.store, priority)))
+        let timer = self.store.meters.start(Call::Commit);
+        Some((work, work.apply(&self.store, priority), timer))
     }
 
     /// Ends the transaction without waiting for anything, and gives what it has done unless it had ended.
@@ -132,11 +134,13 @@ impl Transaction {
 
     /// Ends the transaction, and waits for the outcome of [`apply`](Self::apply) to be one that the caller may be told.
     #[inline]
-    fn conclude(&mut self, applied: Result<CommitNumber>) -> Result<CommitNumber> {
+    fn conclude(&mut self, applied: Result<CommitNumber>, timer: Timer) -> Result<CommitNumber> {
         let (Ended { seen, has_writes }, store) =
             (self.end().ok_or(Error::TransactionEnded)?, &self.store);
         match applied {
-            Ok(number) if has_writes => store.journal.wait(number).map(|()| number),
+            Ok(number) if has_writes => {
+                store.journal.wait(number).map(|()| number).inspect(|_| store.meters.stop(timer))
+            }
             // The commit that won must not be one that is then lost.
             Err(refusal) if refusal.tells_of_a_commit() => {
                 store.confirm(store.journal.applied()).and(Err(refusal))
@@ -157,10 +161,10 @@ impl Transaction {
     pub fn commit(&mut self) -> Result<CommitNumber> {
         if let Mode::Direct(..) = self.mode()? {
             self.state = State::Direct { is_active: false };
-            return Ok(self.store.journal.acknowledged());
+            return self.store.last_commit();
         }
-        let (_, applied) = self.apply(Priority::Ordinary).ok_or(Error::TransactionEnded)?;
-        self.conclude(applied)
+        let (_, applied, timer) = self.apply(Priority::Ordinary).ok_or(Error::TransactionEnded)?;
+        self.conclude(applied, timer)
     }
 
     /// Discards the writes, and ends the transaction if it is active. An error says that the store

@@ -15,7 +15,7 @@ use crate::api::{Confinement, Db};
 use crate::commit::{GroupHash, Priority};
 use crate::store::Store;
 use crate::sync::thread;
-use crate::{Durability, Error, Result};
+use crate::{CommitNumber, Durability, Error, Result};
 
 const CONFLICTS_BEFORE_TURNS: u32 = 2;
 
@@ -89,6 +89,7 @@ impl Db {
                 || Transaction::begin_real(self.lend_store(), &self.confinement, false),
                 work,
             )
+            .map(|(value, _)| value)
         } else {
             work(&mut self.begin()?)
         }
@@ -108,21 +109,41 @@ pub fn as_one_commit<T>(
         }
         Ok(tx)
     };
-    run(store, begin, work)
+    run(store, begin, work).map(|(value, _)| value)
 }
 
+/// Like [`Db::transact`], and gives the commit's number too. With `reads_everything`, a change to any entity
+/// is a conflict, so what `work` reads through the `Db` is part of the transaction.
+#[cfg(feature = "internals")]
+pub fn transact_numbered<T, E: From<Error>>(
+    db: &Db,
+    reads_everything: bool,
+    work: impl FnMut(&mut Transaction) -> Result<T, E>,
+) -> Result<(T, CommitNumber), E> {
+    let begin = || {
+        let mut tx = Transaction::begin_real(db.lend_store(), &db.confinement, false)?;
+        if let State::Open(work) = &mut tx.state {
+            work.reads_everything = reads_everything;
+        }
+        Ok(tx)
+    };
+    run(&db.store, begin, work)
+}
+
+/// The number is zero if `work` has ended the transaction itself.
 fn run<T, E: From<Error>>(
     store: &Store,
     begin: impl Fn() -> Result<Transaction>,
     mut work: impl FnMut(&mut Transaction) -> Result<T, E>,
-) -> Result<T, E> {
+) -> Result<(T, CommitNumber), E> {
     // `None` stands for all groups.
     let mut contested = Some(SmallVec::<[GroupHash; 4]>::new());
     let mut turn_length = MIN_TURN;
     let (mut conflicts, mut may_retry_for_space) = (0, store.options.max_retries > 0);
     loop {
         let turns = (conflicts >= CONFLICTS_BEFORE_TURNS)
-            .then(|| store.groups.take_turns(contested.as_deref(), turn_length));
+            .then(|| store.take_turns(contested.as_deref(), turn_length))
+            .transpose()?;
         let priority = if turns.is_some() { Priority::HasTurn } else { Priority::Ordinary };
         let start = (conflicts > 0).then(Instant::now);
         let mut tx = begin()?;
@@ -134,7 +155,9 @@ fn run<T, E: From<Error>>(
                 return Err(error);
             }
         };
-        let Some((attempt, applied)) = tx.apply(priority) else { return Ok(value) };
+        let Some((attempt, applied, timer)) = tx.apply(priority) else {
+            return Ok((value, CommitNumber::ZERO));
+        };
         drop(turns);
         // Its own snapshot has kept space from being freed, which the next attempt does before it has one.
         if applied.as_ref().is_err_and(Error::is_disk_full)
@@ -149,7 +172,7 @@ fn run<T, E: From<Error>>(
             || conflicts == store.options.max_retries
         {
             WINS.set(WINS.get().saturating_add(1));
-            return Ok(tx.conclude(applied).map(|_| value)?);
+            return Ok((value, tx.conclude(applied, timer)?));
         }
         conflicts += 1;
         let touched = attempt.group_hashes();

@@ -17,7 +17,7 @@ use crate::api::{Confinement, Scan, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
 use crate::query::{Asked, Query, Source};
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
-use crate::store::{Basis, Condition, Expectation, Store};
+use crate::store::{Basis, Condition, Expectation, Recheck, Store};
 use crate::tree::Moment;
 use crate::{ClassicRule, EntityRef, Error, Result};
 
@@ -31,6 +31,8 @@ pub(super) struct Work {
     basis: Moment,
     confinement: Confinement,
     pub is_classic: bool,
+    /// Whether a change to any entity is a conflict.
+    pub reads_everything: bool,
     /// The queries that reach beyond one group.
     asked: Vec<Asked>,
     /// The stored roots of the groups that have been read or written.
@@ -63,6 +65,7 @@ impl Work {
             is_classic: basis.view.settings.rules == Rules::Classic,
             basis,
             confinement,
+            reads_everything: false,
             asked: Vec::new(),
             groups: SmallMap::new(),
             writes: SmallMap::new(),
@@ -87,7 +90,7 @@ impl Work {
     }
 
     pub fn reads_beyond_groups(&self) -> bool {
-        !self.asked.is_empty()
+        self.reads_everything || !self.asked.is_empty()
     }
 
     /// Fails if the transaction may not touch the group of `key`.
@@ -236,7 +239,7 @@ impl Work {
                 Ok(self.own_writes_under(candidate).next().is_some()
                     || writes::is_in_use(store, candidate)?)
             };
-            key = Cow::Owned(store.complete_key(&key, is_taken)?);
+            key = Cow::Owned(store.fresh_ids().complete(&key, is_taken)?);
         }
         let is_second_put = || self.writes.get(&key).is_some_and(|earlier| earlier.has_been_put);
         if write.properties.is_some() && self.is_classic && is_second_put() {
@@ -322,8 +325,8 @@ impl Work {
     pub fn apply(&self, store: &Store, priority: Priority) -> Result<CommitNumber> {
         if !self.has_writes() {
             Ok(self.basis.at)
-        } else if self.asked.is_empty() {
-            self.apply_on(store, Basis { moment: &self.basis, recheck: None }, priority)
+        } else if !self.reads_beyond_groups() {
+            self.apply_on(store, self.basis(None), priority)
         } else {
             self.apply_with_queries(store, priority)
         }
@@ -339,20 +342,33 @@ impl Work {
         if store.journal.applied() != self.basis.at {
             earlier();
         }
+        let conflict = |changed: Option<Key>| {
+            let own = || Key::from_encoded(self.groups.iter().next()?.0);
+            let key = changed.or_else(own).expect("a transaction that writes has a group");
+            Err(Error::Conflict { group: key.root().into() })
+        };
         let recheck = |now: &Moment| {
+            if self.reads_everything
+                && now.at != self.basis.at
+                && store.has_changed_after(self.basis.at)
+            {
+                return conflict(None);
+            }
             let changed = self.asked.iter().filter(|_| now.at != self.basis.at);
             for (place, asked) in changed.enumerate() {
                 let digest = asked.digest(now)?;
                 if !earlier()[place].as_ref().map_err(Error::clone)?.is_same_as(&digest) {
-                    let own = || Key::from_encoded(self.groups.iter().next()?.0);
-                    let key =
-                        digest.newer.or_else(own).expect("a transaction that writes has a group");
-                    return Err(Error::Conflict { group: key.root().into() });
+                    return conflict(digest.newer);
                 }
             }
             Ok(())
         };
-        self.apply_on(store, Basis { moment: &self.basis, recheck: Some(&recheck) }, priority)
+        self.apply_on(store, self.basis(Some(&recheck)), priority)
+    }
+
+    #[inline]
+    fn basis<'a>(&'a self, recheck: Option<Recheck<'a>>) -> Basis<'a> {
+        Basis { at: self.basis.at, moment: Some(&self.basis), recheck }
     }
 
     #[inline]

@@ -31,6 +31,7 @@ use super::evaluate::Evaluator;
 use super::explain::{Explanation, Work};
 use super::plan::Planner;
 use super::{Query, Source, invalid, metadata};
+use crate::meter::Meters;
 use crate::record::Record;
 use crate::{Entity, Result};
 
@@ -169,6 +170,10 @@ impl Execution {
             limit: query.limit,
             work: Work { is_counting: purpose == Purpose::Counting, ..Work::default() },
         }))
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.context.source.moment.view.meters
     }
 
     /// Passes over the results that the offset leaves out, and says how many there have been.

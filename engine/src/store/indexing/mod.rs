@@ -18,8 +18,9 @@ use kindred_format::index::{
 };
 use kindred_format::limits::MAX_INDEXES;
 
-use super::Store;
+use super::pool::Job;
 use super::room::Growth;
+use super::{Request, Store};
 use crate::commit::{GroupHash, Locks, Prerequisite, Priority, Proposal};
 use crate::record::KeyBuffer;
 use crate::tree::{Indexes, policy};
@@ -43,7 +44,8 @@ pub(super) struct Indexing {
 
 impl Store {
     pub fn declare_indexes(&self, wanted: &[Index]) -> Result<()> {
-        self.check_process()?;
+        self.current_view()?;
+        let is_guest = self.is_guest() && !self.options.read_only;
         let mut indexing = self.indexing.lock();
         let current = self.current_catalog()?;
         let mut catalog = current.clone();
@@ -71,12 +73,22 @@ impl Store {
                 &last.definition,
                 "the names in all indexes take more than 2 MiB; drop some".into(),
             )),
+            _ if is_guest => {
+                drop(indexing);
+                let is_done = self.ask_owner(&Request::DeclareIndexes(wanted.to_vec()))?.is_some();
+                if is_done { Ok(()) } else { self.declare_indexes(wanted) }
+            }
             _ => self.store_catalog(&mut indexing, catalog),
         }
     }
 
     pub fn drop_index(&self, index: &Index) -> Result<bool> {
         self.check_writable()?;
+        if !self.current_view()?.indexes.catalog.indexes.iter().any(|it| it.definition == *index) {
+            return Ok(false);
+        } else if self.ask_owner(&Request::DropIndex(index.clone()))?.is_some() {
+            return Ok(true);
+        }
         let mut indexing = self.indexing.lock();
         let mut catalog = self.current_catalog()?;
         let Some(position) = catalog.indexes.iter().position(|stored| stored.definition == *index)
@@ -104,6 +116,9 @@ impl Store {
     /// Does a little of whatever the catalog leaves to do, and says whether there was anything.
     pub(crate) fn indexing_step(&self) -> Result<bool> {
         self.check_process()?;
+        if let Some(reply) = self.ask_owner(&Request::IndexingStep)? {
+            return Ok(reply == [1]);
+        }
         let mut indexing = self.indexing.lock();
         let now = self.applied()?;
         let catalog = &now.view.indexes.catalog;
@@ -171,26 +186,26 @@ impl Store {
         proposal.write(INDEXES_KEY, INDEXES_KEY.len(), Some(catalog.encode().body()))?;
         indexing.swept_below.clear();
         let indexes = Arc::new(Indexes::new(catalog));
-        let announce = || self.edit_view(|view| view.indexes = Arc::clone(&indexes));
-        self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), announce)?;
-        self.signals.index.raise();
+        let show = || self.edit_view(|view| view.indexes = Arc::clone(&indexes));
+        self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), show)?;
+        self.wake(Job::Index);
         self.journal.sync()
     }
 
     /// Commits `proposal`, which has no entities, and waits for the outcome. `complete` runs while
-    /// the entity groups `held` are locked, perhaps more than once, and `announce` while no other commit can be reserved.
+    /// the entity groups `held` are locked, perhaps more than once, and `show` while no other commit can be reserved.
     fn commit_own(
         &self,
         proposal: &mut Proposal,
         held: &[GroupHash],
         growth: Growth,
         mut complete: impl FnMut(&mut Proposal, &Locks<'_>) -> Result<()>,
-        announce: impl Fn(),
+        show: impl Fn(),
     ) -> Result<()> {
         proposal.hash_groups(self.factory.store);
         let hashes = [held, proposal.hashes()].concat();
         let admit = || {
-            announce();
+            show();
             true
         };
         loop {

@@ -112,7 +112,8 @@ impl Memtable {
             is_sealed: AtomicBool::new(false),
             whereabouts: Default::default(),
             shards: shards.into_iter().map(|shard| RwLock::new(shard).into()).collect(),
-            filter: (0..filter_words).map(|_| AtomicU64::new(0)).collect(),
+            // Zeroed memory takes no pages until it is written.
+            filter: vec![0; filter_words as usize].into_iter().map(AtomicU64::new).collect(),
             roots: Default::default(),
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),

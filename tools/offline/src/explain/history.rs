@@ -1,6 +1,6 @@
 //! Traces one key through every file.
 
-use kindred_db::internals::FileName;
+use kindred_db::internals::{FileName, Listing};
 use kindred_db::{CommitNumber, Key, Properties};
 use kindred_format::entity::EncodedProperties;
 use kindred_format::key::EncodedKey;
@@ -61,8 +61,11 @@ pub struct History {
 impl Offline {
     /// Verifies the store, and finds the versions of `key`.
     pub fn history(&self, key: &Key) -> Result<History> {
-        let (_lock, listing) = self.lock_for_reading()?;
-        let plan = self.plan(&listing, &RepairOptions::default())?;
+        self.read_steadily(|files, listing| files.trace(key, listing))
+    }
+
+    fn trace(&self, key: &Key, listing: &Listing) -> Result<History> {
+        let plan = self.plan(listing, &RepairOptions::default())?;
         let (survey, own_project) = (&plan.survey, plan.settings.project.as_deref());
         let key = key
             .relative_to(own_project.unwrap_or(key.partition().project()))

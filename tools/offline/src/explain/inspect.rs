@@ -77,8 +77,11 @@ fn segment_row(run: Option<usize>, segment: &SegmentRef) -> Json {
 impl Offline {
     /// Verifies the store, explains its manifest, runs and logs, and gives the findings.
     pub fn inspect(&self, sink: Sink<'_>) -> Result<Vec<Finding>> {
-        let (_lock, listing) = self.lock_for_reading()?;
-        let plan = self.plan(&listing, &RepairOptions::default())?;
+        let (plan, head) = self.read_steadily(|files, listing| {
+            let plan = files.plan(listing, &RepairOptions::default())?;
+            let head = read_head(&files.folder, listing, plan.survey.store)?;
+            Ok((plan, head))
+        })?;
         match &plan.survey.manifest {
             Some(manifest) => describe_manifest(manifest, sink),
             None => plan
@@ -97,7 +100,6 @@ impl Offline {
                 json!({"file": log.name.to_string(), "bytes": log.bytes.len(), "records": log.records().count(), "commits": commits}),
             );
         }
-        let head = read_head(&self.folder, &listing, plan.survey.store)?;
         head.inspect(|durable| sink("head", json!({"synced_through": durable.get()})));
         Ok(plan.report.findings)
     }

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use kindred_db::{Index, Key, internals};
+use kindred_db::internals::{self, Listing};
+use kindred_db::{Index, Key};
 use kindred_format::key::EncodedKey;
 use serde::Serialize;
 
@@ -60,8 +61,11 @@ pub struct Stats {
 impl Offline {
     /// Reads the whole store, and counts what it holds.
     pub fn stats(&self) -> Result<Stats> {
-        let (lock, listing) = self.lock_for_reading()?;
-        let plan = self.plan(&listing, &RepairOptions::default())?;
+        self.read_steadily(Self::count)
+    }
+
+    fn count(&self, listing: &Listing) -> Result<Stats> {
+        let plan = self.plan(listing, &RepairOptions::default())?;
         let survey = &plan.survey;
         let stored_bytes: u64 = survey
             .segments()
@@ -92,7 +96,7 @@ impl Offline {
             ]);
         }
 
-        let salvaged = self.salvage(plan, &listing, lock)?;
+        let salvaged = self.salvage(plan, listing)?;
         let (mut largest, mut group) = (BinaryHeap::new(), None::<(Share, Key)>);
         let mut end_group = |group: Option<(Share, Key)>| {
             largest.extend(group.map(|(share, root)| (Reverse(share), root)));

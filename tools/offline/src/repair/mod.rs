@@ -46,11 +46,12 @@ impl Offline {
 
     /// What [`repair`](Self::repair) would do and lose. It changes nothing.
     pub fn plan_repair(&self, options: &RepairOptions) -> Result<Report> {
-        let (_lock, listing) = self.lock_for_reading()?;
-        let plan = self.plan(&listing, options)?;
-        Ok(match self.report_of_unfinished(&listing, &plan)? {
-            Some(earlier) => plan.report.after(earlier),
-            None => plan.report,
+        self.read_steadily(|files, listing| {
+            let plan = files.plan(listing, options)?;
+            Ok(match files.report_of_unfinished(listing, &plan)? {
+                Some(earlier) => plan.report.after(earlier),
+                None => plan.report,
+            })
         })
     }
 

@@ -7,13 +7,13 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use kindred_db::internals::{FileName, Listing, LockGuard, Permissions};
-use kindred_db::{Db, Options, ReadMode};
+use kindred_db::Db;
+use kindred_db::internals::{FileName, Listing, Permissions, open_locked};
 use tempfile::TempDir;
 
 use super::Plan;
 use crate::report::{Outcome, Report};
-use crate::{Error, Offline, RepairOptions, Result};
+use crate::{Error, Offline, RepairOptions, Result, files};
 
 /// A new folder in `parent` that only its owner can enter, and that goes when it is dropped.
 pub fn temporary_folder(parent: &Path, prefix: &str) -> io::Result<TempDir> {
@@ -30,42 +30,41 @@ pub struct Salvaged {
     /// What a copy of the real store's data may have at most.
     pub permissions: Permissions,
     _shadow: Option<TempDir>,
-    _lock: LockGuard,
 }
 
 impl Offline {
     /// Verifies the store, and opens it for reading around whatever damage it has.
     pub fn salvaged(&self) -> Result<Salvaged> {
-        let (lock, listing) = self.lock_for_reading()?;
-        self.salvage(self.plan(&listing, &RepairOptions::default())?, &listing, lock)
+        self.read_steadily(|files, listing| {
+            files.salvage(files.plan(listing, &RepairOptions::default())?, listing)
+        })
     }
 
-    pub(crate) fn salvage(
-        &self,
-        plan: Plan,
-        listing: &Listing,
-        lock: LockGuard,
-    ) -> Result<Salvaged> {
+    pub(crate) fn salvage(&self, plan: Plan, listing: &Listing) -> Result<Salvaged> {
         let shadow = (plan.report.outcome != Outcome::Clean)
             .then(|| self.repair_shadow(&plan, listing))
             .transpose()?;
-        let path = shadow.as_ref().map_or(self.folder.path(), TempDir::path);
-        let db = Options::new().read_only(true).read_mode(ReadMode::Unmapped).open(path)?;
+        let repaired = shadow.as_ref().map(|shadow| Self::new(shadow.path())).transpose()?;
+        // It holds its files open, so it reads the same whatever becomes of the store.
+        let db = open_locked(&repaired.as_ref().unwrap_or(self).folder)?;
         Ok(Salvaged {
             db,
             report: plan.report,
             permissions: self.folder.copy_permissions()?,
             _shadow: shadow,
-            _lock: lock,
         })
     }
 
     fn repair_shadow(&self, plan: &Plan, listing: &Listing) -> Result<TempDir> {
         let shadow =
             temporary_folder(&std::env::temp_dir(), "kindred-").map_err(Error::Temporary)?;
-        for &name in listing.names.iter().filter(|&&name| name != FileName::Lock) {
-            symlink(self.folder.path_of(name), shadow.path().join(name.to_string()))
-                .map_err(Error::Temporary)?;
+        for &name in listing.names.iter().filter(|name| !FileName::FOR_SHARING.contains(name)) {
+            let path = shadow.path().join(name.to_string());
+            match self.folder.is_in_memory(name) {
+                true => std::fs::write(path, files::read_all(&self.folder, name)?.bytes),
+                false => symlink(self.folder.path_of(name), path),
+            }
+            .map_err(Error::Temporary)?;
         }
         let mark = listing.unfinished_repair().unwrap_or_else(|| plan.survey.next_file());
         let offline = Self::new(shadow.path())?;

@@ -206,7 +206,11 @@ fn empty_and_all_deleted_stores_are_healthy_even_without_their_lock_file() {
 #[test]
 fn a_store_with_any_file_of_a_newer_format_is_refused_untouched() {
     let disk = edited(&Veteran::new(1, true).disk, "MANIFEST.copy", |bytes| bytes[100] ^= 1);
-    for name in disk.files(STORE).keys().filter(|name| *name != "LOCK" && *name != "RESERVE") {
+    for name in disk
+        .files(STORE)
+        .keys()
+        .filter(|name| !["LOCK", "LIVE", "RESERVE"].contains(&name.as_str()))
+    {
         let disk = edited(&disk, name, |bytes| {
             bytes[8] += 1;
             let checksum = Salt(0).checksum(0, &bytes[..60]);

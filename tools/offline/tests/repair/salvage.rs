@@ -17,7 +17,8 @@ use crate::fixtures::*;
 /// cannot be told from a crash.
 pub fn harm(store: &Veteran, disk: &SimDisk, rng: &mut Rng) {
     let files = disk.files(STORE);
-    let candidates: Vec<&String> = files.keys().filter(|name| *name != "LOCK").collect();
+    let candidates: Vec<&String> =
+        files.keys().filter(|name| *name != "LOCK" && *name != "LIVE").collect();
     let (name, other) = (*rng.choice(&candidates).unwrap(), *rng.choice(&candidates).unwrap());
     let mut bytes = files[name].clone();
     let last_record = bytes.windows(4).rposition(|tag| tag == b"KMRK" || tag == b"KCMT");

@@ -59,6 +59,7 @@ enum Protocol {
     Grpc,
     Http(Encoding),
     Plain,
+    Metrics,
 }
 
 impl Protocol {
@@ -80,10 +81,11 @@ impl Protocol {
         let encoding = match self {
             Self::Grpc => return grpc::response(outcome).await,
             Self::Http(encoding) => encoding,
-            Self::Plain => Encoding::Json,
+            Self::Plain | Self::Metrics => Encoding::Json,
         };
         let (status, content_type, body) = match outcome {
             Ok(body) if self == Self::Plain => (200, "text/plain", body),
+            Ok(body) if self == Self::Metrics => (200, "text/plain; version=0.0.4", body),
             Ok(body) => (200, encoding.content_type(), body),
             Err(fault) => {
                 (fault.over_http().0, encoding.content_type(), encoding.encode_fault(&fault))
@@ -183,6 +185,11 @@ impl Routes {
                 *protocol = Protocol::Plain;
                 Ok(b"Ok\n".to_vec())
             }
+            ("GET" | "HEAD", "/metrics", ..) => {
+                let metrics = self.off_the_runtime(Datastore::metrics).await?;
+                *protocol = Protocol::Metrics;
+                Ok(metrics.into_bytes())
+            }
             (verb, ..) => Err(Fault::new(
                 Code::NotFound,
                 format_args!(
@@ -194,7 +201,10 @@ impl Routes {
 
     async fn control(self: &Arc<Self>, path: &str) -> Result<()> {
         match path {
-            "/" => self.check_health(),
+            "/" => {
+                let routes = Arc::clone(self);
+                self.off_the_runtime(move |_| routes.check_health()).await
+            }
             _ if !self.config.allows_reset => Err(Fault::new(
                 Code::PermissionDenied,
                 format_args!(

@@ -1,6 +1,7 @@
 //! `Commit`. A transaction takes its place in history at its commit: one engine transaction checks
 //! that all its reads would still give the same, and writes.
 
+use kindred_db::internals::transact_numbered;
 use kindred_db::{CommitNumber, Rules, Timestamp};
 use tonic::Code;
 
@@ -77,10 +78,12 @@ impl Datastore {
             Timestamp::from_unix_micros(Timestamp::now().unix_micros() / 1000 * 1000)?;
 
         // Classic rules keep an engine transaction in one group, and the protocol allows for that.
-        let is_piecemeal = transaction.is_none() && self.rules == Rules::Classic;
+        let rules = self.db.settings()?.rules;
+        let is_piecemeal = transaction.is_none() && rules == Rules::Classic;
         let mut response = CommitResponse::default();
         for part in mutations.chunks(if is_piecemeal { 1 } else { mutations.len() }) {
-            let ((effects, updates), commit) = self.apply(reads, part, request_time)?;
+            self.timeline.expect_commit()?;
+            let ((effects, updates), commit) = self.apply(reads, part, rules, request_time)?;
             response
                 .mutation_results
                 .extend(effects.into_iter().map(|it| it.into_result(scope, commit)));
@@ -96,30 +99,27 @@ impl Datastore {
         &self,
         reads: &[Read],
         mutations: &[Mutation<'_>],
+        rules: Rules,
         request_time: Timestamp,
     ) -> Result<((Vec<Effect>, usize), CommitNumber)> {
         // No group's version tells whether a query beyond one group has changed.
-        let must_be_alone = reads.iter().any(|read| !read.is_within_a_group(self.rules));
-        let mut conflicts = 0;
-        loop {
-            let is_alone = must_be_alone || conflicts >= CONFLICTS_BEFORE_GOING_ALONE;
-            let _gate =
-                (is_alone.then(|| self.gate.write()), (!is_alone).then(|| self.gate.read()));
-            let mut tx = self.db.begin()?;
+        let must_be_alone = reads.iter().any(|read| !read.is_within_a_group(rules));
+        let stage = |tx: &mut kindred_db::Transaction| {
             reads
                 .iter()
-                .try_for_each(|read| read.confirm(&mut tx, must_be_alone.then_some(&self.db)))?;
-            let effects = mutations::stage(&self.db, &mut tx, mutations, request_time)?;
+                .try_for_each(|read| read.confirm(tx, must_be_alone.then_some(&self.db)))?;
+            mutations::stage(&self.db, tx, mutations, request_time)
+        };
+        for _ in 0..if must_be_alone { 0 } else { CONFLICTS_BEFORE_GOING_ALONE } {
+            let (_gate, mut tx) = (self.gate.read(), self.db.begin()?);
+            let effects = stage(&mut tx)?;
             match tx.commit() {
-                Err(error)
-                    if (error.is_conflict()
-                        || matches!(error, kindred_db::Error::SettingsChanged))
-                        && !is_alone =>
-                {
-                    conflicts += 1
-                }
+                Err(kindred_db::Error::Conflict { .. } | kindred_db::Error::SettingsChanged) => {}
                 outcome => return Ok((effects, outcome?)),
             }
         }
+        // The gate keeps this server's commits away, and the engine sees to those of other processes.
+        let _gate = self.gate.write();
+        transact_numbered(&self.db, must_be_alone, stage)
     }
 }

@@ -21,7 +21,8 @@ mod version;
 
 use std::time::Instant;
 
-use kindred_db::{Db, Rules};
+use kindred_db::Db;
+use kindred_db::internals::{check_writable, is_guest};
 use parking_lot::RwLock;
 use tonic::Code;
 
@@ -35,11 +36,10 @@ use crate::{Fault, Result};
 /// A store behind the Cloud Datastore v1 API. Its calls block, and may come from any thread.
 pub struct Datastore {
     db: Db,
-    rules: Rules,
     projects: Projects,
     timeline: Timeline,
     transactions: Transactions,
-    /// Every commit holds this. One that holds it alone sees all the others, and meets no conflict.
+    /// Every commit holds this. One that holds it alone meets no conflict, but with another process.
     gate: RwLock<()>,
 }
 
@@ -119,13 +119,11 @@ fn one_of<T, const N: usize>(fields: [Option<T>; N], names: &str) -> Result<T> {
 }
 
 impl Datastore {
-    /// Serves `db`, to which nothing else may write from now on.
+    /// Serves `db`. Other processes may write to its store meanwhile, and no clone of it may.
     pub fn new(db: Db) -> Result<Self> {
-        let settings = db.settings()?;
         let first_id = getrandom::u64().map_err(|error| Fault::new(Code::Internal, error))?;
         Ok(Self {
-            rules: settings.rules,
-            projects: Projects::new(&db)?,
+            projects: Projects::default(),
             timeline: Timeline::new(db.clone())?,
             transactions: Transactions::new(first_id),
             gate: RwLock::new(()),
@@ -147,7 +145,9 @@ impl Datastore {
             && match method {
                 Method::Lookup | Method::BeginTransaction | Method::Rollback => true,
                 Method::Commit => {
-                    !self.gate.is_locked_exclusive() && encoding.decode(body).is_ok_and(is_simple)
+                    !self.gate.is_locked_exclusive()
+                        && !is_guest(&self.db)
+                        && encoding.decode(body).is_ok_and(is_simple)
                 }
                 _ => false,
             }
@@ -156,7 +156,12 @@ impl Datastore {
     /// Fails, with the cause, while the store takes no writes.
     pub fn check_health(&self) -> Result<()> {
         let unavailable = |cause| Fault::new(Code::Unavailable, cause);
-        kindred_db::internals::check_writable(&self.db).map_err(unavailable)
+        check_writable(&self.db).map_err(unavailable)
+    }
+
+    /// The store's figures, in Prometheus's text format.
+    pub fn metrics(&self) -> Result<String> {
+        Ok(self.db.stats()?.to_prometheus())
     }
 
     /// Lets go of the transactions and the past states that have expired by `now`.

@@ -69,7 +69,7 @@ impl Read {
         }
     }
 
-    /// Reads again. Queries go to `unchanging`, if the caller keeps all other commits from that.
+    /// Reads again. Queries go to `unchanging`, if `tx` conflicts with any other commit to that.
     pub fn confirm(&self, tx: &mut Transaction, unchanging: Option<&Db>) -> Result<()> {
         let changed = match self {
             Self::Entity { key, written_by } => {

@@ -2,10 +2,13 @@
 //!
 //! A state begins at the time of its last commit, unless something has been read at that time or later
 //! meanwhile. It then begins just after, so a read at one time always gives the same.
+//!
+//! Another process may commit twice between two looks. The state in between is not known, so those times are refused.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use kindred_db::internals::{foreign_commits, is_guest};
 use kindred_db::{CommitNumber, Db, Snapshot, Timestamp};
 use parking_lot::Mutex;
 use tonic::Code;
@@ -32,11 +35,16 @@ pub(super) struct Timeline {
     past: Mutex<Past>,
 }
 
+#[derive(Default)]
 struct Past {
     /// Each state from when it began, oldest first. The last is the current one.
     states: VecDeque<(Moment, Instant)>,
     /// The latest time that has been given out, which stands in for a clock that goes back.
     latest: Timestamp,
+    /// The engine's count of other processes' commits at the last look.
+    foreign_commits: Option<u64>,
+    /// Pairs of times between which the store may have had states that were not seen, oldest first.
+    gaps: VecDeque<[Timestamp; 2]>,
 }
 
 impl Past {
@@ -51,6 +59,15 @@ impl Past {
         // The first state may be older than its server, which knows nothing of what was read before.
         let made = snapshot.last_commit().time().filter(|_| is_new && !self.states.is_empty());
         let began = made.unwrap_or_else(Timestamp::now).max(earliest);
+        if is_new {
+            let foreign = foreign_commits(db);
+            if std::mem::replace(&mut self.foreign_commits, foreign) != foreign || foreign.is_none()
+            {
+                self.gaps.push_back([self.latest, began]);
+            }
+            let oldest = self.states.front().map_or(began, |(state, _)| state.time);
+            self.gaps.drain(..self.gaps.partition_point(|[_, end]| *end <= oldest));
+        }
         self.latest = Timestamp::now().max(began);
         let moment = Moment { time: self.latest, snapshot };
         if is_new {
@@ -65,13 +82,18 @@ impl Past {
 
 impl Timeline {
     pub fn new(db: Db) -> Result<Self> {
-        let mut past = Past { states: VecDeque::new(), latest: Timestamp::default() };
+        let mut past = Past::default();
         past.catch_up(&db)?;
         Ok(Self { db, past: Mutex::new(past) })
     }
 
     pub fn now(&self) -> Result<Moment> {
         self.past.lock().catch_up(&self.db)
+    }
+
+    /// A guest cannot tell its own commit from others', so it looks just before, which leaves only a short gap.
+    pub fn expect_commit(&self) -> Result<()> {
+        if is_guest(&self.db) { self.now().map(drop) } else { Ok(()) }
     }
 
     /// The store at `read_time`, or else now.
@@ -89,6 +111,14 @@ impl Timeline {
             );
             return Err(Fault::new(Code::FailedPrecondition, message));
         };
+        let gap = past.gaps.get(past.gaps.partition_point(|[_, end]| *end <= time));
+        if let Some([start, end]) = gap.filter(|[start, _]| *start < time) {
+            let message = format!(
+                "another process wrote to the store around the read time {time}; \
+                 the nearest times that can be read are {start} and {end}"
+            );
+            return Err(Fault::new(Code::FailedPrecondition, message));
+        }
         Ok(Moment { time, snapshot: past.states[position].0.snapshot.clone() })
     }
 

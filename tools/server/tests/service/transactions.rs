@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use kindred_server::{Code, Method};
+use kindred_db::{Db, Properties, Query, Rules, Timestamp};
+use kindred_harness::SimDisk;
+use kindred_server::{Code, Datastore, Method};
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
@@ -189,4 +191,56 @@ fn a_transaction_whose_keys_have_passed_to_another_project_is_aborted() {
     served.call(Method::Commit, adopting).unwrap();
     served.put("Log:1", json!({"n": 1}));
     assert_fails(served.commit(&transaction, some_write()), Code::Aborted, "adopted");
+}
+
+#[test]
+fn a_rule_that_spans_groups_holds_between_servers_in_two_processes() {
+    let disk = SimDisk::new(1);
+    let servers = [disk.spawn(), disk].map(|process| Served::on(&process, Rules::Modern));
+    servers[0].put("Log:1", json!({}));
+    std::thread::scope(|scope| {
+        for (served, first_id) in servers.iter().zip([1000, 2000]) {
+            scope.spawn(move || {
+                for id in first_id..first_id + 100 {
+                    let transaction = served.begin();
+                    let found =
+                        served.gql("SELECT __key__ FROM Seat", json!({"transaction": transaction}));
+                    let taken =
+                        found.unwrap()["batch"]["entityResults"].as_array().map_or(0, Vec::len);
+                    let seat =
+                        json!([{"upsert": entity(&format!("Seat:{id}"), json!({"n": taken}))}]);
+                    let outcome = served.commit(&transaction, seat).map_err(|fault| fault.code);
+                    assert!(matches!(outcome, Ok(_) | Err(Code::Aborted)), "{outcome:?}");
+                }
+            });
+        }
+    });
+    let seats = servers[1].db.query(Query::kind("Seat").order_by("n")).unwrap();
+    let numbers = Vec::from_iter(seats.map(|seat| seat.unwrap().get_i64("n").unwrap()));
+    assert!(
+        numbers.len() > 50 && numbers.iter().copied().eq(0..numbers.len() as i64),
+        "{numbers:?}"
+    );
+}
+
+#[test]
+fn a_read_time_between_the_commits_of_another_process_is_refused_and_never_answered_wrongly() {
+    let folder = tempfile::tempdir().unwrap();
+    let [db, other] = [(); 2].map(|()| Db::open(folder.path()).unwrap());
+    let served = Served { datastore: Datastore::new(db.clone()).unwrap(), db };
+    served.put("A:1", json!({"n": 1}));
+    let before = served.lookup("A:1", json!({})).unwrap()["readTime"].clone();
+    let [between, _] = [2, 3].map(|n| {
+        other.put(&"A:1".parse().unwrap(), &Properties::new().with("n", n)).unwrap();
+        Timestamp::now().to_string()
+    });
+    let refusal = served.lookup("A:1", json!({"readTime": between})).unwrap_err();
+    assert!(
+        refusal.code == Code::FailedPrecondition && refusal.message.contains("another process")
+    );
+    assert_eq!(
+        properties_found(served.lookup("A:1", json!({"readTime": before}))),
+        json!({"n": 1})
+    );
+    assert_eq!(served.get("A:1"), json!({"n": 3}));
 }

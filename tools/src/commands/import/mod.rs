@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kindred_db::internals::{Folder, OsFileSystem, Permissions, bulk_load};
-use kindred_db::{Collation, Db, Durability, Key, Properties};
+use kindred_db::internals::{Folder, OsFileSystem, Permissions, bulk_load, put_unless_changed};
+use kindred_db::{Collation, Db, Durability, Error, Key, Properties};
 use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
 use serde_json::json;
@@ -33,6 +33,9 @@ const BATCH_BYTES: usize = 256 << 10;
 /// Up to this size, one commit is as fast as a bulk load, and leaves fewer files.
 const ONE_COMMIT_BYTES: u64 = 4 << 20;
 
+const MAX_CONFLICTS: u32 = 16;
+const MAX_ABSENCES: u32 = 2;
+
 pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     let store = &args.target.store;
     // Closing the store makes everything durable at once.
@@ -46,7 +49,7 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     }
 
     let mut adopted = checked.adopted.clone();
-    let mut db = match existing {
+    let db = match existing {
         Some(db) => db,
         None => {
             keep_private(&args.path, store)?;
@@ -65,7 +68,7 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     };
     keys::adopt_project(&db, adopted.as_deref().unwrap_or_default())?;
     let overlap = Overlap::new(args, source.form(), &db)?;
-    load(&mut db, &checked, &overlap, args)
+    load(&db, &checked, &overlap, args)
         .context("the import stopped, and the store may hold part of it")?;
     db.close()?;
     if checked.needing_ids > 0 {
@@ -113,50 +116,74 @@ fn scratch_folder(store: &Path) -> Result<PathBuf> {
 }
 
 /// Loads all or nothing where it can. Only a series of commits keeps indexes, and fills a write buffer.
-fn load(db: &mut Db, checked: &Checked, overlap: &Overlap, args: &Import) -> Result<()> {
-    let (progress, mut loaded) = (entity_bar("Loading", checked.entities), 0);
-    // No key comes twice, so what is read here is what the check has seen.
-    let stored = (checked.overlapping > 0 && !args.replace).then(|| db.clone());
+fn load(db: &Db, checked: &Checked, overlap: &Overlap, args: &Import) -> Result<()> {
+    let progress = entity_bar("Loading", checked.entities);
+    let mut loaded = 0;
     let mut for_each = |wave, put: &mut dyn FnMut(&Key, Body<'_>) -> Result<()>| {
         checked.for_each(wave, |_, key, body| {
             loaded += 1;
             if loaded % 1024 == 0 {
                 progress.set_position(loaded);
             }
-            match stored
-                .as_ref()
-                .filter(|_| wave == Wave::COMPLETE)
-                .map(|db| db.get(key))
-                .transpose()?
-                .flatten()
-            {
-                Some(old) => {
-                    put(key, overlap.outcome(key, Properties::from_body(body), &old)?.body())
-                }
-                None => put(key, body),
-            }
+            put(key, body)
         })
     };
+    // Another process may have put an entity since the check, and a merge must not undo that.
+    let reads_store = args.merge || checked.overlapping > 0 && !args.replace;
+    let overlap_in = |wave| Some(overlap).filter(|_| reads_store && wave == Wave::COMPLETE);
     let is_atomic = checked.max_index_bytes.is_none() && args.target.write_buffer.is_none();
     // Merged entities may be far larger than their records.
     let may_grow = args.merge && checked.overlapping > 0;
     if is_atomic && (may_grow || checked.staged.size_bytes() > ONE_COMMIT_BYTES) {
-        let mut waves = checked.staged.waves.iter();
-        return waves.try_for_each(|&wave| {
-            bulk_load(db, |put| for_each(wave, &mut |key, body| Ok(put(key, body)?)))
+        return checked.staged.waves.iter().try_for_each(|&wave| {
+            retrying(|| {
+                bulk_load(db, |put| {
+                    for_each(wave, &mut |key, body| match overlap_in(wave)
+                        .map(|it| it.with_stored(db, key, body))
+                        .transpose()?
+                    {
+                        Some((properties, _)) => Ok(put(key, properties.body())?),
+                        None => Ok(put(key, body)?),
+                    })
+                })
+            })
         });
     }
+    let commit = |batch: &mut Vec<(Key, Properties, Wave)>| {
+        let put = |(key, new, wave): &(Key, Properties, Wave)| match overlap_in(*wave) {
+            Some(overlap) => (overlap.with_stored(db, key, new.body()))
+                .map(|(properties, version)| (key.clone(), properties, Some(version))),
+            None => Ok((key.clone(), new.clone(), None)),
+        };
+        retrying(|| {
+            Ok(put_unless_changed(db, &batch.iter().map(put).collect::<Result<Vec<_>>>()?)?)
+        })
+        .map(|()| batch.clear())
+    };
     let (mut batch, mut batch_bytes) = (Vec::new(), 0);
     for &wave in &checked.staged.waves {
         for_each(wave, &mut |key, body| {
             batch_bytes += key.encoded().len() + body.size() + checked.max_index_bytes.unwrap_or(0);
-            batch.push((key.clone(), Properties::from_body(body)));
+            batch.push((key.clone(), Properties::from_body(body), wave));
             if batch_bytes >= BATCH_BYTES && !is_atomic {
                 batch_bytes = 0;
-                db.put_many(batch.drain(..))?;
+                commit(&mut batch)?;
             }
             Ok(())
         })?;
     }
-    Ok(db.put_many(batch).map(drop)?)
+    commit(&mut batch)
+}
+
+/// Writes again if another process has got in the way, or the owner has gone, and nothing was stored.
+fn retrying(mut write: impl FnMut() -> Result<()>) -> Result<()> {
+    let (mut conflicts, mut absences) = (0, 0);
+    loop {
+        let outcome = write();
+        match outcome.as_ref().err().and_then(anyhow::Error::downcast_ref) {
+            Some(Error::Conflict { .. }) if conflicts < MAX_CONFLICTS => conflicts += 1,
+            Some(Error::OwnerUnavailable { .. }) if absences < MAX_ABSENCES => absences += 1,
+            _ => return outcome,
+        }
+    }
 }

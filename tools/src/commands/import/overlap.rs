@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use kindred_db::{Collation, Db, Key, Properties, Value};
+use kindred_db::{Collation, CommitNumber, Db, Key, Properties, Value};
+use kindred_format::entity::{Body, EncodedProperties};
 
 use crate::args::Import;
 use crate::formats::{Form, are_comparable};
@@ -30,6 +31,20 @@ impl Overlap {
             _ => Policy::Careful,
         };
         Ok(Self { policy, form, collation: db.settings()?.collation })
+    }
+
+    /// What the record `new` makes of the entity that `db` has under `key`, and the version of that, if there is one.
+    pub fn with_stored(
+        &self,
+        db: &Db,
+        key: &Key,
+        new: Body<'_>,
+    ) -> Result<(Properties, Option<CommitNumber>)> {
+        let new = Properties::from_body(new);
+        match db.get(key)? {
+            Some(stored) => Ok((self.outcome(key, new, &stored)?, Some(stored.version))),
+            None => Ok((new, None)),
+        }
     }
 
     /// What the entity becomes that is `stored` now.

@@ -7,7 +7,7 @@ use kindred_format::key::{Id, Key, is_reserved};
 use crate::{ClassicRule, Error, Result};
 
 #[inline]
-pub(super) fn check_complete(key: &Key) -> Result<()> {
+pub(crate) fn check_complete(key: &Key) -> Result<()> {
     if key.is_complete() {
         return Ok(());
     }
@@ -33,7 +33,7 @@ pub(crate) fn check_names(rules: Rules, key: &Key) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn has_leading_digit(key: &Key) -> bool {
+pub(crate) fn has_leading_digit(key: &Key) -> bool {
     let is_digit = |first: char| first.is_ascii_digit();
     key.path().any(|element| matches!(element.id, Id::Name(name) if name.starts_with(is_digit)))
 }

@@ -1,0 +1,223 @@
+//! The owner's side: announcing itself, and a thread for each guest's connection.
+//!
+//! Being able to reach the socket shows too little, since that works through a mount that is read-only, and
+//! after the files have been protected. So a guest has to write its connection's token into `LIVE`.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use kindred_format::CommitNumber;
+
+use super::connection::{Connection, is_slow};
+use super::protocol::{MAX_REQUEST_BYTES, PROTOCOL, Reply, Welcome};
+use super::wire::{self, Wire};
+use crate::files::live::{LiveFile, Receipt, SEATS, Word};
+use crate::files::{FileName, Folder};
+use crate::fs::{Channel, Listener};
+use crate::store::{Stats, Store};
+use crate::sync::Mutex;
+use crate::{Error, ReadMode, Result};
+
+/// A connection that says nothing for this long gives up its seat and its thread.
+const MAX_SILENCE: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Host {
+    listener: Mutex<Listening>,
+    /// Their threads are never those of a test's scheduler.
+    seats: parking_lot::Mutex<Seats>,
+}
+
+#[derive(Default)]
+enum Listening {
+    #[default]
+    NotYet,
+    Failed,
+    On(#[expect(dead_code, reason = "dropping it closes the socket")] Listener),
+    Never,
+}
+
+#[derive(Default)]
+struct Seats {
+    taken: BTreeMap<usize, (Arc<dyn Channel>, JoinHandle<()>)>,
+    is_closed: bool,
+}
+
+/// The owner's end of a guest's connection.
+pub(super) struct Visit {
+    connection: Connection,
+    /// That of the last request.
+    pub receipt: Receipt,
+}
+
+impl Visit {
+    /// The next request. Unless the guest `may_pause`, its silence ends the visit.
+    pub fn receive(&mut self, live: &LiveFile, may_pause: bool) -> io::Result<&[u8]> {
+        let start = Instant::now();
+        loop {
+            let has_proof =
+                || live.get(Word::Proof(self.receipt.seat)).ok() == Some(self.receipt.token);
+            let arrived =
+                self.connection.await_message().and_then(|_| match self.receipt.request {
+                    0 if !has_proof() => Err(io::ErrorKind::PermissionDenied.into()),
+                    _ => self.connection.receive(MAX_REQUEST_BYTES).map(drop),
+                });
+            match arrived {
+                // What has been sent is still read, so the guest is left in no doubt.
+                Err(error) if is_slow(&error) && !may_pause && start.elapsed() > MAX_SILENCE => {
+                    self.connection.channel.refuse_more();
+                }
+                Err(error) if is_slow(&error) => {}
+                arrived => break arrived?,
+            }
+        }
+        self.receipt.request += 1;
+        self.connection.receive(MAX_REQUEST_BYTES)
+    }
+
+    pub fn reply(&mut self, reply: &Reply) -> io::Result<()> {
+        self.connection.send(reply, || false)
+    }
+}
+
+impl Store {
+    /// Tells guests that the store has an owner, and is as it was after the durable commit `last`. No commit is
+    /// made until this has succeeded.
+    pub(in crate::store) fn announce(&self, last: CommitNumber, epoch: u64) -> Result<()> {
+        if self.journal.live().is_some() {
+            return Ok(());
+        }
+        let folder = &self.factory.folder;
+        let live = LiveFile::create(folder, self.options.read_mode)?;
+        for (seat, commit) in live.commits_of_seats()?.into_iter().enumerate() {
+            if commit > last {
+                live.void(seat, last)?;
+            }
+        }
+        live.set(Word::Acknowledged, last.get())?;
+        live.set(Word::ProcessId, std::process::id().into())?;
+        live.set(Word::Epoch, epoch)?;
+        let start = Instant::now();
+        let lock = loop {
+            match LiveFile::try_own(folder)? {
+                Some(lock) => break lock,
+                None if start.elapsed() < self.options.owner_timeout => thread::yield_now(),
+                None => return Err(Error::Locked { path: folder.path().to_owned() }),
+            }
+        };
+        self.locks.lock().push(lock);
+        self.journal.announce_through(live);
+        Ok(())
+    }
+
+    /// Fails if `LIVE` has been removed, so that no new guest would hear of a commit.
+    pub(in crate::store) fn check_live_present(&self) -> Result<()> {
+        self.journal.live().map_or(Ok(()), LiveFile::check_present)
+    }
+
+    /// Takes guests' requests from now on, if it does not yet. The store works without them.
+    pub(in crate::store) fn listen(&self) {
+        let mut listener = self.sharing.host.listener.lock();
+        let is_due = matches!(*listener, Listening::NotYet | Listening::Failed);
+        if !is_due || self.options.exclusive || self.journal.live().is_none() {
+            return;
+        }
+        let store = self.this.clone();
+        let accept = move |channel| _ = store.upgrade().map(|store| store.admit(channel));
+        let folder = &self.factory.folder;
+        match folder.listen(FileName::Socket, FileName::Live, Box::new(accept)) {
+            Ok(socket) => *listener = Listening::On(socket),
+            Err(error) => {
+                if let Listening::NotYet = std::mem::replace(&mut *listener, Listening::Failed) {
+                    tracing::warn!(%error, "other processes cannot write to the store for now");
+                }
+            }
+        }
+    }
+
+    /// A guest that is hung up on tries again.
+    fn admit(self: Arc<Self>, channel: Arc<dyn Channel>) {
+        let mut seats = self.sharing.host.seats.lock();
+        let mut connection = Connection::new(Arc::clone(&channel));
+        let receipt = match self.assign_seat(&seats) {
+            Ok(Some(receipt)) => receipt,
+            Ok(None) => return,
+            Err(fault) => return drop(connection.send(&Err::<Welcome, _>(fault), || false)),
+        };
+        let (store, Receipt { seat, token, .. }) = (Arc::clone(&self), receipt);
+        let serve = move || {
+            let _seat = Seated(&store, seat);
+            let greeted =
+                connection.send(&Ok(Welcome { protocol: PROTOCOL, seat, token }), || false);
+            let _ = greeted.and_then(|()| store.serve(&mut Visit { connection, receipt }));
+        };
+        if let Ok(thread) = thread::Builder::new().name("kindred-guest".into()).spawn(serve) {
+            seats.taken.insert(seat, (channel, thread));
+        }
+    }
+
+    /// The seat that has gone unused for longest is the least likely to be asked about.
+    fn assign_seat(&self, seats: &Seats) -> Result<Option<Receipt>> {
+        let Some(live) = self.journal.live().filter(|_| !seats.is_closed) else { return Ok(None) };
+        let all = live.commits_of_seats()?.into_iter().zip(0..SEATS);
+        let Some((_, seat)) = all.filter(|(_, seat)| !seats.taken.contains_key(seat)).min() else {
+            return Ok(None);
+        };
+        let token = self.factory.folder.random()?;
+        live.assign(seat, token, self.journal.acknowledged())?;
+        Ok(Some(Receipt { seat, token, request: 0 }))
+    }
+
+    pub(in crate::store) fn guest_connections(&self) -> usize {
+        self.sharing.host.seats.lock().taken.len()
+    }
+
+    /// Takes no more requests. Those that have been sent are answered before the store is closed.
+    pub(in crate::store) fn stop_listening(&self) -> impl FnOnce() + use<> {
+        let host = &self.sharing.host;
+        let listener = std::mem::replace(&mut *host.listener.lock(), Listening::Never);
+        if let Listening::On(_) | Listening::Failed = listener {
+            self.factory.folder.discard(FileName::Socket);
+        }
+        let closed = Seats { taken: BTreeMap::new(), is_closed: true };
+        let Seats { taken, .. } = std::mem::replace(&mut *host.seats.lock(), closed);
+        taken.values().for_each(|(channel, _)| channel.refuse_more());
+        // A panic has been reported, and its guest has looked up what became of the request.
+        move || taken.into_values().for_each(|(_, thread)| _ = thread.join())
+    }
+
+    /// Leaves the owner's figures where guests find them, even those that may not write.
+    pub(in crate::store) fn report(&self) {
+        if let Some((live, stats)) = self.journal.live().zip(self.stats().ok()) {
+            let mut bytes = Vec::new();
+            (self.view.load().epoch, stats).put(&mut bytes);
+            // They are only a little older if this fails.
+            let _ = live.set_report(&bytes);
+        }
+    }
+}
+
+/// The figures of the owner of the store in `folder` as of its last tick, if there is one.
+pub fn owner_stats(folder: &Folder) -> Result<Option<Stats>> {
+    const READINGS: usize = 3;
+    let live = LiveFile::has_owner(folder)?.then(|| LiveFile::open(folder, ReadMode::Unmapped));
+    let Some(live) = live.transpose()?.flatten() else { return Ok(None) };
+    for _ in 0..READINGS {
+        if let Some((epoch, stats)) = live.report()?.as_deref().and_then(wire::decode::<(u64, _)>) {
+            return Ok((epoch == live.get(Word::Epoch)?).then_some(stats));
+        }
+    }
+    Ok(None)
+}
+
+/// Frees a seat when its thread ends.
+struct Seated<'a>(&'a Store, usize);
+
+impl Drop for Seated<'_> {
+    fn drop(&mut self) {
+        self.0.sharing.host.seats.lock().taken.remove(&self.1);
+    }
+}
