@@ -15,7 +15,8 @@ use crate::fixtures::*;
 
 fn files(folder: &Path) -> BTreeMap<OsString, Vec<u8>> {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
-    let entries = entries.filter(|entry| entry.file_name() != "SOCKET");
+    let entries =
+        entries.filter(|entry| entry.file_name() != "SOCKET" && entry.file_name() != "LIVE");
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }
 

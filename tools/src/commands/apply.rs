@@ -72,13 +72,13 @@ fn stage(tx: &mut Transaction, changes: &Changes) -> Result<()> {
     if let Some((key, ..)) = changes.puts.iter().find(|(key, ..)| deleted.contains(key)) {
         bail!("{key} is both put and deleted; use a line for each");
     }
+    tx.delete_many(&changes.deletes)?;
     // A key that is put twice takes its types from the store both times.
     let read = |(key, _, form): &(Key, _, Form)| match key.is_complete() && *form != Form::Exact {
         true => tx.get(key),
         false => Ok(None),
     };
     let stored: Vec<_> = changes.puts.iter().map(read).collect::<Result<_, _>>()?;
-    tx.delete_many(&changes.deletes)?;
     for ((key, properties, form), stored) in changes.puts.iter().zip(stored) {
         match stored {
             Some(stored) => tx.put(key, &form.complete(properties.clone(), &stored))?,

@@ -114,7 +114,7 @@ fn compact_gives_space_back_and_a_backup_holds_the_same() {
     sh.run("delete s A:1 --tree").ok();
     sh.run("compact s").ok();
     let bytes = |store| {
-        let files = sh.files(store).into_iter().filter(|(name, _)| name != "RESERVE");
+        let files = sh.files_but_live(store).into_iter().filter(|(name, _)| name != "RESERVE");
         files.map(|(_, bytes)| bytes.len()).sum::<usize>()
     };
     assert!(bytes("s") < 20_000 && bytes("copy") > 1_000_000);

@@ -8,7 +8,7 @@ use crate::shell::Shell;
 fn a_refused_put_neither_creates_nor_changes_a_store() {
     let sh = Shell::new();
     sh.run("init old --rules classic").ok();
-    let before = sh.files("old");
+    let before = sh.files_but_live("old");
     sh.run("put old A:7up {}").fails(1, "--rules modern");
     let deep = format!("A:1 {}1{}", r#"{"a":"#.repeat(23), "}".repeat(23));
     let bottomless = format!(r#"A:1 {{"a":{}{}}}"#, "[".repeat(20_000), "]".repeat(20_000));
@@ -37,7 +37,7 @@ fn a_refused_put_neither_creates_nor_changes_a_store() {
     }
     sh.pipe(format!(r#"{{"text":"{}"}}"#, "x".repeat(16 << 20)), "put old A:1 -")
         .fails(1, "the limit is 16777216");
-    assert!(!sh.path("new").exists() && sh.files("old") == before);
+    assert!(!sh.path("new").exists() && sh.files_but_live("old") == before);
 }
 
 #[test]
@@ -123,10 +123,10 @@ fn a_refused_line_adopts_no_project_and_an_export_cannot_land_on_the_store() {
     let sh = Shell::new();
     sh.run("init s --rules classic").ok();
     sh.run("put s A:1 {}").ok();
-    let before = sh.files("s");
+    let before = sh.files_but_live("s");
     sh.pipe(r#"{"put":[{"__key__":"p::\"\"::\"\"::A:1"},{"__key__":"B:1"}]}"#, "apply s")
         .fails(1, "classic rule");
     sh.run("export s --output s/../s/MANIFEST").fails(1, "in the store's own folder");
     sh.pipe(sh.run("export s").ok(), "put s A:1 -").fails(1, "Datastore's form");
-    assert!(sh.files("s") == before);
+    assert!(sh.files_but_live("s") == before);
 }

@@ -97,6 +97,11 @@ impl Shell {
             })
             .collect()
     }
+
+    /// The same, less the one that every owner writes as it opens.
+    pub fn files_but_live(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
+        self.files(folder).into_iter().filter(|(name, _)| name != "LIVE").collect()
+    }
 }
 
 /// A folder of outside test data, if it lies beside the repository.

@@ -124,6 +124,10 @@ pub fn transact_numbered<T, E: From<Error>>(
         let mut tx = Transaction::begin_real(db.lend_store(), &db.confinement, false)?;
         if let State::Open(work) = &mut tx.state {
             work.reads_everything = reads_everything;
+            if reads_everything {
+                // The `Db` shows only what is acknowledged, and must not be behind the snapshot.
+                db.store.confirm(work.ended().seen)?;
+            }
         }
         Ok(tx)
     };

@@ -229,6 +229,7 @@ fn a_read_time_between_the_commits_of_another_process_is_refused_and_never_answe
     let [db, other] = [(); 2].map(|()| Db::open(folder.path()).unwrap());
     let served = Served { datastore: Datastore::new(db.clone()).unwrap(), db };
     served.put("A:1", json!({"n": 1}));
+    let first = served.get("A:1");
     let before = served.lookup("A:1", json!({})).unwrap()["readTime"].clone();
     let [between, _] = [2, 3].map(|n| {
         other.put(&"A:1".parse().unwrap(), &Properties::new().with("n", n)).unwrap();
@@ -238,9 +239,6 @@ fn a_read_time_between_the_commits_of_another_process_is_refused_and_never_answe
     assert!(
         refusal.code == Code::FailedPrecondition && refusal.message.contains("another process")
     );
-    assert_eq!(
-        properties_found(served.lookup("A:1", json!({"readTime": before}))),
-        json!({"n": 1})
-    );
-    assert_eq!(served.get("A:1"), json!({"n": 3}));
+    assert_eq!(properties_found(served.lookup("A:1", json!({"readTime": before}))), first);
+    assert_eq!(served.get("A:1")["n"]["integerValue"], "3");
 }
