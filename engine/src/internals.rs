@@ -139,7 +139,7 @@ pub fn is_guest(db: &Db) -> bool {
     db.store.is_guest()
 }
 
-/// A number that changes before another handle's commit can be seen. A guest does not know it.
+/// How many commits other handles have tried, unless this is a guest, or one is under way.
 pub fn foreign_commits(db: &Db) -> Option<u64> {
     db.store.foreign_commits()
 }

@@ -438,3 +438,29 @@ fn a_transaction_that_has_seen_a_bulk_load_ends_though_no_commit_follows() {
         });
     });
 }
+
+#[test]
+fn guests_are_told_of_each_commit_before_it_returns_and_are_never_told_of_less_again() {
+    explore(|seed| {
+        let disk = SimDisk::new(seed);
+        let db = options(&disk)
+            .durability(Durability::Buffered)
+            .write_buffer_bytes(1500)
+            .open(STORE)
+            .unwrap();
+        let announced = || u64::from_ne_bytes(disk.files(STORE)["LIVE"].as_chunks().0[0]);
+        let returned = Mutex::new(0);
+        let client = |rng: &mut fastrand::Rng| {
+            for _ in 0..3 {
+                let mut batch = kindred_db::Batch::new();
+                batch.put(&Key::id("A", rng.i64(1..)).unwrap(), &Properties::new()).unwrap();
+                let own = db.write(&mut batch).unwrap().get();
+                let mut latest = returned.lock().unwrap();
+                *latest = own.max(*latest);
+                assert!(announced() >= *latest);
+            }
+        };
+        // After a sync, commits are written for a while, and then mapped again.
+        concurrently(seed, client, || db.sync().unwrap());
+    });
+}

@@ -34,7 +34,7 @@ pub(crate) enum GroupVersion {
 
 pub(crate) struct GroupTable {
     slots: Box<[Slot]>,
-    turns: Turns,
+    pub turns: Turns,
 }
 
 /// The lock guards the numbers. They lie beside it so that a holder of many need not search its guards.
@@ -143,14 +143,6 @@ impl GroupTable {
             None => self.slots.iter().for_each(|slot| drop(slot.lock.lock())),
         }
         turns
-    }
-
-    pub fn end_turns(&self) {
-        self.turns.end();
-    }
-
-    pub fn end_expired_turns(&self) {
-        self.turns.end_expired();
     }
 }
 

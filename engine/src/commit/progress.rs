@@ -86,14 +86,13 @@ impl Progress {
         shared.map_or(own, |shared| CommitNumber::new(shared).clamp(own, announcing))
     }
 
-    /// Tells guests of a commit that is about to be acknowledged, or skipped to. Unless it has been already,
-    /// no other can be meanwhile.
+    /// Tells guests of a commit that is about to be acknowledged, or skipped to. A later one that is stored may overtake it.
     pub fn announce(&self, number: CommitNumber) -> Result<()> {
         let Some(live) = self.live.get().filter(|_| number > self.acknowledged()) else {
             return Ok(());
         };
         self.marks.announcing.raise(number);
-        let announced = live.set(Word::Acknowledged, number.get());
+        let announced = live.raise(Word::Acknowledged, number.get());
         announced.inspect_err(|_| self.marks.announcing.set(self.acknowledged()))
     }
 

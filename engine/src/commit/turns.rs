@@ -37,7 +37,7 @@ impl Holder {
     }
 }
 
-pub(super) struct Turns {
+pub(crate) struct Turns {
     /// Whether `taken` has any. A taker locks its groups after setting this, and so committers see it.
     are_any: AtomicBool,
     /// In order of hash, after any turn on all groups.
@@ -109,6 +109,13 @@ impl Turns {
             self.are_any.store(true, Ordering::Relaxed);
         }
         TakenTurns { turns: self, holder }
+    }
+
+    /// Has those of this thread last for `duration` from now.
+    pub fn renew(&self, duration: Duration) {
+        let mut taken = self.taken.lock();
+        let own = taken.iter_mut().filter(|turn| turn.holder == Holder::current());
+        own.for_each(|turn| turn.deadline = sync::now() + duration);
     }
 
     /// Ends those of this thread.

@@ -4,7 +4,7 @@
 //! through a removal, a rename or a link, is ever read or changed.
 
 use std::io::{self, ErrorKind};
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -17,6 +17,18 @@ use crate::error::{REPLACE, SYNC};
 use crate::fs::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard, LockMode};
 use crate::fs::{Mapping, Permissions, SharedWords, WritableMapping};
 use crate::{Error, Result};
+
+/// What a handle tells others of itself, for as long as it lives.
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    /// It has announced itself in `LIVE`.
+    Owner,
+    /// It follows what an owner has announced there, and may write or not.
+    WritingGuest,
+    ReadingGuest,
+    /// It keeps writers out.
+    ExclusiveReader,
+}
 
 #[derive(Clone)]
 pub struct Folder {
@@ -198,6 +210,17 @@ impl Folder {
             self.open_or_create(FileName::Lock)?;
         }
         self.lock_file(FileName::Lock, LockMode::Shared)
+    }
+
+    /// Raises `flag` on the folder.
+    pub(crate) fn raise(&self, flag: Flag) -> Result<LockGuard> {
+        self.call("lock", FileName::Itself, |held, name| held.raise_flag(name, flag as u8))
+    }
+
+    /// Whether any handle has raised one of `flags`.
+    pub(crate) fn has(&self, flags: RangeInclusive<Flag>) -> Result<bool> {
+        let flags = *flags.start() as u8..*flags.end() as u8 + 1;
+        self.call("lock", FileName::Itself, |held, name| held.has_flag(name, flags))
     }
 
     /// Replaces the socket `name` with one for those who may write `like`.

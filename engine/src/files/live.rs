@@ -1,13 +1,13 @@
 //! `LIVE`, through which a store's owner tells its guests how far it has come.
 //!
 //! It serves only processes that run at the same time, so it is never synced, and what an opener finds
-//! in it means nothing unless an owner holds its lock. It is never removed, so a guest that has it mapped
+//! in it means nothing unless another handle vouches for it. It is never removed, so a guest that has it mapped
 //! hears of every later owner.
 
 use kindred_format::CommitNumber;
 
-use super::{FileName, Folder, OpenFile};
-use crate::fs::{LockGuard, LockMode, SharedWords};
+use super::{FileName, Flag, Folder, OpenFile};
+use crate::fs::SharedWords;
 use crate::{ReadMode, Result};
 
 const WORD_BYTES: u64 = 8;
@@ -109,13 +109,13 @@ impl LiveFile {
         Self { words: words.flatten(), file }
     }
 
-    /// Says that the marks hold from now on, unless a guest is asking about that at this very moment.
-    pub fn try_own(folder: &Folder) -> Result<Option<LockGuard>> {
-        folder.try_lock(FileName::Live, LockMode::Exclusive)
+    pub fn has_owner(folder: &Folder) -> Result<bool> {
+        folder.has(Flag::Owner..=Flag::Owner)
     }
 
-    pub fn has_owner(folder: &Folder) -> Result<bool> {
-        Ok(folder.try_lock(FileName::Live, LockMode::Shared)?.is_none())
+    /// Whether an owner has set the marks, and some handle has lived by them ever since.
+    pub fn is_current(folder: &Folder) -> Result<bool> {
+        folder.has(Flag::Owner..=Flag::ReadingGuest)
     }
 
     pub fn check_present(&self) -> Result<()> {
@@ -149,6 +149,14 @@ impl LiveFile {
             Ok(found) if found == value => Ok(()),
             _ => Err(fault),
         })
+    }
+
+    /// Like [`set`](Self::set), beside a thread that may set a higher value quickly.
+    pub fn raise(&self, word: Word, value: u64) -> Result<()> {
+        match &self.words {
+            Some(words) if words.raise(word.offset(), value) || self.read(word)? >= value => Ok(()),
+            _ => self.set(word, value),
+        }
     }
 
     /// An owner sets the last commit first, so it is read last.

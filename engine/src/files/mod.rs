@@ -16,5 +16,6 @@ pub(crate) mod segment;
 pub(crate) mod strays;
 pub(crate) mod tail;
 
+pub(crate) use self::folder::Flag;
 pub use self::folder::{Folder, OpenFile};
 pub use self::names::{FileName, Listing};

@@ -132,6 +132,11 @@ impl SharedWords for OsWords {
     fn store(&self, offset: u64, value: u64) -> bool {
         self.may_write && self.with(offset, |word| word.store(value, Ordering::Release)).is_some()
     }
+
+    fn raise(&self, offset: u64, value: u64) -> bool {
+        self.may_write
+            && self.with(offset, |word| word.fetch_max(value, Ordering::AcqRel)).is_some()
+    }
 }
 
 /// Whether the file system keeps its word on space that it has set aside, and syncs mapped pages with

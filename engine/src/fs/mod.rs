@@ -8,6 +8,7 @@
 
 mod fork;
 mod guard;
+mod locks;
 mod mapping;
 mod memory;
 mod os;
@@ -64,6 +65,11 @@ pub trait Directory: Send + Sync {
     /// Locks a file or a folder until the guard is dropped, or fails at once with `WouldBlock`.
     /// A forked child does not share the lock.
     fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard>;
+    /// Raises one of a file's or a folder's numbered flags, until the guard is dropped or the process ends.
+    /// Any number may raise one, it needs only permission to read, and it is never in the way of anything.
+    fn raise_flag(&self, path: &Path, flag: u8) -> io::Result<LockGuard>;
+    /// Whether anyone has raised one of these flags.
+    fn has_flag(&self, path: &Path, flags: Range<u8>) -> io::Result<bool>;
     /// Those of a file, or those that a folder leaves to its files.
     fn permissions(&self, path: &Path) -> io::Result<Permissions>;
     /// Takes from this folder what files with `permissions` would not give.
@@ -137,6 +143,9 @@ pub trait SharedWords: Send + Sync {
     fn load(&self, offset: u64) -> Option<u64>;
     #[must_use]
     fn store(&self, offset: u64, value: u64) -> bool;
+    /// Stores `value`, unless the word is higher.
+    #[must_use]
+    fn raise(&self, offset: u64, value: u64) -> bool;
 }
 
 pub type Accept = Box<dyn Fn(Arc<dyn Channel>) + Send + Sync>;

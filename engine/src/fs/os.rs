@@ -10,13 +10,12 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use kindred_format::entity::Timestamp;
-use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, FlockOperation, Mode, OFlags};
+use rustix::fs::{self as system, AtFlags, FallocateFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::fork::Uninherited;
 use super::mapping::OsMapping;
 use super::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard, LockMode};
-use super::{Mapping, Permissions, SharedWords, WritableMapping, socket};
+use super::{Mapping, Permissions, SharedWords, WritableMapping, locks, socket};
 
 pub struct OsFileSystem;
 
@@ -144,13 +143,15 @@ impl Directory for OsDirectory {
     }
 
     fn lock(&self, path: &Path, mode: LockMode) -> io::Result<LockGuard> {
-        let file = Uninherited::new(self.open_with(path, OFlags::RDONLY, Mode::empty())?.into());
-        let operation = match mode {
-            LockMode::Shared => FlockOperation::NonBlockingLockShared,
-            LockMode::Exclusive => FlockOperation::NonBlockingLockExclusive,
-        };
-        system::flock(file.get()?, operation)?;
-        Ok(Box::new(Lock(file)))
+        locks::lock(self.open_with(path, OFlags::RDONLY, Mode::empty())?, mode)
+    }
+
+    fn raise_flag(&self, path: &Path, flag: u8) -> io::Result<LockGuard> {
+        locks::raise_flag(self.open_with(path, OFlags::RDONLY, Mode::empty())?, flag)
+    }
+
+    fn has_flag(&self, path: &Path, flags: Range<u8>) -> io::Result<bool> {
+        locks::has_flag(&self.open_with(path, OFlags::RDONLY, Mode::empty())?, flags)
     }
 
     fn permissions(&self, path: &Path) -> io::Result<Permissions> {
@@ -172,15 +173,6 @@ impl Directory for OsDirectory {
 
     fn connect(&self, path: &Path) -> io::Result<Arc<dyn Channel>> {
         socket::connect(self.descriptor(), path)
-    }
-}
-
-struct Lock(Uninherited);
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing is not enough: a program that another thread is spawning shares the descriptor.
-        let _ = self.0.get().map(|file| system::flock(file, FlockOperation::Unlock));
     }
 }
 

@@ -1,12 +1,13 @@
 //! Unix sockets in a store's folder. One thread accepts the connections of all a process's stores.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 
+use mio::event::Event;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use parking_lot::Mutex;
@@ -85,20 +86,31 @@ fn start_accepting(acceptor: Arc<Mutex<Acceptor>>) -> io::Result<Registry> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(64));
     let registry = poll.registry().try_clone()?;
     let accept_for_ever = move || {
+        // Those that have connections waiting. No event comes again for one that found no descriptor.
+        let mut ready = BTreeSet::new();
         loop {
             // It fails only for a signal.
-            let _ = poll.poll(&mut events, None);
-            for event in &events {
-                let listener = acceptor.lock().listeners.get(&event.token()).cloned();
-                let Some((socket, accept)) = listener.as_deref() else { continue };
-                // A guest that is left waiting for want of descriptors connects again.
-                let next =
-                    || OsChannel::new(net::accept_with(socket.get()?, SocketFlags::CLOEXEC)?);
-                std::iter::from_fn(|| next().ok()).for_each(accept);
-            }
+            let _ = poll.poll(&mut events, (!ready.is_empty()).then_some(CHANNEL_PATIENCE));
+            ready.extend(events.iter().map(Event::token));
+            ready.retain(|token| {
+                let listener = acceptor.lock().listeners.get(token).cloned();
+                listener.is_some_and(|it| accept_all(&it.0, &it.1).kind() != ErrorKind::WouldBlock)
+            });
         }
     };
     thread::Builder::new().name("kindred-accept".into()).spawn(accept_for_ever).map(|_| registry)
+}
+
+/// Gives the error that ends it.
+fn accept_all(listener: &Uninherited, accept: &Accept) -> io::Error {
+    let next =
+        || channel(Uninherited::new(net::accept_with(listener.get()?, SocketFlags::CLOEXEC)?));
+    loop {
+        match next() {
+            Ok(channel) => accept(channel),
+            Err(error) => return error,
+        }
+    }
 }
 
 struct Registration(Token);
@@ -116,24 +128,17 @@ pub(super) fn connect(folder: BorrowedFd<'_>, name: &Path) -> io::Result<Arc<dyn
     // It does not block, so a listener that has stopped with a full backlog gives an error.
     net::connect(socket.get()?, &SocketAddrUnix::new(path_of(found.as_fd()))?)?;
     rustix::io::ioctl_fionbio(socket.get()?, false)?;
-    OsChannel::of(socket)
+    channel(socket)
+}
+
+fn channel(socket: Uninherited) -> io::Result<Arc<dyn Channel>> {
+    for timeout in [Timeout::Recv, Timeout::Send] {
+        sockopt::set_socket_timeout(socket.get()?, timeout, Some(CHANNEL_PATIENCE))?;
+    }
+    Ok(Arc::new(OsChannel(socket)))
 }
 
 struct OsChannel(Uninherited);
-
-impl OsChannel {
-    #[allow(clippy::new_ret_no_self)]
-    fn new(socket: OwnedFd) -> io::Result<Arc<dyn Channel>> {
-        Self::of(Uninherited::new(socket))
-    }
-
-    fn of(socket: Uninherited) -> io::Result<Arc<dyn Channel>> {
-        for timeout in [Timeout::Recv, Timeout::Send] {
-            sockopt::set_socket_timeout(socket.get()?, timeout, Some(CHANNEL_PATIENCE))?;
-        }
-        Ok(Arc::new(Self(socket)))
-    }
-}
 
 impl Channel for OsChannel {
     fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -2,6 +2,7 @@
 //! up the log, and look after itself now and then. A step that fails, but for a shortage, has stopped the store.
 
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -45,6 +46,8 @@ pub(super) struct Background {
     expiry: Mutex<(Expiry, Duration)>,
     ticks: Counter,
     at_last_tick: Mutex<Activity>,
+    /// Whether the next tick may be a `QUIET_TICK` away.
+    is_quiet: AtomicBool,
 }
 
 impl Worked for Store {
@@ -104,6 +107,15 @@ impl Store {
         self.background.member.get().inspect(|member| member.wake(job));
     }
 
+    /// Ends a quiet spell, after a commit or a sync.
+    #[inline]
+    pub(super) fn stir(&self) {
+        let is_quiet = &self.background.is_quiet;
+        if is_quiet.load(Ordering::SeqCst) && is_quiet.swap(false, Ordering::SeqCst) {
+            self.wake(Job::Tick);
+        }
+    }
+
     /// A merge drops the step that it is in, and a flush finishes.
     pub(super) fn stop_background(&self) {
         self.closing.store(true, Ordering::Release);
@@ -147,11 +159,15 @@ impl Store {
 
     /// A quiet store seldom makes a system call, so that a process can have thousands.
     fn tick(&self) -> Duration {
+        // A commit from here on either shows below, or finds this set.
+        self.background.is_quiet.store(true, Ordering::SeqCst);
         let (now, mut before) = (self.activity(), self.background.at_last_tick.lock());
         let view = self.view.load();
         let is_quiet = now == *before && !view.tables.iter().any(|table| table.has_tombstones());
         let is_flushing = now.flushes != before.flushes || view.tables.len() > 1;
         let has_written = !view.tables.is_empty();
+        let is_quiet = is_quiet && self.journal.applied() == self.journal.acknowledged();
+        self.background.is_quiet.fetch_and(is_quiet, Ordering::SeqCst);
         *before = now;
         drop((view, before));
         if !is_flushing {
@@ -176,7 +192,7 @@ impl Store {
             return Ok(());
         }
         self.journal.sync_head();
-        self.groups.end_expired_turns();
+        self.groups.turns.end_expired();
         let present = self.journal.check_log_present().and_then(|()| self.check_live_present());
         let present = present.map_err(|gone| self.stop(gone));
         self.report();

@@ -3,7 +3,7 @@
 use super::Store;
 use super::publish::Layout;
 use super::room::unless_disk_full;
-use crate::files::FileName;
+use crate::files::{FileName, Flag};
 use crate::{Error, Result};
 
 impl Store {
@@ -63,7 +63,10 @@ impl Store {
             if has_logs() { self.publish(|layout| layout.logs.clear()) } else { Ok(()) }
         })?;
         self.factory.folder.discard(FileName::Head);
-        self.tidy().or_else(unless_disk_full)?;
+        // A guest that waits to take over merges in the background instead.
+        if !self.factory.folder.has(Flag::WritingGuest..=Flag::WritingGuest)? {
+            self.tidy().or_else(unless_disk_full)?;
+        }
         self.keep_reserve(0).or_else(unless_disk_full)
     }
 }

@@ -120,7 +120,7 @@ impl Store {
     pub fn sync(&self) -> Result<()> {
         self.view()?;
         match self.ask_owner(&Request::Sync)? {
-            None if !self.is_guest() => self.journal.sync(),
+            None if !self.is_guest() => self.journal.sync().inspect(|()| self.stir()),
             _ => Ok(()),
         }
     }

@@ -12,16 +12,13 @@ use kindred_format::{CommitNumber, FileNumber, StoreId};
 use super::load::Unsynced;
 use super::{Store, settings};
 use crate::commit::{GroupTable, Journal};
-use crate::files::{FileName, Folder, Listing, manifest};
+use crate::files::{FileName, Flag, Folder, Listing, manifest};
 use crate::fs::{LockGuard, LockMode, Process};
 use crate::sync::{ArcSwap, AtomicBool, Mutex};
 use crate::tree::{SegmentFactory, View};
 use crate::{Error, Options, Result};
 
 const PAUSE: Duration = Duration::from_millis(1);
-
-/// Another opener looks for readers in the same way, so finding them once proves nothing.
-const SIGHTINGS_OF_READERS: u32 = 20;
 
 impl Store {
     pub fn open(folder: &Folder, options: &Options) -> Result<Arc<Self>> {
@@ -31,7 +28,11 @@ impl Store {
         } else if options.exclusive {
             let mode = if options.read_only { LockMode::Shared } else { LockMode::Exclusive };
             prepare(folder, options)?;
-            Self::open_alone(folder, options, vec![folder.lock(mode)?])?
+            let mut locks = vec![folder.lock(mode)?];
+            locks.extend(
+                options.read_only.then(|| folder.raise(Flag::ExclusiveReader)).transpose()?,
+            );
+            Self::open_alone(folder, options, locks)?
         } else {
             prepare(folder, options)?;
             let presence = folder.join(!options.read_only)?;
@@ -54,22 +55,18 @@ impl Store {
         if options.read_only {
             return Self::open_as_guest(folder, options);
         }
-        let (start, mut sightings) = (Instant::now(), 0);
+        let (start, locked) = (Instant::now(), || Error::Locked { path: folder.path().to_owned() });
         loop {
             if let Some(lock) = folder.try_lock(FileName::Itself, LockMode::Exclusive)? {
                 return Self::open_alone(folder, options, vec![lock]);
+            } else if folder.has(Flag::ExclusiveReader..=Flag::ExclusiveReader)? {
+                return Err(locked());
             }
-            let locked = || Error::Locked { path: folder.path().to_owned() };
-            if folder.try_lock(FileName::Itself, LockMode::Shared)?.is_some() {
-                sightings += 1;
-                (sightings < SIGHTINGS_OF_READERS).then_some(()).ok_or_else(locked)?;
-            } else {
-                match Self::open_as_guest(folder, options) {
-                    // The owner is still creating it.
-                    Err(Error::NotAStore { .. }) if start.elapsed() < options.owner_timeout => {}
-                    Err(Error::NotAStore { .. }) => return Err(locked()),
-                    outcome => return outcome,
-                }
+            match Self::open_as_guest(folder, options) {
+                // The owner is still creating it.
+                Err(Error::NotAStore { .. }) if start.elapsed() < options.owner_timeout => {}
+                Err(Error::NotAStore { .. }) => return Err(locked()),
+                outcome => return outcome,
             }
             thread::sleep(PAUSE);
         }

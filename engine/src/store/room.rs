@@ -67,6 +67,7 @@ impl Store {
     /// Holds a writer back if upkeep is behind, once it has no lock.
     #[inline]
     pub(super) fn after_commit(&self, commit_bytes: usize, pause_nanos_per_byte: u64) {
+        self.stir();
         if self.journal.take_preparation() {
             self.wake(Job::Prepare);
         }
@@ -227,17 +228,24 @@ impl Store {
     /// Fails if a commit of `commit_bytes` would pass the quota, even after space has been freed.
     #[inline]
     pub(super) fn fit_quota(&self, commit_bytes: usize) -> Result<()> {
-        match self.check_quota(commit_bytes) {
-            Err(Error::QuotaExceeded { quota_bytes, .. }) => {
-                self.free_quota(quota_bytes).and_then(|()| self.check_quota(commit_bytes))
-            }
-            outcome => outcome,
-        }
+        self.options
+            .quota_bytes
+            .map_or(Ok(()), |quota_bytes| self.fit_within(quota_bytes, commit_bytes))
+    }
+
+    pub(super) fn fit_within(&self, quota_bytes: u64, commit_bytes: usize) -> Result<()> {
+        let check = || self.check_within(quota_bytes, commit_bytes);
+        check().or_else(|_| self.free_quota(quota_bytes).and_then(|()| check()))
     }
 
     #[inline]
     pub(super) fn check_quota(&self, commit_bytes: usize) -> Result<()> {
-        let Some(quota_bytes) = self.options.quota_bytes else { return Ok(()) };
+        self.options
+            .quota_bytes
+            .map_or(Ok(()), |quota_bytes| self.check_within(quota_bytes, commit_bytes))
+    }
+
+    fn check_within(&self, quota_bytes: u64, commit_bytes: usize) -> Result<()> {
         let used_bytes = self.view()?.stored_bytes();
         match (RECORD_HEADER_BYTES + commit_bytes) as u64 {
             write_bytes if used_bytes + write_bytes > quota_bytes => {

@@ -1,6 +1,7 @@
 //! What an open store can say about itself.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -121,14 +122,31 @@ impl fmt::Display for Health {
 #[derive(Default)]
 pub(super) struct Tallies {
     pub conflicts: Counter,
-    /// How many commits and bulk loads of guests have been begun.
-    pub guest_commits: Counter,
+    pub guest_commits: GuestCommits,
     pub flushes: Counter,
     pub compactions: Counter,
     pub segment_bytes_written: Counter,
     stalls: Counter,
     stall_nanos: Counter,
     pub owed_pause_nanos: Counter,
+}
+
+/// How many commits and bulk loads of guests have begun, and how many of them have ended.
+#[derive(Default)]
+pub(super) struct GuestCommits([AtomicU64; 2]);
+
+impl GuestCommits {
+    /// It ends when what this gives is dropped.
+    pub fn begin(&self) -> impl Sized {
+        struct Begun<'a>(&'a AtomicU64);
+        impl Drop for Begun<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_add(1, Ordering::SeqCst);
+            }
+        }
+        self.0[0].fetch_add(1, Ordering::SeqCst);
+        Begun(&self.0[1])
+    }
 }
 
 impl Tallies {
@@ -190,10 +208,12 @@ impl Store {
         })
     }
 
-    /// A number that changes before another handle's commit can be seen, unless that is not known here.
+    /// How many commits other handles have tried, unless this one cannot tell, or one is under way.
     #[cfg(feature = "internals")]
     pub fn foreign_commits(&self) -> Option<u64> {
-        (!self.is_guest()).then(|| self.tallies.guest_commits.get())
+        let [begun, ended] = &self.tallies.guest_commits.0;
+        let ended = ended.load(Ordering::SeqCst);
+        (!self.is_guest() && begun.load(Ordering::SeqCst) == ended).then_some(ended)
     }
 
     fn own_stats(&self) -> Result<Stats> {

@@ -271,10 +271,10 @@ fn the_owner_acts_on_nothing_from_a_connection_that_has_not_shown_that_it_may_wr
     let db = Db::open(folder.path()).unwrap();
     let reply_to = |request: &[u8], proves: bool| {
         let (mut socket, mut welcome) =
-            (UnixStream::connect(folder.path().join("SOCKET")).unwrap(), [0; 25]);
+            (UnixStream::connect(folder.path().join("SOCKET")).unwrap(), [0; 33]);
         socket.read_exact(&mut welcome).unwrap();
         let seat = u64::from_le_bytes(welcome[9..17].try_into().unwrap());
-        let token = u64::from_le_bytes(welcome[17..].try_into().unwrap());
+        let token = u64::from_le_bytes(welcome[17..25].try_into().unwrap());
         let live = fs::File::options().write(true).open(folder.path().join("LIVE")).unwrap();
         let proof = if proves { token } else { !token };
         std::os::unix::fs::FileExt::write_all_at(&live, &proof.to_ne_bytes(), 4096 + 32 * seat)
@@ -322,4 +322,60 @@ fn stats_count_each_handles_calls_and_give_guests_the_owners_figures() {
     ] {
         assert!(text.lines().any(|found| found == line), "{line} is not in {text}");
     }
+}
+
+#[test]
+fn readers_agree_on_a_commit_that_a_dead_owner_had_written_and_not_acknowledged() {
+    let disk = SimDisk::new(1);
+    let (process, read_only) = (disk.spawn(), disk.options().read_only(true));
+    let owner = process.options().open(STORE).unwrap();
+    owner.put(&key("A:1"), &numbered(1)).unwrap();
+    let early = read_only.open(STORE).unwrap();
+    disk.plan_death(2);
+    assert!(owner.put(&key("A:2"), &numbered(1)).is_err());
+    let late = read_only.open(STORE).unwrap();
+    assert!(keys(late.scan(..)) == ["A:1"] && keys(early.scan(..)) == ["A:1"]);
+    drop((early, late));
+    assert_eq!(keys(read_only.open(STORE).unwrap().scan(..)), ["A:1", "A:2"]);
+}
+
+#[test]
+fn a_guests_slow_transaction_gets_its_turn_beside_a_busy_owner() {
+    let (owner, guest, _) = pair(&SimDisk::new(1), |options| options);
+    thread::scope(|scope| {
+        let slow = scope.spawn(|| {
+            guest.transact(|tx| {
+                let seen = tx.get(&key("A:1"))?.and_then(|it| it.get_i64("n"));
+                // It is longer than a turn lasts that is not renewed.
+                thread::sleep(std::time::Duration::from_millis(400));
+                tx.put(&key("A:1/B:1"), &numbered(seen.unwrap_or(0)))
+            })
+        });
+        while !slow.is_finished() {
+            increment(&owner, &key("A:1")).unwrap();
+            thread::sleep(std::time::Duration::from_millis(20));
+        }
+        slow.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn more_guests_than_the_owner_has_seats_all_get_to_write() {
+    let disk = SimDisk::new(1);
+    let handles = Vec::from_iter((0..300).map(|_| disk.options().open(STORE).unwrap()));
+    for _ in 0..2 {
+        handles.iter().for_each(|db| drop(db.put(&key("A"), &numbered(1)).unwrap()));
+    }
+    assert_eq!(handles[0].count(Query::kind("A")).unwrap(), 600);
+    assert!(handles[0].stats().unwrap().guest_connections <= 256);
+}
+
+#[test]
+fn a_guest_at_its_quota_can_put_again_once_it_has_deleted() {
+    let disk = SimDisk::new(1);
+    let _owner = disk.options().open(STORE).unwrap();
+    let guest = disk.options().quota_bytes(200_000).open(STORE).unwrap();
+    let put = |id| guest.put(&Key::id("A", id)?, &sized(10_000));
+    assert!(matches!((1..30).find_map(|id| put(id).err()), Some(Error::QuotaExceeded { .. })));
+    guest.delete_kind("", "A").and_then(|_| put(1)).unwrap();
 }

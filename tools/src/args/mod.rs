@@ -31,7 +31,7 @@ A key is written Customer:alice/Order:17. Digits alone are an id. A name that is
 punctuation goes in double quotes: Customer:\"17\". URL-safe key strings are accepted too.
 
 Exit status: 0 done; 1 not found, refused or failed; 2 wrong usage; 3 damage found; \
-4 repaired, and some data could not be saved; 5 another process has the store.";
+4 repaired, and some data could not be saved; 5 the store is needed alone, or its owner does not answer.";
 
 /// Reads, writes and maintains Kindred stores.
 #[derive(Parser)]

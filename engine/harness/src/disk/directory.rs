@@ -122,8 +122,27 @@ impl Directory for SimDirectory {
             return Err(ErrorKind::WouldBlock.into());
         }
         let (number, disk) = (machine.new_number(), self.disk.clone());
-        machine.locks.insert(number, (disk.1, node, mode));
+        if !machine.dead.contains(&disk.1) {
+            machine.locks.insert(number, (disk.1, node, mode));
+        }
         Ok(Box::new(OnDrop(move || _ = disk.0.lock().locks.remove(&number))))
+    }
+
+    fn raise_flag(&self, path: &Path, flag: u8) -> io::Result<LockGuard> {
+        let node = self.call(Call::Open, |volume| volume.find(self.folder, path))?;
+        let (disk, mut machine) = (self.disk.clone(), self.disk.0.lock());
+        let number = machine.new_number();
+        if !machine.dead.contains(&disk.1) {
+            machine.flags.insert(number, (disk.1, node, flag));
+        }
+        Ok(Box::new(OnDrop(move || _ = disk.0.lock().flags.remove(&number))))
+    }
+
+    fn has_flag(&self, path: &Path, flags: Range<u8>) -> io::Result<bool> {
+        self.disk.call(Call::Open, |machine| {
+            let node = machine.volume.find(self.folder, path)?;
+            Ok(machine.flags.values().any(|(_, of, flag)| *of == node && flags.contains(flag)))
+        })
     }
 
     fn permissions(&self, _: &Path) -> io::Result<Permissions> {
@@ -317,13 +336,25 @@ impl SharedWords for SimWritableMapping {
     }
 
     fn store(&self, offset: u64, value: u64) -> bool {
+        self.update(offset, |_| value)
+    }
+
+    fn raise(&self, offset: u64, value: u64) -> bool {
+        self.update(offset, |old| old.max(value))
+    }
+}
+
+impl SimWritableMapping {
+    fn update(&self, offset: u64, new: impl FnOnce(u64) -> u64) -> bool {
         let SimFile { disk, file, .. } = &self.file;
         let mut machine = disk.0.lock();
         if self.has_faulted.load(Ordering::SeqCst) || machine.fate(disk.1, Call::Write).is_some() {
             self.has_faulted.store(true, Ordering::SeqCst);
             return false;
         }
-        machine.volume.files[*file].write(offset as usize, &value.to_ne_bytes());
+        let file = &mut machine.volume.files[*file];
+        let old = u64::from_ne_bytes(file.cached[offset as usize..].as_chunks().0[0]);
+        file.write(offset as usize, &new(old).to_ne_bytes());
         true
     }
 }

@@ -71,6 +71,7 @@ struct Machine {
     struck: Option<(Fault, Call)>,
     /// Each by a number of its own.
     locks: BTreeMap<u64, (Process, Node, LockMode)>,
+    flags: BTreeMap<u64, (Process, Node, u8)>,
     /// By folder.
     listeners: BTreeMap<usize, (Process, Arc<Accept>)>,
     pipes: Vec<([Process; 2], Weak<Pipe>)>,
@@ -140,6 +141,7 @@ impl Machine {
     fn end(&mut self, process: Process) {
         self.dead.insert(process);
         self.locks.retain(|_, (holder, ..)| *holder != process);
+        self.flags.retain(|_, (holder, ..)| *holder != process);
         self.listeners.retain(|_, (listener, _)| *listener != process);
         let own = self.pipes.extract_if(.., |(ends, _)| ends.contains(&process));
         own.filter_map(|(_, pipe)| pipe.upgrade()).for_each(|pipe| pipe.close());
@@ -158,7 +160,7 @@ impl SimDisk {
     }
 
     fn with_volume(volume: Volume, rng: Rng) -> Self {
-        let (locks, listeners, pipes, dead) = Default::default();
+        let (locks, flags, listeners, pipes, dead) = Default::default();
         let machine = Machine {
             volume,
             rng,
@@ -166,6 +168,7 @@ impl SimDisk {
             planned: None,
             struck: None,
             locks,
+            flags,
             listeners,
             pipes,
             last_number: FIRST,

@@ -1,8 +1,10 @@
 //! A guest's commits, turns and bulk loads, as requests to the owner.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Weak;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
 use kindred_format::CommitNumber;
 use kindred_format::entity::Body;
@@ -30,19 +32,36 @@ fn own_thread() -> u64 {
 
 /// Turns that last until this is dropped.
 pub(crate) enum Turn<'a> {
-    Own(#[expect(dead_code, reason = "it ends them")] TakenTurns<'a>),
-    Granted(&'a Store),
+    Own { _turns: TakenTurns<'a> },
+    Granted { store: &'a Store, _renewing: Sender<()> },
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         // They expire anyway.
-        if let Self::Granted(store) = self
+        if let Self::Granted { store, .. } = self
             && !store.sharing.link.is_unanswered.load(Ordering::Relaxed)
         {
             let _ = store.ask(&Request::EndTurns { thread: own_thread() });
         }
     }
+}
+
+/// Has this thread's turns renewed for `duration`, or until the sender is dropped. Without a thread for that they are only short.
+fn keep_renewing(store: Weak<Store>, duration: Duration) -> Sender<()> {
+    let ((sender, dropped), thread, start) = (mpsc::channel(), own_thread(), Instant::now());
+    let renew = move || {
+        while dropped.recv_timeout(MAX_TURN / 3) == Err(RecvTimeoutError::Timeout)
+            && start.elapsed() < duration
+            && store
+                .upgrade()
+                .is_some_and(|store| store.ask(&Request::RenewTurns { thread }).is_ok())
+        {}
+    };
+    if duration > MAX_TURN {
+        let _ = std::thread::Builder::new().name("kindred-turn".into()).spawn(renew);
+    }
+    sender
 }
 
 impl Store {
@@ -54,8 +73,10 @@ impl Store {
             Request::TakeTurns { thread: own_thread(), hashes, duration }
         };
         Ok(match self.is_guest() && self.ask_owner(&request())?.is_some() {
-            true => Turn::Granted(self),
-            false => Turn::Own(self.groups.take_turns(hashes, duration)),
+            true => {
+                Turn::Granted { store: self, _renewing: keep_renewing(self.this.clone(), duration) }
+            }
+            false => Turn::Own { _turns: self.groups.take_turns(hashes, duration) },
         })
     }
 
@@ -83,7 +104,7 @@ impl Store {
         let mut seen = Seen { epoch: first.view.epoch, at: first.at, is_everything };
         let ancestor =
             |tree: &KeyRange| Key::from_encoded(&tree.start).expect("it is a key's tree");
-        let (mut sendings, mut turn) = (0, None);
+        let (mut sendings, mut turn, mut checking_time) = (0, None, Duration::ZERO);
         loop {
             let commit = Commit {
                 trees: trees.iter().map(ancestor).collect(),
@@ -96,13 +117,15 @@ impl Store {
                 Err(error) if error.is_conflict() && sendings < MAX_SENDINGS => {}
                 outcome => return outcome,
             }
-            if is_everything && sendings > 1 && turn.is_none() {
-                (turn, priority) = (Some(self.take_turns(None, MAX_TURN)?), Priority::HasTurn);
+            if is_everything && sendings > 1 {
+                drop(turn.take());
+                turn = Some(self.take_turns(None, MAX_TURN.max(4 * checking_time))?);
+                priority = Priority::HasTurn;
             }
             if !self.is_guest() {
                 return Ok(None);
             }
-            let now = self.acknowledged()?;
+            let (start, now) = (Instant::now(), self.acknowledged()?);
             proposal.hash_groups(self.factory.store);
             for root in proposal.roots() {
                 if now.has_changed_since(first, root)? {
@@ -110,6 +133,7 @@ impl Store {
                 }
             }
             basis.recheck.map_or(Ok(()), |recheck| recheck(&now))?;
+            checking_time = start.elapsed();
             seen = Seen { epoch: now.view.epoch, at: now.at, is_everything };
         }
     }
@@ -123,6 +147,7 @@ impl Store {
             thread: own_thread(),
             has_turn: false,
             is_synced: self.options.durability == Durability::Synced,
+            quota_bytes: self.options.quota_bytes,
         }
     }
 
@@ -131,8 +156,6 @@ impl Store {
         proposal.check_size()?;
         if self.options.read_only {
             return Err(Error::ReadOnly);
-        } else if proposal.puts_entities() {
-            self.check_quota(proposal.size_bytes())?;
         }
         let is_buffered = !commit.is_synced;
         let reply = self.ask(&Request::Commit(commit))?;

@@ -16,14 +16,15 @@ use parking_lot::Mutex;
 
 use crate::files::live::{LiveFile, Marks, Word};
 use crate::files::tail::LogTail;
-use crate::files::{FileName, manifest};
+use crate::files::{FileName, Flag, manifest};
+use crate::fs::LockGuard;
 use crate::store::Store;
 use crate::store::load::{Opened, Unsynced};
 use crate::tree::{Memtable, View};
 use crate::{Error, Result};
 
 /// How long a guest that finds the manifest ahead of the marks waits for its owner to announce that.
-const ANNOUNCEMENT_WAIT: Duration = Duration::from_millis(50);
+const ANNOUNCEMENT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Following {
@@ -42,6 +43,8 @@ pub(super) struct Follower {
     logs: Vec<LogRef>,
     /// The log that had the last commit, unless none has been read through one.
     tail: Option<LogTail>,
+    /// It has later openers stop where this one does, even once the owner has died.
+    flag: Option<LockGuard>,
     /// Whether the settings and the indexes may have changed, and whether anything else in the view has.
     has_new_catalog: bool,
     has_new_view: bool,
@@ -169,24 +172,26 @@ impl Store {
         let (folder, following) = (&self.factory.folder, &self.sharing.following);
         let live = self.open_live()?.map(Arc::new);
         let marks = || live.as_ref().map_or(Ok(Marks::default()), |live| live.marks());
-        let has_owner = || Ok::<_, Error>(live.is_some() && LiveFile::has_owner(folder)?);
+        let is_current = || Ok::<_, Error>(live.is_some() && LiveFile::is_current(folder)?);
         let mut follower = Follower {
             marks: marks()?,
             view: View { tables: Vec::new(), ..View::clone(&self.view.load()) },
             last: CommitNumber::ZERO,
             logs: Vec::new(),
             tail: None,
+            flag: None,
             has_new_catalog: true,
             has_new_view: true,
         };
-        if has_owner()? {
+        if is_current()? && marks()?.acknowledged > CommitNumber::ZERO {
             follower.marks = Marks::default();
             self.read_on(&mut follower, marks()?, opened)?;
         } else {
             // The marks may be from before a power cut, or from a copy, so the logs are read to their ends.
             let before = manifest::header(folder);
             let found = self.load(&folder.list()?.unwrap_or_default(), Unsynced::Settled);
-            if manifest::header(folder) != before || has_owner()? || marks()? != follower.marks {
+            let has_come = is_current()? && follower.marks.acknowledged > CommitNumber::ZERO;
+            if has_come || manifest::header(folder) != before || marks()? != follower.marks {
                 return Ok(None);
             }
             let found = found?;
@@ -205,6 +210,10 @@ impl Store {
         mut marks: Marks,
         opened: &mut Opened,
     ) -> Result<()> {
+        if follower.flag.is_none() {
+            let flag = if self.options.read_only { Flag::ReadingGuest } else { Flag::WritingGuest };
+            follower.flag = Some(self.factory.folder.raise(flag)?);
+        }
         let is_same_layout = marks.has_layout_of(follower.marks);
         if is_same_layout {
             self.read_logs(follower, marks.acknowledged)?;
@@ -237,7 +246,7 @@ impl Store {
                 marks if marks.acknowledged >= flushed => {
                     return Ok(Some(Marks { generation: 0, ..marks }));
                 }
-                _ => thread::sleep(ANNOUNCEMENT_WAIT / 100),
+                _ => thread::sleep(ANNOUNCEMENT_WAIT / 1000),
             }
         }
         self.factory.folder.settle().map(|()| None)

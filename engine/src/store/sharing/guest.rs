@@ -48,6 +48,7 @@ pub(super) struct Line {
     connection: Connection,
     /// That of the last request.
     pub receipt: Receipt,
+    epoch: u64,
 }
 
 /// How long a call waits for a sign of life from the owner.
@@ -192,11 +193,15 @@ impl Store {
         });
         match greeted {
             Ok((
-                Some(Ok(Welcome { protocol: PROTOCOL, seat: seat @ ..SEATS, token })),
+                Some(Ok(Welcome { protocol: PROTOCOL, seat: seat @ ..SEATS, token, epoch })),
                 connection,
             )) => {
                 LiveFile::prove(folder, seat, token)?;
-                Ok(Ok(Line { connection, receipt: Receipt { seat, token, request: 0 } }))
+                Ok(Ok(Line { connection, receipt: Receipt { seat, token, request: 0 }, epoch }))
+            }
+            Ok((Some(Err(Error::OwnerUnavailable { .. })), _)) => {
+                patience.since.set(Instant::now());
+                Ok(Err(ErrorKind::WouldBlock.into()))
             }
             Ok((Some(Err(refusal)), _)) => Err(refusal),
             Ok(_) => Err(self.owner_unavailable("runs another release of Kindred; restart it")),
@@ -237,8 +242,13 @@ impl Store {
             }
             // An owner that still greets is only busy, as with a long compaction.
             let is_overdue = patience.since.get().elapsed() > patience.timeout / 2;
-            if is_overdue && matches!(self.dial(patience), Ok(Ok(_))) {
-                patience.since.set(Instant::now());
+            match is_overdue.then(|| self.dial(patience)) {
+                // A child that the last owner has forked may be holding the line open.
+                Some(Ok(Ok(other))) if other.epoch != line.epoch => {
+                    return Ok(Exchange::Lost(line.receipt));
+                }
+                Some(Ok(Ok(_))) => patience.since.set(Instant::now()),
+                _ => {}
             }
         }
     }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -15,11 +16,11 @@ use super::connection::{Connection, is_slow};
 use super::protocol::{MAX_REQUEST_BYTES, PROTOCOL, Reply, Welcome};
 use super::wire::{self, Wire};
 use crate::files::live::{LiveFile, Receipt, SEATS, Word};
-use crate::files::{FileName, Folder};
+use crate::files::{FileName, Flag, Folder};
 use crate::fs::{Channel, Listener};
 use crate::store::{Stats, Store};
 use crate::sync::Mutex;
-use crate::{Error, ReadMode, Result};
+use crate::{ReadMode, Result};
 
 /// A connection that says nothing for this long gives up its seat and its thread.
 const MAX_SILENCE: Duration = Duration::from_secs(5);
@@ -42,8 +43,14 @@ enum Listening {
 
 #[derive(Default)]
 struct Seats {
-    taken: BTreeMap<usize, (Arc<dyn Channel>, JoinHandle<()>)>,
+    taken: BTreeMap<usize, Occupant>,
     is_closed: bool,
+}
+
+struct Occupant {
+    channel: Arc<dyn Channel>,
+    thread: JoinHandle<()>,
+    may_be_evicted: Arc<AtomicBool>,
 }
 
 /// The owner's end of a guest's connection.
@@ -51,6 +58,8 @@ pub(super) struct Visit {
     connection: Connection,
     /// That of the last request.
     pub receipt: Receipt,
+    /// Whether its guest could go on through another connection.
+    pub may_be_evicted: Arc<AtomicBool>,
 }
 
 impl Visit {
@@ -100,15 +109,7 @@ impl Store {
         live.set(Word::Acknowledged, last.get())?;
         live.set(Word::ProcessId, std::process::id().into())?;
         live.set(Word::Epoch, epoch)?;
-        let start = Instant::now();
-        let lock = loop {
-            match LiveFile::try_own(folder)? {
-                Some(lock) => break lock,
-                None if start.elapsed() < self.options.owner_timeout => thread::yield_now(),
-                None => return Err(Error::Locked { path: folder.path().to_owned() }),
-            }
-        };
-        self.locks.lock().push(lock);
+        self.locks.lock().push(folder.raise(Flag::Owner)?);
         self.journal.announce_through(live);
         Ok(())
     }
@@ -148,25 +149,32 @@ impl Store {
             Err(fault) => return drop(connection.send(&Err::<Welcome, _>(fault), || false)),
         };
         let (store, Receipt { seat, token, .. }) = (Arc::clone(&self), receipt);
+        let welcome = Welcome { protocol: PROTOCOL, seat, token, epoch: self.view.load().epoch };
+        let may_be_evicted = Arc::new(AtomicBool::new(true));
+        let mut visit = Visit { connection, receipt, may_be_evicted: Arc::clone(&may_be_evicted) };
         let serve = move || {
             let _seat = Seated(&store, seat);
-            let greeted =
-                connection.send(&Ok(Welcome { protocol: PROTOCOL, seat, token }), || false);
-            let _ = greeted.and_then(|()| store.serve(&mut Visit { connection, receipt }));
+            let greeted = visit.connection.send(&Ok(welcome), || false);
+            let _ = greeted.and_then(|()| store.serve(&mut visit));
         };
         if let Ok(thread) = thread::Builder::new().name("kindred-guest".into()).spawn(serve) {
-            seats.taken.insert(seat, (channel, thread));
+            seats.taken.insert(seat, Occupant { channel, thread, may_be_evicted });
         }
     }
 
-    /// The seat that has gone unused for longest is the least likely to be asked about.
+    /// The seat that has gone unused for longest is the least likely to be asked about. If all are taken, one
+    /// connection is ended after its present request, which makes room for the guest's next attempt.
     fn assign_seat(&self, seats: &Seats) -> Result<Option<Receipt>> {
         let Some(live) = self.journal.live().filter(|_| !seats.is_closed) else { return Ok(None) };
-        let all = live.commits_of_seats()?.into_iter().zip(0..SEATS);
-        let Some((_, seat)) = all.filter(|(_, seat)| !seats.taken.contains_key(seat)).min() else {
-            return Ok(None);
-        };
         let token = self.factory.folder.random()?;
+        let mut all = Vec::from_iter(live.commits_of_seats()?.into_iter().zip(0..SEATS));
+        all.sort_by_key(|&(commit, seat)| (commit, seat ^ (token as usize % SEATS)));
+        let Some(&(_, seat)) = all.iter().find(|(_, seat)| !seats.taken.contains_key(seat)) else {
+            let mut occupants = all.iter().filter_map(|(_, seat)| seats.taken.get(seat));
+            let evicted = occupants.find(|it| it.may_be_evicted.swap(false, Ordering::Relaxed));
+            evicted.inspect(|occupant| occupant.channel.refuse_more());
+            return Err(self.owner_unavailable("is busy"));
+        };
         live.assign(seat, token, self.journal.acknowledged())?;
         Ok(Some(Receipt { seat, token, request: 0 }))
     }
@@ -184,9 +192,9 @@ impl Store {
         }
         let closed = Seats { taken: BTreeMap::new(), is_closed: true };
         let Seats { taken, .. } = std::mem::replace(&mut *host.seats.lock(), closed);
-        taken.values().for_each(|(channel, _)| channel.refuse_more());
+        taken.values().for_each(|occupant| occupant.channel.refuse_more());
         // A panic has been reported, and its guest has looked up what became of the request.
-        move || taken.into_values().for_each(|(_, thread)| _ = thread.join())
+        move || taken.into_values().for_each(|occupant| _ = occupant.thread.join())
     }
 
     /// Leaves the owner's figures where guests find them, even those that may not write.

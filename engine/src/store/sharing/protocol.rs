@@ -1,6 +1,6 @@
 //! What a guest and an owner say to each other.
 //!
-//! The owner starts with a [`Welcome`], or with why it has none. The guest proves that it may write, and then sends one [`Request`]
+//! The owner starts with a [`Welcome`], or with why it has none. [`Error::OwnerUnavailable`] there says that it is busy. The guest proves that it may write, and then sends one [`Request`]
 //! at a time, each of which gets a [`Reply`].
 
 use std::time::Duration;
@@ -24,13 +24,14 @@ pub(super) const MAX_REPLY_BYTES: usize = 4 << 20;
 pub(in crate::store) const MAX_IDS: u32 = 4096;
 pub(super) const MAX_TURNS: usize = 4096;
 
-/// A guest that is stopped while it has a turn keeps others waiting this long at most.
+/// A guest has to renew its turns this often, so one that is stopped keeps others waiting no longer.
 pub(super) const MAX_TURN: Duration = Duration::from_millis(250);
 
 pub(super) struct Welcome {
     pub protocol: u32,
     pub seat: usize,
     pub token: u64,
+    pub epoch: u64,
 }
 
 /// What a transaction has built on.
@@ -52,6 +53,7 @@ pub(in crate::store) struct Commit<'a> {
     pub thread: u64,
     pub has_turn: bool,
     pub is_synced: bool,
+    pub quota_bytes: Option<u64>,
 }
 
 /// Each stands for the store's call of a like name. Any that makes no commit of the guest's can be repeated.
@@ -62,6 +64,9 @@ pub(in crate::store) enum Request<'a> {
         thread: u64,
         hashes: Option<Vec<u64>>,
         duration: Duration,
+    },
+    RenewTurns {
+        thread: u64,
     },
     EndTurns {
         thread: u64,
@@ -90,10 +95,10 @@ pub(in crate::store) enum Request<'a> {
 /// The commit number, the ids or the truth that the call gives, if it gives anything.
 pub(super) type Reply = Result<Vec<u64>>;
 
-wire_struct!(Welcome { protocol, seat, token });
+wire_struct!(Welcome { protocol, seat, token, epoch });
 wire_struct!(Receipt { seat, token, request });
 wire_struct!(Seen { epoch, at, is_everything });
-wire_struct!(Commit<'a> { writes, conditions, trees, seen, thread, has_turn, is_synced });
+wire_struct!(Commit<'a> { writes, conditions, trees, seen, thread, has_turn, is_synced, quota_bytes });
 wire_struct!(SettingsChange { rules, collation, compression, project });
 wire_struct!(Latencies { count, total, buckets });
 wire_struct!(Stats {
@@ -143,6 +148,7 @@ wire_enum!(Request<'a> {
     16 Load(writes),
     17 EndLoad,
     18 CheckRoom,
+    19 RenewTurns { thread },
 });
 wire_enum!(Result<Welcome> { 0 Ok(welcome), 1 Err(error), });
 wire_enum!(Reply { 0 Ok(numbers), 1 Err(error), });

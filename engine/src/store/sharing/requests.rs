@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::Ordering;
 
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
@@ -51,9 +52,14 @@ impl Store {
                 // The guest sees only what has been acknowledged.
                 self.confirm(self.journal.applied()).map(nothing)
             }
+            Request::RenewTurns { thread } => {
+                act_for(thread);
+                self.groups.turns.renew(MAX_TURN);
+                Ok(Vec::new())
+            }
             Request::EndTurns { thread } => {
                 act_for(thread);
-                self.groups.end_turns();
+                self.groups.turns.end();
                 Ok(Vec::new())
             }
             Request::TakeIds { count, skipped } => {
@@ -112,9 +118,12 @@ impl Store {
         let mut proposal = self.proposal_of(commit.writes)?;
         let first_root = proposal.commit().groups().next().ok_or_else(|| self.malformed())?.root;
         let changed = conflict(first_root);
+        if let Some(quota_bytes) = commit.quota_bytes.filter(|_| proposal.puts_entities()) {
+            self.fit_within(quota_bytes, proposal.size_bytes())?;
+        }
         proposal.receipt = Some(receipt);
         act_for(commit.thread);
-        self.tallies.guest_commits.add(1);
+        let _counted = self.tallies.guest_commits.begin();
         let number = match commit.seen {
             Some(Seen { epoch, .. }) if epoch != self.view()?.epoch => return Err(changed),
             Some(seen) => self.transact_for_guest(&mut proposal, &commit, seen, changed)?,
@@ -150,7 +159,7 @@ impl Store {
         match applied {
             Ok(number) => {
                 if commit.has_turn {
-                    self.groups.end_turns();
+                    self.groups.turns.end();
                 }
                 self.journal.wait(number).map(|()| number)
             }
@@ -188,13 +197,15 @@ impl Store {
 
     /// Gives the last reply of a bulk load. No lock is held between its requests.
     fn serve_load(&self, live: &LiveFile, visit: &mut Visit) -> Reply {
+        let mut counted = None;
+        visit.may_be_evicted.store(false, Ordering::Relaxed);
         let loaded = self.bulk_load(|load| {
             visit.reply(&Ok(vec![load.version.get()])).map_err(|_| Error::Closed)?;
             loop {
                 match wire::decode(visit.receive(live, true).map_err(|_| Error::Closed)?) {
                     Some(Request::Load(writes)) => load.add_all(&self.proposal_of(writes)?)?,
                     Some(Request::EndLoad) => {
-                        self.tallies.guest_commits.add(1);
+                        counted = Some(self.tallies.guest_commits.begin());
                         load.receipt = Some(visit.receipt);
                         return Ok(());
                     }
@@ -203,6 +214,8 @@ impl Store {
                 visit.reply(&Ok(Vec::new())).map_err(|_| Error::Closed)?;
             }
         });
+        drop(counted);
+        visit.may_be_evicted.store(true, Ordering::Relaxed);
         loaded.map(|_| Vec::new())
     }
 }

@@ -26,10 +26,7 @@ impl Store {
         let mut found = self.load(&folder.list()?.unwrap_or_default(), Unsynced::Settled)?;
         let least_number = self.prepare_to_own(&mut found)?;
         self.announce(found.last, found.view.epoch)?;
-        let mut locks = self.locks.lock();
-        let on_live = locks.pop();
-        locks.extend([lock].into_iter().chain(on_live));
-        drop(locks);
+        self.locks.lock().insert(0, lock);
         let mut follower = following.follower.lock();
         self.install(found, least_number);
         self.sharing.is_guest.store(false, Ordering::Release);
