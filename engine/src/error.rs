@@ -1,24 +1,33 @@
 //! The one error type. Each message gives the cause, the place and the way out.
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use kindred_format::catalog::Compression;
 use kindred_format::entity::{EntityError, RangeError};
 use kindred_format::header::FORMAT_VERSION;
 use kindred_format::index::Index;
-use kindred_format::key::{Key, KeyError};
+use kindred_format::key::{Key, KeyError, stored};
 use kindred_format::limits::{MAX_COMMIT_BYTES, MAX_ENTITY_INDEX_BYTES, MAX_ENTITY_INDEX_ENTRIES};
 use kindred_format::segment::HAS_ZSTD;
+use kindred_format::segment::salvage::LostRange;
 use kindred_format::typed::MismatchError;
-use kindred_format::{CommitNumber, FileError};
+use kindred_format::{CommitNumber, FileError, space};
 
 use crate::fs;
 
 /// Two actions of [`Error::Io`] whose failure leaves the disk in no known state.
 pub(crate) const SYNC: &str = "sync";
 pub(crate) const REPLACE: &str = "replace";
+
+/// The problems of an [`Error::Damaged`] that cost only some keys.
+const LOST_RECORDS: &str = "the store's own records are lost";
+const LOST_ENTITIES: &str = "entities are lost";
+const LOST_ENTRIES: &str = "index entries are lost";
+
+/// The target of the events that tell of damage, and of what is done about it.
+pub const DAMAGE_EVENTS: &str = "kindred_db::damage";
 
 fn is_out_of_space(cause: &io::Error) -> bool {
     matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
@@ -302,11 +311,8 @@ pub enum Error {
         /// The features that it requires.
         required_features: u32,
     },
-    /// A file's bytes are not what was written.
-    #[error(
-        "{file:?} is damaged at offset {offset}: {problem}; \
-         run `kindred verify` and then `kindred repair` on the store"
-    )]
+    /// A file's bytes are not what was written, and no parity or twin gives them back.
+    #[error("{}", describe_damage(file, *offset, problem, keys.as_deref()))]
     #[non_exhaustive]
     Damaged {
         /// The file.
@@ -315,6 +321,8 @@ pub enum Error {
         offset: u64,
         /// What is wrong there.
         problem: &'static str,
+        /// The range in which entities are lost, if that is why the call failed. The rest of the store works.
+        keys: Option<Box<KeyBounds>>,
     },
     /// The operating system refused a call.
     #[error("cannot {action} {path:?}: {cause}")]
@@ -344,6 +352,53 @@ pub enum Error {
         /// The fault.
         cause: Box<Error>,
     },
+}
+
+fn describe_damage(file: &Path, offset: u64, problem: &str, keys: Option<&KeyBounds>) -> String {
+    let place = format!("{file:?} is damaged at offset {offset}: {problem}");
+    match keys {
+        Some(keys) => format!(
+            "{place} in {keys}; put or delete the ones that you know, or run `kindred repair` on the store to give them up"
+        ),
+        None => format!("{place}; run `kindred verify` and then `kindred repair` on the store"),
+    }
+}
+
+/// Inclusive bounds on keys, of which `None` is open.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct KeyBounds {
+    /// The first key.
+    pub first: Option<Key>,
+    /// The last key.
+    pub last: Option<Key>,
+}
+
+impl KeyBounds {
+    /// Whether `key` lies between them.
+    pub fn contains(&self, key: &Key) -> bool {
+        self.first.as_ref().is_none_or(|first| first <= key)
+            && self.last.as_ref().is_none_or(|last| key <= last)
+    }
+
+    /// The nearest keys around `range`, of those that start with `prefix`.
+    pub(crate) fn around(range: &LostRange, prefix: &[u8]) -> Self {
+        let key = |bound: &[u8]| stored::key_at(bound).filter(|_| bound.starts_with(prefix));
+        Self { first: key(&range.start), last: key(&range.end) }
+    }
+}
+
+impl fmt::Display for KeyBounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bound =
+            |key: &Option<Key>, open: &str| key.as_ref().map_or(open.into(), Key::to_string);
+        match (&self.first, &self.last) {
+            (None, None) => f.write_str("the whole store"),
+            (Some(first), Some(last)) if first == last => first.fmt(f),
+            (first, last) => {
+                write!(f, "{} to {}", bound(first, "the start"), bound(last, "the end"))
+            }
+        }
+    }
 }
 
 /// A restriction of [`Rules::Classic`](crate::Rules::Classic).
@@ -377,7 +432,7 @@ pub enum Remedy {
     FreeSpace,
     /// Mend the fault in the system that the message names, and reopen the store.
     Reopen,
-    /// The store's files are damaged. Close it, and run `kindred repair`.
+    /// The store's files are damaged beyond what it heals itself. Close it, and run `kindred repair`.
     Repair,
     /// Use a later release of Kindred.
     Upgrade,
@@ -429,6 +484,48 @@ impl Error {
         self.is_shortage() && self.remedy() == Remedy::FreeSpace
     }
 
+    /// Whether a file's bytes are wrong, or cannot be had from the disk.
+    pub(crate) fn is_damage(&self) -> bool {
+        let is_cut_short =
+            matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::UnexpectedEof);
+        matches!(self, Self::Damaged { .. }) || self.is_bad_sector() || is_cut_short
+    }
+
+    pub(crate) fn is_bad_sector(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if fs::is_bad_sector(cause))
+    }
+
+    /// Whether a read has come to keys that are [lost](Self::lost). That stops nothing else.
+    pub(crate) fn is_loss(&self) -> bool {
+        matches!(self, Self::Damaged { problem: LOST_RECORDS | LOST_ENTITIES | LOST_ENTRIES, .. })
+    }
+
+    /// Whether those are an index's, which a query can do without.
+    pub(crate) fn is_index_loss(&self) -> bool {
+        matches!(self, Self::Damaged { problem: LOST_ENTRIES, .. })
+    }
+
+    /// What a read gets that needs `range` of `file`. It names no key beyond the `prefix` that the read keeps to.
+    #[cold]
+    pub(crate) fn lost(file: PathBuf, range: &LostRange, prefix: &[u8]) -> Self {
+        let (problem, keys) = match range.space() {
+            space::ENTITIES => (LOST_ENTITIES, Some(KeyBounds::around(range, prefix).into())),
+            space::INDEXES => (LOST_ENTRIES, None),
+            _ => (LOST_RECORDS, None),
+        };
+        Self::Damaged { file, offset: range.offset, problem, keys }
+    }
+
+    /// The place and the cause of damage, without advice.
+    pub(crate) fn finding(&self) -> String {
+        match self {
+            Self::Damaged { file, offset, problem, .. } => {
+                format!("{file:?} is damaged at offset {offset}: {problem}")
+            }
+            other => other.to_string(),
+        }
+    }
+
     /// Whether a smaller commit might succeed.
     pub(crate) fn is_too_large(&self) -> bool {
         matches!(self, Self::CommitTooLarge) || self.is_disk_full()
@@ -456,7 +553,7 @@ impl Error {
         let file = file.to_owned();
         match error.into() {
             FileError::Damaged(damage) => {
-                Self::Damaged { file, offset: damage.offset, problem: damage.problem }
+                Self::Damaged { file, offset: damage.offset, problem: damage.problem, keys: None }
             }
             FileError::TooNew { version, required_features } => {
                 Self::TooNew { file, version, required_features }
@@ -464,13 +561,13 @@ impl Error {
         }
     }
 
-    /// What later writes get after this fault. A shortage stops nothing.
+    /// What later writes get after this fault. A shortage or a loss stops nothing.
     #[cold]
     pub(crate) fn into_stopped(self) -> Self {
         match self {
             Self::Stopped { .. } | Self::Closed | Self::ReadOnly | Self::Forked => self,
             Self::OutcomeUnknown { cause } => cause.into_stopped(),
-            cause if cause.is_shortage() => cause,
+            cause if cause.is_shortage() || cause.is_loss() => cause,
             cause => Self::Stopped { cause: cause.into() },
         }
     }
@@ -506,4 +603,9 @@ impl Error {
             None => Self::TooManyIndexEntries { key: key.into(), index: index.clone().into() },
         }
     }
+}
+
+/// Takes an entity that is lost for one that is absent, as a write may that replaces it.
+pub fn unless_lost<T>(found: Result<Option<T>>) -> Result<Option<T>> {
+    found.or_else(|error| if error.is_loss() { Ok(None) } else { Err(error) })
 }

@@ -6,9 +6,10 @@ use kindred_format::key::EncodedKey;
 
 pub use crate::api::transaction::retry::transact_numbered;
 use crate::api::writes::Write;
+pub use crate::error::{DAMAGE_EVENTS, unless_lost};
 pub use crate::files::head::read as read_head;
 pub use crate::files::manifest::store as store_manifest;
-pub use crate::files::{FileName, Folder, Listing, OpenFile};
+pub use crate::files::{Contents, FileName, Folder, Listing, OpenFile};
 pub use crate::fs::{Accept, CHANNEL_PATIENCE, Channel, Listener, SharedWords};
 pub use crate::fs::{Directory, File, FileSystem, LockGuard, LockMode, Mapping};
 pub use crate::fs::{OsFileSystem, Permissions, WritableMapping};

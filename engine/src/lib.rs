@@ -44,6 +44,7 @@
 //! | filter, sort, group and page | [`Query`], [`Gql`], [`Index`] |
 //! | change or delete all that a query finds | [`Change`] |
 //! | share a store between processes, and watch it | [`Db::open`], [`Db::stats`] |
+//! | find and heal damage | [`Db::scrub`], [`Error::Damaged`], and the crate `kindred-offline` |
 //! | handle a failure | [`Error::remedy`] |
 //!
 //! # Features
@@ -94,7 +95,7 @@ pub use kindred_format::typed::MismatchError;
 pub use self::api::{Batch, Db, KeyFields, Model, Scan, Snapshot, Transaction};
 pub use self::api::{IndexState, IndexStatus, Models, Results, Rows};
 pub use self::entity::{Entity, EntityRef};
-pub use self::error::{ClassicRule, Error, Remedy, Result};
+pub use self::error::{ClassicRule, Error, KeyBounds, Remedy, Result};
 pub use self::meter::Latencies;
 pub use self::options::{Durability, Options, ReadMode};
 pub use self::query::{Aggregate, Change, Cursor, Explanation, Filter, Gql, Op, Query, Statement};

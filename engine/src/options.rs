@@ -26,7 +26,7 @@ pub enum Durability {
 #[non_exhaustive]
 pub enum ReadMode {
     /// Through memory mappings. The first installs a handler for `SIGBUS`, which turns a page that the disk
-    /// cannot deliver into an error, and passes every other such signal to the handler before it.
+    /// cannot deliver into ordinary damage, and passes every other such signal to the handler before it.
     #[default]
     Mapped,
     /// With system calls alone, which is slower and needs no handler. Each segment keeps a
@@ -57,6 +57,8 @@ pub struct Options {
     pub(crate) cache_bytes: u64,
     pub(crate) quota_bytes: Option<u64>,
     pub(crate) sort_budget_bytes: u64,
+    pub(crate) scrub_bytes_per_second: u64,
+    pub(crate) scrub_interval: Duration,
     pub(crate) transactions: bool,
     pub(crate) max_retries: u32,
     pub(crate) settings: SettingsChange,
@@ -94,6 +96,8 @@ impl Default for Options {
             cache_bytes: 64 << 20,
             quota_bytes: None,
             sort_budget_bytes: 256 << 20,
+            scrub_bytes_per_second: 8 << 20,
+            scrub_interval: Duration::from_secs(24 * 60 * 60),
             transactions: true,
             max_retries: 32,
             settings: SettingsChange::default(),
@@ -178,6 +182,17 @@ impl Options {
     /// The default is 256 MiB, which holds about two million results.
     pub fn sort_budget_bytes(self, bytes: u64) -> Self {
         Self { sort_budget_bytes: bytes, ..self }
+    }
+
+    /// How fast the owner's background [scrub](crate::Db::scrub) reads. The default is 8 MiB, and 0 switches it off.
+    pub fn scrub_bytes_per_second(self, bytes: u64) -> Self {
+        Self { scrub_bytes_per_second: bytes, ..self }
+    }
+
+    /// How long after the start of one background scrub the next may start. The default is a day. Logs are
+    /// checked as often, or every ten minutes if that is sooner.
+    pub fn scrub_interval(self, interval: Duration) -> Self {
+        Self { scrub_interval: interval, ..self }
     }
 
     /// With `false`, switches transactions off, for code ported from a database with global

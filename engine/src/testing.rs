@@ -1,6 +1,7 @@
 //! Hooks for Kindred's own tests and fuzzers. They carry no promise of stability.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::fs::FileSystem;
 use crate::query::Choice;
@@ -43,6 +44,8 @@ pub trait Upkeep {
     fn compaction_step(&self) -> Result<bool>;
     fn indexing_step(&self) -> Result<bool>;
     fn idle_step(&self) -> Result<()>;
+    /// It also answers guests' flags, and gives the time until the next.
+    fn scrub_step(&self) -> Result<Duration>;
 }
 
 impl Upkeep for Db {
@@ -60,6 +63,11 @@ impl Upkeep for Db {
 
     fn idle_step(&self) -> Result<()> {
         self.store.idle_step()
+    }
+
+    fn scrub_step(&self) -> Result<Duration> {
+        self.store.watch_for_flags(true);
+        self.store.scrub_step()
     }
 }
 

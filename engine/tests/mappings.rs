@@ -60,10 +60,9 @@ fn is_mapped(path: &Path) -> bool {
         .any(|line| line.ends_with(".wal") && line.split_whitespace().nth(4) == Some(&inode))
 }
 
-#[test]
-fn a_segment_that_is_cut_short_under_its_readers_is_damage() {
-    let folder = tempfile::tempdir().unwrap();
-    let db = open(folder.path());
+/// Cuts a segment short while it is being read, which costs only the entities past the cut.
+fn cut_short_under_readers(folder: &Path) {
+    let db = open(folder);
     (1..=3000).try_for_each(|id| put(&db, "A", id)).and_then(|()| db.compact()).unwrap();
     let (_, segment) = file(&db, "seg");
     assert_eq!(db.scan(Key::id("A", 2000).unwrap()..).unwrap().count(), 1001);
@@ -71,12 +70,51 @@ fn a_segment_that_is_cut_short_under_its_readers_is_damage() {
     begun.next().unwrap().unwrap();
 
     segment.set_len(100_001).unwrap();
-    let is_damage = |error: Error| matches!(error, Error::Damaged { .. });
-    assert!(begun.find_map(Result::err).is_some_and(is_damage));
-    for key in (1..=3000).step_by(50).map(|id| Key::id("A", id).unwrap()) {
-        assert!(db.get(&key).is_err_and(is_damage));
-        assert!(db.scan(&key..).unwrap().next().unwrap().is_err_and(is_damage));
+    let kept = 1 + begun.by_ref().map_while(Result::ok).count() as i64;
+    assert!((250..350).contains(&kept) && begun.next().is_none(), "{kept}");
+    for (id, key) in (1..=3000).step_by(50).map(|id| (id, Key::id("A", id).unwrap())) {
+        for found in [db.get(&key), db.scan(&key..).unwrap().next().transpose()] {
+            match found {
+                Err(Error::Damaged { keys: Some(keys), .. }) => {
+                    assert!(id > kept && keys.contains(&key))
+                }
+                found => assert_eq!(found.unwrap().unwrap().get_i64("id"), Some(id)),
+            }
+        }
     }
+    put(&db, "A", 3000).and_then(|()| db.compact()).and_then(|()| db.close()).unwrap();
+}
+
+#[test]
+fn a_segment_that_is_cut_short_under_its_readers_is_damage() {
+    cut_short_under_readers(tempfile::tempdir().unwrap().path());
+}
+
+#[test]
+fn the_guard_outlives_a_signal_that_was_sent() {
+    if let Some(folder) = child_folder() {
+        drop(open(&folder.join("first")));
+        // SAFETY: it has no preconditions. Rust's own handler lets the process live.
+        unsafe { libc::raise(libc::SIGBUS) };
+        return cut_short_under_readers(&folder);
+    }
+    assert!(child(tempfile::tempdir().unwrap().path(), &[]).output().unwrap().status.success());
+}
+
+#[test]
+fn a_store_that_maps_nothing_leaves_signals_alone() {
+    if let Some(folder) = child_folder() {
+        // SAFETY: the default is a valid action.
+        let reset = || unsafe { libc::signal(libc::SIGBUS, libc::SIG_DFL) };
+        reset();
+        let options = Options::new().durability(Durability::Buffered).read_mode(ReadMode::Unmapped);
+        let [owner, guest] = [(); 2].map(|()| options.open(folder.join("store")).unwrap());
+        (1..=3000).try_for_each(|id| put(&guest, "A", id)).and_then(|()| owner.compact()).unwrap();
+        file(&owner, "seg").1.set_len(100_001).unwrap();
+        assert!(guest.scan(..).unwrap().any(|found| found.is_err()) && owner.scrub().is_ok());
+        return assert_eq!(reset(), libc::SIG_DFL);
+    }
+    assert!(child(tempfile::tempdir().unwrap().path(), &[]).output().unwrap().status.success());
 }
 
 #[test]

@@ -104,6 +104,11 @@ impl<'a> Reader<'a> {
         let len = self.length()?;
         self.take(len)
     }
+
+    /// Reads a count and then that many items. Memory grows with the items found, not with the count.
+    pub fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.varint()?).map(|_| read(self)).collect()
+    }
 }
 
 /// Appends what [`Reader`] reads.

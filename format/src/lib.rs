@@ -16,6 +16,7 @@ mod error;
 pub mod head;
 pub mod header;
 pub mod index;
+pub mod json;
 pub mod key;
 pub mod limits;
 pub mod log;

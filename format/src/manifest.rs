@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::bytes::{Reader, Writer};
 use crate::checksum::Salt;
 use crate::header::{FileKind, HEADER_BYTES, Header};
+use crate::segment::salvage::{Image, LostRange, Walk};
 use crate::segment::{Geometry, Summary};
 use crate::{CommitNumber, Damage, FileError, FileNumber, StoreId, space};
 
@@ -29,6 +30,29 @@ pub struct Manifest {
     pub logs: Vec<LogRef>,
     /// The sorted runs, newest first. A run's segments are in key order, and do not overlap.
     pub runs: Vec<Vec<SegmentRef>>,
+    /// What the disk has done to the store.
+    pub damage: DamageRecord,
+}
+
+/// The damage that a store's owners have found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DamageRecord {
+    /// How many damaged files have been replaced with nothing lost.
+    pub healings: u64,
+    /// The others, until their keys are deleted or the store is repaired.
+    pub losses: Vec<Loss>,
+}
+
+/// The entries of one segment that could not be read. A key that may be among them is unknown, unless
+/// it has a version from after the segment's last commit.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    /// Its file is in no run, and is kept for a repair.
+    pub segment: SegmentRef,
+    /// An index that was ready before this commit still lists the entities.
+    pub found_at: CommitNumber,
+    /// In order, and apart. There is at least one.
+    pub ranges: Vec<LostRange>,
 }
 
 /// A live log.
@@ -80,6 +104,11 @@ impl Manifest {
             out.put_varint(run.len() as u64);
             run.iter().for_each(|segment| segment.put(&mut out));
         }
+        if self.damage != DamageRecord::default() {
+            out.put_u64(self.damage.healings);
+            out.put_varint(self.damage.losses.len() as u64);
+            self.damage.losses.iter().for_each(|loss| loss.put(&mut out));
+        }
         salt.seal(HEADER_BYTES as u64, &mut out, HEADER_BYTES);
         out
     }
@@ -102,12 +131,17 @@ impl Manifest {
 
     fn parse(header: &Header, mut reader: Reader<'_>) -> Option<Self> {
         let (flushed, next_file) = (CommitNumber::new(reader.u64()?), FileNumber(reader.u64()?));
-        let logs = read_list(&mut reader, |reader| {
+        let logs = reader.list(|reader| {
             Some(LogRef { number: FileNumber(reader.u64()?), salt: Salt(reader.u64()?) })
         })?;
-        let runs = read_list(&mut reader, |reader| read_list(reader, SegmentRef::read))?;
+        let runs = reader.list(|reader| reader.list(SegmentRef::read))?;
+        let damage = match reader.is_empty() {
+            true => DamageRecord::default(),
+            false => DamageRecord { healings: reader.u64()?, losses: reader.list(Loss::read)? },
+        };
         let (store, generation) = (header.store, header.number);
-        reader.is_empty().then_some(Self { store, generation, flushed, next_file, logs, runs })
+        let manifest = Self { store, generation, flushed, next_file, logs, runs, damage };
+        reader.is_empty().then_some(manifest)
     }
 
     fn is_consistent(&self) -> bool {
@@ -120,22 +154,67 @@ impl Manifest {
             && self.file_numbers().all(|number| number < self.next_file && numbers.insert(number))
             && self.logs.is_sorted_by_key(|log| log.number)
             && self.runs.iter().all(is_sorted)
-            && self.runs.iter().flatten().all(|file| file.summary.newest_commit <= self.flushed)
+            && self.segments().all(|file| file.summary.newest_commit <= self.flushed)
     }
 
-    /// The numbers of all the live logs and segments.
+    /// The live segments, and then the damaged ones that are kept.
+    pub fn segments(&self) -> impl Iterator<Item = &SegmentRef> {
+        self.runs.iter().flatten().chain(self.damage.losses.iter().map(|loss| &loss.segment))
+    }
+
+    /// The numbers of all the files that it names.
     pub fn file_numbers(&self) -> impl Iterator<Item = FileNumber> {
-        let segments = self.runs.iter().flatten().map(|segment| segment.number);
+        let segments = self.segments().map(|segment| segment.number);
         self.logs.iter().map(|log| log.number).chain(segments)
     }
 }
 
-/// Reads a count and then that many items. Memory grows with the items found, not with the count.
-fn read_list<T>(
-    reader: &mut Reader<'_>,
-    mut read: impl FnMut(&mut Reader<'_>) -> Option<T>,
-) -> Option<Vec<T>> {
-    (0..reader.varint()?).map(|_| read(reader)).collect()
+impl Loss {
+    /// What `walk` has not found of the live entries of `segment`, whose file `image` is.
+    pub fn of(segment: &SegmentRef, image: &Image, walk: &Walk) -> Option<Self> {
+        let all =
+            if walk.summary == segment.summary { Vec::new() } else { image.lost_ranges(walk) };
+        let found = Self { segment: segment.clone(), found_at: CommitNumber::ZERO, ranges: all };
+        found.among(segment)
+    }
+
+    /// The part that lies in the live range of `segment`, if any does.
+    pub fn among(&self, segment: &SegmentRef) -> Option<Self> {
+        let end = [&segment.last_key[..], &[0]].concat();
+        self.with_ranges(self.ranges.iter().filter_map(|it| it.within(&segment.first_key, &end)))
+    }
+
+    /// The same with other ranges, unless there are none.
+    pub fn with_ranges(&self, ranges: impl IntoIterator<Item = LostRange>) -> Option<Self> {
+        let (segment, ranges) = (self.segment.clone(), Vec::from_iter(ranges));
+        (!ranges.is_empty()).then_some(Self { segment, found_at: self.found_at, ranges })
+    }
+
+    /// The ranges that have keys from `start` on and below `end`.
+    pub fn overlapping(&self, start: &[u8], end: &[u8]) -> &[LostRange] {
+        let first = self.ranges.partition_point(|range| *range.end <= *start);
+        let last = self.ranges.partition_point(|range| *range.start < *end);
+        self.ranges.get(first..last).filter(|_| start < end).unwrap_or_default()
+    }
+
+    /// The first range that ends above `key`.
+    pub fn range_from(&self, key: &[u8]) -> Option<&LostRange> {
+        self.ranges.get(self.ranges.partition_point(|range| *range.end <= *key))
+    }
+
+    fn put(&self, out: &mut Vec<u8>) {
+        self.segment.put(out);
+        out.put_u64(self.found_at.get());
+        out.put_varint(self.ranges.len() as u64);
+        self.ranges.iter().for_each(|range| range.put(out));
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        let (segment, found_at) = (SegmentRef::read(reader)?, CommitNumber::new(reader.u64()?));
+        let ranges = reader.list(LostRange::read)?;
+        let is_valid = !ranges.is_empty() && ranges.is_sorted_by(|one, next| one.end <= next.start);
+        is_valid.then_some(Self { segment, found_at, ranges })
+    }
 }
 
 impl SegmentRef {

@@ -1,13 +1,16 @@
 //! The whole engine, on a simulated disk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 use std::sync::{Arc, LazyLock};
 
 use arbitrary::Unstructured;
 use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{
-    CommitNumber, Compression, Db, Error, Index, Key, Properties, Query, ReadMode, Result, Value,
+    CommitNumber, Compression, Db, Entity, Error, Index, Key, Properties, Query, ReadMode, Result,
+    Value,
 };
+use kindred_format::segment::{Geometry, PAGE_BYTES};
 use kindred_harness::{Script, SimDisk, Trouble, World, contents};
 use kindred_offline::{Error as OfflineError, Offline, Outcome, RepairOptions};
 
@@ -117,7 +120,21 @@ fn holds_data(name: &str) -> bool {
     !["LOCK", "LIVE", "RESERVE"].contains(&name)
 }
 
-/// Opens and uses a damaged store. While checksums are in force, each answer is right or an error.
+/// Whether some segment differs from the victim's in more than its parity is sure to heal.
+fn is_past_parity(victim: &SimDisk, disk: &SimDisk) -> bool {
+    let now = disk.files(STORE);
+    victim.files(STORE).iter().filter(|(name, _)| name.ends_with(".seg")).any(|(name, whole)| {
+        let stripes = Geometry::for_file_bytes(whole.len() as u64).unwrap().stripes as usize;
+        let Some(bytes) = now.get(name) else { return true };
+        let pages = whole.chunks(PAGE_BYTES).zip(bytes.chunks(PAGE_BYTES).chain(repeat(&[][..])));
+        let mut bad = pages.enumerate().filter(|(_, (whole, page))| whole != page);
+        let mut struck = BTreeSet::new();
+        !bad.all(|(page, _)| struck.insert(page % stripes))
+    })
+}
+
+/// Opens, uses and heals a damaged store. While checksums are in force, each answer is right or an error, no
+/// write fails, and what parity can heal costs nothing.
 pub fn damaged_store(data: &[u8]) {
     let victim = victim(data);
     let disk = victim.disk.fork();
@@ -130,19 +147,37 @@ pub fn damaged_store(data: &[u8]) {
         allocation::bounded(victim.most_bytes, || {
             let options =
                 disk.options().read_mode(mode).write_buffer_bytes(100_000).segment_bytes(3000);
+            let is_healable = has_checksums && !is_past_parity(&victim.disk, &disk);
             let Some(db) = judged(options.open(STORE)) else { return };
             // Only a log that has lost its end together with `HEAD` cannot be told from a crash.
             let last_commit = db.stats().unwrap().last_commit;
             let is_whole = victim.states.keys().next_back() == Some(&last_commit);
             assert!(!has_checksums || is_whole || has_touched_log && has_touched_head);
-            let expected = has_checksums.then(|| &victim.states[&last_commit]);
-            read_everything(&db, expected);
-            judged(db.create_index(Index::new("B", ["list.text"])));
-            judged(db.backup("/copy"));
-            judged(db.compact());
-            read_everything(&db, expected);
-            judged(db.put(&Key::incomplete("C").unwrap(), &Properties::new()));
-            judged(db.close());
+            let mut expected = has_checksums.then(|| victim.states[&last_commit].clone());
+            let read = |expected: &Option<State>| {
+                assert!(read_everything(&db, expected.as_ref()) || !is_healable);
+            };
+            let write = |outcome: Result<()>| assert!(judged(outcome).is_some() || !has_checksums);
+            read(&expected);
+            assert!(judged(db.backup("/copy")).is_some() || !is_healable);
+            write(db.create_index(Index::new("B", ["list.text"])));
+            write(db.scrub().and_then(|()| db.compact()));
+            read(&expected);
+
+            // Whatever was lost is known again once it has been written.
+            let state = State::from_iter(
+                keys().zip(0..).map(|(key, n)| (key, Properties::new().with("n", -n))),
+            );
+            write(db.put_many(&state).and_then(|_| db.compact()));
+            for (key, properties) in state.iter().filter(|_| has_checksums) {
+                assert_eq!(db.get(key).unwrap().as_deref(), Some(properties));
+            }
+            expected.iter_mut().for_each(|expected| expected.extend(state.clone()));
+            read(&expected);
+            write(db.put(&Key::incomplete("C").unwrap(), &Properties::new()).map(drop));
+            write(db.close());
+            let verified = Offline::on(Arc::new(disk.clone()), STORE.as_ref()).unwrap().verify();
+            assert!(!is_healable || verified.unwrap().outcome == Outcome::Clean);
         });
     });
 }
@@ -173,7 +208,7 @@ pub fn repair(data: &[u8]) {
                 file.inspect_file(&mut |_, _| {}).unwrap();
             }
 
-            let report = offline.repair(&options, &|_, _| String::new()).unwrap();
+            let report = offline.repair(&options).unwrap();
             if has_checksums || report.rebuilt_indexes == planned.rebuilt_indexes {
                 let mut unplaced = report.clone();
                 unplaced.kept_in = None;
@@ -189,7 +224,7 @@ pub fn repair(data: &[u8]) {
             assert_eq!(again.outcome, Outcome::Clean, "{:?}", again.findings);
             let db = disk.options().open(STORE).unwrap();
             let found = contents(db.scan(..)).unwrap();
-            read_everything(&db, Some(&found));
+            assert!(read_everything(&db, Some(&found)));
             db.compact().unwrap();
             let expected = victim.states.values().next_back().unwrap();
             for key in
@@ -215,32 +250,33 @@ fn judged<T>(outcome: Result<T>) -> Option<T> {
     outcome.inspect_err(|error| assert!(is_explained(error), "{error}")).ok()
 }
 
-fn read_everything(db: &Db, expected: Option<&State>) {
-    let backward = db.scan(..).and_then(|scan| {
-        scan.rev().map(|found| found.map(|entity| (entity.key, entity.properties))).collect()
-    });
-    for found in [contents(db.scan(..)), backward].into_iter().filter_map(judged) {
-        assert!(expected.is_none_or(|expected| found == *expected));
-    }
+/// Says whether all of it could be read.
+fn read_everything(db: &Db, expected: Option<&State>) -> bool {
+    let mut is_whole = true;
+    let mut check = |found: Result<State>, is_wanted: &dyn Fn(&Key) -> bool| match judged(found) {
+        Some(found) => assert!(
+            expected.is_none_or(|all| all.iter().filter(|(key, _)| is_wanted(key)).eq(&found))
+        ),
+        None => is_whole = false,
+    };
+    let pair = |found: Result<Entity>| found.map(|entity| (entity.key, entity.properties));
+    check(contents(db.scan(..)), &|_| true);
+    check(db.scan(..).and_then(|scan| scan.rev().map(pair).collect()), &|_| true);
     for query in [Query::kind("B").order_by_desc("n"), Query::kind("B").order_by_desc("__key__")] {
-        let found = db.query(query).and_then(|results| {
-            results.map(|found| found.map(|entity| (entity.key, entity.properties))).collect()
+        check(db.query(query).and_then(|results| results.map(pair).collect()), &|key| {
+            key.kind() == "B"
         });
-        let of_kind = |state: &State| {
-            State::from_iter(state.clone().into_iter().filter(|(key, _)| key.kind() == "B"))
-        };
-        assert!(
-            judged(found).is_none_or(
-                |found: State| expected.is_none_or(|expected| found == of_kind(expected))
-            )
-        );
     }
     for key in keys() {
-        let got = judged(db.get(&key)).map(|found| found.map(|entity| entity.properties));
-        let scanned =
-            judged(contents(db.scan_tree(&key.root()))).map(|mut group| group.remove(&key));
-        for found in [got, scanned].into_iter().flatten() {
-            assert!(expected.is_none_or(|expected| found.as_ref() == expected.get(&key)), "{key}");
-        }
+        let got = db.get(&key).inspect_err(|error| {
+            let is_named =
+                matches!(error, Error::Damaged { keys: Some(keys), .. } if keys.contains(&key));
+            assert!(is_named || expected.is_none(), "{key}: {error}");
+        });
+        check(got.and_then(|found| found.into_iter().map(Ok).map(pair).collect()), &|other| {
+            *other == key
+        });
+        check(contents(db.scan_tree(&key.root())), &|other| other.root() == key.root());
     }
+    is_whole
 }

@@ -25,6 +25,7 @@ use clap::Parser;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let args = args::Args::parse();
+    streams::events::tell_of_damage();
     let mut output = streams::output::Output::new(args.json);
     let outcome = commands::run(args.command, &mut output);
     // What was read before a failure is still worth printing. The failure outranks a closed pipe.

@@ -167,6 +167,11 @@ impl<const LENDS: bool> Engine for Kindred<LENDS> {
         Ok(self.db.scan(..)?.next_ref()?.and_then(|order| order.get_f64("total")))
     }
 
+    fn has(&self, order: &Order) -> Result<bool> {
+        let found = self.db.get(&key_in(self.shape, order.address))?;
+        Ok(found.is_some_and(|found| found.properties == properties(order)))
+    }
+
     fn read(&self, address: Address, digest: &mut Digest) -> Result<()> {
         let key = key_in(self.shape, address);
         let decoded = match LENDS {

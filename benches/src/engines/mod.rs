@@ -36,6 +36,8 @@ pub trait Engine: Sync {
     fn total(&self, address: Address) -> Result<Option<f64>>;
     /// Reads that property of the order with the lowest key.
     fn first_total(&self) -> Result<Option<f64>>;
+    /// Whether the store has `order`, exactly as it is.
+    fn has(&self, order: &Order) -> Result<bool>;
     /// Decodes all of one order.
     fn read(&self, address: Address, digest: &mut Digest) -> Result<()>;
     /// Decodes all the orders of one customer.

@@ -47,6 +47,12 @@ pub enum Op {
     Flush,
     Compact,
     Backup,
+    Scrub,
+    /// The disk flips a bit of a segment.
+    Rot {
+        file: u8,
+        position: u16,
+    },
     Reopen,
     Kill,
     CutPower,
@@ -116,7 +122,12 @@ impl Dice<'_> {
         match if roll < 226 { roll % 100 } else { roll } {
             226..231 => Op::DeclareIndex(self.roll()),
             231..233 => Op::DropIndex(self.roll()),
-            233..250 => Op::IndexingStep,
+            233..244 => Op::IndexingStep,
+            244..249 => Op::Rot {
+                file: self.roll(),
+                position: u16::from_le_bytes([self.roll(), self.roll() % 32]),
+            },
+            249 => Op::Scrub,
             250..252 => Op::BulkLoad(self.several(12, Self::write)),
             252.. => Op::CheckQueries,
             0..26 => Op::Write(self.write()),

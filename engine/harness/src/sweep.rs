@@ -68,15 +68,15 @@ impl Script {
         if fault != Fault::Death {
             // A guest has to open the owner's new files.
             let may_fail = self.owner.is_some() && fault == Fault::NoDescriptors;
-            let read = |world: &World| match world.check_everything() {
+            let read = |world: &mut World| match world.check_everything() {
                 outcome if may_fail => judge(outcome, &disk),
                 outcome => outcome.expect("reads go on after a fault"),
             };
             for op in ops.by_ref().take(rng.usize(..8)) {
-                read(&world);
+                read(&mut world);
                 judge(world.perform(op), &disk);
             }
-            read(&world);
+            read(&mut world);
         }
 
         if matches!(fault, Fault::DiskFull | Fault::NoDescriptors) && !has_lost_pages && rng.bool()

@@ -41,9 +41,12 @@ pub struct World {
     declared: Declared,
     /// Whether, since the store was last opened, the system may have lost what was not synced.
     pub(crate) may_lose_unsynced: bool,
+    /// Whether the commit in doubt may be one that a manifest makes. That can show before it is acknowledged.
+    doubts_manifest: bool,
     snapshots: VecDeque<(Snapshot, State)>,
     backups: Vec<Backup>,
     allocated: BTreeSet<Key>,
+    rotten: BTreeSet<String>,
     stamp: i64,
 }
 
@@ -73,9 +76,11 @@ impl World {
             oracle: Oracle::default(),
             declared: Declared::none(),
             may_lose_unsynced: false,
+            doubts_manifest: false,
             snapshots: VecDeque::new(),
             backups: Vec::new(),
             allocated: BTreeSet::new(),
+            rotten: BTreeSet::new(),
             stamp: 0,
         }
     }
@@ -117,7 +122,7 @@ impl World {
         self.declared.check_recovered(&db)?;
         indexes::check(&db, &found)?;
         self.oracle.restart_from(found);
-        self.may_lose_unsynced = false;
+        (self.may_lose_unsynced, self.doubts_manifest) = (false, false);
         Ok(self.db.insert(db).clone())
     }
 
@@ -160,8 +165,13 @@ impl World {
     }
 
     /// Checks that the store, if it is open, holds exactly the acknowledged commits.
-    pub(crate) fn check_everything(&self) -> Result<()> {
+    pub(crate) fn check_everything(&mut self) -> Result<()> {
         let Some(db) = &self.db else { return Ok(()) };
+        if self.doubts_manifest && contents(db.scan(..))? != self.oracle.state {
+            // What has been shown must stay.
+            self.oracle.resolve_doubt();
+            self.oracle.promise_durable();
+        }
         check_scan(db.scan(..)?, self.oracle.state.iter(), 0)?;
         indexes::check_queries(&db.snapshot()?, &self.oracle.state)
     }
@@ -237,6 +247,7 @@ impl World {
                 let writes =
                     Vec::from_iter(BTreeMap::from_iter(self.values(writes).into_iter().map(child)));
                 let outcome = db.bulk_load(writes.chunks(4), add);
+                self.doubts_manifest |= matches!(outcome, Err(Error::OutcomeUnknown { .. }));
                 self.settle(outcome, writes).map(|()| self.oracle.promise_durable())?;
             }
             Op::Transact { reads, writes, rival } => {
@@ -247,6 +258,7 @@ impl World {
                     tree(state, ancestor).map(|(key, _)| (key.clone(), None)).collect();
                 let outcome =
                     db.delete_tree(ancestor).map(|count| assert_eq!(count, doomed.len() as u64));
+                self.doubts_manifest |= matches!(outcome, Err(Error::OutcomeUnknown { .. }));
                 if doomed.is_empty() { outcome } else { self.settle(outcome, doomed) }?;
             }
             Op::AllocateId => {
@@ -293,6 +305,8 @@ impl World {
             Op::Sync => db.sync().map(|()| self.oracle.promise_durable())?,
             Op::Flush => db.flush().map(|()| self.oracle.promise_durable())?,
             Op::Compact => db.compact().map(|()| self.oracle.promise_durable())?,
+            Op::Scrub => db.scrub()?,
+            Op::Rot { file, position } => self.rot(*file, *position),
             Op::Backup => {
                 let path = self.folder.join(format!("backup-{}", self.backups.len()));
                 let outcome = db.backup(&path);
@@ -306,6 +320,20 @@ impl World {
             Op::Reopen | Op::Kill | Op::CutPower => unreachable!("these need no open store"),
         }
         Ok(())
+    }
+
+    /// Flips a bit in one of the store's segments, and never two in the same.
+    fn rot(&mut self, file: u8, position: u16) {
+        let (Some(disk), store) = (&self.disk, self.folder.join("store")) else { return };
+        let mut files = disk.files(&store);
+        files.retain(|name, bytes| {
+            name.ends_with(".seg") && !bytes.is_empty() && !self.rotten.contains(name)
+        });
+        if let Some((name, bytes)) = files.iter().nth(usize::from(file) % files.len().max(1)) {
+            let position = usize::from(position) % bytes.len();
+            disk.corrupt(store.join(name), position, &[1]);
+            self.rotten.insert(name.clone());
+        }
     }
 
     /// A value that no other write has.

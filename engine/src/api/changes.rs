@@ -27,8 +27,12 @@ impl Transaction {
     /// Makes `change` to every result of `query`, and says how many there were. See [`Db::change`].
     pub fn change(&mut self, query: impl Borrow<Query>, change: &Change) -> Result<u64> {
         change.check(query.borrow())?;
+        query::without_lost_indexes(|| self.change_once(query.borrow(), change))
+    }
+
+    fn change_once(&mut self, query: &Query, change: &Change) -> Result<u64> {
         let (mut changed, mut count, mut size_bytes) = (Vec::new(), 0, 0);
-        let mut execution = self.with_source(query.borrow(), |query, source, budget_bytes| {
+        let mut execution = self.with_source(query, |query, source, budget_bytes| {
             Execution::new(query, source, budget_bytes, Purpose::Summing)
         })?;
         execution.for_each(|key, _, body| {

@@ -214,9 +214,20 @@ impl Db {
     /// the copy holds. Every byte is checked on the way, and the copy is a closed, durable store.
     /// It has only live data, and nobody can read it who cannot read the store. Reads, writes and
     /// compaction go on meanwhile.
+    ///
+    /// If entities are lost, the copy is made with all the rest, and has the same keys set aside. The call
+    /// then gives the [`Error::Damaged`](crate::Error::Damaged) that names some of them.
     pub fn backup(&self, destination: impl AsRef<Path>) -> Result<CommitNumber> {
         self.confinement.require_whole_store("all that a backup copies")?;
         self.store.backup(destination.as_ref())
+    }
+
+    /// Reads every byte of the store from the disk, at full speed, and replaces each file that is damaged. The
+    /// store does this by itself, [slowly](Options::scrub_bytes_per_second). Reads and writes go on meanwhile.
+    ///
+    /// What it finds is no error: [`stats`](Self::stats) counts what has been healed, and what is lost.
+    pub fn scrub(&self) -> Result<()> {
+        self.store.scrub()
     }
 
     /// The store's health, size and activity.

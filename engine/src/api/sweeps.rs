@@ -9,7 +9,7 @@ use super::writes::{self, Write};
 use super::{Db, Model, model};
 use crate::record::{Direction, KeyRange, successor};
 use crate::tree::Merge;
-use crate::{CommitNumber, Result};
+use crate::{CommitNumber, Error, Result};
 
 const MAX_BATCH_KEYS: usize = 4096;
 const MAX_BATCH_BYTES: usize = 4 << 20;
@@ -78,7 +78,7 @@ impl Db {
         self.in_batches(self.confinement.keys_of(namespace)?, kind, delete)
     }
 
-    /// Gives `commit` all the keys, a few at a time, and adds up what it gives.
+    /// Gives `commit` all the keys, a few at a time, and adds up what it gives. A loss is an error only once the rest is done.
     fn in_batches(
         &self,
         mut rest: KeyRange,
@@ -86,12 +86,13 @@ impl Db {
         mut commit: impl FnMut(&[Key]) -> Result<usize>,
     ) -> Result<u64> {
         self.store.check_process()?;
-        let (mut total, mut batch_keys) = (0, MAX_BATCH_KEYS);
+        let (mut total, mut batch_keys, mut first_loss) = (0, MAX_BATCH_KEYS, None);
         loop {
-            let keys = self.first_keys(&rest, kind, batch_keys)?;
+            let (keys, loss) = self.first_keys(&rest, kind, batch_keys)?;
+            first_loss = first_loss.or(loss);
             let (count, last) = match (commit(&keys), keys.last()) {
                 (Ok(count), Some(last)) => (count, last),
-                (Ok(_), None) => return Ok(total),
+                (Ok(_), None) => return first_loss.map_or(Ok(total), Err),
                 (Err(error), _)
                     if error.is_conflict() || error.is_too_large() && keys.len() > 1 =>
                 {
@@ -106,16 +107,22 @@ impl Db {
     }
 
     /// Each batch has a snapshot of its own, so that the space of earlier ones can be freed.
-    fn first_keys(&self, range: &KeyRange, kind: Option<&[u8]>, count: usize) -> Result<Vec<Key>> {
+    fn first_keys(
+        &self,
+        range: &KeyRange,
+        kind: Option<&[u8]>,
+        count: usize,
+    ) -> Result<(Vec<Key>, Option<Error>)> {
         let now = self.store.acknowledged()?;
         let merge = Merge::new(now.view.store, range.clone(), Direction::Forward).of_kind(kind);
-        let (mut merge, mut keys, mut size_bytes) = (now.add_to(merge), Vec::new(), 0);
+        let (mut merge, mut keys, mut size_bytes) =
+            (now.add_to(merge).past_losses(), Vec::new(), 0);
         while keys.len() < count && size_bytes < MAX_BATCH_BYTES && merge.advance_to_live()? {
             let key = Key::from_encoded(merge.key()).filter(|key| range.contains(key.encoded()));
             keys.push(key.ok_or_else(|| merge.damaged("an entry's key is malformed"))?);
             size_bytes += merge.record().body.map_or(0, |body| body.size());
         }
-        Ok(keys)
+        Ok((keys, merge.passed_loss()))
     }
 }
 
@@ -129,7 +136,7 @@ fn rewritten<M: Model>(
         let all = typed::keep_unknown::<M>(stored, &known).unwrap_or_else(|| known.clone());
         let (own, unknown) =
             all.iter().partition::<Vec<_>, _>(|(name, _)| known.get(name).is_some());
-        Ok::<_, crate::Error>([own, unknown].map(Properties::from_iter))
+        Ok::<_, Error>([own, unknown].map(Properties::from_iter))
     };
     let mut model = model::decode(key, CommitNumber::ZERO, stored.body())?;
     let [_, mut unknown] = saved(&model)?;

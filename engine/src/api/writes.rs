@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::model::KeepUnknown;
 use super::{Confinement, Db, Model};
 use crate::commit::Proposal;
+use crate::error::unless_lost;
 use crate::store::{Condition, Expectation, Store};
 use crate::{Entity, Error, Result, rules};
 
@@ -102,12 +103,10 @@ fn commit<'a>(
         drop(view);
         complete_keys(store, writes, &mut keys)?;
         match commit_complete(store, writes, &keys) {
-            // Another writer has put an entity under a fresh id, so other ids are tried.
-            Err(Error::AlreadyExists { .. })
-                if writes.iter().any(|write| !write.key.is_complete()) => {}
-            Err(Error::SettingsChanged) => {}
+            // Another writer has put an entity under a fresh id, or changed one that is being saved.
             Err(Error::Conflict { .. })
-                if writes.iter().any(|write| write.keep_unknown.is_some()) => {}
+                if writes.iter().any(|it| it.keep_unknown.is_some() || !it.key.is_complete()) => {}
+            Err(Error::SettingsChanged) => {}
             outcome => return outcome.map(|number| (keys, number)),
         }
     }
@@ -154,7 +153,11 @@ fn commit_complete(
     let mut conditions = Vec::new();
     for position in order {
         let (write, key) = (&writes[position], &*keys[position]);
-        let expects = write.expects.or((!write.key.is_complete()).then_some(Expectation::Absent));
+        let expects = if write.key.is_complete() {
+            write.expects
+        } else {
+            Some(Expectation::Unchanged(None))
+        };
         conditions.extend(expects.map(|expects| Condition { key, expects }));
         let mut merged = None;
         if write.keep_unknown.is_some() {
@@ -171,8 +174,8 @@ fn commit_complete(
 /// The entity that a write is to be worked out from, and the condition that it is still so.
 pub(super) fn read_for_save(store: &Store, key: &Key) -> Result<(Expectation, Option<Properties>)> {
     let now = store.basis()?;
-    let stored =
-        now.get(key.encoded())?.filter(|(_, it)| !now.has_expired(key.encoded(), it.body()));
+    let stored = unless_lost(now.get(key.encoded()))?
+        .filter(|(_, it)| !now.has_expired(key.encoded(), it.body()));
     let (version, stored) = stored.unzip();
     Ok((Expectation::Unchanged(version), stored))
 }

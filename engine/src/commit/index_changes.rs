@@ -1,5 +1,6 @@
 //! The index entries that a commit puts and deletes, so that indexes change with their entities.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use kindred_format::entity::{Body, Value, quantity};
@@ -28,12 +29,23 @@ pub(crate) enum Prerequisite {
     Spelled(IndexId, u128),
     /// A unique index must be ready, since only then does it show which values are taken.
     Built,
+    /// A loss must be set aside, and an index that has lost entries declared afresh.
+    Mended,
 }
 
 impl IndexChanges {
     /// What `commit` changes in the indexes of `now`, if it also deletes `trees`. The caller has locked its
     /// groups, and [that of all unique values](Claims::LOCK) if it [may claim](Claims::may_be_in) any.
     pub fn of(commit: Commit<'_>, trees: &[KeyRange], now: &Moment) -> Result<Self> {
+        match Self::work_out(commit, trees, now) {
+            Err(lost) if lost.is_loss() && now.view.needs_mending() => {
+                Ok(Self { prerequisite: Some(Prerequisite::Mended), ..Self::default() })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn work_out(commit: Commit<'_>, trees: &[KeyRange], now: &Moment) -> Result<Self> {
         let (mut changes, mut claims, mut key) =
             (Self::default(), Claims::default(), KeyBuffer::new());
         let (mut old_entries, mut new_entries) = Default::default();
@@ -48,10 +60,16 @@ impl IndexChanges {
                         let new = (write.body, &mut new_entries);
                         changes.replace(now, &key, (old, &mut old_entries), new, &mut claims)
                     };
-                    let replaced = now
-                        .view
-                        .get(&key, group.root.len(), now.at, |_, old| replace(Some(old)))?;
-                    replaced.unwrap_or_else(|| replace(None))?;
+                    let root_len = group.root.len();
+                    match now.view.get(&key, root_len, now.at, |_, old| replace(Some(old))) {
+                        Ok(Some(replaced)) => replaced?,
+                        Ok(None) => replace(None)?,
+                        Err(lost) if lost.is_loss() && !now.view.needs_mending() => {
+                            replace(None)?;
+                            changes.delete_entries_of_lost(now, &key, &new_entries)?;
+                        }
+                        Err(other) => return Err(other),
+                    }
                 }
             }
         }
@@ -109,6 +127,17 @@ impl IndexChanges {
             self.add_difference(old_entries.iter().skip(old_start), entries, has_old);
         }
         if self.size_bytes() > MAX_COMMIT_BYTES { Err(Error::CommitTooLarge) } else { Ok(()) }
+    }
+
+    /// Deletes what the indexes have of the lost entity `key`, but for the entries that it is to `keep`.
+    #[cold]
+    fn delete_entries_of_lost(&mut self, now: &Moment, key: &[u8], keep: &Entries) -> Result<()> {
+        let keep = BTreeSet::from_iter(keep.iter().map(|entry| entry.key));
+        for index in now.view.indexes.kept_for(key) {
+            let old = now.entries_of_lost(index, key)?;
+            old.iter().filter(|old| !keep.contains(&old[..])).for_each(|old| self.delete(old));
+        }
+        Ok(())
     }
 
     /// Both lists are in key order.

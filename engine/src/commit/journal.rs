@@ -236,7 +236,7 @@ impl Journal {
 
     /// Notes that only `logs` are still needed, because segments hold every commit up to `flushed`.
     /// That may be one which has passed the log by: `show` shows it before anyone can build on it.
-    /// If guests cannot be told of that, nothing is done.
+    /// If guests cannot be told of that, nothing is done, unless for a full disk. It is then applied, and whoever waits tries again.
     pub fn retire(
         &self,
         logs: &[LogRef],
@@ -244,8 +244,12 @@ impl Journal {
         show: impl FnOnce(),
     ) -> Result<()> {
         let mut tail = self.tail.lock();
+        let mut is_announced = true;
         if flushed > tail.reserved {
-            self.progress.announce(flushed)?;
+            match self.progress.announce(flushed) {
+                Err(full) if full.is_shortage() => is_announced = false,
+                other => other?,
+            }
             self.dead_ranges.forget(flushed);
         }
         show();
@@ -253,8 +257,13 @@ impl Journal {
         let retired: Vec<_> = tail.logs.extract_if(.., is_retired).collect();
         tail.durable = tail.durable.max(flushed);
         if flushed > tail.reserved {
-            tail.reserved = flushed;
-            self.progress.skip_to(flushed);
+            let follows = std::mem::replace(&mut tail.reserved, flushed);
+            if is_announced {
+                self.progress.skip_to(flushed);
+            } else {
+                self.failed.store(true, Ordering::Release);
+                self.progress.publish(Finished { follows, number: flushed, stored_end: None });
+            }
         }
         drop((tail, retired));
         Ok(())

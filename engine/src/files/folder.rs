@@ -4,18 +4,18 @@
 //! through a removal, a rename or a link, is ever read or changed.
 
 use std::io::{self, ErrorKind};
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use kindred_format::Damage;
 use kindred_format::checksum::Salt;
-use kindred_format::{Damage, FileError};
 
 use super::pinned::{Pin, Pins};
-use super::{FileName, Listing};
+use super::{FileName, Listing, OpenFile};
 use crate::error::{REPLACE, SYNC};
-use crate::fs::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard, LockMode};
-use crate::fs::{Mapping, Permissions, SharedWords, WritableMapping};
+use crate::fs::{Accept, Channel, Directory, File, FileSystem, Listener, LockGuard};
+use crate::fs::{LockMode, Permissions};
 use crate::{Error, Result};
 
 /// What a handle tells others of itself, for as long as it lives.
@@ -28,6 +28,8 @@ pub(crate) enum Flag {
     ReadingGuest,
     /// It keeps writers out.
     ExclusiveReader,
+    /// It has met damage, which is the owner's to heal. A damaged segment has this flag too.
+    Damage,
 }
 
 #[derive(Clone)]
@@ -43,6 +45,7 @@ pub struct Folder {
     permissions: Option<Permissions>,
     /// If there are any, they are all the files that it has.
     pins: Option<Arc<Pins>>,
+    is_uncached: bool,
 }
 
 impl Folder {
@@ -50,13 +53,19 @@ impl Folder {
         // The program may change its working directory before the folder is created.
         let path = std::path::absolute(path).map_err(|cause| Error::io("find", path, cause))?;
         let (base, name) = (fs.working_directory(), path.clone());
-        Ok(Self { fs, base, name, held: Arc::default(), path, permissions: None, pins: None })
+        let (held, permissions, pins, is_uncached) = Default::default();
+        Ok(Self { fs, base, name, held, path, permissions, pins, is_uncached })
     }
 
     /// Has the folder and its files be no more open than `permissions`.
     #[must_use]
     pub fn limited_to(self, permissions: Permissions) -> Self {
         Self { permissions: Some(permissions), ..self }
+    }
+
+    /// The same folder, with files that are read from the disk itself, past the system's cache.
+    pub(crate) fn uncached(&self) -> Self {
+        Self { is_uncached: true, ..self.clone() }
     }
 
     pub(super) fn with_pins(&self, pins: Pins) -> Self {
@@ -84,6 +93,7 @@ impl Folder {
             path: self.path.join(name),
             permissions: Some(self.new_file_permissions()?),
             pins: None,
+            is_uncached: false,
         })
     }
 
@@ -214,13 +224,21 @@ impl Folder {
 
     /// Raises `flag` on the folder.
     pub(crate) fn raise(&self, flag: Flag) -> Result<LockGuard> {
-        self.call("lock", FileName::Itself, |held, name| held.raise_flag(name, flag as u8))
+        self.raise_on(FileName::Itself, flag)
     }
 
-    /// Whether any handle has raised one of `flags`.
+    pub(crate) fn raise_on(&self, name: FileName, flag: Flag) -> Result<LockGuard> {
+        self.call("lock", name, |held, name| held.raise_flag(name, flag as u8))
+    }
+
+    /// Whether any handle has raised one of `flags` on the folder.
     pub(crate) fn has(&self, flags: RangeInclusive<Flag>) -> Result<bool> {
+        self.has_on(FileName::Itself, flags)
+    }
+
+    pub(crate) fn has_on(&self, name: FileName, flags: RangeInclusive<Flag>) -> Result<bool> {
         let flags = *flags.start() as u8..*flags.end() as u8 + 1;
-        self.call("lock", FileName::Itself, |held, name| held.has_flag(name, flags))
+        self.call("lock", name, |held, name| held.has_flag(name, flags))
     }
 
     /// Replaces the socket `name` with one for those who may write `like`.
@@ -258,16 +276,20 @@ impl Folder {
         Ok(self.new_file_permissions()?.outside(self.permissions_of(FileName::Itself)?))
     }
 
+    fn opened(&self, name: FileName, file: Box<dyn File>) -> OpenFile {
+        OpenFile { file, path: self.path_of(name), is_uncached: self.is_uncached }
+    }
+
     pub fn create_file(&self, name: FileName) -> Result<OpenFile> {
         let permissions = self.new_file_permissions()?;
         let file = self.call("create", name, |held, name| held.create(name, permissions))?;
-        Ok(OpenFile { file, path: self.path_of(name) })
+        Ok(self.opened(name, file))
     }
 
     /// Opens a file that holds no data, for writing.
     pub(crate) fn open_for_writing(&self, name: FileName) -> Result<OpenFile> {
         let file = self.call("open", name, |held, name| held.open_for_writing(name))?;
-        Ok(OpenFile { file, path: self.path_of(name) })
+        Ok(self.opened(name, file))
     }
 
     /// The same, though another process may be creating it too.
@@ -287,9 +309,8 @@ impl Folder {
         let Some(pins) = &self.pins else { return self.open_real(name) };
         let Some(pin) = pins.get(&name) else { return Ok(None) };
         // Only the file itself can tell a bad sector from zeros.
-        let real = if let Pin::Mapped { .. } = pin { self.open_real(name)? } else { None };
-        Ok(real
-            .or_else(|| Some(OpenFile { file: Box::new(pin.clone()), path: self.path_of(name) })))
+        let real = if let Pin::Mapped(_) = pin { self.open_real(name)? } else { None };
+        Ok(real.or_else(|| Some(self.opened(name, Box::new(pin.clone())))))
     }
 
     fn open_real(&self, name: FileName) -> Result<Option<OpenFile>> {
@@ -301,7 +322,7 @@ impl Folder {
         };
         match opened {
             Err(error) if is(&error, ErrorKind::NotFound) => Ok(None),
-            other => other.map(|file| Some(OpenFile { file, path: self.path_of(name) })),
+            other => other.map(|file| Some(self.opened(name, file))),
         }
     }
 
@@ -359,89 +380,4 @@ fn is(error: &Error, kind: ErrorKind) -> bool {
 
 fn ignoring(kind: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|cause| if cause.kind() == kind { Ok(()) } else { Err(cause) })
-}
-
-pub struct OpenFile {
-    file: Box<dyn File>,
-    path: PathBuf,
-}
-
-impl OpenFile {
-    fn named<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T> {
-        result.map_err(|cause| Error::io(action, &self.path, cause))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    pub fn fault(&self, error: impl Into<FileError>) -> Error {
-        Error::in_file(&self.path, error)
-    }
-
-    pub fn len(&self) -> Result<u64> {
-        self.named("read", self.file.len())
-    }
-
-    /// Replaces `buffer` with `len` bytes from `offset`, which the caller knows the file to have.
-    pub fn read_into(&self, buffer: &mut Vec<u8>, offset: u64, len: u64) -> Result<()> {
-        buffer.clear();
-        let len = usize::try_from(len).unwrap_or(usize::MAX);
-        self.named("read", buffer.try_reserve_exact(len).map_err(io::Error::from))?;
-        buffer.resize(len, 0);
-        self.named("read", self.file.read_exact_at(buffer, offset)).inspect_err(|_| buffer.clear())
-    }
-
-    pub(crate) fn read_exact(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
-        self.named("read", self.file.read_exact_at(buffer, offset))
-    }
-
-    pub fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
-        let mut buffer = Vec::new();
-        self.read_into(&mut buffer, offset, len).map(|()| buffer)
-    }
-
-    pub fn write(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.named("write", self.file.write_all_at(bytes, offset))
-    }
-
-    pub(crate) fn allocated_bytes(&self) -> Result<u64> {
-        self.named("read", self.file.allocated_bytes())
-    }
-
-    pub(crate) fn allocate(&self, bytes: Range<u64>) -> Result<()> {
-        self.named("find room for", self.file.allocate(bytes))
-    }
-
-    pub(crate) fn truncate(&self, len: u64) -> Result<()> {
-        self.named("shorten", self.file.truncate(len))
-    }
-
-    pub fn sync(&self) -> Result<()> {
-        self.named(SYNC, self.file.sync())
-    }
-
-    /// Makes what is read from now on durable, though an earlier process wrote it.
-    pub(crate) fn settle(&self) -> Result<()> {
-        self.named(SYNC, self.file.settle())
-    }
-
-    /// Fails if the file has lost its name, so that nobody will ever read what is written to it.
-    pub(crate) fn check_present(&self) -> Result<()> {
-        let gone = || io::Error::other("it has been removed while the store was open");
-        let is_removed = self.file.is_removed();
-        self.named("write", is_removed.and_then(|it_is| if it_is { Err(gone()) } else { Ok(()) }))
-    }
-
-    pub(crate) fn map(&self) -> Result<Box<dyn Mapping>> {
-        self.named("map", self.file.map())
-    }
-
-    pub(crate) fn map_for_writing(&self, len: u64) -> Option<Box<dyn WritableMapping>> {
-        self.file.map_for_writing(len)
-    }
-
-    pub(crate) fn share(&self, len: u64, may_write: bool) -> Option<Box<dyn SharedWords>> {
-        self.file.share(len, may_write)
-    }
 }

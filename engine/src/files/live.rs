@@ -2,7 +2,7 @@
 //!
 //! It serves only processes that run at the same time, so it is never synced, and what an opener finds
 //! in it means nothing unless another handle vouches for it. It is never removed, so a guest that has it mapped
-//! hears of every later owner.
+//! hears of every later owner. That also lets it say how far a scrub has come, which is cheap to get wrong.
 
 use kindred_format::CommitNumber;
 
@@ -30,6 +30,12 @@ pub(crate) enum Word {
     ProcessId,
     /// No seat from this one on has been used.
     UsedSeats,
+    /// The time at which the last scrub began, and the numbers of the files that it has yet to check, if any.
+    ScrubBegan,
+    ScrubFrom,
+    ScrubBelow,
+    /// The time at which the last one to have ended began.
+    Scrubbed,
     /// A connection's guest writes its token here, to show that it may write.
     Proof(usize),
     /// A random number of each connection.
@@ -49,6 +55,10 @@ impl Word {
             Self::Epoch => 2 * WORD_BYTES,
             Self::ProcessId => 3 * WORD_BYTES,
             Self::UsedSeats => 4 * WORD_BYTES,
+            Self::ScrubBegan => 5 * WORD_BYTES,
+            Self::ScrubFrom => 6 * WORD_BYTES,
+            Self::ScrubBelow => 7 * WORD_BYTES,
+            Self::Scrubbed => 8 * WORD_BYTES,
             Self::Proof(seat) => of_seat(seat, 0),
             Self::Token(seat) => of_seat(seat, 1),
             Self::Request(seat) => of_seat(seat, 2),

@@ -25,6 +25,8 @@ pub(crate) struct Loaded {
     pub header: Header,
     /// Whether the other copy is the same, rather than older, missing, damaged or unreadable.
     pub copies_agree: bool,
+    /// What is wrong with the other copy, if it is damaged or unreadable.
+    pub fault: Option<Error>,
 }
 
 /// For a folder that may be changing, of which a listing would prove nothing.
@@ -61,10 +63,7 @@ pub(crate) fn load(folder: &Folder, listing: &Listing) -> Result<Loaded> {
         let missing = || folder.damaged(FileName::Manifest, 0, "the file and its copy are missing");
         return Err(first_fault.unwrap_or_else(missing));
     };
-    if let Some(error) = first_fault {
-        tracing::warn!(%error, "one copy of the manifest cannot be used; using the other");
-    }
-    Ok(Loaded { manifest, header, copies_agree })
+    Ok(Loaded { manifest, header, copies_agree, fault: first_fault })
 }
 
 fn read(folder: &Folder, name: FileName) -> Result<(Manifest, Header)> {

@@ -9,6 +9,7 @@ pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod manifest;
 mod names;
+mod open_file;
 #[cfg_attr(not(feature = "internals"), allow(dead_code))]
 mod pinned;
 pub(crate) mod replay;
@@ -17,5 +18,8 @@ pub(crate) mod strays;
 pub(crate) mod tail;
 
 pub(crate) use self::folder::Flag;
-pub use self::folder::{Folder, OpenFile};
+pub use self::folder::Folder;
 pub use self::names::{FileName, Listing};
+#[cfg(feature = "internals")]
+pub use self::open_file::Contents;
+pub use self::open_file::OpenFile;

@@ -27,7 +27,7 @@ pub(super) type Pins = BTreeMap<FileName, Pin>;
 #[derive(Clone)]
 pub(super) enum Pin {
     Bytes(Arc<Vec<u8>>),
-    Mapped { mapping: Arc<dyn Mapping>, len: u64 },
+    Mapped(Arc<dyn Mapping>),
 }
 
 impl Folder {
@@ -87,13 +87,16 @@ fn pin(folder: &Folder, pins: &mut Pins) -> Result<bool> {
         copied.push((FileName::Log(log.number), bytes));
     }
     let earlier = std::mem::take(pins);
-    for name in manifest.runs.iter().flatten().map(|segment| FileName::Segment(segment.number)) {
+    let live_count = manifest.runs.iter().flatten().count();
+    for (position, segment) in manifest.segments().enumerate() {
+        let name = FileName::Segment(segment.number);
         let map = || {
             let Some(file) = folder.open_if_present(name)? else { return Ok(None) };
-            Ok::<_, Error>(Some(Pin::Mapped { len: file.len()?, mapping: file.map()?.into() }))
+            Ok::<_, Error>(Some(Pin::Mapped(file.map()?.into())))
         };
         let pin = earlier.get(&name).cloned().map_or_else(map, |pin| Ok(Some(pin)))?;
-        is_whole &= pin.is_some();
+        // A damaged one that is only kept may have been removed.
+        is_whole &= pin.is_some() || position >= live_count;
         pins.extend(pin.map(|pin| (name, pin)));
     }
     pins.extend(
@@ -110,7 +113,7 @@ impl File for Pin {
     fn len(&self) -> io::Result<u64> {
         Ok(match self {
             Self::Bytes(bytes) => bytes.len() as u64,
-            Self::Mapped { len, .. } => *len,
+            Self::Mapped(mapping) => mapping.len(),
         })
     }
 
@@ -120,7 +123,7 @@ impl File for Pin {
         }
         match self {
             Self::Bytes(bytes) => buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]),
-            Self::Mapped { mapping, .. } => mapping.read(buffer, offset),
+            Self::Mapped(mapping) => mapping.read(buffer, offset),
         }
         Ok(())
     }

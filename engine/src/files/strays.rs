@@ -23,7 +23,7 @@ pub(crate) fn find(
     manifest: &Manifest,
 ) -> Result<Vec<FileName>> {
     let logs = manifest.logs.iter().map(|log| FileName::Log(log.number));
-    let segments = manifest.runs.iter().flatten().map(|segment| FileName::Segment(segment.number));
+    let segments = manifest.segments().map(|segment| FileName::Segment(segment.number));
     let named: BTreeSet<FileName> = logs.chain(segments).collect();
     let unnamed = listing.names.difference(&named).filter(|name| name.number().is_some());
     let strays: Vec<FileName> = unnamed.copied().collect();

@@ -28,6 +28,9 @@ thread_local! {
 
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
 
+/// Whether the earlier handler has since asked for the default action.
+static HAS_RESIGNED: AtomicBool = AtomicBool::new(false);
+
 impl Guard {
     /// # Safety
     /// `addresses` must be those of a mapping that outlives the guard, and that only atomics point into.
@@ -62,11 +65,16 @@ impl Guard {
             return false;
         }
         self.has_faulted.store(true, Ordering::SeqCst);
-        let page = ptr::without_provenance_mut(address - address % self.page_bytes);
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANON;
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the page lies in the mapping, which `new` was promised that nothing else relies on.
-        unsafe { libc::mmap(page, self.page_bytes, access, flags, -1, 0) != libc::MAP_FAILED }
+        let replace = |start, len| {
+            let start = ptr::without_provenance_mut(start);
+            // SAFETY: these pages lie in the mapping, which `new` was promised that nothing else relies on.
+            unsafe { libc::mmap(start, len, access, flags, -1, 0) != libc::MAP_FAILED }
+        };
+        // Each lone page counts towards the process's limit on mappings, and all together need no more.
+        replace(address - address % self.page_bytes, self.page_bytes)
+            || replace(self.addresses.start, self.addresses.len())
     }
 }
 
@@ -94,20 +102,31 @@ extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_
         return;
     }
     let Some(previous) = PREVIOUS.get() else { return };
-    // SAFETY: the earlier handler is called as its own flags say. `signal` and `raise` may be called
-    // in a handler, and end the process as the signal would have.
+    let has_resigned = HAS_RESIGNED.load(Ordering::SeqCst);
+    // SAFETY: the earlier handler is called as its own flags say. `signal`, `raise` and `sigaction` may be
+    // called in a handler, and the first two end the process as the signal would have.
     unsafe {
-        match previous.sa_sigaction {
+        let (mut ours, mut now): (libc::sigaction, libc::sigaction) = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut ours);
+        match if has_resigned { libc::SIG_DFL } else { previous.sa_sigaction } {
             libc::SIG_IGN if !is_fault => {}
             libc::SIG_IGN | libc::SIG_DFL => {
                 libc::signal(signal, libc::SIG_DFL);
                 libc::raise(signal);
+                return;
             }
             handler if previous.sa_flags & libc::SA_SIGINFO != 0 => {
                 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
                 mem::transmute::<usize, Handler>(handler)(signal, info, context);
             }
             handler => mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
+        }
+        // Rust's own handler restores the default and returns. A signal that was sent does not come again, so the
+        // process lives on, and still needs the guard.
+        libc::sigaction(signal, ptr::null(), &mut now);
+        if !is_fault && now.sa_sigaction == libc::SIG_DFL {
+            HAS_RESIGNED.store(true, Ordering::SeqCst);
+            libc::sigaction(signal, &ours, ptr::null_mut());
         }
     }
 }

@@ -66,6 +66,10 @@ impl OsMapping {
 }
 
 impl Mapping for OsMapping {
+    fn len(&self) -> u64 {
+        self.map.len() as u64
+    }
+
     fn read(&self, buffer: &mut [u8], offset: u64) {
         let Some(source) = self.address(offset, buffer.len()) else { return buffer.fill(0) };
         // SAFETY: the source is mapped, and the guard makes all of it readable. `buffer` lies elsewhere.

@@ -26,7 +26,7 @@ use std::time::Duration;
 pub(crate) use self::fork::{PerProcess, Process};
 pub(crate) use self::memory::{populate, zeroed_memory};
 pub use self::os::OsFileSystem;
-pub(crate) use self::os::is_out_of_descriptors;
+pub(crate) use self::os::{is_bad_sector, is_out_of_descriptors};
 pub use self::permissions::Permissions;
 pub(crate) use self::prefetch::{prefetch, prefetch_end};
 
@@ -92,6 +92,10 @@ pub trait File: Send + Sync {
     /// Whether it has lost its last name.
     fn is_removed(&self) -> io::Result<bool>;
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// The same, from the disk itself where the system allows that. Its cache is neither trusted nor filled.
+    fn read_uncached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Sets space aside for `bytes`, on a file system that can. What the file gains is zeros.
     fn allocate(&self, bytes: Range<u64>) -> io::Result<()>;
@@ -117,7 +121,10 @@ pub enum LockMode {
 pub type LockGuard = Box<dyn Send + Sync>;
 
 /// A file that is read with no system call. The system is free to take no notice of hints.
+#[allow(clippy::len_without_is_empty)]
 pub trait Mapping: Send + Sync {
+    /// How long the file was when it was mapped.
+    fn len(&self) -> u64;
     /// Copies bytes that the file had when it was mapped. Those that cannot be read now are zeros.
     fn read(&self, buffer: &mut [u8], offset: u64);
     /// Hints that these bytes are about to be read from memory.

@@ -37,6 +37,29 @@ pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
+/// Whether the disk, or the file system's own checksum, has failed to deliver some bytes.
+pub(crate) fn is_bad_sector(error: &io::Error) -> bool {
+    let faults = [Errno::IO, Errno::NODATA, Errno::ILSEQ, Errno::BADMSG];
+    Errno::from_io_error(error).is_some_and(|number| faults.contains(&number))
+}
+
+/// Reads past the cache, which takes whole blocks, at addresses that are aligned like them.
+#[cfg(target_os = "linux")]
+fn read_directly(file: &fs::File, buffer: &mut [u8], offset: u64) -> Result<bool, Errno> {
+    const BLOCK_BYTES: usize = 4096;
+    let skipped = offset as usize % BLOCK_BYTES;
+    let len = (skipped + buffer.len()).next_multiple_of(BLOCK_BYTES);
+    let mut memory = vec![0; len + BLOCK_BYTES];
+    let start = memory.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
+    let blocks = &mut memory[start..][..len];
+    let flags = system::fcntl_getfl(file)?;
+    system::fcntl_setfl(file, flags | OFlags::DIRECT)?;
+    let read = retry_on_intr(|| rustix::io::pread(file, &mut *blocks, offset - skipped as u64));
+    system::fcntl_setfl(file, flags)?;
+    let wanted = blocks[..read?].get(skipped..skipped + buffer.len());
+    Ok(wanted.map(|wanted| buffer.copy_from_slice(wanted)).is_some())
+}
+
 /// A medium that cannot be written has nothing to sync, and some say so with an error.
 fn unless_read_only(synced: io::Result<()>) -> io::Result<()> {
     synced.or_else(|error| match Errno::from_io_error(&error) {
@@ -198,6 +221,15 @@ impl File for fs::File {
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         FileExt::read_exact_at(self, buffer, offset)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_uncached(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match read_directly(self, buffer, offset) {
+            // The file system has no such reads, or an ordinary one will say why this one was short.
+            Err(Errno::INVAL) | Ok(false) => FileExt::read_exact_at(self, buffer, offset),
+            other => Ok(other.map(drop)?),
+        }
     }
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {

@@ -49,7 +49,7 @@ pub(crate) fn namespaces(moment: &Moment, project: &str, database: &str) -> Resu
 /// The kinds that have an entity among the stored keys that start with `partition`, in order.
 pub(crate) fn kinds(moment: &Moment, partition: &[u8]) -> Result<Vec<String>> {
     let (range, mut kinds) = (KeyRange::prefixed(partition), BTreeSet::<KeyBuffer>::new());
-    match moment.listed_kinds(&range)? {
+    match moment.listed_kinds(&range) {
         Some(listed) => {
             for kind in listed {
                 let merge = Merge::new(moment.view.store, range.clone(), Direction::Forward);

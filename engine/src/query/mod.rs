@@ -36,7 +36,7 @@ pub use self::gql::{Gql, Statement};
 pub(crate) use self::metadata::{kinds, namespaces};
 pub(crate) use self::plan::Choice;
 pub(crate) use self::recheck::Asked;
-pub(crate) use self::run::{Execution, Purpose};
+pub(crate) use self::run::{Execution, Purpose, without_lost_indexes};
 pub(crate) use self::source::Source;
 
 #[cold]

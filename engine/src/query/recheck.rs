@@ -5,7 +5,7 @@ use std::mem::take;
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
 
-use super::{Execution, Purpose, Query, Source};
+use super::{Execution, Purpose, Query, Source, without_lost_indexes};
 use crate::Result;
 use crate::tree::Moment;
 
@@ -52,6 +52,10 @@ impl Asked {
 
     /// Runs it on the store after another commit, at the same time of day.
     pub fn digest(&self, state: &Moment) -> Result<Digest> {
+        without_lost_indexes(|| self.digest_once(state))
+    }
+
+    fn digest_once(&self, state: &Moment) -> Result<Digest> {
         let (first, mut digest) = (&self.first, Digest::default());
         let source = Moment { unix_micros: first.unix_micros, ..state.clone() }.into();
         let hash = |bytes: &[u8]| state.view.store.hash(bytes);

@@ -1,5 +1,5 @@
-//! What a store has the [pool](super::pool) do: flush, compact, build indexes, delete what has expired, set
-//! up the log, and look after itself now and then. A step that fails, but for a shortage, has stopped the store.
+//! What a store has the [pool](super::pool) do: flush, compact and heal, build indexes, delete what has expired, set
+//! up the log, scrub, and look after itself now and then. A step that fails, but for a shortage, has stopped the store.
 
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
@@ -28,6 +28,12 @@ const TICKS_TO_FLUSH_DELETES: u64 = 120;
 
 /// Another program may fill the disk, make room on it, or remove files. That is looked for this often.
 const TICKS_TO_LOOK_AROUND: u64 = 20;
+
+/// A program that opens a store only briefly is spared the scrub.
+const TICKS_TO_SCRUB: u64 = 3;
+
+/// A guest that cannot read the log waits for the owner to see its flag.
+const QUIET_TICKS_TO_WATCH_FLAGS: u64 = 4;
 
 /// How long a flush or a merge that found no space, or no descriptor, waits before it tries again.
 const SHORTAGE_RETRY: Duration = Duration::from_secs(2);
@@ -66,6 +72,7 @@ impl Worked for Store {
                 Some(GUEST_TICK)
             }
             Job::Tick => Some(self.tick()),
+            Job::Scrub => self.scrub_a_little(),
         }
     }
 }
@@ -92,8 +99,11 @@ impl Store {
             let catalog = &view.indexes.catalog;
             let has_work = [
                 (Job::Flush, view.tables.len() > 1),
-                (Job::Compact, self.is_merge_due(&view.runs)),
-                (Job::Index, !catalog.indexes.is_empty() || catalog.has_leftovers),
+                (Job::Compact, self.is_merge_due(&view.runs) || view.needs_mending()),
+                (
+                    Job::Index,
+                    !catalog.indexes.is_empty() || catalog.has_leftovers || view.needs_mending(),
+                ),
             ];
             has_work
                 .into_iter()
@@ -124,7 +134,7 @@ impl Store {
 
     fn compact_a_little(&self) -> Option<Duration> {
         match self.compaction_step() {
-            Err(error) if error.is_shortage() => {
+            Err(error) if !matches!(error, Error::Stopped { .. } | Error::Closed) => {
                 tracing::warn!(%error, "cannot go on merging for now");
                 Some(SHORTAGE_RETRY * (1 << (self.background.shortages.add(1) - 1).min(7)))
             }
@@ -173,9 +183,16 @@ impl Store {
         if !is_flushing {
             self.factory.spare_memory.free();
         }
-        let looks_around = self.background.ticks.add(1).is_multiple_of(TICKS_TO_LOOK_AROUND);
+        let ticks = self.background.ticks.add(1);
+        let looks_around = ticks.is_multiple_of(TICKS_TO_LOOK_AROUND);
         if looks_around {
             self.listen();
+        }
+        if ticks == TICKS_TO_SCRUB {
+            self.wake(Job::Scrub);
+        }
+        if ticks > 1 && (!is_quiet || ticks.is_multiple_of(QUIET_TICKS_TO_WATCH_FLAGS)) {
+            self.watch_for_flags(looks_around);
         }
         if has_written && (looks_around || self.reserve.is_short()) {
             let _ = self.check_writable().and_then(|()| self.keep_reserve(0));

@@ -8,7 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kindred_format::index::{INDEXES_KEY, IndexCatalog, IndexId};
-use kindred_format::{CommitNumber, FileNumber};
+use kindred_format::manifest::Loss;
+use kindred_format::{CommitNumber, FileNumber, space};
 
 use super::publish::Layout;
 use super::{Store, settings};
@@ -16,7 +17,7 @@ use crate::files::live::LiveFile;
 use crate::files::{FileName, Folder, Listing};
 use crate::fs::LockMode;
 use crate::record::{Direction, KeyRange};
-use crate::tree::{Moment, Output, SegmentFactory};
+use crate::tree::{Losses, Moment, Output, SegmentFactory};
 use crate::{Error, ReadMode, Result};
 
 impl Store {
@@ -35,8 +36,14 @@ impl Store {
             self.factory.next_file(),
             &self.options,
         );
-        copy(&moment, &factory).inspect_err(|_| remove_all(&factory.folder))?;
+        let losses = copy(&moment, &factory).inspect_err(|_| remove_all(&factory.folder))?;
         tracing::info!(?destination, last_commit = moment.at.get(), "made a backup");
+        // Whoever rotates backups must not take this for one that can replace the last.
+        for loss in losses.all() {
+            if let Some(range) = loss.ranges.iter().find(|range| range.space() == space::ENTITIES) {
+                return Err(Error::lost(losses.file_of(loss), range, &[]));
+            }
+        }
         Ok(moment.at)
     }
 }
@@ -52,25 +59,42 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
     }
 }
 
-fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<()> {
+/// The losses that the store has set aside, and those that have been found since.
+fn losses_of(Moment { view, at, .. }: &Moment) -> Vec<Loss> {
+    let found = view.parts().filter_map(|part| {
+        Some(Loss { found_at: *at, ..part.segment.loss()?.among(&part.described)? })
+    });
+    view.losses.all().iter().cloned().chain(found).collect()
+}
+
+/// Gives what is lost, which the copy has set aside too.
+fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<Losses> {
     let Moment { view, at, .. } = moment;
     // Damage to what is not copied is worth hearing of too, while parity can still heal it.
-    view.parts().try_for_each(|part| part.segment.check(part.described.geometry))?;
+    view.parts().try_for_each(|part| part.segment.check())?;
+    let losses = Losses::new(losses_of(moment), &view.folder);
     // The view's catalog may be a later commit's.
     let catalog =
         settings::read_record(moment, INDEXES_KEY, IndexCatalog::decode)?.unwrap_or_default();
     factory.compression.store(view.settings.compression);
-    let mut merge = moment.merge(KeyRange::all(), Direction::Forward);
-    let mut output = Output::new(factory, &[], view.stored_bytes());
+    let mut merge = moment.merge(KeyRange::all(), Direction::Forward).past_losses();
+    let mut output = Output::new(factory, (&[], &losses), view.stored_bytes());
     while merge.advance()? {
         if IndexId::of(merge.key()).is_none_or(|id| catalog.kept(id).is_some()) {
             output.add(&merge)?;
         }
     }
+    // The copy would not know of a loss that has come meanwhile, and could not be opened without its own records.
+    let has_grown = losses_of(moment) != losses.all();
+    let own_records = losses.overlaps(&KeyRange::prefixed(&[space::CATALOG]));
+    if let Some(lost) = merge.passed_loss().filter(|_| has_grown || own_records) {
+        return Err(lost);
+    }
     let runs = Vec::from_iter(factory.run(output.finish()?));
     // Without it, each read of a read-only handle would have to look for it.
     LiveFile::create(&factory.folder, ReadMode::Unmapped)?;
-    Layout { flushed: *at, logs: Vec::new(), runs }.store(factory, FileNumber(1)).map(drop)
+    let layout = Layout { flushed: *at, runs, losses, ..Layout::default() };
+    layout.store(factory, FileNumber(1)).map(|_| layout.losses)
 }
 
 /// Clears a failed backup away, so that it takes no space and can be tried again.

@@ -116,7 +116,7 @@ impl Store {
         };
         let before = Arc::clone(&*self.current_view()?);
         let sink = sink.unwrap_or_else(|| {
-            let mut output = Output::new(&self.factory, &before.runs, 0);
+            let mut output = Output::new(&self.factory, (&before.runs, &before.losses), 0);
             output.is_bulk_load = true;
             Sink::Segments(output)
         });
@@ -165,10 +165,10 @@ impl Store {
             names.for_each(|name| self.factory.folder.discard(name));
         })?;
         let number = self.journal.next_number(self.factory.folder.unix_micros());
-        self.publish_past_log((number, receipt), |runs| runs.insert(0, Arc::clone(run)))?;
+        self.publish_past_log((number, receipt), |layout| layout.runs.insert(0, Arc::clone(run)))?;
         locks.raise_all(number);
         self.tallies.segment_bytes_written.add(run.file_bytes());
-        Ok(())
+        self.journal.wait(number)
     }
 
     /// Fails if the store has changed during the load in a way that `run` does not fit.

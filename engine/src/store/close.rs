@@ -53,6 +53,7 @@ impl Store {
     fn settle(&self) -> Result<()> {
         self.journal.seal();
         self.spare_log.lock().take();
+        self.heal().or_else(unless_disk_full)?;
         let has_logs = || !self.publisher.lock().layout.logs.is_empty();
         if !has_logs() && self.tallies.flushes.get() == 0 {
             return Ok(());

@@ -7,10 +7,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::room::unless_disk_full;
 use super::{Request, Store};
 use crate::record::{Direction, KeyBuffer, KeyRange};
 use crate::sync::Ordering;
-use crate::tree::{Merge, Output, Part, Run, RunId, policy};
+use crate::tree::{Losses, Merge, Output, Part, Run, RunId, policy};
 use crate::{Error, Result};
 
 /// A merge that has been begun. Its output lies directly after what remains of its inputs.
@@ -45,6 +46,7 @@ impl Store {
         self.sweep_leftovers()?;
         self.delete_expired()?;
         self.flush()?;
+        self.heal().or_else(unless_disk_full)?;
         match self.merge_all() {
             Err(full) if full.is_disk_full() => self.spend_reserve(|_| self.reclaim_all()),
             other => other,
@@ -69,10 +71,13 @@ impl Store {
         if self.closing.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
 
-    /// Does one step of whichever merge is next, and says whether any was due.
+    /// Replaces a damaged segment, or else does one step of whichever merge is next. Says whether either was due.
     pub(crate) fn compaction_step(&self) -> Result<bool> {
         let mut compactions = self.compactions.lock();
         self.journal.check_open()?;
+        if self.heal_one(&compactions)? {
+            return Ok(true);
+        }
         let runs = self.view()?.runs.clone();
         if let Some(inputs) = self.due_merge(&runs, &compactions) {
             compactions.insert(0, self.begin_compaction(inputs));
@@ -103,7 +108,7 @@ impl Store {
             }
             let compaction = self.begin_compaction(inputs);
             drop(runs);
-            while self.advance(&compaction, || false)? {}
+            while self.heal_one(&compactions)? || self.advance(&compaction, || false)? {}
         }
     }
 
@@ -143,7 +148,7 @@ impl Store {
     /// Does and publishes one step, and says whether more remain.
     fn advance(&self, compaction: &Compaction, is_cancelled: impl Fn() -> bool) -> Result<bool> {
         let start = Instant::now();
-        let runs = self.view()?.runs.clone();
+        let (runs, losses) = self.view().map(|view| (view.runs.clone(), view.losses.clone()))?;
         let is_input = |run: &&Arc<Run>| compaction.inputs.contains(&run.id);
         let inputs: Vec<Arc<Run>> = runs.iter().filter(is_input).cloned().collect();
         if inputs.is_empty() {
@@ -156,7 +161,11 @@ impl Store {
         // Until a merge ends it takes more space than it frees, so it must leave the reserve alone.
         self.keep_reserve(step_bytes.min(inputs.iter().map(|run| run.file_bytes()).sum()))?;
         let Step { parts, written_bytes, resume_at } =
-            self.merge_lowest(&inputs, older, step_bytes, is_cancelled)?;
+            match self.merge_lowest(&inputs, (older, &losses), step_bytes, is_cancelled) {
+                // The step is made again once that segment has been replaced.
+                Err(lost) if lost.is_loss() => return Ok(true),
+                step => step?,
+            };
 
         let mut replacements: Vec<Arc<Run>> =
             inputs.iter().filter_map(|run| clip(run, &resume_at)).collect();
@@ -190,11 +199,11 @@ impl Store {
     fn merge_lowest(
         &self,
         inputs: &[Arc<Run>],
-        older: &[Arc<Run>],
+        older: (&[Arc<Run>], &Losses),
         step_bytes: u64,
         is_cancelled: impl Fn() -> bool,
     ) -> Result<Step> {
-        let survey = policy::survey(inputs, older.is_empty(), &self.factory);
+        let survey = policy::survey(inputs, older.0.is_empty(), &self.factory);
         let (kept, rest) = survey.split_at(survey.iter().take_while(|(_, stays)| *stays).count());
         let (rewritten, rest) = rest.split_at(rest.iter().take_while(|(_, stays)| !stays).count());
         let mut parts: Vec<Part> = kept.iter().map(|&(part, _)| part.clone()).collect();

@@ -12,6 +12,7 @@ use kindred_format::key::{EncodedKey, Key};
 use super::indexing::MAX_STEP_KEYS;
 use super::{Condition, Expectation, Request, Store};
 use crate::commit::Proposal;
+use crate::error::unless_lost;
 use crate::record::{Direction, KeyBuffer, KeyRange, joined, successor};
 use crate::tree::{EntryParts, Merge, Moment};
 use crate::{Error, Result};
@@ -100,7 +101,8 @@ fn next_expired(
         (due_codes(now, index), BTreeSet::new(), KeyRange::prefixed(&index.id.root()));
     rest.start = rest.start.max(expiry.done_below.clone());
     let walk = |rest: &KeyRange| {
-        now.add_live_to(Merge::new(now.view.store, rest.clone(), Direction::Forward))
+        // An index that has lost entries is built again, and a later pass finds them.
+        now.add_live_to(Merge::new(now.view.store, rest.clone(), Direction::Forward)).past_losses()
     };
     let mut merge = walk(&rest);
     for _ in 0..MAX_STEP_KEYS {
@@ -113,7 +115,8 @@ fn next_expired(
         let next = due.iter().find(|codes| *parts.codes[0] < codes.end[..]);
         if next.is_some_and(|codes| codes.contains(parts.codes[0])) {
             let entity = parts.entity();
-            if now.get_with(&entity, |_, body| now.has_expired(&entity, body))? == Some(true) {
+            let has_expired = now.get_with(&entity, |_, body| now.has_expired(&entity, body));
+            if unless_lost(has_expired)? == Some(true) {
                 keys.insert(Key::from_encoded(&entity).ok_or_else(malformed)?);
             }
             rest.start = successor(merge.key());

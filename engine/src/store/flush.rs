@@ -158,7 +158,7 @@ impl Store {
     fn flush_table(&self, table: &Arc<Memtable>, view: &View) -> Result<()> {
         let (start, flushed) = (Instant::now(), view.flushed.max(table.last_commit()));
         self.journal.wait(flushed)?;
-        let run = self.factory.write_table(table, flushed, &view.runs)?;
+        let run = self.factory.write_table(table, flushed, view)?;
         let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
         self.publish(|layout| {
             layout.logs.retain(|log| *log != table.log);

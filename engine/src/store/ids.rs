@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{IDS_KEY, IdLedger};
+use kindred_format::entity::Properties;
 use kindred_format::key::Key;
 
 use super::sharing::MAX_IDS;
 use super::{Request, Store, settings};
 use crate::commit::clock;
+use crate::error::DAMAGE_EVENTS;
 use crate::sync::thread;
 use crate::{Error, Result};
 
@@ -144,9 +146,23 @@ impl Store {
         let mut stored = ids.free.clone();
         stored.withhold(1..=end - 1);
         ids.reserved_below = None;
+        *self.ledger.lock() = Some(stored.encode());
         let number = self.commit_record(IDS_KEY, &stored.encode()).map_err(Error::into_stopped)?;
         ids.reserved_below = Some(stored.next());
         Ok(number)
+    }
+
+    /// What to store in place of a ledger that is lost. Ids come from the clock, so only those ahead of that can be forgotten.
+    pub(super) fn remembered_ledger(&self) -> Properties {
+        self.ledger.lock().clone().unwrap_or_else(|| {
+            tracing::error!(
+                target: DAMAGE_EVENTS,
+                "the record of used ids is lost; if reserve_ids has been called for ids of 16 digits, call it again"
+            );
+            let mut ledger = IdLedger::default();
+            ledger.withhold(1..=self.least_fresh_id() + BLOCK_IDS);
+            ledger.encode()
+        })
     }
 
     fn with_ids<T>(&self, work: impl FnOnce(&mut Ids) -> Result<T>) -> Result<T> {
@@ -154,9 +170,10 @@ impl Store {
         match &mut *self.ids.lock() {
             Some(ids) => work(ids),
             unloaded => {
-                let stored =
-                    settings::read_record(&self.acknowledged()?, IDS_KEY, IdLedger::decode)?;
-                let mut free = stored.unwrap_or_default();
+                let read =
+                    || settings::read_record(&self.acknowledged()?, IDS_KEY, IdLedger::decode);
+                let mut free = self.despite_loss(read)?.unwrap_or_default();
+                *self.ledger.lock() = Some(free.encode());
                 let reserved_below = Some(free.next());
                 self.wait_for_clock(free.next(), BLOCK_IDS as usize);
                 let first = clock::first_number(&self.factory.folder, free.next().cast_unsigned())?;

@@ -6,22 +6,25 @@ use std::sync::Arc;
 
 use kindred_format::header::Header;
 use kindred_format::index::{INDEXES_KEY, IndexCatalog};
-use kindred_format::manifest::{LogRef, Manifest};
+use kindred_format::manifest::{DamageRecord, LogRef, Loss, Manifest};
 use kindred_format::{CommitNumber, FileNumber};
 
+use super::healing::{report_copy, report_loss};
 use super::publish::Layout;
 use super::{Store, settings};
 use crate::commit::clock;
 use crate::files::manifest::{self, Loaded};
 use crate::files::replay::Replay;
 use crate::files::{FileName, Listing, head, strays};
-use crate::tree::{Indexes, Memtable, Moment, Part, Run, View};
+use crate::tree::{Indexes, Losses, Memtable, Moment, Part, Run, View};
 use crate::{Error, Result};
 
 /// What a crash has left to do, beside flushing the replayed tables.
 pub(super) struct Recovery {
     /// Whether the manifest has to be written again, since its copies differ or files are to go.
     rewrites_manifest: bool,
+    /// Whether that also heals a copy of it.
+    heals_manifest: bool,
     drafts: Vec<FileName>,
     strays: Vec<FileName>,
 }
@@ -55,12 +58,13 @@ impl Store {
         if let Some(number) = listing.unfinished_repair() {
             return Err(folder.damaged(FileName::RepairMark(number), 0, "a repair was cut short"));
         }
-        let (manifest, header, copies_agree) = match listing.has_manifest() || self.is_guest() {
-            true => manifest::load(folder, listing).map(
-                |Loaded { manifest, header, copies_agree }| (manifest, Some(header), copies_agree),
-            )?,
-            false => (self.first_manifest(), None, false),
+        let (manifest, header, copies_agree, fault) = if listing.has_manifest() || self.is_guest() {
+            let Loaded { manifest, header, copies_agree, fault } = manifest::load(folder, listing)?;
+            (manifest, Some(header), copies_agree, fault)
+        } else {
+            (self.first_manifest(), None, false, None)
         };
+        fault.as_ref().inspect(|fault| report_copy(fault));
         self.check_own(&manifest)?;
         let strays = strays::find(folder, listing, &manifest)?;
         let drafts = Vec::from_iter(listing.names.iter().copied().filter(|name| name.is_draft()));
@@ -79,11 +83,14 @@ impl Store {
         let (tables, last) = self.replay(listing, &manifest)?;
         let mut view =
             View { tables, runs, flushed: manifest.flushed, ..View::clone(&self.view.load()) };
+        self.take_damage(&mut view, manifest.damage);
         self.read_catalog(&mut view, last)?;
         // A copy that could not be read may be one generation ahead.
         let is_in_doubt = header.is_some() && !copies_agree;
         let generation = FileNumber(manifest.generation.0 + u64::from(is_in_doubt));
-        let recovery = has_crashed.then_some(Recovery { rewrites_manifest, drafts, strays });
+        let heals_manifest = fault.is_some();
+        let recovery =
+            has_crashed.then_some(Recovery { rewrites_manifest, heals_manifest, drafts, strays });
         Ok(Found { view, last, logs: manifest.logs, generation, header, recovery })
     }
 
@@ -95,7 +102,16 @@ impl Store {
             next_file: FileNumber(1),
             logs: Vec::new(),
             runs: Vec::new(),
+            damage: DamageRecord::default(),
         }
+    }
+
+    /// Gives `view` what a manifest says of damage, and tells of each loss that this handle has not heard of.
+    pub(super) fn take_damage(&self, view: &mut View, damage: DamageRecord) {
+        let known = self.view.load().losses.clone();
+        (view.losses, view.healings) = (Losses::new(damage.losses, &view.folder), damage.healings);
+        let is_new = |loss: &&Loss| known.all().iter().all(|it| it.segment != loss.segment);
+        view.losses.all().iter().filter(is_new).for_each(|loss| report_loss(loss, &view.losses));
     }
 
     pub(super) fn check_own(&self, manifest: &Manifest) -> Result<()> {
@@ -176,7 +192,7 @@ impl Store {
     /// Makes `found` the state of a handle that has not written yet, and that nobody else is changing.
     pub(super) fn install(&self, found: Found, least_number: CommitNumber) {
         let Found { view, last, logs, generation, header, recovery } = found;
-        let layout = Layout { flushed: view.flushed, logs, runs: view.runs.clone() };
+        let layout = Layout::of(&view, logs);
         let old = self.view.load_full();
         let mut publisher = self.publisher.lock();
         (publisher.layout, publisher.generation, publisher.header) = (layout, generation, header);
@@ -194,12 +210,17 @@ impl Store {
 
     /// Ends the recovery that is `pending`, if one is. No log may follow one with a torn tail.
     pub(super) fn recover(&self, pending: &mut Option<Recovery>) -> Result<()> {
-        let Some(Recovery { rewrites_manifest, drafts, strays }) = pending else { return Ok(()) };
+        let Some(Recovery { rewrites_manifest, heals_manifest, drafts, strays }) = pending else {
+            return Ok(());
+        };
         let folder = &self.factory.folder;
         // The manifest that was read may not be durable, so it is written again before anything goes.
         if *rewrites_manifest {
             drafts.iter().try_for_each(|&draft| folder.remove(draft))?;
-            self.publish(|_| ()).map_err(|fault| self.stop(fault))?;
+            match heals_manifest {
+                true => self.count_healing(FileName::Manifest)?,
+                false => self.publish(|_| ()).map_err(|fault| self.stop(fault))?,
+            }
             strays.iter().for_each(|&stray| folder.discard(stray));
             *rewrites_manifest = false;
         }

@@ -1,6 +1,6 @@
 //! An open store: the tree, the journal and the group table, and the work that keeps them in shape.
 //!
-//! Locks are taken in this order: loading, ids, configuring or indexing, spending, rotation, flushing or
+//! Locks are taken in this order: scrub, loading, ids, configuring or indexing, spending, rotation, flushing or
 //! compactions, spare log, group locks, reserve or publisher, then the journal's.
 //!
 //! Background threads do nothing that a writer cannot do itself. A writer that needs a table flushed
@@ -13,6 +13,7 @@ mod close;
 mod compaction;
 mod expiry;
 mod flush;
+mod healing;
 mod ids;
 pub(crate) mod indexing;
 mod load;
@@ -24,6 +25,7 @@ mod publish;
 mod reclaim;
 mod reserve;
 mod room;
+mod scrub;
 mod settings;
 pub(crate) mod sharing;
 mod stats;
@@ -34,6 +36,7 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::Guard;
 use kindred_format::CommitNumber;
+use kindred_format::entity::Properties;
 
 use self::background::Background;
 use self::compaction::Compaction;
@@ -42,6 +45,7 @@ use self::indexing::Indexing;
 use self::load::Recovery;
 use self::publish::Publisher;
 use self::reserve::Reserve;
+use self::scrub::Scrub;
 use self::sharing::{Request, Sharing};
 use self::stats::Tallies;
 pub use self::stats::{Health, Stats};
@@ -64,6 +68,8 @@ pub(crate) struct Store {
     view: ArcSwap<View>,
     /// Loaded on first use.
     ids: Mutex<Option<Ids>>,
+    /// Their record as it was last read or written. No other lock is taken under this one.
+    ledger: parking_lot::Mutex<Option<Properties>>,
     /// Held for writing while the settings change.
     configuring: RwLock<()>,
     /// Held for reading while a bulk load writes its files.
@@ -81,6 +87,7 @@ pub(crate) struct Store {
     /// Tells long work to give up, because the store is being closed.
     closing: AtomicBool,
     background: Background,
+    scrub: Scrub,
     sharing: Sharing,
     tallies: Tallies,
     /// Those on files, which are released last first.
@@ -184,7 +191,7 @@ impl Store {
         });
     }
 
-    /// Stops all writing because upkeep has failed, unless by a shortage, and gives the error that
+    /// Stops all writing because upkeep has failed, unless by a shortage or a loss, and gives the error that
     /// writers now get.
     #[cold]
     fn stop(&self, cause: Error) -> Error {

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use kindred_format::{CommitNumber, FileNumber, StoreId};
 
 use super::load::Unsynced;
+use super::sharing::await_healing;
 use super::{Store, settings};
 use crate::commit::{GroupTable, Journal};
 use crate::files::{FileName, Flag, Folder, Listing, manifest};
 use crate::fs::{LockGuard, LockMode, Process};
 use crate::sync::{ArcSwap, AtomicBool, Mutex};
-use crate::tree::{SegmentFactory, View};
+use crate::tree::{Losses, SegmentFactory, View};
 use crate::{Error, Options, Result};
 
 const PAUSE: Duration = Duration::from_millis(1);
@@ -76,7 +77,11 @@ impl Store {
         if !vet(folder, folder.list()?, options)?.has_manifest() {
             return Err(folder.not_a_store("the folder is empty"));
         }
-        let store = Self::new(folder, options, manifest::current(folder)?.manifest.store);
+        let loaded = manifest::current(folder).or_else(|fault| {
+            let is_healed = fault.is_damage() && await_healing(folder, None, options.owner_timeout);
+            if is_healed { manifest::current(folder) } else { Err(fault) }
+        });
+        let store = Self::new(folder, options, loaded?.manifest.store);
         store.become_guest()?;
         store.check_wanted(store.journal.acknowledged(), &store.view.load(), false)?;
         Ok(store)
@@ -144,6 +149,7 @@ impl Store {
 
     /// A handle with nothing in it.
     fn new(folder: &Folder, options: &Options, id: StoreId) -> Arc<Self> {
+        let factory = SegmentFactory::new(folder.clone(), id, FileNumber(1), options);
         let view = View {
             store: id,
             epoch: 0,
@@ -151,6 +157,9 @@ impl Store {
             tables: Vec::new(),
             runs: Vec::new(),
             flushed: CommitNumber::ZERO,
+            losses: Losses::default(),
+            healings: 0,
+            healer: Arc::clone(&factory.healer),
             settings: Arc::default(),
             indexes: Arc::default(),
             dead_ranges: Arc::default(),
@@ -158,15 +167,16 @@ impl Store {
             closed: false,
             process: Process::current(),
         };
-        Arc::new_cyclic(|this| Self {
+        let store = Arc::new_cyclic(|this| Self {
             this: Weak::clone(this),
             options: options.clone(),
-            factory: SegmentFactory::new(folder.clone(), id, FileNumber(1), options),
+            factory,
             journal: Journal::new(options.durability, Arc::clone(&view.dead_ranges)),
             groups: GroupTable::new(options.internals.group_slots),
             meters: Arc::clone(&view.meters),
             view: ArcSwap::from_pointee(view),
             ids: Mutex::new(None),
+            ledger: Default::default(),
             configuring: Default::default(),
             loading: Default::default(),
             indexing: Default::default(),
@@ -178,10 +188,18 @@ impl Store {
             reserve: Default::default(),
             closing: AtomicBool::new(false),
             background: Default::default(),
+            scrub: Default::default(),
             sharing: Default::default(),
             tallies: Default::default(),
             locks: Mutex::default(),
-        })
+        });
+        let this = Arc::downgrade(&store);
+        store
+            .factory
+            .healer
+            .alarm
+            .get_or_init(|| Box::new(move |number| Self::alarm(&this, number)));
+        store
     }
 }
 

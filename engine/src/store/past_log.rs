@@ -2,15 +2,13 @@
 //!
 //! Every table is flushed first, and other writers wait, so that its run is the newest of all.
 
-use std::sync::Arc;
-
 use kindred_format::CommitNumber;
 use kindred_format::manifest::LogRef;
 
 use super::Store;
 use super::pool::Job;
+use super::publish::Layout;
 use crate::files::live::Receipt;
-use crate::tree::Run;
 use crate::{Error, Result};
 
 impl Store {
@@ -26,15 +24,15 @@ impl Store {
         Ok((rotation, log))
     }
 
-    /// Makes what `edit` does to the runs of the sealed store its commit `number`.
+    /// Makes what `edit` does to the sealed store its commit `number`.
     pub(super) fn publish_past_log(
         &self,
         (number, receipt): (CommitNumber, Option<Receipt>),
-        edit: impl FnOnce(&mut Vec<Arc<Run>>),
+        edit: impl FnOnce(&mut Layout),
     ) -> Result<()> {
         self.note_receipt(receipt, number).map_err(|fault| self.stop(fault))?;
         let published = self.publish(|layout| {
-            edit(&mut layout.runs);
+            edit(layout);
             layout.flushed = number;
         });
         published.map(|()| self.wake(Job::Compact)).map_err(|fault| {

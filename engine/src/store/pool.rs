@@ -32,6 +32,7 @@ pub(super) enum Job {
     Index,
     Prepare,
     Tick,
+    Scrub,
 }
 
 pub(super) trait Worked: Send + Sync {
@@ -40,7 +41,7 @@ pub(super) trait Worked: Send + Sync {
 }
 
 struct Pool {
-    lanes: [Arc<Lane>; 5],
+    lanes: [Arc<Lane>; 6],
     members: AtomicU64,
 }
 
@@ -58,6 +59,7 @@ impl Default for Pool {
             (Job::Index, "kindred-index", 1),
             (Job::Prepare, "kindred-prepare", cores),
             (Job::Tick, "kindred-tick", 1),
+            (Job::Scrub, "kindred-scrub", 1),
         ];
         Self { lanes: lanes.map(lane), members: AtomicU64::new(0) }
     }

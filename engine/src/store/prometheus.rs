@@ -46,7 +46,8 @@ impl Stats {
         calls(out, ["query", "queries"], &self.queries)?;
         calls(out, ["commit", "commits"], &self.commits)?;
         let seconds = |commit: crate::CommitNumber| commit.get() as f64 / 1e6;
-        let figures: [(_, &dyn fmt::Display, _); 20] = [
+        let scrubbed = self.last_scrub.map_or(0.0, |time| time.unix_micros() as f64 / 1e6);
+        let figures: [(_, &dyn fmt::Display, _); 25] = [
             ("owner", &u8::from(self.is_owner), "1 if these are the figures of the store's owner."),
             ("guest_connections", &self.guest_connections, "Connections from guests that write."),
             (
@@ -91,6 +92,19 @@ impl Stats {
                 &self.stall_time.as_secs_f64(),
                 "How long writers were held back.",
             ),
+            (
+                "healings_total",
+                &self.healings,
+                "Damaged files that were replaced with nothing lost.",
+            ),
+            (
+                "damaged_files",
+                &self.damaged_files,
+                "Damaged segments that have yet to be replaced.",
+            ),
+            ("lost_ranges", &self.lost_ranges, "Ranges of keys in which entities are lost."),
+            ("scrubbed_bytes_total", &self.scrubbed_bytes, "What the scrub has checked."),
+            ("last_scrub_timestamp_seconds", &scrubbed, "When the last whole scrub began."),
         ];
         figures.into_iter().try_for_each(|(name, figure, help)| {
             heading(out, name, if name.ends_with("_total") { "counter" } else { "gauge" }, help)?;

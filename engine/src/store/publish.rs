@@ -8,14 +8,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kindred_format::header::Header;
-use kindred_format::manifest::{LogRef, Manifest};
+use kindred_format::manifest::{DamageRecord, LogRef, Manifest};
 use kindred_format::{CommitNumber, FileNumber};
 
 use super::Store;
 use super::stats::Retired;
+use crate::error::DAMAGE_EVENTS;
 use crate::files::live::Word;
 use crate::files::{FileName, manifest};
-use crate::tree::{Part, Run, RunId, SegmentFactory, View};
+use crate::tree::{Losses, Part, Run, RunId, SegmentFactory, View};
 use crate::{Error, Result};
 
 /// What a manifest says, with the segments open.
@@ -26,15 +27,24 @@ pub(super) struct Layout {
     pub logs: Vec<LogRef>,
     /// Newest first.
     pub runs: Vec<Arc<Run>>,
+    pub losses: Losses,
+    pub healings: u64,
 }
 
 impl Layout {
+    pub fn of(view: &View, logs: Vec<LogRef>) -> Self {
+        let View { flushed, healings, .. } = *view;
+        Self { flushed, logs, runs: view.runs.clone(), losses: view.losses.clone(), healings }
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
         self.runs.iter().flat_map(|run| &run.parts)
     }
 
     pub fn file_names(&self) -> BTreeSet<FileName> {
-        let segments = self.parts().map(|part| FileName::Segment(part.described.number));
+        let kept = self.losses.all().iter().map(|loss| &loss.segment);
+        let segments = self.parts().map(|part| &part.described).chain(kept);
+        let segments = segments.map(|segment| FileName::Segment(segment.number));
         self.logs.iter().map(|log| FileName::Log(log.number)).chain(segments).collect()
     }
 
@@ -56,6 +66,7 @@ impl Layout {
             next_file: factory.next_file(),
             logs: self.logs.clone(),
             runs: self.runs.iter().map(describe).collect(),
+            damage: DamageRecord { healings: self.healings, losses: self.losses.all().to_vec() },
         };
         manifest::store(&factory.folder, &manifest)
     }
@@ -110,20 +121,30 @@ impl Store {
         }
         let mut layout = publisher.layout.clone();
         edit(&mut layout);
+        // Any merge may be the one that replaces a damaged segment.
+        let live = layout.file_names();
+        let damaged = publisher.layout.parts().filter(|part| part.segment.is_damaged());
+        let damaged = damaged.map(|part| FileName::Segment(part.described.number));
+        let healed = Vec::from_iter(damaged.filter(|name| !live.contains(name)));
+        layout.healings = layout.healings.saturating_add(healed.len() as u64);
         if let Err(fault) = publisher.store(&layout, &self.factory) {
             publisher.refusal = (!fault.is_shortage()).then(|| fault.clone().into_stopped());
             return Err(fault);
         }
 
-        if let Some(live) = self.journal.live() {
+        if let Some(marks) = self.journal.live() {
             // Without it a guest only keeps old files for longer.
-            let _ = live.set(Word::Generation, publisher.generation.0);
+            let _ = marks.set(Word::Generation, publisher.generation.0);
         }
-        let (live, before) = (layout.file_names(), self.view.load_full());
+        for file in healed.into_iter().map(|name| self.factory.folder.path_of(name)) {
+            tracing::warn!(target: DAMAGE_EVENTS, "{file:?} has been replaced, and nothing is lost");
+        }
+        let before = self.view.load_full();
         let announced = self.journal.retire(&layout.logs, layout.flushed, || {
             self.edit_view(|view| {
                 view.tables.retain(|table| layout.logs.contains(&table.log));
                 (view.runs, view.flushed) = (layout.runs.clone(), layout.flushed);
+                (view.losses, view.healings) = (layout.losses.clone(), layout.healings);
             })
         });
         if let Err(cause) = announced {

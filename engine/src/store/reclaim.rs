@@ -12,7 +12,7 @@ use kindred_format::FileNumber;
 use super::Store;
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::sync::Ordering;
-use crate::tree::{ENTRY_OVERHEAD_BYTES, Merge, Output, Part, Run};
+use crate::tree::{ENTRY_OVERHEAD_BYTES, Losses, Merge, Output, Part, Run};
 use crate::{Error, Result};
 
 /// A put waits for space to be reclaimed only if this much of the store is likely to be dead.
@@ -29,6 +29,7 @@ struct Place<'a> {
     run: &'a Arc<Run>,
     newer: &'a [Arc<Run>],
     older: &'a [Arc<Run>],
+    losses: &'a Losses,
 }
 
 impl Store {
@@ -54,7 +55,7 @@ impl Store {
     }
 
     fn reclaim(&self, wanted_bytes: u64, may_hide: impl Fn(&Part) -> bool) -> Result<()> {
-        let _merges = self.compactions.lock();
+        let merges = self.compactions.lock();
         let segment_bytes = || self.view.load().parts().map(Part::file_bytes).sum::<u64>();
         let start_bytes = segment_bytes();
         loop {
@@ -62,7 +63,7 @@ impl Store {
             let numbers = Vec::from_iter(self.view()?.parts().map(|part| part.described.number));
             for number in numbers.into_iter().rev() {
                 match self.reclaim_segment(number, &may_hide) {
-                    Err(full) if full.is_disk_full() => refusal = Some(full),
+                    Err(it) if it.is_disk_full() || it.is_loss() => refusal = Some(it),
                     other => other.map_err(|fault| self.stop(fault))?,
                 }
                 if start_bytes.saturating_sub(segment_bytes()) >= wanted_bytes {
@@ -72,6 +73,7 @@ impl Store {
             match refusal {
                 // What one segment has freed may be enough for another.
                 Some(_) if segment_bytes() < bytes_before => {}
+                Some(lost) if lost.is_loss() && self.heal_one(&merges)? => {}
                 refusal => return refusal.map_or(Ok(()), Err),
             }
         }
@@ -79,14 +81,21 @@ impl Store {
 
     fn reclaim_segment(&self, number: FileNumber, may_hide: impl Fn(&Part) -> bool) -> Result<()> {
         self.journal.check_open()?;
-        let runs = self.view()?.runs.clone();
+        let (runs, losses) = &self.view().map(|view| (view.runs.clone(), view.losses.clone()))?;
         let place = runs.iter().enumerate().find_map(|(position, run)| {
             let part = run.parts.iter().find(|part| part.described.number == number)?;
-            Some(Place { part, run, newer: &runs[..position], older: &runs[position + 1..] })
+            Some(Place {
+                part,
+                run,
+                newer: &runs[..position],
+                older: &runs[position + 1..],
+                losses,
+            })
         });
         let place = place.expect("only merges remove segments, and they are held off");
         let Place { part, newer, .. } = place;
         let is_due = part.described.reclaimable_bytes > 0
+            || part.segment.is_damaged()
             || part.segment.compression() != self.factory.compression.load();
         let mut hiders =
             newer.iter().flat_map(|run| &run.parts).filter(|other| other.overlaps(part));
@@ -139,7 +148,7 @@ impl Store {
     /// Puts the needed entries of the segment in its place: all, or those below `cut`.
     fn rewrite(&self, place: &Place<'_>, cut: Option<&[u8]>) -> Result<()> {
         let (mut merge, mut output) =
-            (self.walk(place), Output::new(&self.factory, place.older, 0));
+            (self.walk(place), Output::new(&self.factory, (place.older, place.losses), 0));
         while merge.advance()? && cut.is_none_or(|cut| merge.key() < cut) {
             if self.closing.load(Ordering::Relaxed) {
                 return Err(Error::Closed);
@@ -175,7 +184,9 @@ impl Store {
             parts.map(|part| part.segment.put_bytes(key)).find_map(Result::transpose).transpose()
         };
         Ok(put_bytes_in(place.newer)?.is_none()
-            && (record.body.is_some() || put_bytes_in(place.older)?.is_some()))
+            && (record.body.is_some()
+                || place.losses.may_hold(key)
+                || put_bytes_in(place.older)?.is_some()))
     }
 }
 

@@ -5,13 +5,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use kindred_format::CommitNumber;
+use kindred_format::entity::Timestamp;
+use kindred_format::manifest::Loss;
+use kindred_format::{CommitNumber, space};
 
 use super::Store;
 use super::sharing::owner_stats;
 use crate::files::head;
+use crate::files::live::Word;
 use crate::meter::Call;
+use crate::record::KeyRange;
 use crate::sync::Counter;
+use crate::tree::View;
 use crate::{Error, Latencies, Result};
 
 /// Leaves room for the other figures where the owner reports them.
@@ -19,7 +24,7 @@ const MAX_CAUSE_CHARS: usize = 500;
 
 /// A store's health, size and activity, from [`Db::stats`](crate::Db::stats).
 ///
-/// Calls and memory are those of this handle and its clones. Conflicts, flushes, merges and stalls are
+/// Calls and memory are those of this handle and its clones. Conflicts, flushes, merges, stalls and scrubs are
 /// those of the store's owner since it became that, and a guest sees them up to a second late.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
@@ -80,13 +85,29 @@ pub struct Stats {
     pub stalls: u64,
     /// How long that took in all.
     pub stall_time: Duration,
+    /// How many damaged files have been replaced with nothing lost, in the store's whole life. Any means that
+    /// the disk is suspect.
+    #[serde(default)]
+    pub healings: u64,
+    /// How many segments are known to be damaged, and have yet to be replaced.
+    #[serde(default)]
+    pub damaged_files: usize,
+    /// In how many ranges of keys entities are [lost](Error::Damaged).
+    #[serde(default)]
+    pub lost_ranges: usize,
+    /// The bytes that the [scrub](crate::Db::scrub) has checked.
+    #[serde(default)]
+    pub scrubbed_bytes: u64,
+    /// When the last scrub to have ended began.
+    #[serde(default)]
+    pub last_scrub: Option<Timestamp>,
 }
 
-/// Whether a store takes writes. Reads go on in every state.
+/// Whether a store takes writes, and has all its data. Reads go on in every state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Health {
-    /// It does.
+    /// It does, and has.
     #[default]
     Healthy,
     /// Puts are refused until the disk has room.
@@ -95,10 +116,13 @@ pub enum Health {
     OwnerUnavailable,
     /// This fault has [stopped](Error::Stopped) the owner.
     Stopped(String),
+    /// It takes writes, and has [lost entities](Stats::lost_ranges) or [a file to replace](Stats::damaged_files).
+    Damaged,
 }
 
 impl Health {
-    pub(super) const NAMES: [&str; 4] = ["healthy", "disk_full", "owner_unavailable", "stopped"];
+    pub(super) const NAMES: [&str; 5] =
+        ["healthy", "disk_full", "owner_unavailable", "stopped", "damaged"];
 
     pub(super) fn name(&self) -> &'static str {
         Self::NAMES[match self {
@@ -106,6 +130,7 @@ impl Health {
             Self::DiskFull => 1,
             Self::OwnerUnavailable => 2,
             Self::Stopped(_) => 3,
+            Self::Damaged => 4,
         }]
     }
 }
@@ -126,6 +151,7 @@ pub(super) struct Tallies {
     pub flushes: Counter,
     pub compactions: Counter,
     pub segment_bytes_written: Counter,
+    pub scrubbed_bytes: Counter,
     stalls: Counter,
     stall_nanos: Counter,
     pub owed_pause_nanos: Counter,
@@ -188,7 +214,9 @@ impl Store {
             let durable_commit =
                 synced.unwrap_or_default().max(self.view()?.flushed).max(owner.durable_commit);
             own = Stats {
-                health: owner.health,
+                health: if owner.health == Health::Healthy { own.health } else { owner.health },
+                damaged_files: own.damaged_files.max(owner.damaged_files),
+                scrubbed_bytes: owner.scrubbed_bytes,
                 guest_connections: owner.guest_connections,
                 durable_commit: durable_commit.min(own.last_commit),
                 tracked_groups: owner.tracked_groups,
@@ -255,7 +283,20 @@ impl Store {
             segment_bytes_written: self.tallies.segment_bytes_written.get(),
             stalls: self.tallies.stalls.get(),
             stall_time: Duration::from_nanos(self.tallies.stall_nanos.get()),
+            healings: view.healings,
+            damaged_files: view.parts().filter(|part| part.segment.is_damaged()).count(),
+            lost_ranges: lost_ranges(&view),
+            scrubbed_bytes: self.tallies.scrubbed_bytes.get(),
+            last_scrub: self.last_scrub(),
         })
+    }
+
+    fn last_scrub(&self) -> Option<Timestamp> {
+        let micros = match self.journal.live() {
+            Some(live) => live.get(Word::Scrubbed),
+            None => self.followed_live()?.get(Word::Scrubbed),
+        };
+        Timestamp::from_unix_micros(micros.ok().filter(|&it| it > 0)?.try_into().ok()?).ok()
     }
 
     fn health(&self) -> Health {
@@ -264,15 +305,18 @@ impl Store {
                 Health::Stopped(cause.to_string().chars().take(MAX_CAUSE_CHARS).collect())
             }
             _ if self.journal.has_failed() || self.reserve.is_short() => Health::DiskFull,
+            _ if has_damage(&self.view.load()) => Health::Damaged,
             _ => Health::Healthy,
         }
     }
 
     /// What changes whenever the owner's figures may have.
     pub(super) fn activity(&self) -> Activity {
-        let Tallies { conflicts, segment_bytes_written, .. } = &self.tallies;
+        let Tallies { conflicts, segment_bytes_written, scrubbed_bytes, .. } = &self.tallies;
+        let upkeep = segment_bytes_written.get() + scrubbed_bytes.get();
         Activity {
-            work: self.meters.calls() + conflicts.get() + segment_bytes_written.get(),
+            work: self.meters.calls() + conflicts.get() + upkeep,
+            healings: self.view.load().healings,
             flushes: self.tallies.flushes.get(),
             commits: [self.journal.applied(), self.journal.durable()],
             guest_connections: self.guest_connections(),
@@ -281,9 +325,22 @@ impl Store {
     }
 }
 
+fn has_damage(view: &View) -> bool {
+    !view.losses.is_empty() || view.parts().any(|part| part.segment.is_damaged())
+}
+
+/// Those that have been set aside, and those that have been found since.
+fn lost_ranges(view: &View) -> usize {
+    let found = view.parts().filter_map(|part| part.segment.loss()?.among(&part.described));
+    let entities = KeyRange::prefixed(&[space::ENTITIES]);
+    let count = |loss: &Loss| loss.overlapping(&entities.start, &entities.end).len();
+    view.losses.all().iter().map(count).chain(found.map(|loss| count(&loss))).sum()
+}
+
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Activity {
     work: u64,
+    healings: u64,
     pub flushes: u64,
     commits: [CommitNumber; 2],
     guest_connections: usize,

@@ -1,4 +1,4 @@
-//! Commits a transaction that deletes more than a table or a log record can list.
+//! Commits a transaction that deletes more than a table or a log record can list, or keys that are lost.
 //!
 //! Segments are dropped or clipped as far as they hold only what is deleted, and tombstones for the rest are written
 //! straight into a new run. All of that is one commit, [past the log](super::past_log).
@@ -51,7 +51,7 @@ impl Store {
             };
             drop(project);
             match outcome? {
-                Ok(number) => return Ok(number),
+                Ok(number) => return self.journal.wait(number).map(|()| number),
                 Err(prerequisite) => self.fulfil(prerequisite)?,
             }
         }
@@ -83,10 +83,15 @@ impl Store {
         let written = Arc::new(Memtable::new(&self.factory, log, 0, record_bytes)?);
         written.apply(number, proposal.commit());
 
-        let indexes = indexes_of(trees, &now)?;
+        let indexes = indexes_of(trees, &now);
         let deletion = Deletion { trees, view: &now.view, indexes, written: &written, number };
-        let runs = self.runs_after(&deletion).map_err(|fault| self.stop(fault))?;
-        self.publish_past_log((number, proposal.receipt), |old| *old = runs)?;
+        let runs = match self.runs_after(&deletion) {
+            Err(lost) if lost.is_loss() => return Ok(Err(Prerequisite::Mended)),
+            runs => runs.map_err(|fault| self.stop(fault))?,
+        };
+        self.publish_past_log((number, proposal.receipt), |layout| {
+            (layout.runs, layout.losses) = (runs, layout.losses.without(trees));
+        })?;
         let of_trees =
             trees.iter().map(|tree| GroupHash(now.view.store.hash(space::root(&tree.start))));
         of_trees.for_each(|hash| locks.raise(hash, number));
@@ -95,7 +100,7 @@ impl Store {
     }
 
     fn runs_after(&self, deletion: &Deletion<'_>) -> Result<Vec<Arc<Run>>> {
-        let Deletion { view, written, number, .. } = *deletion;
+        let Deletion { trees, view, written, number, .. } = *deletion;
         let mut older = Vec::new();
         for run in &view.runs {
             let parts = run.parts.iter().filter_map(|part| deletion.trim(run, part).transpose());
@@ -104,8 +109,9 @@ impl Store {
 
         let mut own = Merge::new(view.store, KeyRange::all(), Direction::Forward);
         own.add_table(written, number);
+        let losses = view.losses.without(trees);
         let (mut has_own, mut output) =
-            (own.advance()?, Output::new(&self.factory, &older, u64::MAX));
+            (own.advance()?, Output::new(&self.factory, (&older, &losses), u64::MAX));
         deletion.for_each_key(&older, |merge| {
             while has_own && own.key() < merge.key() {
                 output.add(&own)?;
@@ -218,13 +224,12 @@ impl Deletion<'_> {
 }
 
 /// The indexes that may list entities of `trees`.
-fn indexes_of<'a>(trees: &[KeyRange], now: &'a Moment) -> Result<Vec<&'a StoredIndex>> {
-    let each: Option<Vec<_>> =
-        trees.iter().map(|tree| now.listed_kinds(tree)).collect::<Result<_>>()?;
+fn indexes_of<'a>(trees: &[KeyRange], now: &'a Moment) -> Vec<&'a StoredIndex> {
+    let each: Option<Vec<_>> = trees.iter().map(|tree| now.listed_kinds(tree)).collect();
     let kinds = each.map(|each| BTreeSet::from_iter(each.into_iter().flatten()));
     let may_list_some = |index: &&StoredIndex| {
         let kind = stored::escape(index.definition.kind());
         index.is_kept() && kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind[..]))
     };
-    Ok(now.view.indexes.catalog.indexes.iter().filter(may_list_some).collect())
+    now.view.indexes.catalog.indexes.iter().filter(may_list_some).collect()
 }

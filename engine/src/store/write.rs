@@ -12,6 +12,7 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use super::Store;
 use super::room::Growth;
 use crate::commit::{Claims, GroupHash, GroupVersion, IndexChanges, Locks, Priority, Proposal};
+use crate::error::unless_lost;
 use crate::files::live::Receipt;
 use crate::meter::Call;
 use crate::record::{HashedKey, joined};
@@ -27,7 +28,7 @@ pub(crate) enum Expectation {
     Absent,
     Present,
     Version(CommitNumber),
-    /// What the write was worked out from. Anything else is a conflict.
+    /// What the write was worked out from, to which a lost entity is none. Anything else is a conflict.
     Unchanged(Option<CommitNumber>),
 }
 
@@ -93,7 +94,9 @@ impl Store {
             let now = self.applied()?;
             seen = now.at;
             conditions.iter().try_for_each(|condition| {
-                condition.check(now.live_version(condition.key.encoded())?)
+                let found = now.live_version(condition.key.encoded());
+                let is_blind = matches!(condition.expects, Expectation::Unchanged(_));
+                condition.check(if is_blind { unless_lost(found)? } else { found? })
             })
         });
         match applied {

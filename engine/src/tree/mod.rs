@@ -6,6 +6,7 @@
 mod buffer;
 mod dead;
 mod indexes;
+mod losses;
 mod memtable;
 mod merge;
 mod output;
@@ -16,6 +17,7 @@ mod view;
 pub(crate) use self::buffer::RecordBuffer;
 pub(crate) use self::dead::DeadRanges;
 pub(crate) use self::indexes::{EntryParts, Indexes, entity_of};
+pub(crate) use self::losses::Losses;
 pub(crate) use self::memtable::Memtable;
 pub(crate) use self::merge::Merge;
 pub(crate) use self::output::{ENTRY_OVERHEAD_BYTES, Output, SegmentFactory};

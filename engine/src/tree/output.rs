@@ -1,6 +1,6 @@
 //! Writes a merge's records as new segments, for a flush, a compaction or a backup.
 //!
-//! A tombstone is dropped only when no older run covers its key.
+//! A tombstone is dropped only when no older run covers its key, and no loss may hold that.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, FileNumber, StoreId, space};
 
 use super::memtable::SpareMemory;
-use super::{Memtable, Merge, Part, Run, RunId, policy};
-use crate::files::segment::{FrameCache, Segment, SegmentWriter};
+use super::{Losses, Memtable, Merge, Part, Run, RunId, View, policy};
+use crate::files::segment::{FrameCache, Healer, Segment, SegmentWriter};
 use crate::files::{FileName, Folder};
 use crate::record::{HashedKey, KeyBuffer, Record};
 use crate::sync::Counter;
@@ -37,6 +37,7 @@ pub(crate) struct SegmentFactory {
     /// That of new segments. It follows the store's settings.
     pub compression: AtomicCell<Compression>,
     pub cache: Arc<FrameCache>,
+    pub healer: Arc<Healer>,
     pub spare_memory: Arc<SpareMemory>,
     read_mode: ReadMode,
     next_file: Counter,
@@ -46,6 +47,7 @@ pub(crate) struct SegmentFactory {
 impl SegmentFactory {
     pub fn new(folder: Folder, store: StoreId, next_file: FileNumber, options: &Options) -> Self {
         let factory = Self {
+            healer: Healer::new(folder.clone(), store),
             folder,
             store,
             max_file_bytes: AtomicCell::new(u64::MAX),
@@ -90,19 +92,18 @@ impl SegmentFactory {
     }
 
     pub fn open(&self, described: SegmentRef) -> Result<Part> {
-        let segment =
-            Segment::open(&self.folder, self.store, &described, self.read_mode, &self.cache)?;
+        let segment = Segment::open(&self.healer, &described, self.read_mode, &self.cache)?;
         Ok(Part { described, segment: Arc::new(segment) })
     }
 
-    /// Writes what `table` held after the commit `at` as a run that is newer than `older`.
+    /// Writes what `table` held after the commit `at` as a run that is newer than those of `view`.
     pub fn write_table(
         &self,
         table: &Memtable,
         at: CommitNumber,
-        older: &[Arc<Run>],
+        view: &View,
     ) -> Result<Option<Arc<Run>>> {
-        let mut output = Output::new(self, older, table.log_bytes());
+        let mut output = Output::new(self, (&view.runs, &view.losses), table.log_bytes());
         table.for_each(
             at,
             |record| if output.keeps(record) { output.append(record) } else { Ok(()) },
@@ -115,6 +116,7 @@ impl SegmentFactory {
 pub(crate) struct Output<'a> {
     factory: &'a SegmentFactory,
     older: &'a [Arc<Run>],
+    losses: &'a Losses,
     /// Whether each key space gets segments of its own. A catalog record in a large segment would
     /// stretch its range over all lower keys, and it could never be left out of a merge.
     splits_spaces: bool,
@@ -134,12 +136,17 @@ struct OpenSegment {
 }
 
 impl<'a> Output<'a> {
-    /// Starts on about `expected_bytes` of records that are newer than those in `older`.
-    pub fn new(factory: &'a SegmentFactory, older: &'a [Arc<Run>], expected_bytes: u64) -> Self {
+    /// Starts on about `expected_bytes` of records that are newer than those in `older`, for a store with `losses`.
+    pub fn new(
+        factory: &'a SegmentFactory,
+        (older, losses): (&'a [Arc<Run>], &'a Losses),
+        expected_bytes: u64,
+    ) -> Self {
         let splits_spaces = expected_bytes >= policy::large_segment_bytes(factory.segment_bytes());
         Self {
             factory,
             older,
+            losses,
             splits_spaces,
             full_bytes: factory.segment_bytes(),
             is_bulk_load: false,
@@ -181,6 +188,12 @@ impl<'a> Output<'a> {
     fn keeps(&self, record: Record<'_>) -> bool {
         record.body.is_some()
             || self.older.iter().any(|run| run.part_covering(record.key).is_some())
+            || self.may_be_lost(record.key)
+    }
+
+    #[inline]
+    fn may_be_lost(&self, key: &[u8]) -> bool {
+        !self.losses.is_empty() && self.losses.may_hold(HashedKey::new(self.factory.store, key))
     }
 
     /// Adds the record that `merge` stands on.
@@ -201,6 +214,8 @@ impl<'a> Output<'a> {
         if self.is_full() || self.splits_spaces && changes_space {
             self.end_segment()?;
         }
+        // No merge frees such a tombstone, so it must not call for one.
+        let is_garbage = record.body.is_none() && !self.may_be_lost(record.key);
         let open = match &mut self.open {
             Some(open) => open,
             vacant => {
@@ -218,7 +233,7 @@ impl<'a> Output<'a> {
             }
         };
         let key = || HashedKey::new(self.factory.store, record.key);
-        if record.body.is_none() {
+        if is_garbage {
             open.tombstones.offer(key());
             open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
         } else if !self.older.is_empty() && !space::is_index_entry(record.key) {
@@ -241,8 +256,7 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    /// Estimates the bytes of older runs that the sampled keys hide. Damage there is for a read or
-    /// a merge to report: it must not stop a flush.
+    /// Estimates the bytes of older runs that the sampled keys hide. A loss there must not stop a flush.
     fn hidden_bytes(&self, sample: &Sample) -> u64 {
         let hidden_by = |(hash, bytes): &(u64, KeyBuffer)| {
             let mut parts = self.older.iter().filter_map(|run| run.part_covering(bytes));

@@ -8,7 +8,7 @@ use kindred_format::manifest::SegmentRef;
 use kindred_format::{StoreId, is_same, space};
 
 use super::merge::Scope;
-use crate::files::segment::{GroupLocation, Segment, SegmentCursor};
+use crate::files::segment::{GroupLocation, Segment, SegmentCursor, StandIn};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, hint, successor};
 use crate::{Error, Result};
 
@@ -209,8 +209,50 @@ impl RunCursor {
             )
     }
 
+    /// After `fault`, has the walk read a stand-in for the part that it is in. It gives that, and what is left
+    /// of the part's keys. The walk then goes on with [`resume`](Self::resume).
+    #[cold]
+    pub fn take_stand_in(
+        &mut self,
+        scope: &Scope,
+        fault: Error,
+    ) -> Result<(Arc<StandIn>, KeyRange)> {
+        let position = self.part.expect("only a part can fail");
+        let mut parts = self.run.parts.clone();
+        let stand_in = parts[position].segment.stand_in(fault)?;
+        parts[position].segment = Arc::clone(&stand_in.segment);
+        let rest = self.rest_of(&parts[position].live_range(), scope.direction);
+        self.run = Run::of(self.run.id, parts).expect("it has that part");
+        match scope.direction {
+            Direction::Forward => self.unvisited.start = position,
+            Direction::Backward => self.unvisited.end = position + 1,
+        }
+        Ok((stand_in, rest))
+    }
+
+    /// Steps onto the record that a failed step was to find.
+    #[cold]
+    pub fn resume(&mut self, scope: &Scope) -> Result<bool> {
+        let range = self.rest_of(&scope.range, scope.direction);
+        self.enter_next_part(&scope.with_range(range))
+    }
+
+    /// What the walk has yet to see of `range`, after a step that has failed.
+    fn rest_of(&self, range: &KeyRange, direction: Direction) -> KeyRange {
+        match self.cursor.key().is_empty() {
+            true => range.clone(),
+            false => range.beyond(&KeyRange::only(self.cursor.key()), direction),
+        }
+    }
+
     #[inline(never)]
     fn enter_next_part(&mut self, scope: &Scope) -> Result<bool> {
+        // A search that fails may have stood on any key.
+        self.search_next_part(scope).inspect_err(|_| self.cursor = SegmentCursor::default())
+    }
+
+    #[inline(always)]
+    fn search_next_part(&mut self, scope: &Scope) -> Result<bool> {
         let (range, group) = (&scope.range, scope.group());
         let (direction, kind) = (scope.direction, scope.kind.as_deref());
         loop {

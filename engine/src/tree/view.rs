@@ -11,11 +11,12 @@ use kindred_format::key::{EncodedKey, Key, stored};
 use kindred_format::{CommitNumber, Damage, StoreId, space};
 use smallvec::SmallVec;
 
-use super::{DeadRanges, Indexes, Memtable, Merge, Part, Run};
-use crate::files::segment::Segment;
+use super::{DeadRanges, Indexes, Losses, Memtable, Merge, Part, Run};
+use crate::error::unless_lost;
+use crate::files::segment::{Healer, Segment};
 use crate::fs::Process;
 use crate::meter::Meters;
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Version, successor};
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -29,6 +30,10 @@ pub(crate) struct View {
     /// Newest first. They hold only commits that have been acknowledged.
     pub runs: Vec<Arc<Run>>,
     pub flushed: CommitNumber,
+    pub losses: Losses,
+    /// How many damaged files the store's owners have replaced.
+    pub healings: u64,
+    pub healer: Arc<Healer>,
     pub settings: Arc<Settings>,
     pub indexes: Arc<Indexes>,
     pub dead_ranges: Arc<DeadRanges>,
@@ -56,10 +61,29 @@ impl View {
         read: impl FnOnce(CommitNumber, Body<'_>) -> T,
     ) -> Result<Option<T>> {
         let (mut read, mut outcome) = (Some(read), None);
-        self.find(key, root_len, at, &mut |Version { commit, body }| {
+        let mut take = |Version { commit, body }: Version<'_>| {
             outcome = read.take().zip(body).map(|(read, body)| read(commit, body));
-        })?;
+        };
+        match self.losses.is_empty() {
+            true => self.find(key, root_len, at, &mut take)?,
+            false => self.find_among_losses(key, root_len, at, &mut take)?,
+        }
         Ok(outcome)
+    }
+
+    #[cold]
+    fn find_among_losses(
+        &self,
+        key: &[u8],
+        root_len: usize,
+        at: CommitNumber,
+        read: &mut dyn FnMut(Version<'_>),
+    ) -> Result<()> {
+        let (hashed, mut outcome) = (HashedKey::new(self.store, key), None);
+        self.find(key, root_len, at, &mut |found| {
+            outcome = Some(self.losses.check(hashed, Some(found.commit)).map(|()| read(found)));
+        })?;
+        outcome.unwrap_or_else(|| self.losses.check(hashed, None))
     }
 
     /// Lends `read` the newest version, if there is any.
@@ -99,7 +123,7 @@ impl View {
         self.tables.iter().find_map(|table| table.group_version(root))
     }
 
-    fn parts_overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Part> {
+    pub(super) fn parts_overlapping(&self, range: &KeyRange) -> impl Iterator<Item = &Part> {
         self.runs.iter().flat_map(|run| &run.parts[run.overlapping(range)])
     }
 
@@ -172,7 +196,16 @@ impl Moment {
     pub fn add_to(&self, mut merge: Merge) -> Merge {
         self.view.tables.iter().for_each(|table| merge.add_table(table, self.at));
         self.view.runs.iter().for_each(|run| merge.add_run(run));
+        if !self.view.losses.is_empty() && !self.knows_only_key_of(merge.range()) {
+            merge.add_losses(&self.view.losses);
+        }
         merge
+    }
+
+    /// Whether `range` has just one key, and that is not lost.
+    #[cold]
+    fn knows_only_key_of(&self, range: &KeyRange) -> bool {
+        range.end == successor(&range.start) && self.version(&range.start).is_ok()
     }
 
     /// Like [`add_to`](Self::add_to), for a caller with no use for tombstones. Many of them in a row
@@ -210,7 +243,7 @@ impl Moment {
     }
 
     /// The keys in `range` of which any version is one that `keeps` keeps, in no order, and how many versions have been
-    /// read. It gives `None` once there are `most`. No table or run is merged with another, so this is quick.
+    /// read. It gives `None` once there are `most`, and leaves damage to a walk. No table or run is merged with another, so this is quick.
     pub fn sift(
         &self,
         (range, kind): (&KeyRange, Option<&[u8]>),
@@ -218,6 +251,14 @@ impl Moment {
         most: usize,
     ) -> Result<Option<(Vec<KeyBuffer>, u64)>> {
         let (mut found, mut count) = (Vec::new(), 0);
+        if self
+            .view
+            .losses
+            .overlapping(range)
+            .any(|it| kind.is_none_or(|kind| it.may_hold_kind(kind)))
+        {
+            return Ok(None);
+        }
         for part in self.view.parts_overlapping(range) {
             let Some(read) = part.segment.sift((range, kind), &keeps, (&mut found, most))? else {
                 return Ok(None);
@@ -236,15 +277,19 @@ impl Moment {
         Ok((found.len() < most).then_some((found, count)))
     }
 
-    /// The escaped kinds that there may be in `range`, unless a segment has too many to list.
-    pub fn listed_kinds(&self, range: &KeyRange) -> Result<Option<BTreeSet<KeyBuffer>>> {
+    /// The escaped kinds that there may be in `range`, unless a segment or a loss does not list its own.
+    pub fn listed_kinds(&self, range: &KeyRange) -> Option<BTreeSet<KeyBuffer>> {
         let mut kinds = BTreeSet::new();
         kinds.extend(self.view.tables.iter().flat_map(|table| table.kinds(self.at)));
         for part in self.view.parts_overlapping(range) {
-            let Some(listed) = part.segment.listed_kinds()? else { return Ok(None) };
+            let listed = part.segment.listed_kinds()?;
             kinds.extend(listed.iter().map(|kind| KeyBuffer::from_slice(kind)));
         }
-        Ok(Some(kinds))
+        for lost in self.view.losses.overlapping(range) {
+            let listed = Some(&lost.kinds).filter(|listed| !listed.is_empty())?;
+            kinds.extend(listed.iter().map(|kind| KeyBuffer::from_slice(kind)));
+        }
+        Some(kinds)
     }
 
     pub fn has_keys_of_project(&self, project: &str) -> Result<bool> {
@@ -269,7 +314,7 @@ impl Moment {
         self.merge(KeyRange::prefixed(ancestor), Direction::Forward)
     }
 
-    /// Whether there is an entity under `ancestor` or below it. For most fresh ids that takes no walk.
+    /// Whether an entity is known under `ancestor` or below it. For most fresh ids that takes no walk.
     #[inline]
     pub fn has_subtree(&self, ancestor: &Key) -> Result<bool> {
         let root = HashedKey::new(self.view.store, ancestor.encoded_root());
@@ -279,7 +324,7 @@ impl Moment {
                 .parts_overlapping(&KeyRange::prefixed(ancestor.encoded()))
                 .next()
                 .is_some();
-        Ok(may_have && self.subtree(ancestor.encoded()).advance_to_live()?)
+        Ok(may_have && self.subtree(ancestor.encoded()).past_losses().advance_to_live()?)
     }
 
     /// Whether a commit after `at` has changed the group of `root`, unless the tables do not reach back so far.
@@ -295,7 +340,9 @@ impl Moment {
         let known = self.has_changed_after(earlier.at, root);
         match known.filter(|_| self.view.epoch == earlier.view.epoch) {
             Some(has_changed) => Ok(has_changed),
-            None => Ok(!self.has_same_group(earlier, root.bytes)?),
+            None => {
+                Ok(unless_lost(self.has_same_group(earlier, root.bytes).map(Some))? != Some(true))
+            }
         }
     }
 

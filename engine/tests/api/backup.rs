@@ -42,7 +42,7 @@ fn a_backup_never_overwrites_and_one_that_fails_can_be_tried_again() {
 }
 
 #[test]
-fn a_backup_notices_damage_to_any_page_of_a_segment() {
+fn a_backup_notices_damage_to_any_page_of_a_segment_and_is_whole() {
     let disk = SimDisk::new(1);
     let db = disk.options().open(STORE).unwrap();
     db.put_many((0..30).map(|_| (key("A"), sized(1000)))).unwrap();
@@ -53,8 +53,10 @@ fn a_backup_notices_damage_to_any_page_of_a_segment() {
         let (disk, mut bytes) = (disk.fork(), bytes.clone());
         bytes[page + 3000] ^= 1;
         disk.set_file(format!("{STORE}/{name}"), Some(bytes));
-        let outcome = disk.options().open(STORE).and_then(|db| db.backup("/copy"));
-        assert_says(outcome, &format!("{name}\" is damaged at offset"));
-        assert_says(disk.options().create(false).open("/copy"), "is not a Kindred store");
+        let db = disk.options().open(STORE).unwrap();
+        db.backup("/copy").unwrap();
+        assert_eq!(db.stats().unwrap().damaged_files, 1);
+        let copy = disk.options().open("/copy").unwrap();
+        assert!(copy.scan(..).unwrap().map(|it| it.unwrap().properties).eq(vec![sized(1000); 30]));
     }
 }

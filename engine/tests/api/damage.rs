@@ -1,5 +1,5 @@
-//! Damaged, missing and misplaced files give an error with the file and the offset, and never a
-//! wrong answer or a "not found".
+//! Damaged, missing and misplaced files give the right answer or an error with the file and the offset, and never
+//! a wrong answer or a "not found".
 
 use std::collections::BTreeMap;
 
@@ -103,35 +103,39 @@ fn read_everything(db: &Db, state: &State) -> Vec<Error> {
 }
 
 #[test]
-fn a_change_to_any_byte_of_a_segment_gives_an_error_or_the_right_answer() {
-    assert_every_change_is_harmless(Compression::None, 7000);
+fn a_change_to_any_byte_of_a_segment_is_read_past_and_healed() {
+    assert_every_change_is_healed(Compression::None, 7000);
 }
 
 #[test]
-fn a_change_to_any_byte_of_a_compressed_segment_gives_an_error_or_the_right_answer() {
-    assert_every_change_is_harmless(Compression::Zstd, 2000);
+fn a_change_to_any_byte_of_a_compressed_segment_is_read_past_and_healed() {
+    assert_every_change_is_healed(Compression::Zstd, 2000);
 }
 
-fn assert_every_change_is_harmless(compression: Compression, least_noticed: usize) {
+fn assert_every_change_is_healed(compression: Compression, least_noticed: usize) {
     let ((disk, state), mut noticed) = (closed_store_with(compression), 0);
     for (name, bytes) in files_ending(&disk, ".seg") {
-        // Only verification reads the three pages of checksums and parity at the end.
-        for position in 0..bytes.len() - 3 * 4096 {
+        // Only a scrub reads the three pages of checksums and parity at the end.
+        let guards = bytes.len() - 3 * 4096;
+        for position in (0..guards).chain((guards..bytes.len()).step_by(61)) {
             let mode = [ReadMode::Mapped, ReadMode::Unmapped][position % 2];
-            let opened = with_file(&disk, &name, flipped(&bytes, position))
-                .options()
-                .read_mode(mode)
-                .open(STORE);
-            let errors = opened.map_or_else(|error| vec![error], |db| read_everything(&db, &state));
-            errors.iter().for_each(|error| assert!(blamed_offset(error, &name) <= position as u64));
-            noticed += usize::from(!errors.is_empty());
+            let disk = with_file(&disk, &name, flipped(&bytes, position));
+            let reader = disk.options().read_mode(mode).read_only(true).open(STORE).unwrap();
+            assert!(read_everything(&reader, &state).is_empty(), "{name} at {position}");
+            noticed += reader.stats().unwrap().damaged_files;
+            if position % 61 == guards % 61 {
+                let db = disk.options().read_mode(mode).open(STORE).unwrap();
+                db.scrub().unwrap();
+                assert_eq!((db.stats().unwrap().healings, disk.files(STORE).get(&name)), (1, None));
+                assert!(read_everything(&db, &state).is_empty());
+            }
         }
     }
     assert!(noticed > least_noticed, "{noticed}");
 }
 
 #[test]
-fn a_long_walk_gives_what_is_right_up_to_damage_and_then_an_error() {
+fn a_long_walk_goes_on_through_damage_in_either_direction() {
     for compression in [Compression::None, Compression::Zstd] {
         let (disk, mut rng) = (SimDisk::new(1), fastrand::Rng::with_seed(1));
         let db = disk.options().compression(compression).open(STORE).unwrap();
@@ -142,36 +146,19 @@ fn a_long_walk_gives_what_is_right_up_to_damage_and_then_an_error() {
         );
         db.put_many(entities.clone()).and_then(|_| db.close()).unwrap();
         let (name, bytes) = files_ending(&disk, ".seg").pop().unwrap();
-        let failures = (64..bytes.len()).step_by(2039).filter(|&position| {
-            let db = match with_file(&disk, &name, flipped(&bytes, position)).options().open(STORE)
-            {
-                Ok(db) => db,
-                Err(error) => return blamed_offset(&error, &name) <= position as u64,
+        let noticed = (64..bytes.len()).step_by(2039).filter(|&position| {
+            let disk = with_file(&disk, &name, flipped(&bytes, position));
+            let db = disk.options().read_only(true).open(STORE).unwrap();
+            let found = db.scan(..).unwrap().map(Result::unwrap).map(|it| (it.key, it.properties));
+            let is_right = match position % 2 {
+                0 => found.eq(entities.iter().cloned()),
+                _ => found.rev().eq(entities.iter().rev().cloned()),
             };
-            let (mut scan, mut expected) = (db.scan(..).unwrap(), entities.iter());
-            while let Some(found) = scan.next_ref().transpose() {
-                match found.and_then(|entity| entity.to_entity()) {
-                    Ok(entity) => {
-                        assert!(Some(&(entity.key, entity.properties)) == expected.next())
-                    }
-                    Err(error) => return blamed_offset(&error, &name) <= position as u64,
-                }
-            }
-            assert!(expected.next().is_none(), "a change at {position} hid entities");
-            false
+            assert!(is_right, "a change at {position} has changed what is read");
+            db.stats().unwrap().damaged_files == 1
         });
-        assert!(failures.count() > bytes.len() / 2039 * 3 / 4, "{compression}");
+        assert!(noticed.count() > bytes.len() / 2039 * 3 / 4, "{compression}");
     }
-}
-
-#[test]
-fn compaction_stops_at_damage_rather_than_drop_or_launder_it() {
-    let (disk, state) = closed_store();
-    let (name, bytes) = files_ending(&disk, ".seg").remove(0);
-    let disk = with_file(&disk, &name, flipped(&bytes, 3000));
-    let (before, db) = (files_ending(&disk, ".seg"), disk.options().open(STORE).unwrap());
-    assert_eq!(assert_says(db.compact(), &name).remedy(), Remedy::Repair);
-    assert!(!read_everything(&db, &state).is_empty() && files_ending(&disk, ".seg") == before);
 }
 
 /// The closed store with `entries`, in this order and under right checksums, as its newest segment.
@@ -229,18 +216,43 @@ fn a_live_range_that_no_merge_could_get_past_is_refused() {
 }
 
 #[test]
-fn a_missing_shortened_lengthened_or_swapped_segment_is_refused() {
+fn a_missing_or_swapped_segment_is_refused() {
     let (disk, _) = closed_store();
-    let [(name, bytes), (_, sibling)] = <[_; 2]>::try_from(files_ending(&disk, ".seg")).unwrap();
+    let [(name, _), (_, sibling)] = <[_; 2]>::try_from(files_ending(&disk, ".seg")).unwrap();
     let other_store = SimDisk::new(2);
     other_store.options().open(STORE).unwrap().close().unwrap();
     let foreign = files_ending(&other_store, ".seg").remove(0).1;
-    let lengths = [0, 63, 64, 5000, bytes.len() - 1].map(|len| Some(bytes[..len].to_vec()));
-    for contents in [None, Some([&bytes[..], &[0]].concat()), Some(sibling), Some(foreign)]
-        .into_iter()
-        .chain(lengths)
-    {
+    for contents in [None, Some(sibling), Some(foreign)] {
         assert_refused(&with_file(&disk, &name, contents), &name);
+    }
+}
+
+#[test]
+fn a_segment_of_the_wrong_length_gives_what_it_still_has() {
+    let (disk, state) = closed_store();
+    let (name, bytes) = files_ending(&disk, ".seg").pop().unwrap();
+    let all = bytes.len();
+    for (len, loses) in [
+        (0, true),
+        (63, true),
+        (64, true),
+        (300, true),
+        (3000, false),
+        (all - 1, false),
+        (all + 1, false),
+    ] {
+        let contents = Vec::from_iter(bytes.iter().copied().chain([0]).take(len));
+        let disk = with_file(&disk, &name, Some(contents));
+        for options in [disk.options().read_only(true), disk.options(), disk.options()] {
+            let errors = read_everything(&options.open(STORE).unwrap(), &state);
+            errors.iter().for_each(|error| _ = blamed_offset(error, &name));
+            assert_eq!(!errors.is_empty(), loses, "{len}");
+        }
+        assert_eq!(
+            disk.files(STORE).contains_key(&name),
+            loses,
+            "only a file that has lost entries is kept"
+        );
     }
 }
 

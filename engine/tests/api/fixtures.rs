@@ -1,6 +1,7 @@
 //! What most tests start from.
 
 use kindred_db::{Db, Entity, Key, Options, Properties, Result, Rules, Value};
+use kindred_format::manifest::Manifest;
 use kindred_harness::SimDisk;
 
 pub const STORE: &str = "/store";
@@ -57,4 +58,19 @@ pub fn increment(db: &Db, counter: &Key) -> Result<()> {
         let count = tx.get(counter)?.and_then(|counter| counter.get_i64("n")).unwrap_or(0);
         tx.put(counter, &numbered(count + 1)).map(drop)
     })
+}
+
+/// The store's manifest.
+pub fn manifest(disk: &SimDisk) -> Manifest {
+    Manifest::decode(&disk.files(STORE)["MANIFEST"]).unwrap()
+}
+
+/// The path of the newest file whose name ends with `suffix` and that has `needle`, and where it has that.
+pub fn find_in_files(disk: &SimDisk, suffix: &str, needle: &[u8]) -> (String, usize) {
+    let files = disk.files(STORE).into_iter().rev().filter(|(name, _)| name.ends_with(suffix));
+    let find = |(name, bytes): (String, Vec<u8>)| {
+        let offset = bytes.windows(needle.len()).position(|window| window == needle)?;
+        Some((format!("{STORE}/{name}"), offset))
+    };
+    files.filter_map(find).next().expect("some file has it")
 }

@@ -234,9 +234,9 @@ fn a_guest_shows_no_commit_that_its_owner_has_written_and_not_acknowledged() {
 }
 
 #[test]
-fn damage_in_a_live_log_is_an_error_for_a_guest_and_never_an_older_value() {
+fn damage_in_a_live_log_is_an_error_for_a_guest_whose_owner_does_not_heal_it() {
     let folder = tempfile::tempdir().unwrap();
-    let options = Options::new().background_threads(false);
+    let options = Options::new().background_threads(false).owner_timeout(std::time::Duration::ZERO);
     let [owner, guest] = [(); 2].map(|()| options.open(folder.path()).unwrap());
     owner.put(&key("A:1"), &Properties::new().with("text", "needle")).unwrap();
     let paths = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());

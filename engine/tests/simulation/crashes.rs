@@ -30,6 +30,13 @@ fn workload(seed: u64) -> Script {
     for op in stages.into_iter().chain((1..=3).map(large_put)) {
         script.ops.insert(rng.usize(1..=script.ops.len()), op);
     }
+    // A segment is replaced once a scrub, a merge or a close has found it damaged.
+    let rot = Op::Rot { file: rng.u8(..), position: rng.u16(..300) };
+    let place = rng.usize(script.ops.len() / 2..=script.ops.len());
+    script.ops.splice(
+        place..place,
+        [Op::Flush, rot].into_iter().chain(seed.is_multiple_of(2).then_some(Op::Scrub)),
+    );
     // Every other pair of workloads builds indexes over older entities, and drops one, amid the rest.
     let item = |n| (Key::id("Group", n % 3 + 1).unwrap().child_id("Item", n).unwrap(), 5);
     let build =

@@ -3,8 +3,8 @@
 //! A *path* is what follows the partition. No kind starts with a zero byte, so a path that is
 //! followed by one delimits itself, and still sorts before its descendants.
 
-use super::Partition;
 use super::encoding::{self, KeyBytes, RawId};
+use super::{EncodedKey, Key, Partition};
 use crate::bytes::Reader;
 
 /// Follows a path that something else comes after.
@@ -72,4 +72,10 @@ pub fn escape(kind: &str) -> KeyBytes {
 /// Gives back what [`escape`] was given.
 pub fn unescape(escaped: &[u8]) -> Option<String> {
     encoding::unescape(escaped)
+}
+
+/// The entity's key that the bound of a range stands for: a stored key, or one with a byte added.
+pub fn key_at(bound: &[u8]) -> Option<Key> {
+    let complete = |bytes| Key::from_encoded(bytes).filter(Key::is_complete);
+    complete(bound).or_else(|| complete(bound.split_last()?.1))
 }

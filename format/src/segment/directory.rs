@@ -107,9 +107,10 @@ impl<'a> Bucket<'a> {
         })
     }
 
-    /// The tags of the slots that are in use.
-    pub fn tags(self) -> impl Iterator<Item = u16> {
-        self.0.as_chunks().0.iter().take(self.used_slots()).map(|tag| u16::from_le_bytes(*tag))
+    /// The tag and the entry's offset in each slot that is in use.
+    pub fn slots(self) -> impl Iterator<Item = (u16, u64)> {
+        let slots = self.0.as_chunks().0.iter().zip(self.offsets()).take(self.used_slots());
+        slots.map(|(tag, offset)| (u16::from_le_bytes(*tag), u32::from_le_bytes(*offset).into()))
     }
 
     /// How many of its slots are in use.

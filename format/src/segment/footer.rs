@@ -13,7 +13,7 @@ pub const FOOTER_BYTES: usize = 128;
 const MAX_ITEMS_END: u64 = 1 << 62;
 
 /// A section that one checksum covers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Section {
     /// Where it starts.
     pub offset: u64,
@@ -82,7 +82,7 @@ pub struct Framing {
 }
 
 /// A segment's footer. Its sections lie in order, between the header and the footer itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footer {
     /// The dictionary, which starts where the entries end.
     pub dictionary: Section,

@@ -35,6 +35,12 @@ impl Kinds {
         Some(&self.escaped[..]).filter(|listed| listed.len() < MAX_LISTED)
     }
 
+    /// The escaped kinds that a block's `mask` stands for, unless some of them are not listed.
+    pub(super) fn in_mask(&self, mask: u64) -> Option<Vec<Vec<u8>>> {
+        let marked = (0..).zip(&self.escaped).filter(|(bit, _)| mask >> bit & 1 == 1);
+        (mask >> self.escaped.len() == 0).then(|| marked.map(|(_, kind)| kind.to_vec()).collect())
+    }
+
     /// Notes an entry of the kind `escaped`, and gives its bit.
     #[inline]
     pub(super) fn note(&mut self, escaped: &[u8]) -> u64 {

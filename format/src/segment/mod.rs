@@ -19,6 +19,7 @@ mod framer;
 mod frames;
 mod kinds;
 mod pages;
+pub mod salvage;
 mod zstd;
 
 pub use self::block_index::{Block, BlockIndex};

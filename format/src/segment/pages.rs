@@ -159,6 +159,7 @@ impl PageGuard {
     }
 }
 
-fn xor_into(target: &mut [u8; PAGE_BYTES], page: &[u8; PAGE_BYTES]) {
-    target.iter_mut().zip(page).for_each(|(target, byte)| *target ^= byte);
+#[inline]
+pub(super) fn xor_into(target: &mut [u8], other: &[u8]) {
+    target.iter_mut().zip(other).for_each(|(target, byte)| *target ^= byte);
 }

@@ -109,6 +109,7 @@ fn manifest() -> Manifest {
         last_key: last_key.to_vec(),
     };
     Manifest {
+        damage: Default::default(),
         store: StoreId(7),
         generation: FileNumber(12),
         flushed: newest_commit,

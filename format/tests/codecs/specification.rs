@@ -121,6 +121,7 @@ fn manifest() -> Vec<u8> {
         last_key,
     };
     let manifest = Manifest {
+        damage: Default::default(),
         store: STORE,
         generation: FileNumber(9),
         flushed: commit(50),

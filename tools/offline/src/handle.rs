@@ -7,23 +7,21 @@ use kindred_db::internals::{FileSystem, Folder, Listing, OsFileSystem};
 
 use crate::Result;
 
-/// Is told how many bytes have been checked, and how many there are.
-pub type Progress = Arc<dyn Fn(u64, u64)>;
-
 /// The files of one store.
 pub struct Offline {
     pub(crate) folder: Folder,
-    pub(crate) progress: Progress,
+    pub(crate) progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
 impl Offline {
-    /// The store in the folder `path`, or the lone file there.
-    pub fn new(path: &Path) -> Result<Self> {
-        Self::with_file_system(Arc::new(OsFileSystem), path)
+    /// The store in the folder `path`. Nothing is read yet.
+    pub fn new(path: impl AsRef<Path>) -> Result<Self> {
+        Self::with_file_system(Arc::new(OsFileSystem), path.as_ref())
     }
 
     /// The same on a simulated disk.
     #[cfg(feature = "testing")]
+    #[doc(hidden)]
     pub fn on(file_system: Arc<dyn FileSystem>, path: &Path) -> Result<Self> {
         Self::with_file_system(file_system, path)
     }
@@ -32,10 +30,10 @@ impl Offline {
         Ok(Self { folder: Folder::new(file_system, path)?, progress: Arc::new(|_, _| {}) })
     }
 
-    /// Has `progress` told how the checking of files goes.
+    /// Has `progress` told, now and then, how many bytes have been checked and how many there are.
     #[must_use]
-    pub fn with_progress(self, progress: Progress) -> Self {
-        Self { progress, ..self }
+    pub fn with_progress(self, progress: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(progress), ..self }
     }
 
     pub(crate) fn list(&self) -> Result<Listing> {

@@ -168,6 +168,11 @@ pub enum Command {
         "kindred repair shop.db",
     ))]
     Repair(Repair),
+    /// Check every byte of a store, even one in use, and heal what parity can
+    ///
+    /// It exits with 3 if entities are lost. A program that keeps a store open does this by itself, once a day.
+    #[command(after_help = examples!("kindred scrub shop.db"))]
+    Scrub(Writable),
     /// Merge everything, which frees the space of deleted and overwritten entities
     #[command(after_help = examples!("kindred compact shop.db"))]
     Compact(Writable),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
-use kindred_db::internals::transact_numbered;
+use kindred_db::internals::{transact_numbered, unless_lost};
 use kindred_db::{CommitNumber, Db, Key, Properties, Transaction};
 use kindred_format::key::EncodedKey;
 
@@ -75,7 +75,7 @@ fn stage(tx: &mut Transaction, changes: &Changes) -> Result<()> {
     tx.delete_many(&changes.deletes)?;
     // A key that is put twice takes its types from the store both times.
     let read = |(key, _, form): &(Key, _, Form)| match key.is_complete() && *form != Form::Exact {
-        true => tx.get(key),
+        true => unless_lost(tx.get(key)),
         false => Ok(None),
     };
     let stored: Vec<_> = changes.puts.iter().map(read).collect::<Result<_, _>>()?;

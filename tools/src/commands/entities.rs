@@ -1,7 +1,7 @@
 //! Commands on single entities and subtrees.
 
 use anyhow::{Context, Error, Result, bail};
-use kindred_db::internals::check_put;
+use kindred_db::internals::{check_put, unless_lost};
 use kindred_db::{Remedy, Rules};
 use serde_json::json;
 
@@ -40,7 +40,9 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
     };
     check_put(db.settings()?.rules, &key, &properties)?;
     keys::adopt_project(&db, key.partition().project())?;
-    if let Some(stored) = key.is_complete().then(|| db.get(&key)).transpose()?.flatten() {
+    if let Some(stored) =
+        key.is_complete().then(|| unless_lost(db.get(&key))).transpose()?.flatten()
+    {
         properties = form.complete(properties, &stored);
     }
     let key = db.put(&key, &properties)?;
@@ -67,10 +69,13 @@ pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
     let key = keys::locate(&db, key)?;
     let deleted = match args.tree {
         true => db.delete_tree(&key)?,
-        false if db.get(&key)?.is_some() => db.delete(&key).map(|()| 1)?,
-        false => 0,
+        false => match db.get(&key) {
+            Ok(None) => 0,
+            // One that is lost may be there.
+            found => unless_lost(found).and_then(|_| db.delete(&key)).map(|()| 1)?,
+        },
     };
-    if !args.tree && db.scan_tree(&key)?.next().is_some() {
+    if !args.tree && db.scan_tree(&key)?.next().is_some_and(|found| found.is_ok()) {
         message(format_args!("The descendants of {key} stay; --tree deletes them too."));
     }
     db.close()?;

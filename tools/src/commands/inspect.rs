@@ -107,6 +107,7 @@ fn heading(sort: &str) -> &'static str {
     match sort {
         "file" => "File",
         "manifest" => "Manifest",
+        "lost" => "Keys that are set aside",
         "segment" => "Segments, by run, newest first",
         "log" => "Logs, oldest first",
         "head" => "Head",

@@ -19,7 +19,6 @@ mod stats;
 mod store;
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use kindred_db::{Collation, Db, Error, Options, Scan};
@@ -48,6 +47,7 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
         Command::History(args) => inspect::history(&args, output),
         Command::Verify(args) => repair::verify(&args, output),
         Command::Repair(args) => repair::repair(&args, output),
+        Command::Scrub(args) => store::scrub(&args, output),
         Command::Compact(args) => store::compact(&args, output),
         Command::Backup(args) => store::backup(&args, output),
         #[cfg(feature = "serve")]
@@ -84,10 +84,10 @@ fn create(options: Options, collation: Collation, store: &Path) -> Result<Db> {
 /// The store's files, with a bar that shows how checking them goes.
 fn offline(store: &Path) -> Result<Offline> {
     let bar = progress_bar("Checking", 0);
-    Ok(Offline::new(store)?.with_progress(Arc::new(move |done, total| {
+    Ok(Offline::new(store)?.with_progress(move |done, total| {
         bar.set_length(total);
         if done < total { bar.set_position(done) } else { bar.finish_and_clear() }
-    })))
+    }))
 }
 
 /// The entities that `selection` asks for, from the store that `open` gives.

@@ -4,16 +4,13 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
-use kindred_db::{CommitNumber, Db, Key, Rules, Settings};
-use kindred_offline::{
-    Affected, Finding, HeldCommit, Outcome, RepairOptions, Report, Risk, Verdict,
-};
+use kindred_db::{CommitNumber, Db, KeyBounds};
+use kindred_offline::{Affected, Finding, Outcome, RepairOptions, Report, Risk, Verdict};
 use serde_json::{Value as Json, json};
 
 use super::offline;
 use crate::args::{Repair, Store};
 use crate::exit::{Trouble, is_closed_pipe};
-use crate::formats::json::datastore;
 use crate::streams::output::{Output, counted, message};
 
 pub fn verify(args: &Store, output: &mut Output) -> Result<()> {
@@ -29,7 +26,7 @@ pub fn repair(args: &Repair, output: &mut Output) -> Result<()> {
         let shown = show(&report, Occasion::DryRun, output);
         return fail_if_damaged_or(shown, &report, &args.store);
     }
-    let report = store.repair(&options, &lines_for_apply)?;
+    let report = store.repair(&options)?;
     let shown = show(&report, Occasion::Repair, output);
     // The repair is whole without this, and its outcome must not be hidden.
     if !report.rebuilt_indexes.is_empty()
@@ -72,25 +69,13 @@ pub fn fail_if_damaged_or(printed: Result<()>, report: &Report, store: &Path) ->
     )))
 }
 
-fn range_text(first: Option<&Key>, last: Option<&Key>) -> String {
-    match (first, last) {
-        (None, None) => "the whole store".into(),
-        (Some(first), Some(last)) if first == last => first.to_string(),
-        _ => {
-            let bound = |key: Option<&Key>, open: &str| key.map_or(open.into(), Key::to_string);
-            format!("{} to {}", bound(first, "the start"), bound(last, "the end"))
-        }
-    }
-}
-
 pub fn finding_row(finding: &Finding) -> Json {
     let verdict = match finding.verdict {
         Verdict::Normal => "not damage",
         Verdict::Healable => "repair heals it",
         Verdict::Lossy => "may cost data",
     };
-    let keys =
-        finding.keys.as_ref().map(|keys| range_text(keys.first.as_ref(), keys.last.as_ref()));
+    let keys = finding.keys.as_ref().map(KeyBounds::to_string);
     json!({"file": finding.file, "offset": finding.offset, "bytes": finding.bytes, "problem": finding.problem, "keys": keys.unwrap_or_default(), "verdict": verdict})
 }
 
@@ -102,7 +87,7 @@ pub fn losses(report: &Report) -> Vec<String> {
         } else {
             "Possibly stale, or back after a delete: entities"
         };
-        format!("{risk} in {}", range_text(first.as_ref(), last.as_ref()))
+        format!("{risk} in {}", KeyBounds { first: first.clone(), last: last.clone() })
     };
     let commits = |&[first, last]: &[u64; 2]| {
         let [from, to] = [first, last].map(|number| CommitNumber::new(number).time());
@@ -160,25 +145,4 @@ fn show(report: &Report, occasion: Occasion, output: &mut Output) -> Result<()> 
         report.actions.iter().try_for_each(|action| output.say(format_args!("  - {action}")))?;
     }
     losses(report).iter().try_for_each(|line| output.say(line))
-}
-
-/// A held-back commit as `apply` takes it. Under classic rules only a batch can span groups, and
-/// `apply` would refuse that, so each group gets a line.
-fn lines_for_apply(commit: &HeldCommit, settings: &Settings) -> String {
-    let project = settings.project.as_deref().unwrap_or_default();
-    let line = |writes: &[(Key, Option<kindred_db::Properties>)]| {
-        let entity = |(key, properties): &(Key, Option<_>)| {
-            datastore::write_entity(key, properties.as_ref()?, project).ok()
-        };
-        let deletes = writes
-            .iter()
-            .filter(|(_, properties)| properties.is_none())
-            .map(|(key, _)| key.to_string());
-        let line = json!({"commit": commit.number.get(), "put": Json::from_iter(writes.iter().filter_map(entity)), "delete": Json::from_iter(deletes)});
-        format!("{}\n", crate::streams::output::harmless(&line.to_string()))
-    };
-    let go_together = |(left, _): &(Key, _), (right, _): &(Key, _)| {
-        settings.rules != Rules::Classic || left.root() == right.root()
-    };
-    commit.writes.chunk_by(go_together).map(line).collect()
 }

@@ -47,7 +47,7 @@ impl Printer<'_> {
         if self.format == Some(QueryFormat::Datastore) {
             return self.output.json(&match key {
                 Some(key) => datastore::write_entity(key, properties, &self.project)?,
-                None => datastore::write_object(None, properties, &self.project),
+                None => kindred_format::json::write_object(None, properties, &self.project),
             });
         }
         let is_table = self.format.is_none() && self.output.is_for_people();

@@ -108,6 +108,9 @@ fn activity(stats: &kindred_db::Stats, is_for_people: bool) -> Json {
     let size = |bytes| size(bytes, is_for_people);
     let mut all = json!({
         "health": stats.health.to_string(),
+        "healings": stats.healings,
+        "lost_ranges": stats.lost_ranges,
+        "last_scrub": stats.last_scrub.map(|time| time.to_string()),
         "has_owner": stats.is_owner,
         "guest_connections": stats.guest_connections,
         "last_commit": stats.last_commit,

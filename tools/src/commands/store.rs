@@ -1,12 +1,13 @@
 //! Commands on a store as a whole.
 
-use anyhow::{Result, ensure};
-use kindred_db::{Partition, Settings};
+use anyhow::{Context, Result, bail, ensure};
+use kindred_db::{Error, Partition, Settings};
 use serde_json::json;
 
 use super::{open_existing, open_read_only};
 use crate::args::{self, Backup, Writable};
-use crate::streams::output::Output;
+use crate::exit::Trouble;
+use crate::streams::output::{Output, message};
 
 fn show(settings: &Settings, output: &mut Output) -> Result<()> {
     output.value(&json!({
@@ -54,7 +55,39 @@ pub fn compact(target: &Writable, output: &mut Output) -> Result<()> {
     output.value(&json!({"bytes_before": bytes_before, "bytes_after": bytes_after}))
 }
 
+pub fn scrub(target: &Writable, output: &mut Output) -> Result<()> {
+    // Opening heals the manifest.
+    let before = open_read_only(&target.store)?.stats()?.healings;
+    let db = open_existing(target)?;
+    db.scrub()?;
+    let stats = db.stats()?;
+    if stats.healings > before || stats.lost_ranges > 0 {
+        db.wait_for_indexes()?;
+    }
+    let (healed, lost_ranges) = (db.stats()?.healings.saturating_sub(before), stats.lost_ranges);
+    db.close()?;
+    output.value(&json!({"healed_files": healed, "lost_ranges": lost_ranges}))?;
+    if lost_ranges > 0 {
+        let store = target.store.display();
+        bail!(Trouble::DamageFound(format!(
+            "Entities are lost. `kindred verify {store}` names their keys."
+        )));
+    } else if healed > 0 {
+        message("Damaged files have been healed, and nothing is lost. The disk may be failing.");
+    }
+    Ok(())
+}
+
 pub fn backup(args: &Backup, output: &mut Output) -> Result<()> {
-    let last_commit = open_read_only(&args.store)?.backup(&args.destination)?;
+    let last_commit = match open_read_only(&args.store)?.backup(&args.destination) {
+        Err(lost @ Error::Damaged { keys: Some(_), .. })
+            if args.destination.join("MANIFEST").exists() =>
+        {
+            return Err(lost).context(
+                "the backup has all but the entities that are lost; keep your earlier ones",
+            );
+        }
+        other => other?,
+    };
     output.value(&json!({"last_commit": last_commit.get()}))
 }

@@ -1,6 +1,7 @@
 //! Bytes on their way in and out of the process, whatever their format.
 
 pub mod draft;
+pub mod events;
 pub mod input;
 pub mod output;
 pub mod pipeline;

@@ -4,12 +4,13 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{ContentArrangement, Table, presets};
 use indicatif::{ProgressBar, ProgressStyle};
+pub use kindred_format::json::harmless;
 use serde_json::Value as Json;
 
 /// A list is printed as tables of this many rows, so that it never has to fit in memory.
@@ -19,27 +20,6 @@ const ROWS_PER_TABLE: usize = 200;
 const ALWAYS_FITTING_COLUMNS: usize = 9;
 const MIN_COLUMN_CHARS: usize = 12;
 const MAX_CELL_CHARS: usize = 120;
-
-/// `text` with its control characters, and those that reorder a line, as JSON escapes. JSON that
-/// is on one line stays the same JSON.
-pub fn harmless(text: &str) -> Cow<'_, str> {
-    let is_harmful =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let is_plain_ascii =
-        text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~'));
-    if is_plain_ascii || !text.contains(is_harmful) {
-        return text.into();
-    }
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_harmful(character) {
-            let _ = write!(escaped, "\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped.into()
-}
 
 fn shortened(text: &str) -> Cow<'_, str> {
     text.char_indices()

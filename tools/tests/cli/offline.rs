@@ -60,7 +60,8 @@ fn one_flipped_bit_is_found_with_its_key_and_healed_exactly() {
         bytes[at] ^= 1;
     });
     let damaged = sh.files("s");
-    sh.run("get s Customer:78/Order:777").fails(3, "`kindred verify` and then `kindred repair`");
+    let got = sh.run("get s Customer:78/Order:777").fails(0, ".seg\" is damaged at offset");
+    assert!(got.stdout.contains("order 0777") && sh.run("export s").stdout.lines().count() == 2000);
     let found = &lines(&sh.run("verify s").fails(3, "will heal it with no loss"))[0]["findings"][0];
     assert_eq!(
         (&found["keys"]["first"], &found["verdict"]),
@@ -83,6 +84,48 @@ fn one_flipped_bit_is_found_with_its_key_and_healed_exactly() {
     );
     let kept = sh.files(&format!("s/{}", report["kept_in"].as_str().unwrap()));
     assert!(sh.files("s") == original && kept[&segment[2..]] == damaged[&segment[2..]]);
+}
+
+#[test]
+fn a_scrub_heals_beside_an_owner_and_says_so() {
+    let (sh, segment) = orders();
+    let owner = kindred_db::Db::open(sh.path("s")).unwrap();
+    assert_eq!(lines(&sh.run("scrub s --json")), [json!({"healed_files": 0, "lost_ranges": 0})]);
+    edit(&sh, &segment, |bytes| *bytes.last_mut().unwrap() ^= 1);
+    let scrubbed = sh.run("scrub s --json").fails(0, "The disk may be failing");
+    assert_eq!(lines(&scrubbed), [json!({"healed_files": 1, "lost_ranges": 0})]);
+    sh.run("verify s").ok();
+    drop(owner);
+    assert!(sh.run("stats s --prometheus").ok().contains("kindred_healings_total 1\n"));
+}
+
+#[test]
+fn every_command_tells_of_a_loss_and_a_lost_key_can_be_put_deleted_or_imported() {
+    let (sh, segment) = orders();
+    let saved = sh.run("export s Customer:61").ok();
+    edit(&sh, &segment, |bytes| {
+        let lost = position(bytes, "order 0500")..position(bytes, "order 0999");
+        bytes[lost].fill(0);
+    });
+    let range = "entities are lost in Customer:50/Order:499 to Customer:101/Order:1000";
+    sh.run("get s Customer:78/Order:777").fails(3, range);
+    sh.run("scrub s").fails(3, range);
+    sh.run("get s Customer:1/Order:1").fails(0, range);
+    sh.run(r#"put s Customer:78/Order:777 {"note":"again"}"#).fails(0, range);
+    sh.run("delete s Customer:78/Order:778").fails(0, range);
+    sh.pipe(saved, "import s -").fails(0, range);
+    assert!(sh.run("get s Customer:78/Order:777").stdout.contains("again"));
+    assert!(sh.run("get s Customer:61/Order:605").stdout.contains("order 0605"));
+    sh.run("get s Customer:78/Order:778").fails(1, "was not found");
+    sh.run("backup s copy").fails(3, "the backup has all but the entities that are lost");
+    assert!(sh.run("inspect s --json").stdout.contains(r#""first_key":"Customer:50/Order:499""#));
+    assert_eq!(lines(&sh.run("stats s --activity"))[0]["health"], "damaged");
+
+    for store in ["s", "copy"] {
+        sh.run(&format!("verify {store}")).fails(3, "may not save everything");
+        sh.run(&format!("repair {store}")).fails(4, "may not have been saved");
+        assert_eq!(sh.run(&format!("export {store}")).ok().lines().count(), 1511);
+    }
 }
 
 #[test]

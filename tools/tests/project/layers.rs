@@ -9,7 +9,7 @@ use regex_lite::Regex;
 const LAYERS: [(&str, &str); 5] = [
     (
         "format/src",
-        "manifest head segment log index typed catalog entity space key header checksum bytes limits numbers error",
+        "json manifest head segment log index typed catalog entity space key header checksum bytes limits numbers error",
     ),
     (
         "engine/src",

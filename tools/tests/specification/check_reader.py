@@ -22,6 +22,7 @@ from store import Store
 MAKERS = {
     "closed": sample_stores.make_closed,
     "clipped": sample_stores.make_clipped,
+    "healed": sample_stores.make_healed,
     "crashed": sample_stores.make_crashed,
     "torn": sample_stores.make_torn,
     "indexed": sample_stores.make_indexed,
@@ -126,6 +127,10 @@ def check_sample(kindred: Kindred, name: str) -> str:
         if name == "torn":
             (folder / LOST_HEAD).rename(folder / "HEAD")
             expect_refusal(folder, "was once on disk", after="putting the head back")
+        elif name == "healed":
+            sample_stores.wipe(folder, pages=6)
+            kindred.run("compact", folder)
+            expect_refusal(folder, "entities are lost", after="damage past parity")
         return f"{outcome}, {len(changes)} flipped bytes refused" if changes else outcome
 
 

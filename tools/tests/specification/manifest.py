@@ -33,6 +33,8 @@ class Manifest:
     next_file: int
     logs: list[ListedLog]  # Oldest first.
     runs: list[list[ListedSegment]]  # Newest first.
+    healings: int
+    lost_ranges: list[tuple[bytes, bytes]]  # Each from its start up to its end.
 
 
 def current_manifest(folder: Path) -> Manifest:
@@ -61,9 +63,12 @@ def parse_manifest(data: bytes) -> Manifest:
     flushed, next_file = body.u64(), body.u64()
     logs = [ListedLog(number=body.u64(), salt=body.u64()) for _ in range(body.varint())]
     runs = [[read_listed_segment(body) for _ in range(body.varint())] for _ in range(body.varint())]
-    require(body.at_end(), "bytes follow the last run")
+    healings, losses = 0, []
+    if not body.at_end():
+        healings, losses = body.u64(), [read_loss(body) for _ in range(body.varint())]
+    require(body.at_end(), "bytes follow the last loss")
 
-    segments = [segment for run in runs for segment in run]
+    segments = [segment for run in runs for segment in run] + [kept for kept, _ranges in losses]
     numbers = [log.number for log in logs] + [segment.number for segment in segments]
     require(len(set(numbers)) == len(numbers), "a file is named twice")
     require(all(number < next_file for number in numbers), "a file's number is not below the next")
@@ -81,7 +86,23 @@ def parse_manifest(data: bytes) -> Manifest:
             all(left.last_live_key < right.first_live_key for left, right in pairwise(run)),
             "live ranges overlap",
         )
-    return Manifest(header.store_id, header.number, flushed, next_file, logs, runs)
+    lost_ranges = [bounds for _kept, ranges in losses for bounds in ranges]
+    return Manifest(
+        header.store_id, header.number, flushed, next_file, logs, runs, healings, lost_ranges
+    )
+
+
+def read_loss(body: Cursor) -> tuple[ListedSegment, list[tuple[bytes, bytes]]]:
+    kept, _found_at = read_listed_segment(body), body.u64()
+    ranges = []
+    for _ in range(body.varint()):
+        _offset, start, end = body.u64(), body.sized(), body.sized()
+        _kinds, tags = [body.sized() for _ in range(body.varint())], body.sized()
+        require(start < end and len(tags) % 2 == 0, "a lost range is malformed")
+        ranges.append((start, end))
+    require(bool(ranges), "a loss has no range")
+    require(all(one[1] <= other[0] for one, other in pairwise(ranges)), "lost ranges overlap")
+    return kept, ranges
 
 
 def read_listed_segment(body: Cursor) -> ListedSegment:

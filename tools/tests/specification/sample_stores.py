@@ -9,6 +9,7 @@ from conventions import HEADER_SIZE, crc, read_header
 from keys import ENTITY, INDEX_ENTRY
 from logs import RECORD_HEADER, Record, find_records
 from sample_data import PROJECT, Json, SampleData
+from segments import PAGE_SIZE
 from store import Store, live_entries
 
 LOST_HEAD = "lost-head"
@@ -82,6 +83,20 @@ def make_closed(kindred: Kindred, folder: Path) -> None:
     ]
     expect(any(body is None for body in hiding), "no tombstone hides an entity of an older run")
     expect(any(body is not None for body in hiding), "no entity overwrites one of an older run")
+
+
+def wipe(folder: Path, pages: int) -> None:
+    """Zeroes pages from the second on, in the largest segment."""
+    with max(folder.glob("*.seg"), key=lambda path: path.stat().st_size).open("r+b") as file:
+        file.seek(PAGE_SIZE)
+        file.write(bytes(pages * PAGE_SIZE))
+
+
+def make_healed(kindred: Kindred, folder: Path) -> None:
+    fill(kindred, folder, seed=7)
+    wipe(folder, pages=1)
+    kindred.run("scrub", folder)
+    expect(Store(folder).manifest.healings == 1, "its manifest counts no healing")
 
 
 def make_clipped(kindred: Kindred, folder: Path) -> None:

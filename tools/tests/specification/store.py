@@ -133,6 +133,8 @@ class Store:
             yield next(versions)
 
     def entities(self) -> Iterator[Json]:
+        lost = [start for start, _end in self.manifest.lost_ranges if start.startswith(ENTITY)]
+        require(not lost, f"entities are lost in {len(lost)} ranges")
         decoder = None
         for key, body in self.current_versions():
             if body is None:

@@ -111,6 +111,13 @@ impl<S: KeyValue> Engine for Orders<S> {
         Ok(total)
     }
 
+    fn has(&self, order: &Order) -> Result<bool> {
+        let mut value = Vec::new();
+        codec::encode(order, &mut value);
+        let key = Key::of(self.shape, order.address);
+        Ok(self.store.get(&key, |found| found == value)?.unwrap_or(false))
+    }
+
     fn read(&self, address: Address, digest: &mut Digest) -> Result<()> {
         self.store
             .get(&Key::of(self.shape, address), |value| codec::decode(value, digest))

@@ -11,7 +11,7 @@ use kindred_db::internals::{Accept, Channel, Directory, File, Listener, LockGuar
 use kindred_db::internals::{Mapping, Permissions, SharedWords, WritableMapping};
 
 use super::sockets::{Pipe, SimChannel};
-use super::state::{Change, FileState, FolderState, Node, Volume};
+use super::state::{Change, FileState, FolderState, Node, PAGE_BYTES, Volume};
 use super::{Call, EIO, Effect, Machine, SimDisk};
 
 pub(super) struct SimDirectory {
@@ -236,8 +236,8 @@ impl File for SimFile {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         self.disk.call(Call::Read, |machine| {
             machine.bytes_read += buffer.len() as u64;
-            let wanted = offset as usize..offset as usize + buffer.len();
-            if machine.volume.files[self.file].unreadable.is_some_and(|bad| wanted.contains(&bad)) {
+            let file = &machine.volume.files[self.file];
+            if file.unreadable_among(offset as usize, buffer.len()).next().is_some() {
                 return Err(io::Error::from_raw_os_error(EIO));
             }
             let rest =
@@ -281,9 +281,8 @@ impl File for SimFile {
 
     fn map(&self) -> io::Result<Box<dyn Mapping>> {
         self.disk.call(Call::Read, |machine| {
-            let FileState { cached, handles, .. } = &machine.volume.files[self.file];
-            let mapping = SimMapping { bytes: Arc::clone(cached), _handle: Arc::clone(handles) };
-            Ok(Box::new(mapping) as Box<dyn Mapping>)
+            let len = machine.volume.files[self.file].cached.len() as u64;
+            Ok(Box::new(SimMapping { file: self.clone(), len }) as Box<dyn Mapping>)
         })
     }
 
@@ -296,14 +295,28 @@ impl File for SimFile {
     }
 }
 
+/// A page that cannot be read is zeros, as the fault guard makes it.
 struct SimMapping {
-    bytes: Arc<Vec<u8>>,
-    _handle: Arc<()>,
+    file: SimFile,
+    len: u64,
 }
 
 impl Mapping for SimMapping {
+    fn len(&self) -> u64 {
+        self.len
+    }
+
     fn read(&self, buffer: &mut [u8], offset: u64) {
-        buffer.copy_from_slice(&self.bytes[offset as usize..][..buffer.len()]);
+        let (machine, offset) = (self.file.disk.0.lock(), offset as usize);
+        let file = &machine.volume.files[self.file.file];
+        let rest = file.cached.get(offset..).unwrap_or_default();
+        let (present, missing) = buffer.split_at_mut(rest.len().min(buffer.len()));
+        present.copy_from_slice(&rest[..present.len()]);
+        missing.fill(0);
+        for start in file.unreadable_among(offset, buffer.len()).map(|page| page * PAGE_BYTES) {
+            let end = buffer.len().min(start + PAGE_BYTES - offset);
+            buffer[start.saturating_sub(offset)..end].fill(0);
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use self::directory::SimDirectory;
 use self::sockets::Pipe;
-use self::state::{FileState, Node, ROOT, Volume};
+use self::state::{FileState, Node, PAGE_BYTES, ROOT, Volume};
 
 const EIO: i32 = 5;
 const EMFILE: i32 = 24;
@@ -315,11 +315,35 @@ impl SimDisk {
         volume.place(ROOT, path).expect("the folder exists").0.sync();
     }
 
-    /// Makes every read of one byte of a file fail with `EIO`, as a bad sector does.
+    /// Makes the page with one byte of a file unreadable, as a bad sector does, if there is such a file.
     pub fn spoil(&self, path: impl AsRef<Path>, offset: usize) {
+        self.change_file(path.as_ref(), |file| _ = file.unreadable.insert(offset / PAGE_BYTES));
+    }
+
+    /// Changes some bytes of a file in place, as a failing disk does, if there is such a file.
+    pub fn overwrite(&self, path: impl AsRef<Path>, offset: usize, bytes: &[u8]) {
+        self.change_file(path.as_ref(), |file| file.overwrite(offset, bytes));
+    }
+
+    /// The same, by flipping the bits that are set in `errors`.
+    pub fn corrupt(&self, path: impl AsRef<Path>, offset: usize, errors: &[u8]) {
+        self.change_file(path.as_ref(), |file| {
+            let flipped =
+                file.cached.iter().skip(offset).zip(errors).map(|(byte, error)| byte ^ error);
+            file.overwrite(offset, &Vec::from_iter(flipped));
+        });
+    }
+
+    /// Shortens a file in place, if there is such a file.
+    pub fn truncate(&self, path: impl AsRef<Path>, len: usize) {
+        self.change_file(path.as_ref(), |file| file.truncate(len));
+    }
+
+    fn change_file(&self, path: &Path, change: impl FnOnce(&mut FileState)) {
         let volume = &mut self.0.lock().volume;
-        let file = volume.file(ROOT, path.as_ref()).expect("the file exists");
-        volume.files[file].unreadable = Some(offset);
+        if let Ok(file) = volume.file(ROOT, path) {
+            change(&mut volume.files[file]);
+        }
     }
 
     fn call<T>(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 const SECTOR_BYTES: usize = 512;
-const PAGE_BYTES: usize = 4096;
+pub(super) const PAGE_BYTES: usize = 4096;
 
 pub(super) const ROOT: usize = 0;
 
@@ -25,7 +25,8 @@ pub(super) struct FileState {
     pub cached: Arc<Vec<u8>>,
     durable: Arc<Vec<u8>>,
     unsynced: Vec<(usize, Vec<u8>)>,
-    pub unreadable: Option<usize>,
+    /// The numbers of the pages that cannot be read.
+    pub unreadable: BTreeSet<usize>,
     /// Each open handle has a clone.
     pub handles: Arc<()>,
 }
@@ -81,11 +82,24 @@ impl FileState {
         }
     }
 
-    /// Only a file without data is ever shortened, so what a crash makes of that does not matter.
+    /// A store only ever shortens a file without data, so what a crash makes of that does not matter.
     pub fn truncate(&mut self, len: usize) {
         Arc::make_mut(&mut self.cached).truncate(len);
         self.durable = Arc::clone(&self.cached);
         self.unsynced.clear();
+    }
+
+    /// Changes bytes that the file has, behind the back of whoever wrote them.
+    pub fn overwrite(&mut self, offset: usize, bytes: &[u8]) {
+        for contents in [&mut self.cached, &mut self.durable] {
+            let rest = Arc::make_mut(contents).iter_mut().skip(offset);
+            rest.zip(bytes).for_each(|(old, new)| *old = *new);
+        }
+    }
+
+    /// The pages that cannot be read, of the `len` bytes at `offset`.
+    pub fn unreadable_among(&self, offset: usize, len: usize) -> impl Iterator<Item = &usize> {
+        self.unreadable.range(offset / PAGE_BYTES..(offset + len).div_ceil(PAGE_BYTES))
     }
 
     /// Has reads come from the disk, which all has been synced to.

@@ -15,6 +15,7 @@ use super::small_map::SmallMap;
 use crate::api::writes::{self, Write};
 use crate::api::{Confinement, Scan, snapshot};
 use crate::commit::{GroupHash, Priority, Proposal};
+use crate::error::unless_lost;
 use crate::query::{Asked, Query, Source};
 use crate::record::{Direction, KeyBuffer, KeyRange, range_holding};
 use crate::store::{Basis, Condition, Expectation, Recheck, Store};
@@ -169,7 +170,8 @@ impl Work {
     pub fn delete_tree(&mut self, store: &Store, ancestor: &Key) -> Result<u64> {
         let ancestor = self.confinement.complete_key(&self.basis.view.settings, ancestor)?;
         let tree = KeyRange::prefixed(ancestor.encoded());
-        let mut merge = self.read_tree(&ancestor)?.merge(tree.clone(), Direction::Forward, None);
+        let merge = self.read_tree(&ancestor)?.merge(tree.clone(), Direction::Forward, None);
+        let mut merge = merge.past_losses();
         let (mut count, mut future_ids, future) =
             (0, Vec::new(), store.least_fresh_id()..IdLedger::END);
         let mut stored_count = 0;
@@ -193,9 +195,11 @@ impl Work {
         for (_, Pending { properties, .. }) in own {
             self.size_bytes -= properties.take().map_or(0, |properties| properties.size_bytes());
         }
+        // Keys that are lost cannot be listed.
+        let stored_count = if merge.passed_loss().is_some() { u64::MAX } else { stored_count };
         if stored_count > 0 && range_holding(&self.deleted_trees, ancestor.encoded()).is_none() {
             self.deleted_trees.splice(self.trees_overlapping(&tree), [tree]);
-            self.tree_entities += stored_count;
+            self.tree_entities = self.tree_entities.saturating_add(stored_count);
         }
         Ok(count)
     }
@@ -261,7 +265,7 @@ impl Work {
         let merge =
             |stored: EntityRef<'_>| write.merged_with(&key, &Properties::from_body(stored.body));
         let merged = match write.keep_unknown {
-            Some(_) => self.get_with(&key, merge)?.transpose()?.flatten(),
+            Some(_) => unless_lost(self.get_with(&key, merge))?.transpose()?.flatten(),
             None => None,
         };
         let properties = merged.as_ref().or(write.properties);
@@ -381,14 +385,15 @@ impl Work {
         if self.deleted_trees.is_empty() {
             return store.apply_transaction(&mut self.propose(self.own_writes())?, basis, priority);
         } else if self.tree_entities <= store.table_bytes() / BYTES_PER_LISTED_DELETE {
-            let deletes = self.keys_in_deleted_trees()?;
-            let mut all =
-                Vec::from_iter(self.own_writes().chain(deletes.iter().map(|key| (&key[..], None))));
-            all.sort_by_key(|(key, _)| *key);
-            all.dedup_by_key(|(key, _)| *key);
-            let listed = self.propose(all.into_iter());
+            let listed = self.keys_in_deleted_trees().and_then(|deletes| {
+                let deletes = deletes.iter().map(|key| (&key[..], None));
+                let mut all = Vec::from_iter(self.own_writes().chain(deletes));
+                all.sort_by_key(|(key, _)| *key);
+                all.dedup_by_key(|(key, _)| *key);
+                self.propose(all.into_iter())
+            });
             match listed.and_then(|mut it| store.apply_transaction(&mut it, basis, priority)) {
-                Err(error) if error.is_too_large() => {}
+                Err(error) if error.is_too_large() || error.is_loss() => {}
                 outcome => return outcome,
             }
         }

@@ -226,9 +226,7 @@ impl SegmentCursor {
                 self.earlier.push(offset);
                 let Some(len) = item_len(items, 0).ok().filter(|&len| len <= items.len()) else {
                     let problem = "the block index disagrees with an entry";
-                    return Err(
-                        self.first_fault(segment, segment.damaged_item(bytes.start, problem))
-                    );
+                    return Err(segment.damaged_item(bytes.start, problem));
                 };
                 (items, offset) = (&items[len..], offset + len as u64);
             }
@@ -238,14 +236,7 @@ impl SegmentCursor {
 
     #[inline(never)]
     fn load_listed(&mut self, segment: &Segment, offset: u64) -> Result<bool> {
-        self.load(segment, offset).map_err(|fault| self.first_fault(segment, fault))
-    }
-
-    /// After a damaged length the listed offsets mean nothing, so an earlier item may be the one to name.
-    #[cold]
-    fn first_fault(&mut self, segment: &Segment, fault: Error) -> Error {
-        let mut offsets = std::mem::take(&mut self.earlier).into_iter();
-        offsets.find_map(|offset| self.load(segment, offset).err()).unwrap_or(fault)
+        self.load(segment, offset)
     }
 
     /// How many of the listed items come before the first entry from `key` on, less any definitions
@@ -262,6 +253,7 @@ impl SegmentCursor {
         Ok(low)
     }
 
+    /// After a step that has failed, it is still that of the entry before.
     #[inline]
     pub fn key(&self) -> &[u8] {
         &self.key

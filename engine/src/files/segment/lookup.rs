@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::reader::Resolved;
 use super::window::Window;
 use super::{Segment, SegmentCursor};
-use crate::Result;
 use crate::record::{HashedKey, Record, Version};
+use crate::{Error, Result};
 
 /// An entry of up to this size is read on the stack.
 const SMALL_ENTRY_BYTES: usize = 256;
@@ -112,6 +112,23 @@ impl Segment {
     /// Lends `read` this segment's version of `key`, and says whether it has one.
     #[inline]
     pub fn get(&self, key: HashedKey<'_>, read: &mut dyn FnMut(Version<'_>)) -> Result<bool> {
+        self.get_from_file(key, read).or_else(|fault| self.get_from_stand_in(key, read, fault))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn get_from_stand_in(
+        &self,
+        key: HashedKey<'_>,
+        read: &mut dyn FnMut(Version<'_>),
+        fault: Error,
+    ) -> Result<bool> {
+        let stand_in = self.stand_in(fault)?;
+        stand_in.check_not_lost(key).and_then(|()| stand_in.segment.get(key, read))
+    }
+
+    #[inline(always)]
+    fn get_from_file(&self, key: HashedKey<'_>, read: &mut dyn FnMut(Version<'_>)) -> Result<bool> {
         let Some(directory) = self.directory_for(key) else {
             return self.get_in_order(key.bytes, read);
         };
@@ -130,7 +147,7 @@ impl Segment {
         for offset in directory.probe(hash) {
             self.storage.read_exact(&mut bytes, offset)?;
             let bucket = self.check_bucket(&bytes, offset)?;
-            tags.extend(bucket.tags());
+            tags.extend(bucket.slots().map(|(tag, _)| tag));
             if !bucket.is_full() {
                 break;
             }
@@ -159,18 +176,25 @@ impl Segment {
     pub fn put_bytes(&self, key: HashedKey<'_>) -> Result<Option<usize>> {
         let Some(directory) = self.directory_for(key) else {
             let mut bytes = None;
-            self.get_in_order(key.bytes, &mut |found| {
+            self.get(key, &mut |found| {
                 bytes = Some(found.body.map_or(0, |body| key.bytes.len() + body.size()));
             })?;
             return Ok(bytes);
         };
-        self.find(directory, key, |Resolved { entry, .. }| match entry.content {
+        let found = self.find(directory, key, |Resolved { entry, .. }| match entry.content {
             Some((Shape::Inline(shape), values)) => {
                 entry.key_rest.len() + shape.len() + values.len()
             }
             Some((Shape::Fragment(_), values)) => entry.key_rest.len() + values.len(),
             None => 0,
-        })
+        });
+        found.or_else(|fault| self.put_bytes_in_stand_in(key, fault))
+    }
+
+    #[cold]
+    fn put_bytes_in_stand_in(&self, key: HashedKey<'_>, fault: Error) -> Result<Option<usize>> {
+        let stand_in = self.stand_in(fault)?;
+        stand_in.check_not_lost(key).and_then(|()| stand_in.segment.put_bytes(key))
     }
 
     /// Says whether a search for `key` is needed. If so, it asks memory for the first bucket, and for the

@@ -5,6 +5,7 @@ mod check;
 mod cursor;
 mod filter;
 mod frames;
+mod healing;
 mod kinds;
 mod lookup;
 mod pages;
@@ -14,8 +15,10 @@ mod storage;
 mod window;
 mod writer;
 
+pub(crate) use self::check::Check;
 pub(crate) use self::cursor::SegmentCursor;
 pub(crate) use self::frames::FrameCache;
+pub(crate) use self::healing::{Healer, StandIn, check_not_lost};
 pub(crate) use self::lookup::GroupLocation;
 pub(crate) use self::reader::Segment;
 pub(crate) use self::writer::SegmentWriter;

@@ -1,6 +1,7 @@
 //! An open segment. Bytes are copied out, then checked, and only then used.
 //!
-//! Opening reads only the header and the footer. The other sections are checked on first use.
+//! Opening reads only the header and the footer. The other sections are checked on first use. A read
+//! that meets damage is made again on a [stand-in](super::healing).
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -8,21 +9,22 @@ use std::sync::{Arc, OnceLock};
 use kindred_format::catalog::Compression;
 use kindred_format::checksum::Salt;
 use kindred_format::entity::Body;
-use kindred_format::header::HEADER_BYTES;
+use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::manifest::SegmentRef;
 use kindred_format::segment::{self, BlockIndex, Dictionary};
 use kindred_format::segment::{
     ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Geometry, Item, Kinds, Section,
 };
-use kindred_format::{CommitNumber, Damage, StoreId};
+use kindred_format::{CommitNumber, Damage, FileNumber};
 
 use super::blocks::{BlockOutline, Blocks};
 use super::filter::Filter;
 use super::frames::{FrameCache, Frames};
+use super::healing::{Healer, Origin};
 use super::kinds::KindMap;
 use super::storage::Storage;
 use super::window::Window;
-use crate::files::{FileName, Folder};
+use crate::files::FileName;
 use crate::record::KeyRange;
 use crate::{Error, ReadMode, Result};
 
@@ -39,6 +41,8 @@ pub(crate) struct Segment {
     dictionary: OnceLock<Dictionary>,
     block_outline: OnceLock<BlockOutline>,
     kind_map: OnceLock<Box<KindMap>>,
+    /// A stand-in has none.
+    pub(super) origin: Option<Box<Origin>>,
 }
 
 /// A checked entry, with its fragments looked up.
@@ -68,37 +72,64 @@ pub(super) fn kept<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> R
 }
 
 impl Segment {
-    /// Opens the segment that a manifest describes as `described`, and checks that it is that one.
+    /// Opens the segment that a manifest describes as `described`. A file that is missing, or is another, is an error.
     pub fn open(
-        folder: &Folder,
-        store: StoreId,
+        healer: &Arc<Healer>,
         described: &SegmentRef,
         mode: ReadMode,
         cache: &Arc<FrameCache>,
     ) -> Result<Self> {
         let SegmentRef { number, salt, geometry, summary, .. } = *described;
-        let file = folder.open_file(FileName::Segment(number))?;
+        let file = healer.folder.open_file(FileName::Segment(number))?;
+        let (len, footer_offset) = (file.len()?, geometry.footer_offset());
         // These two are read with system calls, which is cheaper than faulting their pages in.
-        let header = file.read(0, file.len()?.min(HEADER_BYTES as u64))?;
-        super::header(store, number, salt).confirm(&header).map_err(|error| file.fault(error))?;
-        let footer_offset = geometry.footer_offset();
-        let footer_bytes = file.read(footer_offset, FOOTER_BYTES as u64);
-        let storage = Storage::new(file, geometry.file_bytes(), mode)?;
-
-        let footer = Footer::decode(&footer_bytes?, salt, footer_offset)
-            .map_err(|damage| storage.damaged(damage))?;
-        if footer.summary != summary {
+        let header = file.read(0, len.min(HEADER_BYTES as u64));
+        let has_header = header.as_ref().is_ok_and(|bytes| Header::decode(bytes).is_ok());
+        let expected = super::header(healer.store, number, salt);
+        let header = header.and_then(|it| expected.confirm(&it).map_err(|error| file.fault(error)));
+        let footer = file.read(footer_offset, FOOTER_BYTES as u64).and_then(|bytes| {
+            Footer::decode(&bytes, salt, footer_offset).map_err(|damage| file.fault(damage))
+        });
+        let problem = "the file is not as long as the manifest says";
+        let wrong_len = (len != geometry.file_bytes())
+            .then(|| file.fault(Damage::at(len.min(geometry.file_bytes()), problem)));
+        let fault = header.clone().err().or(wrong_len).or(footer.clone().err());
+        if let Some(refusal) = fault.as_ref().filter(|fault| !fault.is_damage()) {
+            return Err(refusal.clone());
+        } else if footer.as_ref().is_ok_and(|footer| footer.summary != summary) {
             let problem = "the footer disagrees with the manifest";
-            return Err(storage.damaged(Damage::at(footer_offset, problem)));
+            return Err(file.fault(Damage::at(footer_offset, problem)));
         }
+
+        let storage = Storage::new(file, geometry.file_bytes(), mode)?;
+        let origin = Origin::new(healer, described);
+        let footer = match footer {
+            Ok(footer) => footer,
+            Err(_) => match origin.examine(&storage)? {
+                found if has_header && found.is_empty() => header.map(|()| Footer::default())?,
+                // With a blank footer every read fails, and goes to the stand-in.
+                found => found.original_footer().unwrap_or_default(),
+            },
+        };
+        let mut segment = Self::new(storage, (salt, geometry, footer), (number, cache));
+        segment.origin = Some(origin.into());
+        fault.inspect(|fault| segment.report(fault));
+        Error::require_support(segment.compression(), healer.folder.path()).map(|()| segment)
+    }
+
+    pub(super) fn new(
+        storage: Storage,
+        (salt, geometry, footer): (Salt, Geometry, Footer),
+        (number, cache): (FileNumber, &Arc<FrameCache>),
+    ) -> Self {
         storage.expect_lookups(footer.stored_items_end());
         let frames = footer.framing.map(|framing| {
             Box::new(Frames { framing, number, cache: Arc::clone(cache), table: OnceLock::new() })
         });
         let (dictionary, block_outline, kind_map) = Default::default();
-        let mean_bytes = footer.items_end() / summary.entries.max(1);
+        let mean_bytes = footer.items_end() / footer.summary.entries.max(1);
         let usual_entry_bytes = (mean_bytes + mean_bytes / 8).min(MAX_USUAL_ENTRY_BYTES) as usize;
-        let segment = Self {
+        Self {
             storage,
             items_end: footer.items_end(),
             footer,
@@ -110,8 +141,8 @@ impl Segment {
             dictionary,
             block_outline,
             kind_map,
-        };
-        Error::require_support(segment.compression(), folder.path()).map(|()| segment)
+            origin: None,
+        }
     }
 
     pub fn compression(&self) -> Compression {
@@ -253,9 +284,9 @@ impl Segment {
         kept(&self.kind_map, load).map(Box::as_ref)
     }
 
-    /// All the segment's kinds, escaped, unless it may have more than it lists.
-    pub fn listed_kinds(&self) -> Result<Option<&[Box<[u8]>]>> {
-        Ok(self.kind_map()?.kinds.all())
+    /// All the segment's kinds, escaped, unless it may have more than it lists, or the list cannot be read.
+    pub fn listed_kinds(&self) -> Option<&[Box<[u8]>]> {
+        self.kind_map().inspect_err(|fault| self.report(fault)).ok()?.kinds.all()
     }
 
     /// About how many entries a walk of `range` steps onto, if it looks for the escaped `kind`.

@@ -1,7 +1,7 @@
 //! One way to copy a segment's bytes out, whether or not the file is mapped.
 
 use std::ops::{Range, RangeInclusive};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use kindred_format::Damage;
@@ -41,20 +41,50 @@ enum Access {
     Unmapped(OpenFile),
 }
 
+struct InMemory(Vec<u8>);
+
+impl Mapping for InMemory {
+    fn len(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read(&self, buffer: &mut [u8], offset: u64) {
+        buffer.copy_from_slice(&self.0[offset as usize..][..buffer.len()]);
+    }
+}
+
 impl Storage {
-    /// Takes over `file`, which must be `len` bytes long.
+    /// Takes over `file`, which should be `len` bytes long.
     pub fn new(file: OpenFile, len: u64, mode: ReadMode) -> Result<Self> {
-        let actual_len = file.len()?;
-        if actual_len != len {
-            let problem = "the file is not as long as the manifest says";
-            return Err(file.fault(Damage::at(actual_len.min(len), problem)));
-        }
         let path = file.path().to_owned();
         let access = match mode {
             ReadMode::Mapped => Access::Mapped(file.map()?),
             ReadMode::Unmapped => Access::Unmapped(file),
         };
         Ok(Self { access, len, path })
+    }
+
+    /// Has `bytes` in place of this one's file.
+    pub fn with_contents(&self, bytes: Vec<u8>) -> Self {
+        let (len, path) = (bytes.len() as u64, self.path.clone());
+        Self { access: Access::Mapped(Box::new(InMemory(bytes))), len, path }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The whole file, with zeros for what cannot be read.
+    pub fn read_what_is_left(&self) -> Result<Vec<u8>> {
+        let map = match &self.access {
+            Access::Mapped(map) => map,
+            Access::Unmapped(file) => {
+                return Ok(file.read_what_is_left(self.len, Vec::new())?.bytes);
+            }
+        };
+        let mut bytes = vec![0; map.len().min(self.len) as usize];
+        map.read(&mut bytes, 0);
+        Ok(bytes)
     }
 
     #[cold]

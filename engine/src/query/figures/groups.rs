@@ -13,7 +13,7 @@ use kindred_format::limits::MAX_ENTITY_INDEX_ENTRIES;
 use super::tally::{Aggregate, Tally};
 use crate::query::compile::Slots;
 use crate::query::mixture::Forms;
-use crate::query::run::MAX_PASSES;
+use crate::query::run::{MAX_PASSES, without_lost_indexes};
 use crate::query::{Execution, Explanation, Purpose, Query, Source, invalid};
 use crate::{Collation, Error, Result};
 
@@ -159,14 +159,18 @@ impl Groups {
                 indexes: Vec::new(),
             });
         }
-        let (mut execution, table) =
-            (self.table.execution(&self.query, &self.source)?, &mut self.table);
-        (table.window.0, table.size_bytes) = (start, 0);
-        if table.by.is_empty() && self.passes == 1 {
-            table.key.clear();
-            table.start_group(Vec::new());
-        }
-        execution.for_each(|key, _, body| table.add(key, body))?;
+        let Self { query, source, table, passes, .. } = self;
+        table.window.0 = start;
+        let execution = without_lost_indexes(|| {
+            let mut execution = table.execution(query, source)?;
+            table.entries.clear();
+            (table.window.1, table.size_bytes) = (None, 0);
+            if table.by.is_empty() && *passes == 1 {
+                table.key.clear();
+                table.start_group(Vec::new());
+            }
+            execution.for_each(|key, _, body| table.add(key, body)).map(|()| execution)
+        })?;
         let mut read = execution.explain();
         read.entities_read += self.explanation.entities_read;
         read.index_entries_read += self.explanation.index_entries_read;

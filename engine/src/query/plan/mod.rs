@@ -90,11 +90,13 @@ impl Planner<'_> {
         let is_current = own_writes.is_empty()
             && deleted_trees.is_empty()
             && catalog.suits(&self.query.collator);
+        let kind = self.query.escaped_kind.as_deref().unwrap_or_default();
         catalog.indexes.iter().enumerate().filter(move |(_, index)| {
             is_current
-                && matches!(index.stage, Stage::Ready(since) if since <= moment.at)
-                && (self.query.collator.is_natural() || !index.definition.is_expiry())
                 && self.query.kind.as_deref() == Some(index.definition.kind())
+                && matches!(index.stage, Stage::Ready(since) if since <= moment.at
+                    && moment.view.can_rely_on((index.id, since), kind, &self.query.partition))
+                && (self.query.collator.is_natural() || !index.definition.is_expiry())
         })
     }
 

@@ -5,7 +5,7 @@ use super::sorter::Content;
 use crate::query::Source;
 use crate::query::compile::Compiled;
 use crate::query::explain::Work;
-use crate::query::plan::Plan;
+use crate::query::plan::{Choice, Plan, Planner};
 use crate::{Error, Result};
 
 pub(in crate::query) struct Context {
@@ -18,6 +18,16 @@ pub(in crate::query) struct Context {
 }
 
 impl Context {
+    /// Replaces the plan with one that uses no index.
+    #[cold]
+    pub(super) fn plan_scan(&mut self, wanted: Option<u64>, sort_budget_bytes: u64) {
+        let (Self { query, source, needs_order, .. }, choice) = (&*self, &Choice::Scan);
+        let needs_order = *needs_order;
+        self.plan =
+            Planner { query, source, choice, needs_order, wanted, sort_budget_bytes }.plan();
+        (self.sieve, self.leads_are_results) = (Sieve::new(&self.query), false);
+    }
+
     #[inline]
     pub(super) fn fetch(&self, key: &[u8], work: &mut Work) -> Result<Content> {
         work.entities_read += 1;

@@ -33,7 +33,7 @@ use super::plan::Planner;
 use super::{Query, Source, invalid, metadata};
 use crate::meter::Meters;
 use crate::record::Record;
-use crate::{Entity, Result};
+use crate::{Entity, Error, Result};
 
 /// What the results are for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +89,16 @@ enum State {
     DrainingBeforeLead,
 }
 
+/// Runs `attempt` again after it has met an index that has lost entries, which no later plan uses.
+pub(crate) fn without_lost_indexes<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    loop {
+        match attempt() {
+            Err(lost) if lost.is_index_loss() => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 impl Execution {
     pub fn new(
         query: &Query,
@@ -133,7 +143,7 @@ impl Execution {
             && matches!(&compiled.order.columns[..], [only] if only.slot.is_none())
             && matches!(&plan.accesses[..], [only] if only.index.is_none() && only.spans.len() == 1);
         let is_scanning = plan.accesses.iter().any(|access| access.index.is_none());
-        let context = Context {
+        let mut context = Context {
             sieve: if is_scanning { Sieve::new(&compiled) } else { Sieve::default() },
             query: compiled,
             plan,
@@ -142,7 +152,10 @@ impl Execution {
             leads_are_results,
         };
         let mut evaluator = Evaluator::new(&context.query);
-        context.probe(&mut evaluator)?;
+        match context.probe(&mut evaluator) {
+            Err(lost) if lost.is_index_loss() => context.plan_scan(wanted, sort_budget_bytes),
+            other => other?,
+        }
         let floor =
             start.unwrap_or_else(|| Gap { position: Vec::with_capacity(96), is_after: false });
         Ok(Box::new(Self {
@@ -362,12 +375,15 @@ impl Execution {
     fn step(&mut self) -> Result<bool> {
         while self.wanted > 0 {
             let found = match self.state {
-                State::Reading if self.leads.advance(&self.context)? => self.meet_lead()?,
-                State::Reading if self.sorter.is_empty() => break,
-                State::Reading => {
-                    self.state = State::Draining;
-                    false
-                }
+                State::Reading => match self.leads.advance(&self.context) {
+                    Ok(true) => self.meet_lead()?,
+                    Ok(false) if self.sorter.is_empty() => break,
+                    Ok(false) => {
+                        self.state = State::Draining;
+                        false
+                    }
+                    Err(fault) => self.go_on_without_index(fault).map(|()| false)?,
+                },
                 draining => match self.sorter.pop_first() {
                     Some((position, held)) => self.stand_on_sorted(&position, held)?,
                     None if self.sorter.take_overflow() => {
@@ -387,6 +403,21 @@ impl Execution {
         }
         self.wanted = 0;
         Ok(false)
+    }
+
+    /// Has a scan find the rest, if `fault` is an index's. With no order there is no telling which those are, and
+    /// the caller has to [start again](without_lost_indexes).
+    #[cold]
+    fn go_on_without_index(&mut self, fault: Error) -> Result<()> {
+        if !(fault.is_index_loss() && self.context.needs_order) {
+            return Err(fault);
+        }
+        self.context.plan_scan(Some(self.wanted), self.sorter.budget_bytes);
+        self.leads = Leads::new(&self.context, &self.floor);
+        self.sorter = Sorter::new(self.sorter.budget_bytes);
+        self.tie.clear();
+        self.begin_another_pass();
+        Ok(())
     }
 
     /// Goes back for the results that the sorter had no room for.

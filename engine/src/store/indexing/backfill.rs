@@ -12,7 +12,7 @@ use kindred_format::{CommitNumber, space};
 
 use super::{Indexing, MAX_STEP_KEYS};
 use crate::commit::{Claims, GroupHash, GroupVersion, IndexChanges, Locks, Proposal};
-use crate::record::{Direction, KeyBuffer, KeyRange, successor};
+use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, successor};
 use crate::store::room::Growth;
 use crate::store::{Store, settings};
 use crate::tree::{Merge, Moment};
@@ -122,8 +122,13 @@ impl Store {
         let (indexes, kind) = (&now.view.indexes, stored::escape(kind));
         let mut range = KeyRange::prefixed(&[space::ENTITIES]);
         range.start = range.start.max(KeyBuffer::from_slice(&pass.done_below));
-        let mut merge =
-            now.add_to(Merge::new(now.view.store, range, Direction::Forward).of_kind(Some(&kind)));
+        let merge = Merge::new(now.view.store, range, Direction::Forward).of_kind(Some(&kind));
+        let mut merge = now.add_to(merge).past_recorded_losses();
+        let is_known = |Record { key, commit, .. }: Record<'_>| {
+            let losses = &now.view.losses;
+            losses.is_empty()
+                || losses.check(HashedKey::new(now.view.store, key), Some(commit)).is_ok()
+        };
         let (mut batch, mut entries) = (Batch::default(), Entries::default());
         for _ in 0..MAX_STEP_KEYS {
             if !merge.advance()? {
@@ -133,7 +138,9 @@ impl Store {
             if *record.key < *pass.done_below {
                 return Err(merge.damaged("an entry is out of order"));
             }
-            if let Some(body) = record.body.filter(|_| stored::kind(record.key) == Some(&kind)) {
+            if let Some(body) =
+                record.body.filter(|_| stored::kind(record.key) == Some(&kind) && is_known(record))
+            {
                 entries.clear();
                 // Older indexes count toward the entity's limit.
                 for index in indexes

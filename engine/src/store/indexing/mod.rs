@@ -13,17 +13,18 @@ use std::sync::Arc;
 
 use kindred_format::entity::EncodedProperties;
 use kindred_format::index::{
-    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, IndexId, Stage, add_directions,
-    fault_of,
+    BACKFILL_KEY, Collator, INDEXES_KEY, Index, IndexCatalog, IndexId, Stage, StoredIndex,
+    add_directions, fault_of,
 };
 use kindred_format::limits::MAX_INDEXES;
+use kindred_format::space;
 
 use super::pool::Job;
 use super::room::Growth;
 use super::{Request, Store};
 use crate::commit::{GroupHash, Locks, Prerequisite, Priority, Proposal};
-use crate::record::KeyBuffer;
-use crate::tree::{Indexes, policy};
+use crate::record::{KeyBuffer, KeyRange};
+use crate::tree::{Indexes, View, policy};
 use crate::{Error, Result};
 
 /// Leaves room in the record for each index to fail and name two keys of the greatest size.
@@ -100,14 +101,22 @@ impl Store {
         self.store_catalog(&mut indexing, catalog).map(|()| true)
     }
 
-    /// The catalog, or what must replace it because the order of values has changed.
+    /// The catalog, or what must replace it because the order of values has changed, or entries are lost.
     fn current_catalog(&self) -> Result<IndexCatalog> {
         let view = self.view()?;
         let (catalog, collator) = (&view.indexes.catalog, Collator::of(&view.settings));
-        if catalog.suits(&collator) || catalog.indexes.is_empty() {
-            return Ok(IndexCatalog { collator, is_outdated: false, ..catalog.clone() });
-        }
-        catalog.rebuilt(collator).ok_or_else(|| Error::InvalidIndex {
+        let current = if catalog.suits(&collator) || catalog.indexes.is_empty() {
+            let mut current = IndexCatalog { collator, is_outdated: false, ..catalog.clone() };
+            let damaged = current.indexes.extract_if(.., |index| has_lost_entries(&view, index));
+            let damaged = Vec::from_iter(damaged);
+            current.has_leftovers |= !damaged.is_empty();
+            let declared =
+                damaged.into_iter().try_for_each(|it| current.declare(it.definition).map(drop));
+            declared.map(|()| current)
+        } else {
+            catalog.rebuilt(collator)
+        };
+        current.ok_or_else(|| Error::InvalidIndex {
             index: catalog.indexes[0].definition.clone().into(),
             reason: "the store has used up its index ids; copy its entities into a new one".into(),
         })
@@ -119,13 +128,20 @@ impl Store {
         if let Some(reply) = self.ask_owner(&Request::IndexingStep)? {
             return Ok(reply == [1]);
         }
+        self.despite_loss(|| self.step_as_owner())
+    }
+
+    fn step_as_owner(&self) -> Result<bool> {
         let mut indexing = self.indexing.lock();
         let now = self.applied()?;
         let catalog = &now.view.indexes.catalog;
         let building = catalog.indexes.iter().find(|index| index.stage == Stage::Building);
-        let is_stale =
-            !catalog.indexes.is_empty() && !catalog.suits(&Collator::of(&now.view.settings));
-        if !is_stale && !catalog.has_leftovers && building.is_none() {
+        let is_stale = !catalog.indexes.is_empty()
+            && !catalog.suits(&Collator::of(&now.view.settings))
+            || catalog.indexes.iter().any(|index| has_lost_entries(&now.view, index));
+        let has_losses = now.view.losses.overlaps(&KeyRange::prefixed(&[space::INDEXES]))
+            && !self.options.read_only;
+        if !is_stale && !has_losses && !catalog.has_leftovers && building.is_none() {
             // After a failed commit, the catalog may claim more than was stored.
             return if self.journal.has_failed() {
                 self.journal.check_open().map(|()| false)
@@ -136,6 +152,7 @@ impl Store {
         self.journal.check_open()?;
         match building {
             _ if is_stale => self.store_catalog(&mut indexing, self.current_catalog()?)?,
+            _ if has_losses => self.forget_lost_entries(&now.view)?,
             // Leftovers go first, since a store at its quota needs their space.
             Some(first) if !catalog.has_leftovers => self.backfill(&mut indexing, &now, first)?,
             _ => self.sweep(&mut indexing, &now)?,
@@ -148,6 +165,7 @@ impl Store {
     pub(super) fn fulfil(&self, prerequisite: Prerequisite) -> Result<()> {
         match prerequisite {
             Prerequisite::Built => self.indexing_step().map(drop),
+            Prerequisite::Mended => self.mend(),
             Prerequisite::Spelled(id, places) => {
                 self.note_spelled(&mut self.indexing.lock(), id, places)
             }
@@ -223,4 +241,8 @@ impl Store {
             }
         }
     }
+}
+
+pub(crate) fn has_lost_entries(view: &View, index: &StoredIndex) -> bool {
+    index.is_kept() && view.losses.overlaps(&KeyRange::prefixed(&index.id.root()))
 }

@@ -18,8 +18,9 @@ impl Store {
             start: KeyBuffer::from_slice(indexing.swept_below.as_slice().max(&[space::INDEXES])),
             end: KeyBuffer::from_slice(&[space::INDEXES + 1]),
         };
-        let (mut deletes, mut merge) =
-            (IndexChanges::default(), now.merge(rest.clone(), Direction::Forward));
+        let walk =
+            |rest: &KeyRange| now.merge(rest.clone(), Direction::Forward).past_recorded_losses();
+        let (mut deletes, mut merge) = (IndexChanges::default(), walk(&rest));
         let mut is_finished = false;
         for _ in 0..MAX_STEP_KEYS {
             is_finished = !merge.advance()?;
@@ -32,7 +33,7 @@ impl Store {
             rest.start = successor(merge.key());
             if catalog.kept(id).is_some() {
                 rest.start = rest.start.max(KeyRange::prefixed(&id.root()).end);
-                merge = now.merge(rest.clone(), Direction::Forward);
+                merge = walk(&rest);
             } else if merge.record().body.is_some() {
                 deletes.delete(merge.key());
             }

@@ -9,22 +9,27 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
+use kindred_format::header::Header;
 use kindred_format::log::{Commit, RECORD_HEADER_BYTES};
 use kindred_format::manifest::{LogRef, Manifest};
 use kindred_format::{CommitNumber, space};
 use parking_lot::Mutex;
 
 use crate::files::live::{LiveFile, Marks, Word};
+use crate::files::manifest::{self, Loaded};
 use crate::files::tail::LogTail;
-use crate::files::{FileName, Flag, manifest};
+use crate::files::{FileName, Flag, Folder};
 use crate::fs::LockGuard;
 use crate::store::Store;
+use crate::store::healing::report_copy;
 use crate::store::load::{Opened, Unsynced};
 use crate::tree::{Memtable, View};
 use crate::{Error, Result};
 
 /// How long a guest that finds the manifest ahead of the marks waits for its owner to announce that.
 const ANNOUNCEMENT_WAIT: Duration = Duration::from_secs(1);
+
+const HEALING_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Following {
@@ -45,6 +50,8 @@ pub(super) struct Follower {
     tail: Option<LogTail>,
     /// It has later openers stop where this one does, even once the owner has died.
     flag: Option<LockGuard>,
+    /// It is up while a copy of the manifest is damaged.
+    damage_flag: Option<LockGuard>,
     /// Whether the settings and the indexes may have changed, and whether anything else in the view has.
     has_new_catalog: bool,
     has_new_view: bool,
@@ -120,6 +127,10 @@ impl Store {
         self.refresh()
     }
 
+    pub(in crate::store) fn followed_live(&self) -> Option<Arc<LiveFile>> {
+        self.sharing.following.live()
+    }
+
     fn open_live(&self) -> Result<Option<LiveFile>> {
         LiveFile::open(&self.factory.folder, self.options.read_mode)
     }
@@ -155,9 +166,11 @@ impl Store {
             *state = None;
             let may_pass = match error {
                 // The same manifest twice shows that the fault is not a file that went by rights.
-                Error::Damaged { .. } => {
-                    let header = manifest::header(&self.factory.folder);
+                _ if error.is_damage() => {
+                    let (folder, timeout) = (&self.factory.folder, self.options.owner_timeout);
+                    let header = manifest::header(folder);
                     last_header.replace(header) != Some(header)
+                        || await_healing(folder, header, timeout.saturating_sub(start.elapsed()))
                 }
                 _ => matches!(error, Error::OwnerUnavailable { .. }),
             };
@@ -180,6 +193,7 @@ impl Store {
             logs: Vec::new(),
             tail: None,
             flag: None,
+            damage_flag: None,
             has_new_catalog: true,
             has_new_view: true,
         };
@@ -219,7 +233,11 @@ impl Store {
             self.read_logs(follower, marks.acknowledged)?;
         }
         if !is_same_layout || follower.last != marks.acknowledged {
-            let manifest = manifest::current(&self.factory.folder)?.manifest;
+            let Loaded { manifest, fault, .. } = manifest::current(&self.factory.folder)?;
+            follower.damage_flag = fault.and_then(|fault| {
+                report_copy(&fault);
+                self.factory.folder.raise(Flag::Damage).ok()
+            });
             if manifest.flushed > marks.acknowledged {
                 marks = self.await_announcement(manifest.flushed)?.unwrap_or(marks);
             }
@@ -274,6 +292,7 @@ impl Store {
             view.dead_ranges.forget(*last);
         }
         (view.runs, view.flushed) = (runs, manifest.flushed);
+        self.take_damage(view, manifest.damage);
         (follower.logs, follower.has_new_view) = (manifest.logs, true);
         Ok(())
     }
@@ -342,4 +361,21 @@ impl Store {
         self.sharing.following.seen.store(marks.acknowledged.get(), Ordering::Release);
         Ok(())
     }
+}
+
+/// Tells the owner of damage that only it can get past, since it has the commits of the logs in memory. Says whether
+/// a manifest has then replaced the one with `header` in time.
+pub(in crate::store) fn await_healing(
+    folder: &Folder,
+    header: Option<Header>,
+    timeout: Duration,
+) -> bool {
+    let (start, _flag) = (Instant::now(), folder.raise(Flag::Damage));
+    while LiveFile::has_owner(folder).unwrap_or(false) && start.elapsed() < timeout {
+        thread::sleep(HEALING_POLL);
+        if manifest::header(folder) != header {
+            return true;
+        }
+    }
+    false
 }

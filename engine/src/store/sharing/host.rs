@@ -202,8 +202,9 @@ impl Store {
         if let Some((live, stats)) = self.journal.live().zip(self.stats().ok()) {
             let mut bytes = Vec::new();
             (self.view.load().epoch, stats).put(&mut bytes);
-            // They are only a little older if this fails.
-            let _ = live.set_report(&bytes);
+            // They are only a little older if this fails. Once the locks have gone, the file is another owner's.
+            let locks = self.locks.lock();
+            let _ = (!locks.is_empty()).then(|| live.set_report(&bytes));
         }
     }
 }

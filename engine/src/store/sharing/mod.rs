@@ -20,6 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) use self::commits::GuestLoad;
 use self::follower::Following;
+pub(super) use self::follower::await_healing;
 use self::guest::Link;
 use self::host::Host;
 pub use self::host::owner_stats;

@@ -13,7 +13,7 @@ use kindred_format::limits::MAX_COMMIT_BYTES;
 use super::wire::{Input, Wire, wire_enum, wire_struct};
 use crate::files::live::Receipt;
 use crate::store::{Expectation, Health, Stats};
-use crate::{ClassicRule, Error, Latencies, Result, SettingsChange};
+use crate::{ClassicRule, Error, KeyBounds, Latencies, Result, SettingsChange};
 
 /// Processes that differ in this cannot share a store.
 pub(super) const PROTOCOL: u32 = 1;
@@ -86,6 +86,7 @@ pub(in crate::store) enum Request<'a> {
     Sync,
     Flush,
     Compact,
+    Scrub,
     /// Until `EndLoad`, only `Load` may follow.
     BeginLoad,
     Load(&'a [u8]),
@@ -100,6 +101,7 @@ wire_struct!(Receipt { seat, token, request });
 wire_struct!(Seen { epoch, at, is_everything });
 wire_struct!(Commit<'a> { writes, conditions, trees, seen, thread, has_turn, is_synced, quota_bytes });
 wire_struct!(SettingsChange { rules, collation, compression, project });
+wire_struct!(KeyBounds { first, last });
 wire_struct!(Latencies { count, total, buckets });
 wire_struct!(Stats {
     health,
@@ -125,7 +127,12 @@ wire_struct!(Stats {
     compactions,
     segment_bytes_written,
     stalls,
-    stall_time
+    stall_time,
+    healings,
+    damaged_files,
+    lost_ranges,
+    scrubbed_bytes,
+    last_scrub
 });
 
 wire_enum!(Request<'a> {
@@ -149,11 +156,12 @@ wire_enum!(Request<'a> {
     17 EndLoad,
     18 CheckRoom,
     19 RenewTurns { thread },
+    20 Scrub,
 });
 wire_enum!(Result<Welcome> { 0 Ok(welcome), 1 Err(error), });
 wire_enum!(Reply { 0 Ok(numbers), 1 Err(error), });
 wire_enum!(Expectation { 0 Absent, 1 Present, 2 Version(version), 3 Unchanged(version), });
-wire_enum!(Health { 0 Healthy, 1 DiskFull, 2 OwnerUnavailable, 3 Stopped(cause), });
+wire_enum!(Health { 0 Healthy, 1 DiskFull, 2 OwnerUnavailable, 3 Stopped(cause), 4 Damaged, });
 wire_enum!(ClassicRule { 0 NameStartsWithDigit, 1 OneGroup, 2 OneWritePerEntity, 3 NoQueries, });
 
 // A guest finds the other faults itself, before it asks.
@@ -176,7 +184,7 @@ wire_enum!(Error {
     15 QuotaExceeded { used_bytes, write_bytes, quota_bytes },
     16 OwnerUnavailable { path, reason },
     17 TooNew { file, version, required_features },
-    18 Damaged { file, offset, problem },
+    18 Damaged { file, offset, problem, keys },
     19 Io { action, path, cause },
     20 OutcomeUnknown { cause },
     21 Stopped { cause },

@@ -79,6 +79,7 @@ impl Store {
             Request::Sync => self.sync().map(nothing),
             Request::Flush => self.flush().map(nothing),
             Request::Compact => self.compact().map(nothing),
+            Request::Scrub => self.scrub().map(nothing),
             Request::BeginLoad | Request::Load(_) | Request::EndLoad => Err(self.malformed()),
         }
     }

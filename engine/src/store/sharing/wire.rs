@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{Collation, Compression, Rules};
-use kindred_format::entity::{Body, EncodedProperties, Properties};
+use kindred_format::entity::{Body, EncodedProperties, Properties, Timestamp};
 use kindred_format::index::{Index, IndexCatalog};
 use kindred_format::key::{EncodedKey, Key};
 use parking_lot::Mutex;
@@ -116,6 +116,7 @@ wire_as! {
     usize as u64: |it| (*it as u64), it.try_into().ok();
     Duration as u64: |it| (it.as_nanos() as u64), Some(Duration::from_nanos(it));
     CommitNumber as u64: |it| it.get(), Some(CommitNumber::new(it));
+    Timestamp as i64: |it| it.unix_micros(), Timestamp::from_unix_micros(it).ok();
     String as &[u8]: |it| it.as_bytes(), str::from_utf8(it).ok().map(str::to_owned);
     &'static str as String: |it| it.as_bytes(), Some(intern(it));
     PathBuf as String: |it| it.to_string_lossy().as_bytes(), Some(it.into());

@@ -35,6 +35,11 @@ pub(super) struct Skipping {
 }
 
 impl Skipping {
+    /// Has the walk add nothing to what is known to be dead.
+    pub fn stop_teaching(&mut self) {
+        self.known = None;
+    }
+
     #[inline]
     pub fn hides_nothing(&self) -> bool {
         self.hidden.is_empty()

@@ -1,5 +1,6 @@
 //! Walks several tables and runs as one, giving the newest version of each key, tombstones too.
 
+mod damage;
 mod live;
 
 use std::cmp::Ordering;
@@ -9,6 +10,7 @@ use kindred_format::entity::Layout;
 use kindred_format::{CommitNumber, Damage, StoreId};
 use smallvec::SmallVec;
 
+use self::damage::Obstacles;
 use self::live::Skipping;
 use super::memtable::TableCursor;
 use super::run::RunCursor;
@@ -45,6 +47,11 @@ pub(super) struct Scope {
 }
 
 impl Scope {
+    /// The same for a part of its range.
+    pub fn with_range(&self, range: KeyRange) -> Self {
+        Self { range, kind: self.kind.clone(), ..*self }
+    }
+
     /// The root of the one group that the range lies in, if it does.
     #[inline]
     pub fn group(&self) -> Option<HashedKey<'_>> {
@@ -64,6 +71,7 @@ pub(crate) struct Merge {
     is_plain: bool,
     started: bool,
     skipping: Skipping,
+    obstacles: Obstacles,
 }
 
 impl Merge {
@@ -78,6 +86,7 @@ impl Merge {
             is_plain: false,
             started: false,
             skipping: Skipping::default(),
+            obstacles: Obstacles::default(),
         }
     }
 
@@ -87,6 +96,10 @@ impl Merge {
     pub fn of_kind(mut self, kind: Option<&[u8]>) -> Self {
         self.scope.kind = kind.map(KeyBuffer::from_slice);
         self
+    }
+
+    pub(super) fn range(&self) -> &KeyRange {
+        &self.scope.range
     }
 
     pub fn add_buffered(&mut self, buffer: RecordBuffer) {
@@ -125,13 +138,18 @@ impl Merge {
         if let ([_], Some(Source::Run(only))) =
             (&self.order[..], self.sources.get_mut(self.current))
         {
-            if only.advance(&self.scope)?
-                && !(only.outlasts_range
-                    && self.scope.range.is_passed(only.key(), self.scope.direction))
-            {
-                return Ok(true);
+            match only.advance(&self.scope) {
+                Ok(true) if !only.outlasts_range => return Ok(true),
+                Ok(true) if !self.scope.range.is_passed(only.key(), self.scope.direction) => {
+                    return Ok(true);
+                }
+                Ok(_) => self.order.clear(),
+                Err(fault) => {
+                    if !self.go_round(self.current, fault)? {
+                        self.order.clear();
+                    }
+                }
             }
-            self.order.clear();
         } else if !self.started {
             return self.start();
         } else if let Some(&current) = self.order.first() {
@@ -142,18 +160,19 @@ impl Merge {
             }
             self.step(0)?;
         }
-        Ok(self.stop_at_end())
+        self.stop_at_end()
     }
 
     fn start(&mut self) -> Result<bool> {
         self.started = true;
+        self.stop_before_recorded_losses();
         for source in 0..self.sources.len() {
             if !self.scope.range.is_empty() || matches!(self.sources[source], Source::Buffered(_)) {
                 self.order.insert(0, source);
                 self.step(0)?;
             }
         }
-        Ok(self.stop_at_end())
+        self.stop_at_end()
     }
 
     /// Takes all before `boundary` out of the range.
@@ -183,12 +202,12 @@ impl Merge {
             }
             self.step(rank)?;
         }
-        Ok(self.stop_at_end())
+        self.stop_at_end()
     }
 
     /// Ends the walk if it has left the range, and says whether it stands on a record.
     #[inline]
-    fn stop_at_end(&mut self) -> bool {
+    fn stop_at_end(&mut self) -> Result<bool> {
         self.current = self.order.first().copied().unwrap_or(0);
         if !self.order.is_empty() && self.scope.range.is_passed(self.key(), self.scope.direction) {
             self.order.clear();
@@ -196,7 +215,7 @@ impl Merge {
         self.is_plain = self.order.len() == 1
             && self.scope.direction == Direction::Forward
             && self.skipping.hides_nothing();
-        !self.order.is_empty()
+        if self.order.is_empty() { self.obstacles.check_end().map(|()| false) } else { Ok(true) }
     }
 
     /// Advances the source at `rank` in the order, and moves it back to its new rank.
@@ -206,7 +225,10 @@ impl Merge {
         let has_record = match &mut self.sources[source] {
             Source::Buffered(buffer) => buffer.advance(),
             Source::Table(cursor) => cursor.advance(),
-            Source::Run(cursor) => cursor.advance(&self.scope)?,
+            Source::Run(cursor) => match cursor.advance(&self.scope) {
+                Ok(has_record) => has_record,
+                Err(fault) => self.go_round(source, fault)?,
+            },
         };
         if !has_record {
             self.order.remove(rank);

@@ -60,6 +60,7 @@ pub struct History {
 
 impl Offline {
     /// Verifies the store, and finds the versions of `key`.
+    #[doc(hidden)]
     pub fn history(&self, key: &Key) -> Result<History> {
         self.read_steadily(|files, listing| files.trace(key, listing))
     }
@@ -107,7 +108,7 @@ impl Offline {
                 }
                 _ => drop(
                     Image::load(&self.folder, name, None, Vec::new())?
-                        .walk(None, |found| trace.entry(name, found, Standing::LeftOver)),
+                        .entries(None, |found| trace.entry(name, found, Standing::LeftOver)),
                 ),
             }
         }

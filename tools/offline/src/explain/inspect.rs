@@ -1,12 +1,11 @@
 //! Explains the structure of a store, or of one file, as rows under headings.
 
-use kindred_db::Key;
 use kindred_db::internals::{FileName, Folder, read_head};
 use kindred_format::FileNumber;
 use kindred_format::head::{HEAD_BYTES, Head};
 use kindred_format::header::{FileKind, HEADER_BYTES, Header};
 use kindred_format::index::IndexId;
-use kindred_format::key::EncodedKey;
+use kindred_format::key::stored;
 use kindred_format::manifest::{Manifest, SegmentRef};
 use kindred_format::segment::{
     BUCKET_BYTES, BlockIndex, FOOTER_BYTES, FrameTable, Framing, PAGE_BYTES,
@@ -34,7 +33,7 @@ fn key_text(stored: &[u8]) -> String {
             String::from_utf8_lossy(stored.get(1..).unwrap_or_default()).trim_end_matches('\0')
         )
     };
-    Key::from_encoded(stored).map_or_else(own, |key| key.to_string())
+    stored::key_at(stored).map_or_else(own, |key| key.to_string())
 }
 
 fn header_row(name: &str, bytes: u64, header: Option<Header>, version: Option<u32>) -> Json {
@@ -48,15 +47,25 @@ fn header_row(name: &str, bytes: u64, header: Option<Header>, version: Option<u3
 }
 
 fn describe_manifest(manifest: &Manifest, sink: Sink<'_>) {
-    let Manifest { store, generation, flushed, next_file, logs, runs } = manifest;
+    let Manifest { store, generation, flushed, next_file, logs, runs, damage } = manifest;
     let logs: Vec<String> = logs.iter().map(|log| FileName::Log(log.number).to_string()).collect();
     let store = format!("{:032x}", store.0);
     sink(
         "manifest",
-        json!({"store": store, "generation": generation.0, "flushed_commit": flushed.get(), "next_file": next_file.0, "logs": logs}),
+        json!({"store": store, "generation": generation.0, "flushed_commit": flushed.get(), "next_file": next_file.0, "logs": logs, "healings": damage.healings}),
     );
     for (run, segments) in (1..).zip(runs) {
         segments.iter().for_each(|segment| sink("segment", segment_row(Some(run), segment)));
+    }
+    for loss in &damage.losses {
+        let file = FileName::Segment(loss.segment.number).to_string();
+        for range in &loss.ranges {
+            let (first, last) = (key_text(&range.start), key_text(&range.end));
+            sink(
+                "lost",
+                json!({"file": file, "offset": range.offset, "first_key": first, "last_key": last}),
+            );
+        }
     }
 }
 
@@ -76,6 +85,7 @@ fn segment_row(run: Option<usize>, segment: &SegmentRef) -> Json {
 
 impl Offline {
     /// Verifies the store, explains its manifest, runs and logs, and gives the findings.
+    #[doc(hidden)]
     pub fn inspect(&self, sink: Sink<'_>) -> Result<Vec<Finding>> {
         let (plan, head) = self.read_steadily(|files, listing| {
             let plan = files.plan(listing, &RepairOptions::default())?;
@@ -106,6 +116,7 @@ impl Offline {
 
     /// For a path that is a file: explains the manifest, log or segment, and gives the findings. It takes no
     /// lock, and needs no other file, though an intact manifest beside it helps with a damaged one.
+    #[doc(hidden)]
     pub fn inspect_file(&self, sink: Sink<'_>) -> Result<Vec<Finding>> {
         let (itself, beside) = (&self.folder, self.folder.parent()?);
         let label = itself.path().file_name().unwrap_or_default().to_string_lossy();
@@ -127,7 +138,7 @@ fn describe_file(
     sink: Sink<'_>,
 ) -> Result<Vec<Finding>> {
     let (header, bytes) = files::identify(file, FileName::Itself)?;
-    let start = files::read(file, FileName::Itself, HEAD_BYTES as u64, Vec::new())?.bytes;
+    let start = files::read(file, FileName::Itself, HEAD_BYTES as u64)?.bytes;
     let by_name = match known {
         Some(FileName::Log(_)) => Some(FileKind::Log),
         Some(FileName::Segment(_)) => Some(FileKind::Segment),

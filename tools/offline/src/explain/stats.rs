@@ -60,6 +60,7 @@ pub struct Stats {
 
 impl Offline {
     /// Reads the whole store, and counts what it holds.
+    #[doc(hidden)]
     pub fn stats(&self) -> Result<Stats> {
         self.read_steadily(Self::count)
     }

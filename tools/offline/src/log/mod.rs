@@ -4,7 +4,7 @@ mod replay;
 
 use std::ops::Range;
 
-use kindred_db::internals::FileName;
+use kindred_db::internals::{Contents, FileName};
 use kindred_db::{CommitNumber, Key};
 use kindred_format::checksum::Salt;
 use kindred_format::entity::Body;
@@ -13,9 +13,8 @@ use kindred_format::key::EncodedKey;
 use kindred_format::log::{Commit, Found, RECORD_HEADER_BYTES, Scan};
 use kindred_format::space;
 
-pub use self::replay::HeldCommit;
-pub(crate) use self::replay::{Replay, Writes};
-use crate::files::{self, Contents};
+pub(crate) use self::replay::{HeldCommit, Replay, Writes};
+use crate::files;
 
 /// One log file in memory.
 pub(crate) struct LogImage {

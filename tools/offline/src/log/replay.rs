@@ -19,8 +19,7 @@ use crate::report::{Finding, Span, Verdict};
 
 /// A whole commit that a repair did not apply, because one that it built on is lost.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct HeldCommit {
+pub(crate) struct HeldCommit {
     /// Its number.
     pub number: CommitNumber,
     /// Its puts and, with no properties, its deletes, in key order.

@@ -61,6 +61,7 @@ impl Plan {
 
     fn has_lost_anything(&self) -> bool {
         self.survey.manifest.is_none()
+            || self.survey.has_losses()
             || !self.report.lost_commits.is_empty()
             || self.survey.replays.iter().any(|replay| replay.has_untold_loss)
             || self.survey.segments().any(|state| !state.losses.is_empty())

@@ -12,10 +12,12 @@ mod segments;
 
 use std::collections::BTreeMap;
 
-use kindred_db::Settings;
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
-use kindred_format::FileNumber;
-use kindred_format::manifest::Manifest;
+use kindred_db::{Key, Properties, Rules, Settings};
+use kindred_format::entity::EncodedProperties;
+use kindred_format::manifest::{DamageRecord, Manifest};
+use kindred_format::{FileNumber, json};
+use serde_json::Value as Json;
 
 pub(crate) use self::plan::Plan;
 pub use self::salvaged::{Salvaged, temporary_folder};
@@ -28,9 +30,6 @@ use crate::{Offline, Result, files};
 const REPORT: FileName = FileName::Kept("report.json");
 const HELD_BACK: FileName = FileName::Kept("held-back.jsonl");
 
-/// Gives the lines that stand for a held-back commit in a store with these settings.
-pub type Describe<'a> = &'a dyn Fn(&HeldCommit, &Settings) -> String;
-
 /// The choices in a repair.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RepairOptions {
@@ -39,7 +38,8 @@ pub struct RepairOptions {
 }
 
 impl Offline {
-    /// Checks every byte of every file, and says what a repair would do and lose.
+    /// Checks every byte of every file, and says what a repair would do and lose. It changes nothing, and
+    /// works on a store that is in use. Damage is no error: see [`Report::outcome`].
     pub fn verify(&self) -> Result<Report> {
         self.plan_repair(&RepairOptions::default())
     }
@@ -55,14 +55,15 @@ impl Offline {
         })
     }
 
-    /// Mends the store. One that is healthy, or of a newer format, is left exactly as it is.
+    /// Mends the store. One that is healthy, or of a newer format, is left exactly as it is. It needs the store
+    /// alone, and gives [`Locked`](kindred_db::Error::Locked) while any handle has that open. If it is cut short, run it again.
     ///
     /// Indexes can be compared with their entities only once the files are whole, so it may then
     /// rebuild some that [`plan_repair`](Self::plan_repair) did not name.
-    pub fn repair(&self, options: &RepairOptions, describe: Describe<'_>) -> Result<Report> {
-        let (mut report, has_unchecked_indexes) = self.repair_once(options, describe)?;
+    pub fn repair(&self, options: &RepairOptions) -> Result<Report> {
+        let (mut report, has_unchecked_indexes) = self.repair_once(options)?;
         if has_unchecked_indexes {
-            let (mut later, _) = self.repair_once(options, describe)?;
+            let (mut later, _) = self.repair_once(options)?;
             match later.outcome {
                 Outcome::Clean => {}
                 Outcome::Healed => {
@@ -79,11 +80,7 @@ impl Offline {
     }
 
     /// Also says whether it has kept indexes that it could not check.
-    fn repair_once(
-        &self,
-        options: &RepairOptions,
-        describe: Describe<'_>,
-    ) -> Result<(Report, bool)> {
+    fn repair_once(&self, options: &RepairOptions) -> Result<(Report, bool)> {
         if !self.list()?.names.contains(&FileName::Lock) {
             // Even the lock file is created only when there is work to do.
             let report = self.plan_repair(options)?;
@@ -107,7 +104,7 @@ impl Offline {
             files::keep(&self.folder, &kept, unnamed_files(&listing, manifest))?;
             self.switch(&listing, manifest.clone(), mark)?;
             drop(_lock);
-            return Ok(match self.repair_once(options, describe)? {
+            return Ok(match self.repair_once(options)? {
                 (Report { outcome: Outcome::Clean, .. }, _) => (earlier, false),
                 (later, has_unchecked_indexes) => (later.after(earlier), has_unchecked_indexes),
             });
@@ -122,7 +119,7 @@ impl Offline {
         // The mark, and the manifest that this plan rests on, must be durable before all else.
         self.folder.sync()?;
         files::keep(&self.folder, &kept, replaced_files(&plan, &listing).into_iter())?;
-        save_account(&kept, &plan, describe)?;
+        save_account(&kept, &plan)?;
         self.carry_out(&plan, &listing, mark)?;
         Ok((plan.report, plan.has_unchecked_indexes))
     }
@@ -181,6 +178,7 @@ impl Offline {
         for replay in &survey.replays {
             runs.push(writer.write_all(&replay.writes)?);
         }
+        runs.push(writer.write_all(&survey.recovered)?);
         for run in &survey.runs {
             runs.push(
                 run.iter()
@@ -196,6 +194,10 @@ impl Offline {
             next_file: writer.next,
             logs: Vec::new(),
             runs: if survey.manifest.is_some() { runs } else { arrange(runs.concat()) },
+            damage: DamageRecord {
+                healings: survey.manifests.best().map_or(0, |old| old.damage.healings),
+                losses: Vec::new(),
+            },
         };
         self.switch(listing, manifest, mark)
     }
@@ -253,13 +255,36 @@ fn replaced_files(plan: &Plan, listing: &Listing) -> Vec<FileName> {
     listing.names.iter().copied().filter(is_replaced).collect()
 }
 
-fn save_account(kept: &Folder, plan: &Plan, describe: Describe<'_>) -> Result<()> {
+fn save_account(kept: &Folder, plan: &Plan) -> Result<()> {
     let held_back = plan.survey.replays.iter().flat_map(|replay| &replay.held_back);
-    let lines: String = held_back.map(|commit| describe(commit, &plan.settings)).collect();
+    let lines: String = held_back.map(|commit| lines_for_apply(commit, &plan.settings)).collect();
     if !lines.is_empty() {
         files::replace(kept, HELD_BACK, lines.as_bytes())?;
     }
     let report =
         serde_json::to_string_pretty(&plan.report).expect("a report has only JSON's types");
     files::replace(kept, REPORT, format!("{report}\n").as_bytes())
+}
+
+/// A held-back commit as `kindred apply` takes it. Under classic rules only a batch can span groups, and
+/// `apply` would refuse that, so each group gets a line.
+fn lines_for_apply(commit: &HeldCommit, settings: &Settings) -> String {
+    let project = settings.project.as_deref().unwrap_or_default();
+    let line = |writes: &[(Key, Option<Properties>)]| {
+        let entity = |(key, properties): &(Key, Option<Properties>)| {
+            let sound = properties.as_ref().filter(|it| it.body().check().is_ok())?;
+            Some(json::write_object(Some(key), sound, project))
+        };
+        let deletes = writes.iter().filter(|(_, properties)| properties.is_none());
+        let line = serde_json::json!({
+            "commit": commit.number.get(),
+            "put": Json::from_iter(writes.iter().filter_map(entity)),
+            "delete": Json::from_iter(deletes.map(|(key, _)| key.to_string())),
+        });
+        format!("{}\n", json::harmless(&line.to_string()))
+    };
+    let go_together = |(left, _): &(Key, _), (right, _): &(Key, _)| {
+        settings.rules != Rules::Classic || left.root() == right.root()
+    };
+    commit.writes.chunk_by(go_together).map(line).collect()
 }

@@ -1,6 +1,7 @@
 //! Works out from a survey what a repair has to do, and what that loses.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use kindred_db::internals::{FileName, Folder};
 use kindred_db::{CommitNumber, Rules, Settings};
@@ -56,6 +57,7 @@ impl Plan {
         let (survey, report, catalog) = (&plan.survey, &mut plan.report, &plan.catalog);
         plan.rewrites = survey.manifest.is_none()
             || has_lost_commits
+            || survey.has_losses()
             || !catalog.is_empty()
             || survey.segments().any(|state| state.condition == Condition::Salvageable);
         plan.last_commit = if catalog.is_empty() { last_commit } else { last_commit.next() };
@@ -94,10 +96,26 @@ impl Plan {
             let losses: Vec<&Span> = run.iter().flat_map(|state| &state.losses).collect();
             let older = survey.runs[position + 1..].iter().flatten();
             report.affected.extend(
-                uncovered(folder, &losses, older)?
+                uncovered(folder, &losses, older, CommitNumber::END)?
                     .iter()
                     .filter_map(|span| span.affected(Risk::Stale)),
             );
+        }
+        for lost in &survey.unrecovered {
+            let spans = Vec::from_iter(lost.spans.iter().filter(|span| !span.is_in_indexes()));
+            let entries = if spans.is_empty() { 0 } else { lost.entries };
+            report.lost_entries = report.lost_entries.saturating_add(entries);
+            report.affected.extend(spans.iter().filter_map(|span| span.affected(Risk::Lost)));
+            let stale = uncovered(folder, &spans, survey.segments(), lost.newest_commit)?;
+            report.affected.extend(stale.iter().filter_map(|span| span.affected(Risk::Stale)));
+        }
+        // An entry that has been recovered may be older than one that has not.
+        let unrecovered = survey.unrecovered.iter().flat_map(|lost| &lost.spans);
+        for span in survey.segments().flat_map(|state| &state.losses).chain(unrecovered) {
+            let from =
+                survey.recovered.range::<Vec<u8>, _>((span.start.as_ref(), Bound::Unbounded));
+            let is_doubtful = from.take(1).any(|(key, _)| span.contains(key));
+            report.affected.extend(span.affected(Risk::Stale).filter(|_| is_doubtful));
         }
         Ok(())
     }
@@ -229,6 +247,15 @@ impl Plan {
             );
             return actions;
         }
+        let (recovered, lost) = (survey.recovered.len(), survey.unrecovered.iter());
+        actions.extend(
+            (recovered > 0)
+                .then(|| format!("take back entries that had been set aside: {recovered}")),
+        );
+        let lost = lost.flat_map(|it| &it.spans).filter(|span| !span.is_in_indexes()).count();
+        actions.extend(
+            (lost > 0).then(|| format!("give up ranges of keys that had been set aside: {lost}")),
+        );
         let applied: usize = survey.replays.iter().map(|replay| replay.applied.len()).sum();
         actions.extend(
             (applied > 0)
@@ -257,11 +284,12 @@ impl Plan {
     }
 }
 
-/// For each of `losses`, which are in order, the span of the puts in `older` that it no longer hides.
+/// For each of `losses`, which are in order, the span of the puts in `older`, up to the commit `newest`, that it no longer hides.
 fn uncovered<'a>(
     folder: &Folder,
     losses: &[&Span],
     older: impl Iterator<Item = &'a SegmentState>,
+    newest: CommitNumber,
 ) -> Result<Vec<Span>> {
     let mut spans = vec![None; losses.len()];
     let overlaps = |state: &&SegmentState| {
@@ -273,6 +301,7 @@ fn uncovered<'a>(
         state.revisit(folder, |found| {
             let position = losses.partition_point(|loss| loss.ends_below(found.key));
             if found.body.is_some()
+                && found.commit <= newest
                 && state.is_live(found.key)
                 && losses.get(position).is_some_and(|loss| loss.contains(found.key))
             {

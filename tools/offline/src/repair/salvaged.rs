@@ -34,6 +34,7 @@ pub struct Salvaged {
 
 impl Offline {
     /// Verifies the store, and opens it for reading around whatever damage it has.
+    #[doc(hidden)]
     pub fn salvaged(&self) -> Result<Salvaged> {
         self.read_steadily(|files, listing| {
             files.salvage(files.plan(listing, &RepairOptions::default())?, listing)

@@ -4,8 +4,8 @@ mod span;
 
 use std::ops::Range;
 
-use kindred_db::Key;
 use kindred_db::internals::FileName;
+use kindred_db::{Key, KeyBounds};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::span::Span;
@@ -51,15 +51,6 @@ pub struct Finding {
     pub problem: String,
     /// The entities that it touches, if any are known.
     pub keys: Option<KeyBounds>,
-}
-
-/// Inclusive bounds on keys, of which `None` is open.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyBounds {
-    /// The first key.
-    pub first: Option<Key>,
-    /// The last key.
-    pub last: Option<Key>,
 }
 
 impl Finding {

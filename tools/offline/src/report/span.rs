@@ -2,11 +2,11 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use kindred_db::Key;
-use kindred_format::key::EncodedKey;
+use kindred_db::KeyBounds;
+use kindred_format::key::stored;
 use kindred_format::space;
 
-use super::{Affected, KeyBounds, Risk, Verdict};
+use super::{Affected, Risk, Verdict};
 
 /// A range of stored keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,7 +63,7 @@ impl Span {
     /// only index entries.
     pub fn entities(&self) -> Option<KeyBounds> {
         let key = |bound: &Bound<Vec<u8>>| match bound {
-            Bound::Included(key) | Bound::Excluded(key) => Key::from_encoded(key),
+            Bound::Included(key) | Bound::Excluded(key) => stored::key_at(key),
             Bound::Unbounded => None,
         };
         (!self.ends_below(&[space::ENTITIES]) && !self.is_in_indexes())

@@ -7,13 +7,13 @@ use std::hint::black_box;
 use kindred_db::Key;
 use kindred_format::header::HEADER_BYTES;
 use kindred_format::key::{EncodedKey, stored};
+use kindred_format::segment::salvage::Place;
 use kindred_format::segment::{
     BUCKET_BYTES, Block, BlockIndex, Bucket, Dictionary, Directory, FrameTable, Framing, Kinds,
     Summary,
 };
 use kindred_format::{Damage, StoreId, space};
 
-use super::items::Place;
 use super::{Found, Image};
 
 /// Lookups are made this many at a time, so that their cache misses overlap.
@@ -149,13 +149,8 @@ impl<'a> Sections<'a> {
     }
 
     #[inline]
-    fn add(
-        &mut self,
-        found: &Found<'_>,
-        key: Option<&Key>,
-        starts_group: bool,
-        previous_key: &[u8],
-    ) -> Result<(), Damage> {
+    fn add(&mut self, found: &Found<'_>) -> Result<(), Damage> {
+        let Found { entity: key, starts_group, previous_key, .. } = *found;
         let (root, offset) =
             (key.map_or_else(|| space::root(found.key), Key::encoded_root), found.bytes.start);
         let is_index_entry = space::is_index_entry(found.key);
@@ -183,17 +178,11 @@ impl<'a> SectionCheck<'a> {
         Self { image, sections: Sections::read(image) }
     }
 
-    /// Takes in the next entry, whose key is `key` if it is an entity's.
+    /// Takes in the next entry.
     #[inline]
-    pub fn add(
-        &mut self,
-        found: &Found<'_>,
-        key: Option<&Key>,
-        starts_group: bool,
-        previous_key: &[u8],
-    ) {
+    pub fn add(&mut self, found: &Found<'_>) {
         if let Ok(sections) = &mut self.sections
-            && let Err(damage) = sections.add(found, key, starts_group, previous_key)
+            && let Err(damage) = sections.add(found)
         {
             self.sections = Err(damage);
         }

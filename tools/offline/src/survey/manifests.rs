@@ -22,7 +22,7 @@ pub(crate) struct Manifests {
 
 impl Copy {
     pub fn read(folder: &Folder, name: FileName) -> Result<Self> {
-        let contents = files::read(folder, name, MAX_MANIFEST_BYTES + 1, Vec::new())?;
+        let contents = files::read(folder, name, MAX_MANIFEST_BYTES + 1)?;
         let decoded = match Manifest::decode(&contents.bytes) {
             Ok(_) if contents.unreadable.is_some() => {
                 Err(Damage::at(0, "the disk cannot read the file"))

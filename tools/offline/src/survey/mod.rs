@@ -1,5 +1,6 @@
 //! Reads every file of a store, and works out what state each is in. It changes nothing.
 
+mod losses;
 mod manifests;
 mod named;
 mod rebuild;
@@ -13,10 +14,11 @@ use kindred_format::header::{FileKind, Header};
 use kindred_format::manifest::{LogRef, Manifest};
 use kindred_format::{FileNumber, StoreId, space};
 
+use self::losses::Unrecovered;
 pub(crate) use self::manifests::{Copy, Manifests};
 pub(crate) use self::rebuild::{read_log, replay_alone};
 pub(crate) use self::segments::{Condition, SegmentState};
-use crate::log::{Fault, LogImage, Replay};
+use crate::log::{Fault, LogImage, Replay, Writes};
 use crate::report::{Finding, Span, Verdict};
 use crate::segment::Image;
 use crate::{Error, Offline, Result, files};
@@ -99,6 +101,9 @@ pub(crate) struct Survey {
     pub findings: Vec<Finding>,
     /// The ranges of the segments that a manifest named, which is no longer believed, and that are gone.
     pub in_doubt: Vec<Span>,
+    /// Of the entries that the store has set aside: those that can be read again and still count, and the rest.
+    pub recovered: Writes,
+    pub unrecovered: Vec<Unrecovered>,
     pub checked_bytes: u64,
     total_bytes: u64,
 }
@@ -124,6 +129,8 @@ impl Survey {
             store: store.ok_or_else(|| Error::NothingLeft(folder.path().to_owned()))?,
             manifest: manifests.best().cloned(),
             in_doubt: Vec::new(),
+            recovered: Writes::new(),
+            unrecovered: Vec::new(),
             checked_bytes: manifests.bytes(),
             total_bytes: inventory
                 .files
@@ -160,13 +167,15 @@ impl Survey {
         prefix_only: bool,
     ) -> Result<()> {
         self.read_named_segments(offline, manifest)?;
+        self.read_losses(offline, &manifest.damage.losses)?;
         for &log in &manifest.logs {
             let image = self.read_named_log(offline, log)?;
             self.logs.push(image);
         }
         self.replays.push(Replay::of(&self.logs, manifest.flushed, head, prefix_only));
 
-        let named = named_files(manifest);
+        let mut named = named_files(manifest);
+        named.extend(manifest.segments().map(|segment| FileName::Segment(segment.number)));
         let strays = self.inventory.files.keys().filter(|name| !named.contains(name));
         self.findings
             .extend(strays.map(|&name| Finding::new(name, 0..0, Verdict::Normal, LEFT_OVER)));
@@ -224,6 +233,11 @@ impl Survey {
 
     pub fn segments(&self) -> impl Iterator<Item = &SegmentState> {
         self.runs.iter().flatten()
+    }
+
+    /// Whether the store has set any keys aside.
+    pub fn has_losses(&self) -> bool {
+        self.manifest.as_ref().is_some_and(|manifest| !manifest.damage.losses.is_empty())
     }
 
     /// The last commit that is known to have been made.

@@ -145,6 +145,6 @@ fn check(
             != found.entries - found.tombstones,
         ..all_lost
     };
-    *buffer = image.bytes;
+    *buffer = image.healed.bytes;
     Ok(examined.conclude(state, findings, image.file_bytes))
 }

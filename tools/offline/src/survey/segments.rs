@@ -6,12 +6,13 @@ use kindred_db::internals::{FileName, Folder};
 use kindred_db::{CommitNumber, Properties};
 use kindred_format::entity::EncodedProperties;
 use kindred_format::manifest::SegmentRef;
-use kindred_format::space;
+use kindred_format::segment::salvage::Walk;
+use kindred_format::{Damage, space};
 
 use super::Survey;
 use crate::Result;
 use crate::report::{Finding, Span, Verdict};
-use crate::segment::{Found, Image, Walk};
+use crate::segment::{Found, Image, keys_in};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Condition {
@@ -56,13 +57,14 @@ impl SegmentState {
     /// Reads the segment again, and visits the same entries as the survey did.
     pub fn revisit(&self, folder: &Folder, visit: impl FnMut(&Found<'_>)) -> Result<()> {
         let newest = self.described.summary.newest_commit;
-        self.load(folder).map(|image| drop(image.map(|image| image.walk(Some(newest), visit))))
+        self.load(folder).map(|image| drop(image.map(|image| image.entries(Some(newest), visit))))
     }
 }
 
 /// A segment's image after its walk.
 pub(crate) struct Examined {
     pub walk: Walk,
+    disagreement: Option<Damage>,
     /// The keys of the entries that each mended range touches.
     mended_keys: Vec<Option<Span>>,
     live_entries: u64,
@@ -88,7 +90,8 @@ impl Image {
     ) -> Examined {
         let (mut mended_keys, mut next_mended) = (vec![None; self.mended.len()], 0);
         let (mut live_entries, mut entry_bytes, mut catalog) = (0, 0, Vec::new());
-        let walk = self.walk(described.map(|described| described.summary.newest_commit), |found| {
+        let newest = described.map(|described| described.summary.newest_commit);
+        let (walk, disagreement) = self.checked_entries(newest, |found| {
             while self.mended.get(next_mended).is_some_and(|range| range.end <= found.bytes.start) {
                 next_mended += 1;
             }
@@ -114,7 +117,7 @@ impl Image {
             }
             visit(found);
         });
-        Examined { walk, mended_keys, live_entries, entry_bytes, catalog }
+        Examined { walk, disagreement, mended_keys, live_entries, entry_bytes, catalog }
     }
 }
 
@@ -145,7 +148,7 @@ impl Examined {
             described
                 .map_or(Some(keys.clone()), |live| keys.within(&live.first_key, &live.last_key))
         };
-        gaps.filter_map(|gap| Some((gap.bytes.clone(), clip(&gap.keys)?))).collect()
+        gaps.filter_map(|gap| Some((gap.bytes.clone(), clip(&keys_in(gap))?))).collect()
     }
 
     /// All that is wrong with the file `name`, and so its condition.
@@ -210,7 +213,7 @@ impl Examined {
                 gap.bytes.clone(),
                 "an item is malformed, and no live entry is lost there",
             ));
-        } else if let Some(damage) = self.walk.disagreement.filter(|_| losses.is_empty()) {
+        } else if let Some(damage) = self.disagreement.filter(|_| losses.is_empty()) {
             findings.push(healable(damage.offset..damage.offset, damage.problem));
         }
         let agrees = |described: &SegmentRef| described.summary == self.walk.summary;

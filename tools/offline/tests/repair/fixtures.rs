@@ -18,7 +18,7 @@ pub fn offline(disk: &SimDisk) -> Offline {
 }
 
 pub fn try_repair(disk: &SimDisk, options: RepairOptions) -> kindred_offline::Result<Report> {
-    offline(disk).repair(&options, &|commit, _| format!("{}\n", commit.number))
+    offline(disk).repair(&options)
 }
 
 pub fn key(group: usize, item: usize) -> Key {

@@ -155,7 +155,8 @@ fn a_bad_sector_a_lost_tail_and_appended_bytes_are_healed_exactly() {
 fn whatever_a_power_cut_leaves_is_not_damage_and_repair_changes_no_byte_of_it() {
     let (mut stores, mut with_findings) = (0, 0);
     for seed in 0..6 {
-        let script = Script::from_seed(seed, 30);
+        let mut script = Script::from_seed(seed, 30);
+        script.ops.retain(|op| !matches!(op, Op::Rot { .. }));
         for step in 0.. {
             let disk = SimDisk::new(seed ^ step << 8);
             let mut world = World::simulated(&disk, &script);

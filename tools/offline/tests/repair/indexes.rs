@@ -99,7 +99,7 @@ fn an_index_that_disagrees_under_right_checksums_is_found_with_its_keys_and_rebu
 
     // Other damage hides it from a verification, and not from a repair.
     let flipped = edited(&disk, &names(&disk, ".seg")[1], |bytes| bytes[20_000] ^= 1);
-    let both = offline(&flipped).repair(&RepairOptions::default(), &|_, _| String::new()).unwrap();
+    let both = offline(&flipped).repair(&RepairOptions::default()).unwrap();
     assert_eq!((both.findings.len(), &both.rebuilt_indexes[..]), (2, &["Item(stamp)".into()][..]));
     assert_eq!(offline(&flipped).verify().unwrap().outcome, Outcome::Clean);
 

@@ -87,10 +87,11 @@ fn after_a_hole_each_group_that_is_still_whole_is_kept_and_the_rest_is_held_back
                 .map(|range| (range.first.clone().unwrap(), range.risk))
                 .eq([0, 2, 3].map(|group| (key(group, 0), Risk::Stale)))
         );
-        assert_eq!(
-            disk.files(format!("{STORE}/{}", report.kept_in.unwrap()))["held-back.jsonl"],
-            b"60\n70\n80\n"
-        );
+        let kept = disk.files(format!("{STORE}/{}", report.kept_in.unwrap()));
+        let lines = serde_json::Deserializer::from_slice(&kept["held-back.jsonl"]).into_iter();
+        let commits =
+            lines.map(|line: Result<serde_json::Value, _>| line.unwrap()["commit"].clone());
+        assert_eq!(Vec::from_iter(commits), [60, 70, 80]);
         assert!(db.stats().unwrap().last_commit.get() >= 90, "no commit number is used again");
     }
 }

@@ -5,4 +5,5 @@ mod healing;
 mod indexes;
 mod interruption;
 mod logs;
+mod running;
 mod salvage;

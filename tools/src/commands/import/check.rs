@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use kindred_db::internals::{check_index_entries, check_put};
+use kindred_db::internals::{check_index_entries, check_put, unless_lost};
 use kindred_db::{Db, Key, Properties};
 use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
@@ -80,7 +80,7 @@ fn check_overlap(
     let (rules, mut overlapping, mut max_index_bytes) =
         (db.settings()?.rules, 0, checked.max_index_bytes);
     checked.for_each(Wave::COMPLETE, |place, key, body| {
-        let Some(stored) = db.get(key)? else { return Ok(()) };
+        let Some(stored) = unless_lost(db.get(key))? else { return Ok(()) };
         overlapping += 1;
         let mut check = || {
             let outcome = overlap.outcome(key, Properties::from_body(body), &stored)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use kindred_db::internals::unless_lost;
 use kindred_db::{Collation, CommitNumber, Db, Key, Properties, Value};
 use kindred_format::entity::{Body, EncodedProperties};
 
@@ -41,7 +42,7 @@ impl Overlap {
         new: Body<'_>,
     ) -> Result<(Properties, Option<CommitNumber>)> {
         let new = Properties::from_body(new);
-        match db.get(key)? {
+        match unless_lost(db.get(key))? {
             Some(stored) => Ok((self.outcome(key, new, &stored)?, Some(stored.version))),
             None => Ok((new, None)),
         }

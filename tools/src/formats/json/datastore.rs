@@ -1,6 +1,4 @@
 //! The JSON form of Cloud Datastore's v1 `Entity` message.
-//!
-//! It is written canonically: members in order of name, and those with a default value left out.
 
 use std::num::NonZeroU32;
 
@@ -11,7 +9,8 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use kindred_db::{
     Element, Embedded, GeoPoint, Id, Key, Partition, Properties, Property, Timestamp, Value,
 };
-use serde_json::{Map, Value as Json, json};
+use kindred_format::json::write_object;
+use serde_json::Value as Json;
 
 use super::node::Shape;
 use super::{Members, Node};
@@ -121,75 +120,4 @@ fn read_value(type_name: &str, node: Node<'_>, own_project: &str) -> Result<Valu
 /// The entity as an object. Keys without a project id get `own_project`.
 pub fn write_entity(key: &Key, properties: &Properties, own_project: &str) -> Result<Json> {
     check_stored(key, properties).map(|()| write_object(Some(key), properties, own_project))
-}
-
-/// An object of the members that are present, in order of name.
-fn object<const N: usize>(mut members: [(&str, Option<Json>); N]) -> Json {
-    members.sort_by_key(|(name, _)| *name);
-    Map::from_iter(members.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))))
-        .into()
-}
-
-/// The same with no check, for properties that need no key.
-pub fn write_object(key: Option<&Key>, properties: &Properties, own_project: &str) -> Json {
-    let members =
-        || properties.iter().map(|(name, property)| (name, write_property(&property, own_project)));
-    object([
-        ("key", key.map(|key| write_key(key, own_project))),
-        ("properties", (!properties.is_empty()).then(|| members().collect())),
-    ])
-}
-
-fn write_key(key: &Key, own_project: &str) -> Json {
-    let (partition, text) = (key.partition(), |text: &str| (!text.is_empty()).then(|| text.into()));
-    let partition = object([
-        ("projectId", text(partition.project()).or(text(own_project))),
-        ("databaseId", text(partition.database())),
-        ("namespaceId", text(partition.namespace())),
-    ]);
-    let path = key.path().map(|Element { kind, id }| match id {
-        Id::Incomplete => json!({"kind": kind}),
-        Id::Number(id) => json!({"id": id.to_string(), "kind": kind}),
-        Id::Name(name) => json!({"kind": kind, "name": name}),
-    });
-    object([
-        ("partitionId", Some(partition).filter(|ids| *ids != json!({}))),
-        ("path", Some(path.collect())),
-    ])
-}
-
-fn write_property(property: &Property<'_>, own_project: &str) -> Json {
-    let (type_name, content) = match &property.value {
-        Value::Null => ("nullValue", Json::Null),
-        Value::Boolean(value) => ("booleanValue", (*value).into()),
-        Value::Integer(value) => ("integerValue", value.to_string().into()),
-        Value::Double(value) => ("doubleValue", super::double(*value)),
-        Value::Timestamp(time) => ("timestampValue", time.to_string().into()),
-        Value::Key(key) => ("keyValue", write_key(key, own_project)),
-        Value::String(text) => ("stringValue", text.as_ref().into()),
-        Value::Blob(bytes) => ("blobValue", BASE64.encode(bytes).into()),
-        Value::GeoPoint(point) => {
-            let degrees = |degrees: f64| (degrees.to_bits() != 0).then(|| degrees.into());
-            (
-                "geoPointValue",
-                object([
-                    ("latitude", degrees(point.latitude())),
-                    ("longitude", degrees(point.longitude())),
-                ]),
-            )
-        }
-        Value::Entity(embedded) => {
-            ("entityValue", write_object(embedded.key.as_ref(), &embedded.properties, own_project))
-        }
-        Value::Array(elements) => {
-            let values =
-                || elements.iter().map(|element| write_property(element, own_project)).collect();
-            ("arrayValue", object([("values", (!elements.is_empty()).then(values))]))
-        }
-    };
-    object([
-        (type_name, Some(content)),
-        ("excludeFromIndexes", property.unindexed.then_some(true.into())),
-        ("meaning", property.meaning.map(|code| code.get().cast_signed().into())),
-    ])
 }

@@ -89,13 +89,3 @@ impl Record {
         })
     }
 }
-
-/// A double as JSON, which has no numbers for the three that are not finite.
-fn double(value: f64) -> serde_json::Value {
-    match value {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ if value.is_nan() => "NaN".into(),
-        _ => value.into(),
-    }
-}

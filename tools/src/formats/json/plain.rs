@@ -83,7 +83,7 @@ pub fn write_value(value: &Value<'_>) -> Json {
         Value::Null => Json::Null,
         Value::Boolean(value) => (*value).into(),
         Value::Integer(value) => (*value).into(),
-        Value::Double(value) => super::double(*value),
+        Value::Double(value) => kindred_format::json::double(*value),
         Value::String(text) => text.as_ref().into(),
         Value::Entity(embedded) => write_object(embedded.key.as_ref(), &embedded.properties).into(),
         Value::Array(elements) => {

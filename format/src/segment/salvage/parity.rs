@@ -6,11 +6,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use kindred_format::checksum::Salt;
-use kindred_format::header::HEADER_BYTES;
-use kindred_format::segment::{CHECKSUMS_PER_PAGE, ChecksumPage, Geometry, PAGE_BYTES};
-
 use super::items::{Items, Piece};
+use crate::checksum::Salt;
+use crate::header::HEADER_BYTES;
+use crate::segment::pages::xor_into;
+use crate::segment::{CHECKSUMS_PER_PAGE, ChecksumPage, Geometry, PAGE_BYTES};
 
 type Page = [u8; PAGE_BYTES];
 
@@ -23,10 +23,6 @@ pub(super) struct Pages<'a> {
     /// The numbers of the data and checksum pages that fail their checksums.
     bad: BTreeSet<usize>,
     mended: Vec<Range<u64>>,
-}
-
-fn xor_into(target: &mut [u8], other: &[u8]) {
-    target.iter_mut().zip(other).for_each(|(target, byte)| *target ^= byte);
 }
 
 fn offset_of(page: usize) -> u64 {
@@ -42,8 +38,8 @@ impl<'a> Pages<'a> {
         if missing <= offset_of(stripes) && missing <= bytes.len() as u64 {
             bytes.resize(geometry.file_bytes() as usize, 0);
             syndromes.resize(stripes, [0; PAGE_BYTES]);
-            for (number, page) in bytes.chunks(PAGE_BYTES).enumerate() {
-                xor_into(&mut syndromes[number % stripes], page);
+            for row in bytes.chunks(stripes.max(1).saturating_mul(PAGE_BYTES)) {
+                xor_into(syndromes.as_flattened_mut(), row);
             }
         }
         Self { bytes, salt, geometry, syndromes, bad: BTreeSet::new(), mended: Vec::new() }
@@ -56,6 +52,10 @@ impl<'a> Pages<'a> {
 
     fn page(&self, number: usize) -> Option<&Page> {
         self.bytes.as_chunks().0.get(number)
+    }
+
+    fn syndrome(&self, page: usize) -> Option<&Page> {
+        self.syndromes.get(page.checked_rem(self.syndromes.len())?)
     }
 
     pub fn heal(&mut self) {
@@ -89,7 +89,7 @@ impl<'a> Pages<'a> {
     fn heal_page(&mut self, number: usize, is_right: impl Fn(&Page) -> bool) {
         let Some(page) = self.page(number).filter(|page| !is_right(page)) else { return };
         let mut candidate = *page;
-        if let Some(syndrome) = self.syndromes.get(number % self.geometry.stripes as usize) {
+        if let Some(syndrome) = self.syndrome(number) {
             xor_into(&mut candidate, syndrome);
         }
         if is_right(&candidate) {
@@ -102,11 +102,13 @@ impl<'a> Pages<'a> {
     /// Replaces bytes with the right ones, and takes their errors out of the syndromes.
     fn mend(&mut self, start: usize, right: &[u8]) {
         let mut changed = None;
-        for (position, &byte) in (start..).zip(right) {
-            let error = std::mem::replace(&mut self.bytes[position], byte) ^ byte;
-            if error != 0 {
-                let stripe = position / PAGE_BYTES % self.syndromes.len();
-                self.syndromes[stripe][position % PAGE_BYTES] ^= error;
+        let syndromes = self.syndromes.as_flattened_mut();
+        let stored = self.bytes.get_mut(start..).unwrap_or_default();
+        for (position, (stored, &byte)) in (start..).zip(stored.iter_mut().zip(right)) {
+            let error = std::mem::replace(stored, byte) ^ byte;
+            let place = position.checked_rem(syndromes.len()).filter(|_| error != 0);
+            if let Some(syndrome) = place.and_then(|place| syndromes.get_mut(place)) {
+                *syndrome ^= error;
                 changed.get_or_insert(position as u64..0).end = position as u64 + 1;
             }
         }
@@ -119,7 +121,8 @@ impl<'a> Pages<'a> {
         let (mended_before, end) = (self.mended.len(), self.geometry.footer_offset() as usize);
         let (mut offset, mut effort) = (HEADER_BYTES, Items::new(self.bytes, self.salt).effort);
         loop {
-            let mut items = Items { effort, ..Items::new(&self.bytes[..end], self.salt) };
+            let bytes = self.bytes.get(..end).unwrap_or_default();
+            let mut items = Items { effort, ..Items::new(bytes, self.salt) };
             while let Some((_, next)) = items.at(offset) {
                 offset = next;
             }
@@ -149,14 +152,14 @@ impl<'a> Pages<'a> {
                     || is_unchecked(page) && if page == first_page { in_first } else { in_later }
             };
             let corrected = |len: usize| {
-                let mut bytes = self.bytes[..end].get(offset..)?.get(..len)?.to_vec();
+                let mut bytes = self.bytes.get(offset..end)?.get(..len)?.to_vec();
                 for page in
                     (first_page..=(offset + len) / PAGE_BYTES).filter(|&page| is_suspect(page))
                 {
                     let start = offset.max(page * PAGE_BYTES);
                     xor_into(
-                        &mut bytes[start - offset..],
-                        &self.syndromes[page % self.syndromes.len()][start % PAGE_BYTES..],
+                        bytes.get_mut(start - offset..)?,
+                        self.syndrome(page)?.get(start % PAGE_BYTES..)?,
                     );
                 }
                 Some(bytes)
@@ -174,10 +177,10 @@ impl<'a> Pages<'a> {
         if is_exact {
             // Every other page has passed a checksum, so what is left of a syndrome is in the parity.
             for number in self.checksum_pages().end..self.bytes.len() / PAGE_BYTES {
-                let syndrome = &self.syndromes[number % self.syndromes.len()];
-                if *syndrome != [0; PAGE_BYTES] {
-                    let mut right = *syndrome;
-                    xor_into(&mut right, &self.bytes[number * PAGE_BYTES..]);
+                if let Some((&(mut right), syndrome)) = self.page(number).zip(self.syndrome(number))
+                    && *syndrome != [0; PAGE_BYTES]
+                {
+                    xor_into(&mut right, syndrome);
                     self.mend(number * PAGE_BYTES, &right);
                 }
             }

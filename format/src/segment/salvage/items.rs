@@ -6,16 +6,16 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use kindred_format::checksum::Salt;
-use kindred_format::header::HEADER_BYTES;
-use kindred_format::segment::{self, Dictionary, Frame, Item};
+use crate::checksum::Salt;
+use crate::header::HEADER_BYTES;
+use crate::segment::{self, Dictionary, Frame, Item};
 
 /// A candidate of up to this size is always tried.
 const SMALL_ITEM_BYTES: usize = 1024;
 
 /// Where an item is.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub struct Place {
     /// Its bytes in the file, or those of its frame.
     pub stored: Range<u64>,
     /// Its offsets, as the block index and the directory count them.
@@ -83,7 +83,7 @@ impl<'a> Items<'a> {
         let is_plausible =
             |bytes: &&[u8]| Frame::claimed_len(bytes).is_some() || Item::unchecked(bytes).is_some();
         (start..self.bytes.len()).find(|&offset| {
-            let rest = &self.bytes[offset..];
+            let rest = self.bytes.get(offset..).unwrap_or_default();
             let claimed = Piece::claimed_len(rest).and_then(|len| rest.get(..len));
             let Some(bytes) = claimed.filter(is_plausible) else { return false };
             let is_affordable = bytes.len() <= self.effort.max(SMALL_ITEM_BYTES);

@@ -1,0 +1,250 @@
+//! Looks for damage before a read needs the bytes, while each stripe still has at most one fault.
+//!
+//! A pass checks the manifests and then each segment that there was at its start, in order of number. `LIVE` says
+//! how far it has come, so the next owner goes on from there. Logs have no parity, and are checked more often.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use kindred_format::FileNumber;
+use kindred_format::manifest::LogRef;
+use parking_lot::Mutex;
+
+use super::pool::Job;
+use super::{Request, Store};
+use crate::error::DAMAGE_EVENTS;
+use crate::files::live::{LiveFile, Word};
+use crate::files::segment::Check;
+use crate::files::tail::LogTail;
+use crate::files::{FileName, Flag, Folder, manifest};
+use crate::tree::Part;
+use crate::{Error, Result};
+
+/// Each step reads its share of the rate, and then waits this long.
+const STEP: Duration = Duration::from_millis(250);
+
+const LOG_INTERVAL: Duration = Duration::from_secs(600);
+const RETRY: Duration = Duration::from_secs(10);
+
+/// What opening a file counts as, so that many small ones keep to the rate too.
+const LEAST_FILE_BYTES: u64 = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct Scrub {
+    state: Mutex<State>,
+    /// Whether a guest had raised its flag at the last look, and whether that has yet to be answered.
+    was_flagged: AtomicBool,
+    is_called_for: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    /// The segment that the pass has stopped in.
+    check: Option<(FileNumber, Check)>,
+    logs_checked: Option<Instant>,
+}
+
+impl Store {
+    /// Makes a whole pass at full speed, and heals what it finds.
+    pub fn scrub(&self) -> Result<()> {
+        if self.ask_owner(&Request::Scrub)?.is_some() {
+            return Ok(());
+        }
+        self.check_writable()?;
+        let (began, disk) = (self.factory.folder.unix_micros(), self.factory.folder.uncached());
+        self.check_manifest(&disk)?;
+        self.check_logs(&disk)?;
+        let numbers = Vec::from_iter(self.view()?.parts().map(|part| part.described.number));
+        for number in numbers {
+            self.part(number)?.map(|part| self.check_segment(&part, None, u64::MAX)).transpose()?;
+        }
+        self.heal()?;
+        let noted = self.journal.live().map(|live| live.set(Word::Scrubbed, began));
+        noted.unwrap_or(Ok(())).map(|()| self.report())
+    }
+
+    fn part(&self, number: FileNumber) -> Result<Option<Part>> {
+        Ok(self.view()?.parts().find(|part| part.described.number == number).cloned())
+    }
+
+    /// Has what guests have met looked at, if their flag is new, or `always` if it is up.
+    pub(crate) fn watch_for_flags(&self, always: bool) {
+        let Ok(is_flagged) = self.factory.folder.has(Flag::Damage..=Flag::Damage) else { return };
+        let was_flagged = self.scrub.was_flagged.swap(is_flagged, Ordering::Relaxed);
+        if is_flagged && (always || !was_flagged) {
+            self.scrub.is_called_for.store(true, Ordering::Relaxed);
+            self.wake(Job::Scrub);
+        }
+    }
+
+    /// Does what is due, and says how long to wait.
+    pub(crate) fn scrub_step(&self) -> Result<Duration> {
+        self.journal.check_open()?;
+        if self.scrub.is_called_for.swap(false, Ordering::Relaxed) {
+            self.answer_flags()?;
+        }
+        let (rate, interval) = (self.options.scrub_bytes_per_second, self.options.scrub_interval);
+        let Some(live) = self.journal.live().filter(|_| rate > 0) else { return Ok(LOG_INTERVAL) };
+        let (state, disk) = (&mut *self.scrub.state.lock(), self.factory.folder.uncached());
+        let (log_interval, mut read_bytes) = (interval.min(LOG_INTERVAL), 0);
+        if state.logs_checked.is_none_or(|time| time.elapsed() + STEP >= log_interval) {
+            read_bytes += self.check_logs(&disk)?;
+            state.logs_checked = Some(Instant::now());
+        }
+        let (now, began) = (self.factory.folder.unix_micros(), live.get(Word::ScrubBegan)?);
+        // A time in the future is a clock's mistake, or garbage.
+        let age = now.checked_sub(began).map_or(Duration::MAX, Duration::from_micros);
+        let mut pause = STEP;
+        if age < Duration::MAX
+            && (1..=self.factory.next_file().0).contains(&live.get(Word::ScrubBelow)?)
+        {
+            let step_bytes = (rate as f64 * STEP.as_secs_f64()).ceil() as u64;
+            read_bytes +=
+                self.go_on_with_pass(live, state, step_bytes.saturating_sub(read_bytes))?;
+        } else if age >= interval {
+            self.check_manifest(&disk)?;
+            live.set(Word::ScrubBegan, now)?;
+            live.set(Word::ScrubFrom, 0)?;
+            live.set(Word::ScrubBelow, self.factory.next_file().0)?;
+        } else {
+            pause = (interval - age).min(log_interval).max(STEP);
+        }
+        Ok(pause.max(Duration::from_secs_f64(read_bytes as f64 / rate as f64)))
+    }
+
+    /// The same for the pool. A fault here stops nothing that it has not stopped already.
+    pub(super) fn scrub_a_little(&self) -> Option<Duration> {
+        match self.scrub_step() {
+            Ok(pause) => Some(pause),
+            Err(Error::Stopped { .. } | Error::Closed | Error::ReadOnly) => None,
+            Err(error) => {
+                tracing::warn!(%error, "cannot go on scrubbing for now");
+                Some(RETRY)
+            }
+        }
+    }
+
+    /// Checks about `most_bytes` of segments, and says how many.
+    fn go_on_with_pass(&self, live: &LiveFile, state: &mut State, most_bytes: u64) -> Result<u64> {
+        let mut read_bytes = 0;
+        while read_bytes < most_bytes.max(1) {
+            let rest = live.get(Word::ScrubFrom)?..live.get(Word::ScrubBelow)?;
+            let view = Arc::clone(&*self.view()?);
+            let left = view.parts().filter(|part| rest.contains(&part.described.number.0));
+            let Some(part) = left.min_by_key(|part| part.described.number) else {
+                live.set(Word::Scrubbed, live.get(Word::ScrubBegan)?)?;
+                return live.set(Word::ScrubBelow, 0).map(|()| read_bytes);
+            };
+            let number = part.described.number;
+            let begun = state.check.take().filter(|(own, _)| *own == number).map(|(_, it)| it);
+            let (bytes, check) = self.check_segment(part, begun, most_bytes.max(1) - read_bytes)?;
+            read_bytes += if check.is_some() { bytes } else { bytes.max(LEAST_FILE_BYTES) };
+            live.set(Word::ScrubFrom, if check.is_some() { number } else { number.next() }.0)?;
+            state.check = check.map(|check| (number, check));
+        }
+        Ok(read_bytes)
+    }
+
+    /// Goes on with a `check` for about `bytes`. It gives how many that were, and the check unless it is done.
+    fn check_segment(
+        &self,
+        Part { described, segment }: &Part,
+        check: Option<Check>,
+        bytes: u64,
+    ) -> Result<(u64, Option<Check>)> {
+        let file = self.factory.folder.uncached().open_file(FileName::Segment(described.number));
+        let check = check.unwrap_or_else(|| Check::new(segment));
+        match file.and_then(|file| check.advance(segment, &file, bytes)) {
+            Err(fault) if fault.is_damage() => {
+                // One that has been merged away meanwhile is gone by rights.
+                self.part(described.number)?.inspect(|_| segment.report(&fault));
+                Ok((bytes.min(described.geometry.file_bytes()), None))
+            }
+            outcome => outcome.inspect(|(bytes, _)| _ = self.tallies.scrubbed_bytes.add(*bytes)),
+        }
+    }
+
+    /// Checks what a guest may have stumbled over. Its flags only say where to look, since any reader can raise them.
+    fn answer_flags(&self) -> Result<()> {
+        let folder = &self.factory.folder;
+        self.check_manifest(folder)?;
+        self.check_logs(folder)?;
+        let view = Arc::clone(&*self.view()?);
+        for part in view.parts().filter(|part| !part.segment.is_damaged()) {
+            let name = FileName::Segment(part.described.number);
+            if folder.has_on(name, Flag::Damage..=Flag::Damage).unwrap_or(true) {
+                self.check_segment(part, None, u64::MAX)?;
+                part.segment.check()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the manifest again unless both copies in `folder` are the one that was last written.
+    fn check_manifest(&self, folder: &Folder) -> Result<()> {
+        let publisher = self.publisher.lock();
+        let fault = match manifest::current(folder) {
+            Ok(found) if found.copies_agree && Some(found.header) == publisher.header => {
+                return Ok(());
+            }
+            Ok(found) => found.fault,
+            Err(fault) if fault.is_damage() => Some(fault),
+            Err(other) => return Err(other),
+        };
+        drop(publisher);
+        let fault =
+            fault.unwrap_or_else(|| folder.damaged(FileName::Manifest, 0, "it is out of date"));
+        tracing::warn!(target: DAMAGE_EVENTS, "{}", fault.finding());
+        self.using_reserve(|| self.count_healing(FileName::Manifest))
+    }
+
+    /// Flushes any log that no longer has the commits of its table, and gives the bytes that were read.
+    fn check_logs(&self, folder: &Folder) -> Result<u64> {
+        let mut read_bytes = 0;
+        while let Some((log, fault)) = self.first_damaged_log(folder, &mut read_bytes)? {
+            let is_live = || self.publisher.lock().layout.logs.contains(&log);
+            if is_live() {
+                tracing::warn!(target: DAMAGE_EVENTS, "{}", fault.finding());
+                self.using_reserve(|| {
+                    // A spare log goes only once it has been the active one.
+                    while is_live() {
+                        self.rotate(0, |_| true)?;
+                        self.flush_while(|view| view.tables.len() > 1)?;
+                    }
+                    self.count_healing(FileName::Log(log.number))
+                })?;
+            }
+        }
+        self.tallies.scrubbed_bytes.add(read_bytes);
+        Ok(read_bytes)
+    }
+
+    fn first_damaged_log(
+        &self,
+        folder: &Folder,
+        read_bytes: &mut u64,
+    ) -> Result<Option<(LogRef, Error)>> {
+        let (acknowledged, view) = (self.journal.acknowledged(), Arc::clone(&*self.view()?));
+        let (logs, mut last) = (self.publisher.lock().layout.logs.clone(), view.flushed);
+        let spare = logs.into_iter().filter(|log| view.tables.iter().all(|it| it.log != *log));
+        let used = view.tables.iter().rev().map(|it| (it.log, it.last_commit().min(acknowledged)));
+        for (log, target) in used.chain(spare.map(|log| (log, view.flushed))) {
+            let read = LogTail::open(folder, view.store, log).and_then(|mut tail| {
+                tail.read(&mut last, target, |_, _, _| Ok(()))?;
+                *read_bytes += tail.offset();
+                let (name, problem) = (FileName::Log(log.number), "a commit is unreadable");
+                if last < target {
+                    Err(folder.damaged(name, tail.offset(), problem))
+                } else {
+                    Ok(())
+                }
+            });
+            match read {
+                Err(fault) if fault.is_damage() => return Ok(Some((log, fault))),
+                other => other?,
+            }
+        }
+        Ok(None)
+    }
+}
