@@ -197,21 +197,26 @@ impl Loss {
         self.ranges.get(first..last).filter(|_| start < end).unwrap_or_default()
     }
 
-    /// The first range that ends above `key`.
-    pub fn range_from(&self, key: &[u8]) -> Option<&LostRange> {
-        self.ranges.get(self.ranges.partition_point(|range| *range.end <= *key))
+    /// The range that may have had an entry of `key`, which has `hash`.
+    pub fn range_holding(&self, key: &[u8], hash: u64) -> Option<&LostRange> {
+        let range = self.ranges.get(self.ranges.partition_point(|range| *range.end <= *key));
+        range.filter(|range| range.may_hold(key, hash))
     }
 
     fn put(&self, out: &mut Vec<u8>) {
         self.segment.put(out);
         out.put_u64(self.found_at.get());
         out.put_varint(self.ranges.len() as u64);
-        self.ranges.iter().for_each(|range| range.put(out));
+        let previous = [None].into_iter().chain(self.ranges.iter().map(Some));
+        self.ranges.iter().zip(previous).for_each(|(range, previous)| range.put(previous, out));
     }
 
     fn read(reader: &mut Reader<'_>) -> Option<Self> {
         let (segment, found_at) = (SegmentRef::read(reader)?, CommitNumber::new(reader.u64()?));
-        let ranges = reader.list(LostRange::read)?;
+        let mut ranges = Vec::new();
+        for _ in 0..reader.varint()? {
+            ranges.push(LostRange::read(ranges.last(), reader)?);
+        }
         let is_valid = !ranges.is_empty() && ranges.is_sorted_by(|one, next| one.end <= next.start);
         is_valid.then_some(Self { segment, found_at, ranges })
     }

@@ -36,7 +36,8 @@ fn gets(db: &Db, time: Duration) -> Result<f64> {
     let done = repeat(&mut workers, time, |(), rng| {
         let address = Address::random(rng, GROUPS);
         let total = db.get_with(&kindred::key(address), |order| order.get_f64("total"))?;
-        Ok(ensure!(total == Some(Some(address.total())), "a get is wrong"))
+        ensure!(total == Some(Some(address.total())), "a get is wrong");
+        Ok(())
     });
     Ok(done?.rate)
 }

@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use fastrand::Rng;
-use kindred_db::{Error, Key};
+use kindred_db::{Durability, Error, Key};
 
 use crate::{Call, Fault, Op, Script, SimDisk, World};
 
@@ -68,15 +68,26 @@ impl Script {
         if fault != Fault::Death {
             // A guest has to open the owner's new files.
             let may_fail = self.owner.is_some() && fault == Fault::NoDescriptors;
-            let read = |world: &mut World| match world.check_everything() {
-                outcome if may_fail => judge(outcome, &disk),
-                outcome => outcome.expect("reads go on after a fault"),
+            // What a buffered owner has acknowledged may have gone from the log before its guest has read it.
+            let may_be_cut_off = has_lost_pages && self.owner == Some(Durability::Buffered);
+            let can_read = |world: &mut World| {
+                match world.check_everything() {
+                    Err(Error::Damaged { problem, .. })
+                        if may_be_cut_off && problem.contains("acknowledged") =>
+                    {
+                        return false;
+                    }
+                    outcome if may_fail => judge(outcome, &disk),
+                    outcome => outcome.expect("reads go on after a fault"),
+                }
+                true
             };
-            for op in ops.by_ref().take(rng.usize(..8)) {
-                read(&mut world);
+            let mut later = ops.by_ref().take(rng.usize(..8));
+            while can_read(&mut world)
+                && let Some(op) = later.next()
+            {
                 judge(world.perform(op), &disk);
             }
-            read(&mut world);
         }
 
         if matches!(fault, Fault::DiskFull | Fault::NoDescriptors) && !has_lost_pages && rng.bool()

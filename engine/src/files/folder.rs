@@ -30,6 +30,8 @@ pub(crate) enum Flag {
     ExclusiveReader,
     /// It has met damage, which is the owner's to heal. A damaged segment has this flag too.
     Damage,
+    /// It waits for the owner to heal a log, a manifest or a missing file.
+    Stuck,
 }
 
 #[derive(Clone)]

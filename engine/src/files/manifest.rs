@@ -96,6 +96,10 @@ pub(crate) fn check_unreplaced(folder: &Folder, expected: Header) -> Result<()> 
 pub fn store(folder: &Folder, manifest: &Manifest) -> Result<Header> {
     let salt = folder.new_salt()?;
     let (bytes, mut drafts) = (manifest.encode(salt), Vec::new());
+    if bytes.len() as u64 > MAX_MANIFEST_BYTES {
+        let cause = io::Error::other("it would be larger than the format allows");
+        return Err(Error::io("write", &folder.path_of(FileName::Manifest), cause));
+    }
     let drafted = COPIES.into_iter().try_for_each(|(_, draft)| {
         let file = folder.create_file(draft)?;
         drafts.push(draft);

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kindred_format::index::{INDEXES_KEY, IndexCatalog, IndexId};
-use kindred_format::manifest::Loss;
 use kindred_format::{CommitNumber, FileNumber, space};
 
 use super::publish::Layout;
@@ -59,20 +58,12 @@ fn check_empty(folder: &Folder, listing: Option<Listing>) -> Result<()> {
     }
 }
 
-/// The losses that the store has set aside, and those that have been found since.
-fn losses_of(Moment { view, at, .. }: &Moment) -> Vec<Loss> {
-    let found = view.parts().filter_map(|part| {
-        Some(Loss { found_at: *at, ..part.segment.loss()?.among(&part.described)? })
-    });
-    view.losses.all().iter().cloned().chain(found).collect()
-}
-
 /// Gives what is lost, which the copy has set aside too.
 fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<Losses> {
     let Moment { view, at, .. } = moment;
     // Damage to what is not copied is worth hearing of too, while parity can still heal it.
     view.parts().try_for_each(|part| part.segment.check())?;
-    let losses = Losses::new(losses_of(moment), &view.folder);
+    let losses = Losses::new(view.all_losses(*at), &view.folder);
     // The view's catalog may be a later commit's.
     let catalog =
         settings::read_record(moment, INDEXES_KEY, IndexCatalog::decode)?.unwrap_or_default();
@@ -85,7 +76,7 @@ fn copy(moment: &Moment, factory: &SegmentFactory) -> Result<Losses> {
         }
     }
     // The copy would not know of a loss that has come meanwhile, and could not be opened without its own records.
-    let has_grown = losses_of(moment) != losses.all();
+    let has_grown = view.all_losses(*at) != losses.all();
     let own_records = losses.overlaps(&KeyRange::prefixed(&[space::CATALOG]));
     if let Some(lost) = merge.passed_loss().filter(|_| has_grown || own_records) {
         return Err(lost);

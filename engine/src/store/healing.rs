@@ -43,7 +43,7 @@ impl Store {
     /// Does something about a loss that a write has met: at least a step, if the store [needs it](View::needs_mending).
     pub(super) fn mend(&self) -> Result<()> {
         self.journal.check_open()?;
-        self.heal().and_then(|()| self.indexing_step().map(drop))
+        self.using_reserve(|| self.heal()).and_then(|()| self.indexing_step().map(drop))
     }
 
     /// Runs `work`, and again if it has met a loss that had yet to be set aside.
@@ -56,7 +56,7 @@ impl Store {
                     if !is_pending && self.view()?.losses.all() == before.all() {
                         return Err(lost);
                     }
-                    self.heal()?;
+                    self.journal.check_open().and_then(|()| self.heal())?;
                 }
                 outcome => return outcome,
             }
@@ -134,9 +134,7 @@ impl Store {
     /// Those of the store's own records that may be among `loss`, in order, as this handle has them in memory.
     fn remembered_records(&self, loss: &Loss) -> Result<Vec<(&'static [u8], Option<Properties>)>> {
         let view = self.view()?;
-        let is_lost = |key: &[u8]| {
-            loss.range_from(key).is_some_and(|range| range.may_hold(key, view.store.hash(key)))
-        };
+        let is_lost = |key: &[u8]| loss.range_holding(key, view.store.hash(key)).is_some();
         let mut records = vec![
             // An index build only starts again.
             (BACKFILL_KEY, None),

@@ -118,6 +118,9 @@ impl Store {
         let mut publisher = self.publisher.lock();
         if let Some(refusal) = &publisher.refusal {
             return Err(refusal.clone());
+        } else if self.is_guest() || self.options.read_only {
+            // Its layout is not the store's.
+            return Err(Error::ReadOnly);
         }
         let mut layout = publisher.layout.clone();
         edit(&mut layout);

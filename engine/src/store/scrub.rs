@@ -3,6 +3,7 @@
 //! A pass checks the manifests and then each segment that there was at its start, in order of number. `LIVE` says
 //! how far it has come, so the next owner goes on from there. Logs have no parity, and are checked more often.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -33,9 +34,15 @@ const LEAST_FILE_BYTES: u64 = 64 << 10;
 #[derive(Default)]
 pub(super) struct Scrub {
     state: Mutex<State>,
-    /// Whether a guest had raised its flag at the last look, and whether that has yet to be answered.
-    was_flagged: AtomicBool,
-    is_called_for: AtomicBool,
+    damage: Call,
+    stuck: Call,
+}
+
+/// What is known of one of the guests' flags.
+#[derive(Default)]
+struct Call {
+    was_up: AtomicBool,
+    is_unanswered: AtomicBool,
 }
 
 #[derive(Default)]
@@ -43,6 +50,8 @@ struct State {
     /// The segment that the pass has stopped in.
     check: Option<(FileNumber, Check)>,
     logs_checked: Option<Instant>,
+    /// The segments that a guest has flagged, and that were sound all the same.
+    cleared: BTreeSet<FileNumber>,
 }
 
 impl Store {
@@ -70,23 +79,25 @@ impl Store {
 
     /// Has what guests have met looked at, if their flag is new, or `always` if it is up.
     pub(crate) fn watch_for_flags(&self, always: bool) {
-        let Ok(is_flagged) = self.factory.folder.has(Flag::Damage..=Flag::Damage) else { return };
-        let was_flagged = self.scrub.was_flagged.swap(is_flagged, Ordering::Relaxed);
-        if is_flagged && (always || !was_flagged) {
-            self.scrub.is_called_for.store(true, Ordering::Relaxed);
-            self.wake(Job::Scrub);
+        let has = |flags| self.factory.folder.has(flags).unwrap_or(false);
+        let is_any_up = has(Flag::Damage..=Flag::Stuck);
+        for (flag, call) in [(Flag::Damage, &self.scrub.damage), (Flag::Stuck, &self.scrub.stuck)] {
+            let is_up = is_any_up && has(flag..=flag);
+            if is_up & (always | !call.was_up.swap(is_up, Ordering::Relaxed)) {
+                call.is_unanswered.store(true, Ordering::Relaxed);
+                self.wake(Job::Scrub);
+            }
         }
     }
 
     /// Does what is due, and says how long to wait.
     pub(crate) fn scrub_step(&self) -> Result<Duration> {
         self.journal.check_open()?;
-        if self.scrub.is_called_for.swap(false, Ordering::Relaxed) {
-            self.answer_flags()?;
-        }
+        let state = &mut *self.scrub.state.lock();
+        self.answer_flags(state)?;
         let (rate, interval) = (self.options.scrub_bytes_per_second, self.options.scrub_interval);
         let Some(live) = self.journal.live().filter(|_| rate > 0) else { return Ok(LOG_INTERVAL) };
-        let (state, disk) = (&mut *self.scrub.state.lock(), self.factory.folder.uncached());
+        let disk = self.factory.folder.uncached();
         let (log_interval, mut read_bytes) = (interval.min(LOG_INTERVAL), 0);
         if state.logs_checked.is_none_or(|time| time.elapsed() + STEP >= log_interval) {
             read_bytes += self.check_logs(&disk)?;
@@ -166,18 +177,28 @@ impl Store {
     }
 
     /// Checks what a guest may have stumbled over. Its flags only say where to look, since any reader can raise them.
-    fn answer_flags(&self) -> Result<()> {
+    fn answer_flags(&self, State { cleared, .. }: &mut State) -> Result<()> {
+        let [has_damage, is_stuck] = [&self.scrub.damage, &self.scrub.stuck]
+            .map(|call| call.is_unanswered.swap(false, Ordering::Relaxed));
+        if !has_damage && !is_stuck {
+            return Ok(());
+        }
         let folder = &self.factory.folder;
         self.check_manifest(folder)?;
-        self.check_logs(folder)?;
-        let view = Arc::clone(&*self.view()?);
+        if is_stuck {
+            self.check_logs(folder)?;
+        }
+        let (view, mut flagged) = (Arc::clone(&*self.view()?), BTreeSet::new());
         for part in view.parts().filter(|part| !part.segment.is_damaged()) {
-            let name = FileName::Segment(part.described.number);
-            if folder.has_on(name, Flag::Damage..=Flag::Damage).unwrap_or(true) {
+            let number = part.described.number;
+            let has_flag = folder.has_on(FileName::Segment(number), Flag::Damage..=Flag::Damage);
+            // A file that cannot even be opened is checked too.
+            if has_flag.unwrap_or(true) && flagged.insert(number) && !cleared.contains(&number) {
                 self.check_segment(part, None, u64::MAX)?;
                 part.segment.check()?;
             }
         }
+        *cleared = flagged;
         Ok(())
     }
 

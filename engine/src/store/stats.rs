@@ -6,7 +6,6 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use kindred_format::entity::Timestamp;
-use kindred_format::manifest::Loss;
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
@@ -14,7 +13,6 @@ use super::sharing::owner_stats;
 use crate::files::head;
 use crate::files::live::Word;
 use crate::meter::Call;
-use crate::record::KeyRange;
 use crate::sync::Counter;
 use crate::tree::View;
 use crate::{Error, Latencies, Result};
@@ -329,12 +327,9 @@ fn has_damage(view: &View) -> bool {
     !view.losses.is_empty() || view.parts().any(|part| part.segment.is_damaged())
 }
 
-/// Those that have been set aside, and those that have been found since.
 fn lost_ranges(view: &View) -> usize {
-    let found = view.parts().filter_map(|part| part.segment.loss()?.among(&part.described));
-    let entities = KeyRange::prefixed(&[space::ENTITIES]);
-    let count = |loss: &Loss| loss.overlapping(&entities.start, &entities.end).len();
-    view.losses.all().iter().map(count).chain(found.map(|loss| count(&loss))).sum()
+    let all = view.all_losses(view.flushed);
+    all.iter().flat_map(|loss| &loss.ranges).filter(|it| it.space() == space::ENTITIES).count()
 }
 
 #[derive(Default, PartialEq, Eq)]

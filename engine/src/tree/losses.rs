@@ -69,8 +69,7 @@ impl Losses {
 
     /// Whether `key` is lost, unless it has been written since.
     pub fn may_hold(&self, key: HashedKey<'_>) -> bool {
-        let mut ranges = self.all().iter().filter_map(|loss| loss.range_from(key.bytes));
-        ranges.any(|range| range.may_hold(key.bytes, key.hash))
+        self.all().iter().any(|loss| loss.range_holding(key.bytes, key.hash).is_some())
     }
 
     /// What is left without the keys of `gone`, which are in order and apart.
@@ -90,6 +89,17 @@ impl Losses {
 }
 
 impl View {
+    /// The losses that have been set aside, and those that have been found since, as if just after the commit `at`.
+    pub fn all_losses(&self, at: CommitNumber) -> Vec<Loss> {
+        let found = self.parts().filter_map(|part| part.segment.loss()?.among(&part.described));
+        self.losses
+            .all()
+            .iter()
+            .cloned()
+            .chain(found.map(|it| Loss { found_at: at, ..it }))
+            .collect()
+    }
+
     /// Whether the owner has work to do, after which a read or a write that has met a loss may succeed.
     pub fn needs_mending(&self) -> bool {
         self.parts().any(|part| part.segment.is_damaged())

@@ -214,7 +214,9 @@ impl Moment {
     pub fn add_live_to(&self, mut merge: Merge) -> Merge {
         let has_tombstones = self.view.tables.iter().any(|table| table.has_tombstones())
             || self.view.runs.iter().any(|run| run.has_tombstones);
-        if has_tombstones {
+        if has_tombstones
+            && (self.view.losses.is_empty() || !self.view.losses.overlaps(merge.range()))
+        {
             merge.skip_dead(&self.view.dead_ranges, self.at);
         }
         self.add_to(merge)

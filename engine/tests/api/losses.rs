@@ -344,3 +344,61 @@ fn an_error_names_no_key_of_another_namespace() {
     );
     assert_eq!(bounds(db.scan(..).unwrap().next().unwrap()).to_string(), "one::A:1 to two::A:1");
 }
+
+#[test]
+fn a_read_only_handle_that_needs_the_lost_ledger_changes_no_file() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    db.flush().unwrap();
+    db.put(&Key::incomplete("A").unwrap(), &numbered(1)).and_then(|_| db.flush()).unwrap();
+    disk.kill(db);
+    disk.truncate(format!("{STORE}/{}.seg", manifest(&disk).runs[0][0].number), 64);
+    let before = disk.changes();
+    for is_exclusive in [false, true] {
+        let reader = disk.options().read_only(true).exclusive(is_exclusive).open(STORE).unwrap();
+        assert!(matches!(reader.reserve_ids(1..=2), Err(Error::ReadOnly)));
+    }
+    assert_eq!(disk.changes(), before);
+}
+
+#[test]
+fn the_manifest_grows_little_with_each_lost_tree_that_is_deleted() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().open(STORE).unwrap();
+    let root = |id| Key::id("A", id).unwrap();
+    db.put_many((1..=3000).map(|id| (root(id), numbered(id).with("text", format!("<{id}>")))))
+        .unwrap();
+    db.flush().unwrap();
+    wipe(&disk, find_in_files(&disk, ".seg", b"<1000>"));
+    db.scrub().unwrap();
+    let lost = Vec::from_iter((1..=3000).map(root).filter(|key| db.get(key).is_err()));
+    let size = || disk.files(STORE)["MANIFEST"].len();
+    let before = size();
+    lost[..100].iter().for_each(|key| _ = db.delete_tree(key).unwrap());
+    assert!(lost.len() > 300 && size() < before + 100 * 40);
+    db.close().unwrap();
+    let db = disk.options().open(STORE).unwrap();
+    assert!(
+        (1..=3000).map(root).filter(|key| db.get(key).is_err()).eq(lost[100..].iter().cloned())
+    );
+}
+
+#[test]
+fn a_snapshot_from_before_a_takeover_knows_of_a_loss_that_has_since_been_deleted() {
+    let disk = SimDisk::new(1);
+    let process = disk.spawn();
+    let owner = process.options().write_buffer_bytes(1000).open(STORE).unwrap();
+    owner.flush().unwrap();
+    let child = |root, id| key(&format!("A:{root}/B:{id}"));
+    owner.put_many((1..=COUNT).map(|id| (child(1 + id / 900, id), entity(id, "new").1))).unwrap();
+    owner.flush().unwrap();
+    let guest = disk.options().open(STORE).unwrap();
+    let early = guest.snapshot().unwrap();
+    // That clips the segment.
+    owner.delete_tree(&key("A:1")).unwrap();
+    process.die();
+    guest.idle_step().unwrap();
+    wipe(&disk, find_in_files(&disk, ".seg", b"<new 401>"));
+    guest.backup("/copy").unwrap();
+    assert!(bounds(early.get(&child(1, 401))).contains(&child(1, 401)));
+}

@@ -4,7 +4,8 @@ use kindred_format::head::Head;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::key::EncodedKey;
 use kindred_format::log::{Commit, CommitBuilder, Payload, RecordHeader, Scan, Write};
-use kindred_format::manifest::{LogRef, Manifest, SegmentRef};
+use kindred_format::manifest::{DamageRecord, LogRef, Loss, Manifest, SegmentRef};
+use kindred_format::segment::salvage::LostRange;
 use kindred_format::segment::{Geometry, Summary};
 use kindred_format::{CommitNumber, FileError, FileNumber, StoreId};
 use proptest::collection::{btree_map, vec};
@@ -108,8 +109,12 @@ fn manifest() -> Manifest {
         first_key: first_key.to_vec(),
         last_key: last_key.to_vec(),
     };
+    let (kinds, tags) = (vec![b"A".to_vec()].into(), vec![3, 700].into());
+    let range = LostRange { offset: 64, start: vec![2, 1], end: vec![2, 9], kinds, tags };
+    let pieces = [range.within(&[2], &[2, 4]), range.within(&[2, 5], &[3])];
+    let ranges = pieces.into_iter().flatten().collect();
+    let loss = Loss { segment: segment(3, &[2], &[3]), found_at: newest_commit, ranges };
     Manifest {
-        damage: Default::default(),
         store: StoreId(7),
         generation: FileNumber(12),
         flushed: newest_commit,
@@ -119,6 +124,7 @@ fn manifest() -> Manifest {
             vec![segment(4, b"b", b"y")],
             vec![segment(1, b"a", b"f"), segment(2, b"g", b"z")],
         ],
+        damage: DamageRecord { healings: 2, losses: vec![loss] },
     }
 }
 
@@ -136,13 +142,16 @@ fn a_manifest_round_trips_and_any_change_is_damage() {
 
 #[test]
 fn a_manifest_that_contradicts_itself_is_damage() {
-    let contradictions: [fn(&mut Manifest); 6] = [
+    let contradictions: [fn(&mut Manifest); 9] = [
         |manifest| manifest.next_file = FileNumber(5),
         |manifest| manifest.flushed = CommitNumber::new(8),
         |manifest| manifest.flushed = CommitNumber::new(u64::MAX),
         |manifest| manifest.runs[0][0].number = FileNumber(1),
         |manifest| manifest.runs[1][1].first_key = b"f".to_vec(),
         |manifest| manifest.runs[0].clear(),
+        |manifest| manifest.damage.losses[0].ranges.reverse(),
+        |manifest| manifest.damage.losses[0].ranges[1].end = vec![3, 1],
+        |manifest| manifest.damage.losses[0].ranges[0].tags = vec![2, 1].into(),
     ];
     for contradict in contradictions {
         let mut manifest = manifest();

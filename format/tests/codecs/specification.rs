@@ -121,13 +121,13 @@ fn manifest() -> Vec<u8> {
         last_key,
     };
     let manifest = Manifest {
-        damage: Default::default(),
         store: STORE,
         generation: FileNumber(9),
         flushed: commit(50),
         next_file: FileNumber(4),
         logs: vec![LogRef { number: FileNumber(3), salt: SALT }],
         runs: vec![vec![segment]],
+        damage: Default::default(),
     };
     manifest.encode(SALT)
 }

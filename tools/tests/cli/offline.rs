@@ -303,8 +303,9 @@ fn a_closed_pipe_hides_neither_damage_nor_lines_that_were_not_applied() {
             .stdout(writer)
             .output()
             .unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
         assert_eq!(
-            (output.status.code(), output.stderr.is_empty()),
+            (output.status.code(), said.lines().all(|line| line.starts_with("warning: "))),
             (Some(status), status == 1),
             "{line}"
         );

@@ -93,8 +93,10 @@ fn damage_gives_status_3_with_the_file_and_the_offset() {
     sh.run(r#"put s A:1 {"text":"precious"}"#).ok();
     let (name, mut bytes) =
         sh.files("s").into_iter().find(|(name, _)| name.ends_with(".seg")).unwrap();
-    let position = bytes.windows(8).position(|window| window == b"precious").unwrap();
-    bytes[position] ^= 1;
+    // The parity has the same bytes.
+    while let Some(position) = bytes.windows(8).position(|window| window == b"precious") {
+        bytes[position] ^= 1;
+    }
     fs::write(sh.path("s").join(&name), bytes).unwrap();
     for line in ["get s A:1", "scan s", "export s --output out.jsonl", "backup s copy"] {
         let outcome = sh.run(line).fails(3, &format!("{name}\" is damaged at offset"));

@@ -309,7 +309,7 @@ fn an_export_that_fails_leaves_nothing_and_replaces_nothing() {
         .max_by_key(|(name, bytes)| (name.ends_with(".seg"), bytes.len()))
         .unwrap();
     let middle = segment.len() / 2;
-    segment[middle] ^= 1;
+    segment[middle..][..20_000].fill(0);
     fs::write(sh.path("s").join(name), segment).unwrap();
     fs::write(sh.path("old"), "as it was").unwrap();
     for flags in ["jsonl --output old", "csv --output new", "datastore --output new"] {

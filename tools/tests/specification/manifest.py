@@ -94,11 +94,12 @@ def parse_manifest(data: bytes) -> Manifest:
 
 def read_loss(body: Cursor) -> tuple[ListedSegment, list[tuple[bytes, bytes]]]:
     kept, _found_at = read_listed_segment(body), body.u64()
-    ranges = []
+    ranges: list[tuple[bytes, bytes]] = []
     for _ in range(body.varint()):
         _offset, start, end = body.u64(), body.sized(), body.sized()
-        _kinds, tags = [body.sized() for _ in range(body.varint())], body.sized()
-        require(start < end and len(tags) % 2 == 0, "a lost range is malformed")
+        lists = [body.sized() for _ in range(body.varint())]  # The kinds, and then the tags.
+        has_tags = len(lists[-1]) % 2 == 0 if lists else bool(ranges)
+        require(start < end and has_tags, "a lost range is malformed")
         ranges.append((start, end))
     require(bool(ranges), "a loss has no range")
     require(all(one[1] <= other[0] for one, other in pairwise(ranges)), "lost ranges overlap")

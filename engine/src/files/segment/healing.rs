@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use kindred_format::catalog::Compression;
@@ -40,14 +40,16 @@ pub(crate) struct Healer {
     pub store: StoreId,
     pub alarm: OnceLock<Alarm>,
     /// The last to be used is last. The lock is held while one is made, so only one file is in memory for that.
-    stand_ins: Mutex<VecDeque<(FileNumber, Arc<StandIn>)>>,
+    stand_ins: Mutex<VecDeque<(u64, Arc<StandIn>)>>,
+    /// Numbers the origins. A file that is opened twice may have two live ranges, and so two losses.
+    origins: AtomicU64,
     has_met_loss: AtomicBool,
 }
 
 impl Healer {
     pub fn new(folder: Folder, store: StoreId) -> Arc<Self> {
-        let (alarm, stand_ins, has_met_loss) = Default::default();
-        Arc::new(Self { folder, store, alarm, stand_ins, has_met_loss })
+        let (alarm, stand_ins, origins, has_met_loss) = Default::default();
+        Arc::new(Self { folder, store, alarm, stand_ins, origins, has_met_loss })
     }
 
     /// Whether any segment has ever had a [loss](Segment::loss).
@@ -89,7 +91,7 @@ pub(crate) fn check_not_lost(
     key: HashedKey<'_>,
     file: impl Fn() -> PathBuf,
 ) -> Result<()> {
-    let range = loss.range_from(key.bytes).filter(|range| range.may_hold(key.bytes, key.hash));
+    let range = loss.range_holding(key.bytes, key.hash);
     let partition = stored::split(key.bytes).map_or(&[][..], |(partition, _)| partition);
     range.map_or(Ok(()), |range| Err(Error::lost(file(), range, partition)))
 }
@@ -97,6 +99,7 @@ pub(crate) fn check_not_lost(
 /// The file behind a segment, and what has been found out about it.
 pub(super) struct Origin {
     healer: Arc<Healer>,
+    id: u64,
     /// As it was opened. Its live range can only have shrunk since.
     described: SegmentRef,
     is_damaged: AtomicBool,
@@ -109,7 +112,8 @@ impl Origin {
     pub fn new(healer: &Arc<Healer>, described: &SegmentRef) -> Self {
         let (healer, described) = (Arc::clone(healer), described.clone());
         let (is_damaged, alarm, loss, was_examined) = Default::default();
-        Self { healer, described, is_damaged, alarm, loss, was_examined }
+        let id = healer.origins.fetch_add(1, Ordering::Relaxed);
+        Self { healer, id, described, is_damaged, alarm, loss, was_examined }
     }
 
     fn open(&self) -> Result<Option<OpenFile>> {
@@ -126,8 +130,8 @@ impl Origin {
         &self,
         choose: impl FnOnce(Option<Arc<StandIn>>) -> Result<Arc<StandIn>>,
     ) -> Result<Arc<StandIn>> {
-        let (number, mut all) = (self.described.number, self.healer.stand_ins.lock());
-        let known = all.iter().position(|(other, _)| *other == number);
+        let mut all = self.healer.stand_ins.lock();
+        let known = all.iter().position(|(other, _)| *other == self.id);
         let chosen = choose(known.and_then(|position| all.remove(position)).map(|(_, it)| it))?;
         self.was_examined.store(true, Ordering::Relaxed);
         self.loss.lock().clone_from(&chosen.loss);
@@ -136,7 +140,7 @@ impl Origin {
         while all.iter().map(|(_, it)| size(it)).sum::<u64>() + size(&chosen) > MAX_STAND_IN_BYTES
             && all.pop_front().is_some()
         {}
-        all.push_back((number, Arc::clone(&chosen)));
+        all.push_back((self.id, Arc::clone(&chosen)));
         Ok(chosen)
     }
 
@@ -197,7 +201,7 @@ impl Drop for Origin {
         if *self.was_examined.get_mut()
             && let Some(mut all) = self.healer.stand_ins.try_lock()
         {
-            all.retain(|(number, _)| *number != self.described.number);
+            all.retain(|(id, _)| *id != self.id);
         }
     }
 }

@@ -69,7 +69,11 @@ impl Store {
             }
         }
         match catalog.indexes.last() {
-            _ if catalog.encode() == current.encode() => Ok(()),
+            // After a commit whose outcome is unknown, the catalog may not be the one that is stored.
+            _ if catalog.encode() == current.encode() => {
+                drop(indexing);
+                if self.options.read_only { Ok(()) } else { self.check_writable() }
+            }
             Some(last) if catalog.encode().size_bytes() > MAX_DECLARED_BYTES => Err(refuse(
                 &last.definition,
                 "the names in all indexes take more than 2 MiB; drop some".into(),

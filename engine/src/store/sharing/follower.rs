@@ -15,6 +15,7 @@ use kindred_format::manifest::{LogRef, Manifest};
 use kindred_format::{CommitNumber, space};
 use parking_lot::Mutex;
 
+use super::owner_stats;
 use crate::files::live::{LiveFile, Marks, Word};
 use crate::files::manifest::{self, Loaded};
 use crate::files::tail::LogTail;
@@ -24,7 +25,7 @@ use crate::store::Store;
 use crate::store::healing::report_copy;
 use crate::store::load::{Opened, Unsynced};
 use crate::tree::{Memtable, View};
-use crate::{Error, Result};
+use crate::{Error, Health, Result};
 
 /// How long a guest that finds the manifest ahead of the marks waits for its owner to announce that.
 const ANNOUNCEMENT_WAIT: Duration = Duration::from_secs(1);
@@ -246,7 +247,8 @@ impl Store {
         }
         if follower.last < marks.acknowledged {
             let place = follower.tail.as_ref().map(|it| (FileName::Log(it.id.number), it.offset()));
-            let (name, offset) = place.unwrap_or((FileName::Live, 0));
+            let first = follower.logs.first().map(|log| (FileName::Log(log.number), 0));
+            let (name, offset) = place.or(first).unwrap_or((FileName::Live, 0));
             let problem = "a commit that was acknowledged is unreadable";
             return Err(self.factory.folder.damaged(name, offset, problem));
         }
@@ -370,8 +372,15 @@ pub(in crate::store) fn await_healing(
     header: Option<Header>,
     timeout: Duration,
 ) -> bool {
-    let (start, _flag) = (Instant::now(), folder.raise(Flag::Damage));
-    while LiveFile::has_owner(folder).unwrap_or(false) && start.elapsed() < timeout {
+    let (start, _flag) = (Instant::now(), folder.raise(Flag::Stuck));
+    let has_stopped = || {
+        owner_stats(folder)
+            .is_ok_and(|it| it.is_some_and(|it| matches!(it.health, Health::Stopped(_))))
+    };
+    while LiveFile::has_owner(folder).unwrap_or(false)
+        && !has_stopped()
+        && start.elapsed() < timeout
+    {
         thread::sleep(HEALING_POLL);
         if manifest::header(folder) != header {
             return true;

@@ -31,6 +31,9 @@ impl Store {
                 Some(request) => self.answer(request, receipt),
                 None => return Err(io::ErrorKind::InvalidData.into()),
             };
+            if let Err(Error::Stopped { .. } | Error::OutcomeUnknown { .. }) = reply {
+                self.report();
+            }
             visit.reply(&reply)?;
         }
     }

@@ -3,6 +3,8 @@
 //! The entries on both sides bound them. But a segment of recent writes has few of the keys between its
 //! neighbours, so whatever is left of its block index and its directory is used to rule others out.
 
+use std::sync::Arc;
+
 use super::{Gap, Image, Walk};
 use crate::bytes::{Reader, Writer};
 use crate::key::stored;
@@ -12,7 +14,7 @@ use crate::space;
 /// More would rule out too few keys to be worth their space.
 const MAX_TAGS: usize = 1 << 14;
 
-/// Stored keys of one space, among which entries are lost.
+/// Stored keys of one space, among which entries are lost. The pieces of one share its kinds and tags.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LostRange {
     /// Where the damage starts in its file.
@@ -22,9 +24,9 @@ pub struct LostRange {
     /// All are below this.
     pub end: Vec<u8>,
     /// Their escaped kinds, or none if those are unknown.
-    pub kinds: Vec<Vec<u8>>,
+    pub kinds: Arc<[Vec<u8>]>,
     /// Their [tags](Directory::tag), and those of the groups that they start, in order. None if those are unknown.
-    pub tags: Vec<u16>,
+    pub tags: Arc<[u16]>,
 }
 
 impl LostRange {
@@ -65,23 +67,35 @@ impl LostRange {
         (start < end).then(|| Self { start: start.to_vec(), end: end.to_vec(), ..self.clone() })
     }
 
-    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, previous: Option<&Self>, out: &mut Vec<u8>) {
         out.put_u64(self.offset);
         out.put_sized(&self.start);
         out.put_sized(&self.end);
-        out.put_varint(self.kinds.len() as u64);
+        let is_like =
+            |it: &Self| Arc::ptr_eq(&it.kinds, &self.kinds) && Arc::ptr_eq(&it.tags, &self.tags);
+        if previous.is_some_and(is_like) {
+            return out.put_varint(0);
+        }
+        out.put_varint(1 + self.kinds.len() as u64);
         self.kinds.iter().for_each(|kind| out.put_sized(kind));
         out.put_sized(&Vec::from_iter(self.tags.iter().flat_map(|tag| tag.to_le_bytes())));
     }
 
-    pub(crate) fn read(reader: &mut Reader<'_>) -> Option<Self> {
+    pub(crate) fn read(previous: Option<&Self>, reader: &mut Reader<'_>) -> Option<Self> {
         let (offset, start, end) = (reader.u64()?, reader.sized()?, reader.sized()?);
-        let kinds = reader.list(|reader| reader.sized().map(<[u8]>::to_vec))?;
-        let (tags, []) = reader.sized()?.as_chunks() else { return None };
-        let tags = Vec::from_iter(tags.iter().copied().map(u16::from_le_bytes));
+        let (kinds, tags) = match reader.varint()?.checked_sub(1) {
+            None => previous.map(|it| (Arc::clone(&it.kinds), Arc::clone(&it.tags)))?,
+            Some(count) => {
+                let kinds = (0..count).map(|_| reader.sized().map(<[u8]>::to_vec));
+                let kinds = kinds.collect::<Option<_>>()?;
+                let (tags, []) = reader.sized()?.as_chunks() else { return None };
+                let tags = Arc::<[u16]>::from_iter(tags.iter().copied().map(u16::from_le_bytes));
+                tags.is_sorted().then_some((kinds, tags))?
+            }
+        };
         let space =
             *start.first().filter(|space| (space::CATALOG..=space::INDEXES).contains(*space))?;
-        let is_valid = start < end && end <= &[space + 1][..] && tags.is_sorted();
+        let is_valid = start < end && end <= &[space + 1][..];
         is_valid.then(|| Self { offset, start: start.to_vec(), end: end.to_vec(), kinds, tags })
     }
 }
@@ -100,8 +114,8 @@ impl Image {
                 offset: gap.bytes.start,
                 start: gap.after.as_deref().map(successor).unwrap_or_default(),
                 end: gap.before.clone().unwrap_or(vec![space::SUBTREE_END]),
-                kinds: Vec::new(),
-                tags: Vec::new(),
+                kinds: Arc::default(),
+                tags: Arc::default(),
             };
             let kinds = sections.as_ref().and_then(|(index, all)| narrow(&mut range, *index, all));
             let tags = tags.as_mut().and_then(Iterator::next).filter(|it| it.len() <= MAX_TAGS);
@@ -109,9 +123,9 @@ impl Image {
             let has_listed = tags.as_ref().is_none_or(|tags| !tags.is_empty());
             let has_entities = has_listed && kinds.as_ref().is_none_or(|kinds| !kinds.is_empty());
             let of_space = |space: u8| range.within(&[space], &[space + 1]);
-            let (kinds, tags) = (kinds.unwrap_or_default(), tags.unwrap_or_default());
+            let (kinds, tags) = (kinds.unwrap_or_default().into(), tags.unwrap_or_default().into());
             let catalog = of_space(space::CATALOG).filter(|_| has_listed);
-            ranges.extend(catalog.map(|part| LostRange { tags: tags.clone(), ..part }));
+            ranges.extend(catalog.map(|part| LostRange { tags: Arc::clone(&tags), ..part }));
             let entities = of_space(space::ENTITIES).filter(|_| has_entities);
             ranges.extend(entities.map(|part| LostRange { kinds, tags, ..part }));
             ranges.extend(of_space(space::INDEXES));

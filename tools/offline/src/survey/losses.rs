@@ -9,7 +9,7 @@ use kindred_db::{CommitNumber, Properties};
 use kindred_format::entity::EncodedProperties;
 use kindred_format::manifest::Loss;
 use kindred_format::segment::salvage::LostRange;
-use kindred_format::space;
+use kindred_format::{StoreId, space};
 
 use super::Survey;
 use crate::log::Writes;
@@ -39,8 +39,9 @@ impl Survey {
             if self.inventory.files.contains_key(&name) {
                 let image = Image::load(&offline.folder, name, Some(segment), Vec::new())?;
                 let recovered = &mut self.recovered;
-                let walk =
-                    image.entries(Some(newest_commit), |found| recover(loss, found, recovered));
+                let walk = image.entries(Some(newest_commit), |found| {
+                    recover(loss, self.store, found, recovered)
+                });
                 self.advance(offline, image.file_bytes);
                 let again =
                     Loss::of(segment, &image, &walk).map(|it| it.ranges).unwrap_or_default();
@@ -85,8 +86,8 @@ impl Survey {
 }
 
 /// Indexes are built again, so only entities are taken.
-fn recover(loss: &Loss, found: &Found<'_>, recovered: &mut Writes) {
-    let range = loss.range_from(found.key).filter(|range| range.contains(found.key));
+fn recover(loss: &Loss, store: StoreId, found: &Found<'_>, recovered: &mut Writes) {
+    let range = loss.range_holding(found.key, store.hash(found.key));
     if range.is_some_and(|range| range.space() == space::ENTITIES)
         && recovered.get(found.key).is_none_or(|(commit, _)| *commit < found.commit)
     {

@@ -330,38 +330,25 @@ fn heavy_damage_gives_no_wrong_answer_stops_no_write_and_names_every_key_that_fa
         let disk = SimDisk::new(seed);
         let (options, mut db, mut client) = layered(&disk, seed);
         for _ in 0..3 {
-            let guest = disk
-                .spawn()
-                .options()
-                .read_only(true)
-                .owner_timeout(Duration::ZERO)
-                .open(STORE)
-                .unwrap();
+            let guest = disk.spawn().options().read_only(true).open(STORE).unwrap();
+            let mut read = |client: &mut Client, db: &Db| {
+                let failure =
+                    client.read(db).err().inspect(|error| assert!(is_loss(error), "{error}"));
+                (failed_reads, reads) = (failed_reads + usize::from(failure.is_some()), reads + 1);
+            };
             ravage(&disk, &mut client.rng);
             client.rewritten.clear();
+            (0..20).for_each(|_| read(&mut client, &guest));
             for _ in 0..150 {
                 match client.rng.u8(..20) {
                     0 => _ = db.compaction_step().unwrap(),
                     1 => _ = db.indexing_step().unwrap(),
                     2..6 => client.write(&db),
-                    turn => {
-                        let read =
-                            client.read(if turn == 6 && db.stats().unwrap().damaged_files == 0 {
-                                &guest
-                            } else {
-                                &db
-                            });
-                        // Until the owner has replaced the store's own records, a guest that needs them fails.
-                        let is_explained = |error: &Error| {
-                            is_loss(error) || turn == 6 && error.to_string().contains("own records")
-                        };
-                        assert!(read.as_ref().err().is_none_or(is_explained), "{read:?}");
-                        (failed_reads, reads) =
-                            (failed_reads + usize::from(read.is_err()), reads + 1);
-                    }
+                    _ => read(&mut client, &db),
                 }
             }
             db.scrub().unwrap();
+            (0..20).for_each(|_| read(&mut client, &guest));
             if client.rng.bool() {
                 db.compact().unwrap();
             }
