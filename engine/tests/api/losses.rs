@@ -352,7 +352,9 @@ fn a_read_only_handle_that_needs_the_lost_ledger_changes_no_file() {
     db.flush().unwrap();
     db.put(&Key::incomplete("A").unwrap(), &numbered(1)).and_then(|_| db.flush()).unwrap();
     disk.kill(db);
-    disk.truncate(format!("{STORE}/{}.seg", manifest(&disk).runs[0][0].number), 64);
+    let (path, offset) = find_in_files(&disk, ".seg", b"withheld");
+    // Its parity is the same page.
+    [offset, offset + 2 * 4096].into_iter().for_each(|offset| disk.corrupt(&path, offset, &[1]));
     let before = disk.changes();
     for is_exclusive in [false, true] {
         let reader = disk.options().read_only(true).exclusive(is_exclusive).open(STORE).unwrap();
