@@ -358,7 +358,7 @@ fn describe_damage(file: &Path, offset: u64, problem: &str, keys: Option<&KeyBou
     let place = format!("{file:?} is damaged at offset {offset}: {problem}");
     match keys {
         Some(keys) => format!(
-            "{place} in {keys}; put or delete the ones that you know, or run `kindred repair` on the store to give them up"
+            "{place} in {keys}; `kindred verify` lists all that is lost, and `kindred import --lost` restores it from an export"
         ),
         None => format!("{place}; run `kindred verify` and then `kindred repair` on the store"),
     }
@@ -425,6 +425,8 @@ pub enum ClassicRule {
 pub enum Remedy {
     /// Others got in the way, or had all the file descriptors, and the same call may succeed later.
     Retry,
+    /// The write may yet be made. Once the store answers again, read whether it was before repeating it.
+    Check,
     /// The same call will fail in the same way.
     FixCall,
     /// Make room on the disk or under the quota, for example by deleting entities and compacting.
@@ -440,7 +442,7 @@ pub enum Remedy {
 
 impl Error {
     /// What to do about this error. Before repeating a write, check for
-    /// [`OutcomeUnknown`](Self::OutcomeUnknown), whose remedy is that of its cause.
+    /// [`OutcomeUnknown`](Self::OutcomeUnknown), whose remedy is that of its cause, but never `Retry`.
     pub fn remedy(&self) -> Remedy {
         match self {
             Self::Conflict { .. } | Self::SettingsChanged | Self::Locked { .. } => Remedy::Retry,
@@ -449,6 +451,7 @@ impl Error {
             Self::Io { cause, .. } if is_out_of_space(cause) => Remedy::FreeSpace,
             Self::Io { .. } if self.is_shortage() => Remedy::Retry,
             Self::Io { .. } | Self::Forked => Remedy::Reopen,
+            Self::OutcomeUnknown { cause } if cause.remedy() == Remedy::Retry => Remedy::Check,
             Self::OutcomeUnknown { cause } | Self::Stopped { cause } => cause.remedy(),
             Self::Damaged { .. } => Remedy::Repair,
             Self::TooNew { .. } => Remedy::Upgrade,

@@ -17,7 +17,7 @@ pub use crate::query::parts::{FilterParts, QueryParts, SortOrder};
 use crate::store::Expectation;
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
-pub use crate::store::sharing::owner_stats;
+pub use crate::store::sharing::{is_owner_silent, owner_stats};
 use crate::{
     Aggregate, Change, Explanation, Filter, Op, Partition, Property, Snapshot, Value, api, rules,
 };

@@ -228,7 +228,9 @@ fn with_the_owner_stopped_reads_go_on_and_writes_time_out() {
     );
     assert_eq!(late.stats().unwrap().health, Health::OwnerUnavailable);
     // This one has been sent. The next waits for it, so the two cannot change places.
-    assert!(matches!(early.put(&id("A", 2), &numbered(2)), Err(Error::OutcomeUnknown { .. })));
+    let unknown = early.put(&id("A", 2), &numbered(2)).unwrap_err();
+    assert!(matches!(unknown, Error::OutcomeUnknown { .. }), "{unknown}");
+    assert_eq!(unknown.remedy(), kindred_db::Remedy::Check);
     assert!(matches!(early.put(&id("A", 4), &numbered(1)), Err(Error::OwnerUnavailable { .. })));
 
     owner.go_on();
@@ -290,7 +292,8 @@ fn a_user_who_may_only_read_the_files_can_read_a_live_store_and_cannot_write_thr
     };
     allow("", 0o755).unwrap();
     let db = Db::open(folder.path()).unwrap();
-    db.put(&id("A", 1), &numbered(1)).unwrap();
+    // A guest's write shows that the socket is there.
+    Db::open(folder.path()).unwrap().put(&id("A", 1), &numbered(1)).unwrap();
     let mut stranger = Worker::start(1, folder.path()).wait_until_ready();
     allow("LOCK", 0o666).and_then(|()| allow("SOCKET", 0o666)).unwrap();
     drop(stranger.0.stdin.take());

@@ -16,7 +16,7 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 
 impl Db {
     /// Deletes the entity under `ancestor` and all its descendants, atomically, and says how many
-    /// there were. While it commits a tree of over some 65,000, other writers wait.
+    /// there were, less any that were [lost](crate::Error::Damaged). While it commits a tree of over some 65,000, other writers wait.
     pub fn delete_tree(&self, ancestor: &Key) -> Result<u64> {
         retry::as_one_commit(&self.store, &self.confinement, |tx| tx.delete_tree(ancestor))
     }

@@ -185,7 +185,7 @@ impl Store {
         }
         let ticks = self.background.ticks.add(1);
         let looks_around = ticks.is_multiple_of(TICKS_TO_LOOK_AROUND);
-        if looks_around {
+        if ticks == 1 || looks_around {
             self.listen();
         }
         if ticks == TICKS_TO_SCRUB {

@@ -4,6 +4,7 @@
 //! like the output of any merge. If entries are missing, that manifest also [sets their keys aside](crate::tree::Losses),
 //! and keeps the damaged file for a repair.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use kindred_format::catalog::{IDS_KEY, SETTINGS_KEY, encode_settings};
@@ -147,6 +148,14 @@ impl Store {
         if records.is_empty() { Ok(records) } else { self.journal.sync().map(|()| records) }
     }
 
+    /// Takes in what is wrong with one copy of the manifest, if anything is.
+    pub(super) fn note_manifest_copy(&self, fault: Option<&Error>) {
+        self.tallies.has_damaged_copy.store(fault.is_some(), Ordering::Relaxed);
+        if let Some(fault) = fault {
+            tracing::warn!(target: DAMAGE_EVENTS, "{}; its twin is used", fault.finding());
+        }
+    }
+
     /// Writes a manifest that counts the replacement of `name`, which is a log that has been flushed or the manifest itself.
     pub(super) fn count_healing(&self, name: FileName) -> Result<()> {
         let published = self.publish(|layout| layout.healings = layout.healings.saturating_add(1));
@@ -175,10 +184,6 @@ impl Store {
         });
         published.map_err(|fault| self.stop(fault))
     }
-}
-
-pub(super) fn report_copy(fault: &Error) {
-    tracing::warn!(target: DAMAGE_EVENTS, "{}; its twin is used", fault.finding());
 }
 
 pub(super) fn report_loss(loss: &Loss, losses: &Losses) {

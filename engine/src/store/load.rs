@@ -9,7 +9,7 @@ use kindred_format::index::{INDEXES_KEY, IndexCatalog};
 use kindred_format::manifest::{DamageRecord, LogRef, Loss, Manifest};
 use kindred_format::{CommitNumber, FileNumber};
 
-use super::healing::{report_copy, report_loss};
+use super::healing::report_loss;
 use super::publish::Layout;
 use super::{Store, settings};
 use crate::commit::clock;
@@ -64,7 +64,7 @@ impl Store {
         } else {
             (self.first_manifest(), None, false, None)
         };
-        fault.as_ref().inspect(|fault| report_copy(fault));
+        self.note_manifest_copy(fault.as_ref());
         self.check_own(&manifest)?;
         let strays = strays::find(folder, listing, &manifest)?;
         let drafts = Vec::from_iter(listing.names.iter().copied().filter(|name| name.is_draft()));

@@ -45,7 +45,10 @@ impl Store {
             store.configure(&options.settings).map_err(Error::into_cause)?;
         }
         if !store.is_guest() {
-            store.listen();
+            // Otherwise the first tick does, so that no open waits for it.
+            if !options.internals.background_threads {
+                store.listen();
+            }
             store.report();
         }
         store.start_background();
@@ -78,7 +81,8 @@ impl Store {
             return Err(folder.not_a_store("the folder is empty"));
         }
         let loaded = manifest::current(folder).or_else(|fault| {
-            let is_healed = fault.is_damage() && await_healing(folder, None, options.owner_timeout);
+            let is_healed =
+                fault.is_damage() && await_healing(folder, (&fault, None), options.owner_timeout);
             if is_healed { manifest::current(folder) } else { Err(fault) }
         });
         let store = Self::new(folder, options, loaded?.manifest.store);

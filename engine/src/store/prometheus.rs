@@ -97,11 +97,7 @@ impl Stats {
                 &self.healings,
                 "Damaged files that were replaced with nothing lost.",
             ),
-            (
-                "damaged_files",
-                &self.damaged_files,
-                "Damaged segments that have yet to be replaced.",
-            ),
+            ("damaged_files", &self.damaged_files, "Damaged files that have yet to be replaced."),
             ("lost_ranges", &self.lost_ranges, "Ranges of keys in which entities are lost."),
             ("scrubbed_bytes_total", &self.scrubbed_bytes, "What the scrub has checked."),
             ("last_scrub_timestamp_seconds", &scrubbed, "When the last whole scrub began."),

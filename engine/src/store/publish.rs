@@ -139,6 +139,7 @@ impl Store {
             // Without it a guest only keeps old files for longer.
             let _ = marks.set(Word::Generation, publisher.generation.0);
         }
+        self.note_manifest_copy(None);
         for file in healed.into_iter().map(|name| self.factory.folder.path_of(name)) {
             tracing::warn!(target: DAMAGE_EVENTS, "{file:?} has been replaced, and nothing is lost");
         }

@@ -68,7 +68,9 @@ impl Store {
         for number in numbers {
             self.part(number)?.map(|part| self.check_segment(&part, None, u64::MAX)).transpose()?;
         }
-        self.heal()?;
+        while self.view()?.needs_mending() {
+            self.mend()?;
+        }
         let noted = self.journal.live().map(|live| live.set(Word::Scrubbed, began));
         noted.unwrap_or(Ok(())).map(|()| self.report())
     }
@@ -99,7 +101,8 @@ impl Store {
         let Some(live) = self.journal.live().filter(|_| rate > 0) else { return Ok(LOG_INTERVAL) };
         let disk = self.factory.folder.uncached();
         let (log_interval, mut read_bytes) = (interval.min(LOG_INTERVAL), 0);
-        if state.logs_checked.is_none_or(|time| time.elapsed() + STEP >= log_interval) {
+        // The open has just read the logs.
+        if state.logs_checked.get_or_insert_with(Instant::now).elapsed() + STEP >= log_interval {
             read_bytes += self.check_logs(&disk)?;
             state.logs_checked = Some(Instant::now());
         }
@@ -111,8 +114,7 @@ impl Store {
             && (1..=self.factory.next_file().0).contains(&live.get(Word::ScrubBelow)?)
         {
             let step_bytes = (rate as f64 * STEP.as_secs_f64()).ceil() as u64;
-            read_bytes +=
-                self.go_on_with_pass(live, state, step_bytes.saturating_sub(read_bytes))?;
+            read_bytes += self.go_on_with_pass(live, state, step_bytes)?;
         } else if age >= interval {
             self.check_manifest(&disk)?;
             live.set(Word::ScrubBegan, now)?;
@@ -139,7 +141,7 @@ impl Store {
     /// Checks about `most_bytes` of segments, and says how many.
     fn go_on_with_pass(&self, live: &LiveFile, state: &mut State, most_bytes: u64) -> Result<u64> {
         let mut read_bytes = 0;
-        while read_bytes < most_bytes.max(1) {
+        while read_bytes < most_bytes {
             let rest = live.get(Word::ScrubFrom)?..live.get(Word::ScrubBelow)?;
             let view = Arc::clone(&*self.view()?);
             let left = view.parts().filter(|part| rest.contains(&part.described.number.0));
@@ -149,7 +151,7 @@ impl Store {
             };
             let number = part.described.number;
             let begun = state.check.take().filter(|(own, _)| *own == number).map(|(_, it)| it);
-            let (bytes, check) = self.check_segment(part, begun, most_bytes.max(1) - read_bytes)?;
+            let (bytes, check) = self.check_segment(part, begun, most_bytes - read_bytes)?;
             read_bytes += if check.is_some() { bytes } else { bytes.max(LEAST_FILE_BYTES) };
             live.set(Word::ScrubFrom, if check.is_some() { number } else { number.next() }.0)?;
             state.check = check.map(|check| (number, check));

@@ -1,7 +1,7 @@
 //! What an open store can say about itself.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -87,7 +87,7 @@ pub struct Stats {
     /// the disk is suspect.
     #[serde(default)]
     pub healings: u64,
-    /// How many segments are known to be damaged, and have yet to be replaced.
+    /// How many files are known to be damaged, and have yet to be replaced.
     #[serde(default)]
     pub damaged_files: usize,
     /// In how many ranges of keys entities are [lost](Error::Damaged).
@@ -110,7 +110,7 @@ pub enum Health {
     Healthy,
     /// Puts are refused until the disk has room.
     DiskFull,
-    /// This guest's last write gave [`Error::OwnerUnavailable`].
+    /// The owner does not answer: this guest's last write gave [`Error::OwnerUnavailable`].
     OwnerUnavailable,
     /// This fault has [stopped](Error::Stopped) the owner.
     Stopped(String),
@@ -150,6 +150,7 @@ pub(super) struct Tallies {
     pub compactions: Counter,
     pub segment_bytes_written: Counter,
     pub scrubbed_bytes: Counter,
+    pub has_damaged_copy: AtomicBool,
     stalls: Counter,
     stall_nanos: Counter,
     pub owed_pause_nanos: Counter,
@@ -282,7 +283,7 @@ impl Store {
             stalls: self.tallies.stalls.get(),
             stall_time: Duration::from_nanos(self.tallies.stall_nanos.get()),
             healings: view.healings,
-            damaged_files: view.parts().filter(|part| part.segment.is_damaged()).count(),
+            damaged_files: self.damaged_files(&view),
             lost_ranges: lost_ranges(&view),
             scrubbed_bytes: self.tallies.scrubbed_bytes.get(),
             last_scrub: self.last_scrub(),
@@ -297,13 +298,19 @@ impl Store {
         Timestamp::from_unix_micros(micros.ok().filter(|&it| it > 0)?.try_into().ok()?).ok()
     }
 
+    fn damaged_files(&self, view: &View) -> usize {
+        let segments = view.parts().filter(|part| part.segment.is_damaged()).count();
+        segments + usize::from(self.tallies.has_damaged_copy.load(Ordering::Relaxed))
+    }
+
     fn health(&self) -> Health {
+        let view = self.view.load();
         match self.journal.refusal() {
             Some(Error::Stopped { cause }) => {
                 Health::Stopped(cause.to_string().chars().take(MAX_CAUSE_CHARS).collect())
             }
             _ if self.journal.has_failed() || self.reserve.is_short() => Health::DiskFull,
-            _ if has_damage(&self.view.load()) => Health::Damaged,
+            _ if !view.losses.is_empty() || self.damaged_files(&view) > 0 => Health::Damaged,
             _ => Health::Healthy,
         }
     }
@@ -321,10 +328,6 @@ impl Store {
             health: self.health(),
         }
     }
-}
-
-fn has_damage(view: &View) -> bool {
-    !view.losses.is_empty() || view.parts().any(|part| part.segment.is_damaged())
 }
 
 fn lost_ranges(view: &View) -> usize {

@@ -269,6 +269,8 @@ fn the_owner_acts_on_nothing_from_a_connection_that_has_not_shown_that_it_may_wr
     const FLUSH: [u8; 5] = [1, 0, 0, 0, 13];
     let folder = tempfile::tempdir().unwrap();
     let db = Db::open(folder.path()).unwrap();
+    // A guest's request shows that the socket is there.
+    Db::open(folder.path()).unwrap().scrub().unwrap();
     let reply_to = |request: &[u8], proves: bool| {
         let (mut socket, mut welcome) =
             (UnixStream::connect(folder.path().join("SOCKET")).unwrap(), [0; 33]);

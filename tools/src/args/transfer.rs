@@ -29,6 +29,9 @@ pub struct Import {
     /// Replace stored entities even if they then lose properties, or those change their types
     #[arg(long)]
     pub replace: bool,
+    /// Take only the entities that the store has lost to damage, as from an export of a backup
+    #[arg(long, conflicts_with_all = ["merge", "replace"])]
+    pub lost: bool,
     /// Put the entities into this project, whichever their keys name
     #[arg(long, value_name = "ID[/DATABASE]")]
     pub project: Option<Project>,

@@ -63,9 +63,16 @@ pub fn fail_if_damaged_or(printed: Result<()>, report: &Report, store: &Path) ->
             "will make it usable, and may not save everything; prefer a backup if you have one"
         }
     };
+    let (is_in_use, store) =
+        (super::stats::of_owner(store).is_ok_and(|it| it.is_some()), store.display());
+    let first = match is_in_use {
+        true => format!(
+            "Before you stop its owner, run `kindred scrub {store}`, which heals a log and all that parity can. If damage is left, "
+        ),
+        false => String::new(),
+    };
     bail!(Trouble::DamageFound(format!(
-        "The store is damaged. `kindred repair {}` {prospect}.",
-        store.display()
+        "The store is damaged. {first}`kindred repair {store}` {prospect}."
     )))
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
-use kindred_db::internals::{Folder, OsFileSystem, owner_stats};
-use kindred_db::{Index, Latencies};
+use kindred_db::internals::{Folder, OsFileSystem, is_owner_silent, owner_stats};
+use kindred_db::{Health, Index, Latencies};
 use kindred_offline::Share;
 use serde_json::{Value as Json, json};
 
@@ -15,6 +15,8 @@ use super::repair::fail_if_damaged_or;
 use super::{offline, open_read_only};
 use crate::args::Stats;
 use crate::streams::output::Output;
+
+const OWNER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn run(args: &Stats, output: &mut Output) -> Result<()> {
     let is_for_people = output.is_for_people();
@@ -77,12 +79,14 @@ pub fn run(args: &Stats, output: &mut Output) -> Result<()> {
     fail_if_damaged_or(shown, &stats.report, &args.store)
 }
 
-fn of_owner(store: &Path) -> Result<Option<kindred_db::Stats>> {
-    Ok(store
-        .is_dir()
-        .then(|| owner_stats(&Folder::new(Arc::new(OsFileSystem), store)?))
-        .transpose()?
-        .flatten())
+pub fn of_owner(store: &Path) -> Result<Option<kindred_db::Stats>> {
+    let folder = Folder::new(Arc::new(OsFileSystem), store)?;
+    let mut stats = store.is_dir().then(|| owner_stats(&folder)).transpose()?.flatten();
+    // One that has been stopped cannot say so itself.
+    if let Some(stats) = stats.as_mut().filter(|_| is_owner_silent(&folder, OWNER_PATIENCE)) {
+        stats.health = Health::OwnerUnavailable;
+    }
+    Ok(stats)
 }
 
 fn size(bytes: u64, is_for_people: bool) -> Json {
@@ -109,6 +113,7 @@ fn activity(stats: &kindred_db::Stats, is_for_people: bool) -> Json {
     let mut all = json!({
         "health": stats.health.to_string(),
         "healings": stats.healings,
+        "damaged_files": stats.damaged_files,
         "lost_ranges": stats.lost_ranges,
         "last_scrub": stats.last_scrub.map(|time| time.to_string()),
         "has_owner": stats.is_owner,

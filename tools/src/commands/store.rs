@@ -70,7 +70,7 @@ pub fn scrub(target: &Writable, output: &mut Output) -> Result<()> {
     if lost_ranges > 0 {
         let store = target.store.display();
         bail!(Trouble::DamageFound(format!(
-            "Entities are lost. `kindred verify {store}` names their keys."
+            "Keys are set aside as lost. `kindred verify {store}` names them, and says whether a repair can get them back."
         )));
     } else if healed > 0 {
         message("Damaged files have been healed, and nothing is lost. The disk may be failing.");

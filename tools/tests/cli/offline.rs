@@ -92,6 +92,7 @@ fn a_scrub_heals_beside_an_owner_and_says_so() {
     let owner = kindred_db::Db::open(sh.path("s")).unwrap();
     assert_eq!(lines(&sh.run("scrub s --json")), [json!({"healed_files": 0, "lost_ranges": 0})]);
     edit(&sh, &segment, |bytes| *bytes.last_mut().unwrap() ^= 1);
+    sh.run("verify s").fails(3, "Before you stop its owner, run `kindred scrub s`");
     let scrubbed = sh.run("scrub s --json").fails(0, "The disk may be failing");
     assert_eq!(lines(&scrubbed), [json!({"healed_files": 1, "lost_ranges": 0})]);
     sh.run("verify s").ok();
@@ -102,7 +103,9 @@ fn a_scrub_heals_beside_an_owner_and_says_so() {
 #[test]
 fn every_command_tells_of_a_loss_and_a_lost_key_can_be_put_deleted_or_imported() {
     let (sh, segment) = orders();
-    let saved = sh.run("export s Customer:61").ok();
+    let saved = ["Customer:61", "Customer:2", "Customer:78/Order:777"]
+        .map(|it| sh.run(&format!("export s {it}")).ok())
+        .concat();
     edit(&sh, &segment, |bytes| {
         let lost = position(bytes, "order 0500")..position(bytes, "order 0999");
         bytes[lost].fill(0);
@@ -113,7 +116,9 @@ fn every_command_tells_of_a_loss_and_a_lost_key_can_be_put_deleted_or_imported()
     sh.run("get s Customer:1/Order:1").fails(0, range);
     sh.run(r#"put s Customer:78/Order:777 {"note":"again"}"#).fails(0, range);
     sh.run("delete s Customer:78/Order:778").fails(0, range);
-    sh.pipe(saved, "import s -").fails(0, range);
+    assert!(
+        sh.pipe(saved, "import s - --lost").fails(0, range).stdout.contains(r#""imported":10,"#)
+    );
     assert!(sh.run("get s Customer:78/Order:777").stdout.contains("again"));
     assert!(sh.run("get s Customer:61/Order:605").stdout.contains("order 0605"));
     sh.run("get s Customer:78/Order:778").fails(1, "was not found");

@@ -61,9 +61,15 @@ impl Running {
         self.raw(start, headers, body)[9..12].parse().unwrap()
     }
 
-    fn terminate(mut self) {
+    fn signal(&self, name: &str) {
         let id = self.child.id().to_string();
-        assert!(Command::new("sh").args(["-c", "kill -TERM $0", &id]).status().unwrap().success());
+        assert!(
+            Command::new("sh").args(["-c", "kill -$0 $1", name, &id]).status().unwrap().success()
+        );
+    }
+
+    fn terminate(mut self) {
+        self.signal("TERM");
         assert_eq!(self.child.wait().unwrap().code(), Some(0));
     }
 }
@@ -318,4 +324,19 @@ fn two_servers_and_the_commands_share_a_store_and_the_second_server_outlives_the
     insert(&mut other, 3).unwrap();
     assert_eq!(shell.keys("scan store"), ["A:1", "A:2", "A:3"]);
     second.terminate();
+}
+
+#[test]
+fn stats_tells_of_an_owner_that_is_stopped() {
+    let sh = Shell::new();
+    let server = Running::start(&sh, "s");
+    let health = || {
+        serde_json::from_str::<serde_json::Value>(&sh.run("stats s --activity").ok()).unwrap()["health"].clone()
+    };
+    sh.run("put s A:1 {}").ok();
+    assert_eq!(health(), "healthy");
+    server.signal("STOP");
+    assert_eq!(health(), kindred_db::Health::OwnerUnavailable.to_string());
+    server.signal("CONT");
+    assert_eq!(health(), "healthy");
 }

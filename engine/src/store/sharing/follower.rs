@@ -16,13 +16,13 @@ use kindred_format::{CommitNumber, space};
 use parking_lot::Mutex;
 
 use super::owner_stats;
+use crate::error::DAMAGE_EVENTS;
 use crate::files::live::{LiveFile, Marks, Word};
 use crate::files::manifest::{self, Loaded};
 use crate::files::tail::LogTail;
 use crate::files::{FileName, Flag, Folder};
 use crate::fs::LockGuard;
 use crate::store::Store;
-use crate::store::healing::report_copy;
 use crate::store::load::{Opened, Unsynced};
 use crate::tree::{Memtable, View};
 use crate::{Error, Health, Result};
@@ -171,7 +171,11 @@ impl Store {
                     let (folder, timeout) = (&self.factory.folder, self.options.owner_timeout);
                     let header = manifest::header(folder);
                     last_header.replace(header) != Some(header)
-                        || await_healing(folder, header, timeout.saturating_sub(start.elapsed()))
+                        || await_healing(
+                            folder,
+                            (&error, header),
+                            timeout.saturating_sub(start.elapsed()),
+                        )
                 }
                 _ => matches!(error, Error::OwnerUnavailable { .. }),
             };
@@ -235,10 +239,8 @@ impl Store {
         }
         if !is_same_layout || follower.last != marks.acknowledged {
             let Loaded { manifest, fault, .. } = manifest::current(&self.factory.folder)?;
-            follower.damage_flag = fault.and_then(|fault| {
-                report_copy(&fault);
-                self.factory.folder.raise(Flag::Damage).ok()
-            });
+            self.note_manifest_copy(fault.as_ref());
+            follower.damage_flag = fault.and_then(|_| self.factory.folder.raise(Flag::Damage).ok());
             if manifest.flushed > marks.acknowledged {
                 marks = self.await_announcement(manifest.flushed)?.unwrap_or(marks);
             }
@@ -369,7 +371,7 @@ impl Store {
 /// a manifest has then replaced the one with `header` in time.
 pub(in crate::store) fn await_healing(
     folder: &Folder,
-    header: Option<Header>,
+    (fault, header): (&Error, Option<Header>),
     timeout: Duration,
 ) -> bool {
     let (start, _flag) = (Instant::now(), folder.raise(Flag::Stuck));
@@ -383,6 +385,7 @@ pub(in crate::store) fn await_healing(
     {
         thread::sleep(HEALING_POLL);
         if manifest::header(folder) != header {
+            tracing::warn!(target: DAMAGE_EVENTS, "{}; its owner was asked to heal that", fault.finding());
             return true;
         }
     }

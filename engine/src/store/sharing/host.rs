@@ -230,3 +230,18 @@ impl Drop for Seated<'_> {
         self.0.sharing.host.seats.lock().taken.remove(&self.1);
     }
 }
+
+/// Whether the owner takes a connection and then does not greet it in `time`, as when its process is stopped. Whoever
+/// may not write cannot tell.
+#[cfg(feature = "internals")]
+pub fn is_owner_silent(folder: &Folder, time: Duration) -> bool {
+    let (start, Ok(channel)) = (std::time::Instant::now(), folder.connect(FileName::Socket)) else {
+        return false;
+    };
+    while channel.read(&mut [0]).is_err_and(|error| super::connection::is_slow(&error)) {
+        if start.elapsed() > time {
+            return true;
+        }
+    }
+    false
+}

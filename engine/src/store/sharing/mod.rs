@@ -23,6 +23,8 @@ use self::follower::Following;
 pub(super) use self::follower::await_healing;
 use self::guest::Link;
 use self::host::Host;
+#[cfg(feature = "internals")]
+pub use self::host::is_owner_silent;
 pub use self::host::owner_stats;
 pub(super) use self::protocol::{MAX_IDS, Request};
 use super::Store;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use kindred_db::internals::{check_index_entries, check_put, unless_lost};
-use kindred_db::{Db, Key, Properties};
+use kindred_db::{Db, Error, Key, Properties, Snapshot};
 use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
 
@@ -26,6 +26,8 @@ const SHOWN_REPEATS: u64 = 3;
 pub struct Checked {
     pub staged: Staged,
     keeps_first: bool,
+    /// If there is one, only the entities that it has lost count.
+    lost_in: Option<Snapshot>,
     pub entities: u64,
     pub needing_ids: u64,
     /// The most bytes of index entries that any one entity makes, if any is of a kind with indexes.
@@ -60,6 +62,15 @@ pub fn run(
         checked.entities -= report_repeats(&checked, args.repeated, source)?;
     } else if checked.entities == 0 {
         message("The input has no entities.");
+    }
+    if args.lost {
+        checked.lost_in = Some(store.context("--lost needs a store that exists")?.snapshot()?);
+        let mut count = 0;
+        checked.for_each(Wave::COMPLETE, |_, _, _| {
+            count += 1;
+            Ok(())
+        })?;
+        (checked.entities, checked.needing_ids) = (count, 0);
     }
     store
         .map(|db| check_overlap(&mut checked, &Overlap::new(args, source.form(), db)?, db, source))
@@ -161,6 +172,7 @@ fn stage(
     Ok(Checked {
         staged: staging.finish()?,
         keeps_first,
+        lost_in: None,
         entities,
         needing_ids,
         max_index_bytes,
@@ -261,6 +273,18 @@ impl Checked {
                 feed.send(entry.size_bytes())
             })
         };
-        pipeline::run(merge, |entry| take(entry.place, &entry.key()?, entry.body()?))
+        pipeline::run(merge, |entry| {
+            let key = entry.key()?;
+            if self.is_wanted(&key)? { take(entry.place, &key, entry.body()?) } else { Ok(()) }
+        })
+    }
+
+    fn is_wanted(&self, key: &Key) -> Result<bool> {
+        let Some(snapshot) = &self.lost_in else { return Ok(true) };
+        match key.is_complete().then(|| snapshot.get(key)).transpose() {
+            Ok(_) => Ok(false),
+            Err(Error::Damaged { keys: Some(_), .. }) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
     }
 }
