@@ -4,8 +4,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use crossbeam::utils::CachePadded;
+
 use super::GroupHash;
-use crate::sync::{self, AtomicBool, Condvar, Mutex, MutexGuard, Ordering, Spin, thread};
+use crate::sync::{self, AtomicBool, Condvar, Counter, Mutex, MutexGuard, Ordering, Spin, thread};
 
 /// Whether a committer waits for other threads' turns.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +39,13 @@ impl Holder {
     }
 }
 
+/// Those who have stepped aside come back about this far apart, unless there are more than `MAX_STEPS` of them.
+const STEP_ASIDE: Duration = Duration::from_micros(300);
+const MAX_STEPS: u64 = 8;
+
 pub(crate) struct Turns {
+    /// How many threads have stepped aside.
+    aside: CachePadded<Counter>,
     /// Whether `taken` has any. A taker locks its groups after setting this, and so committers see it.
     are_any: AtomicBool,
     /// In order of hash, after any turn on all groups.
@@ -67,7 +75,12 @@ fn foreign_turn(taken: &[Turn], hashes: &[GroupHash], priority: Priority) -> Opt
 
 impl Turns {
     pub fn new() -> Self {
-        Self { are_any: AtomicBool::new(false), taken: Mutex::default(), ended: Condvar::new() }
+        Self {
+            aside: CachePadded::default(),
+            are_any: AtomicBool::new(false),
+            taken: Mutex::default(),
+            ended: Condvar::new(),
+        }
     }
 
     /// Whether a committer to `hashes`, which it has locked, has to [`wait`](Self::wait).
@@ -116,6 +129,12 @@ impl Turns {
         let mut taken = self.taken.lock();
         let own = taken.iter_mut().filter(|turn| turn.holder == Holder::current());
         own.for_each(|turn| turn.deadline = sync::now() + duration);
+    }
+
+    /// Leaves some hot groups to the others for a while.
+    pub fn step_aside(&self) {
+        thread::sleep(STEP_ASIDE * self.aside.add(1).min(MAX_STEPS) as u32);
+        self.aside.add(1u64.wrapping_neg());
     }
 
     /// Ends those of this thread.

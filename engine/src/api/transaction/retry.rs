@@ -14,7 +14,6 @@ use super::{State, Transaction};
 use crate::api::{Confinement, Db};
 use crate::commit::{GroupHash, Priority};
 use crate::store::Store;
-use crate::sync::thread;
 use crate::{CommitNumber, Durability, Error, Result};
 
 const CONFLICTS_BEFORE_TURNS: u32 = 2;
@@ -32,7 +31,6 @@ const MAX_GROWN_TURN: Duration = Duration::from_secs(2);
 /// A thread that loses again within so many transactions steps aside for a while. Threads that fight over
 /// a few groups do less together than one does alone, since they keep taking its memory from each other.
 const WINS_TO_BE_CALM: u32 = 16;
-const STEP_ASIDE: Duration = Duration::from_micros(300);
 
 thread_local!(static WINS: Cell<u32> = const { Cell::new(WINS_TO_BE_CALM) });
 
@@ -199,7 +197,7 @@ fn run<T, E: From<Error>>(
             && conflicts == 1
             && store.options.durability == Durability::Buffered
         {
-            thread::sleep(STEP_ASIDE);
+            store.groups.turns.step_aside();
         }
     }
 }
