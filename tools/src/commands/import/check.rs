@@ -281,10 +281,14 @@ impl Checked {
 
     fn is_wanted(&self, key: &Key) -> Result<bool> {
         let Some(snapshot) = &self.lost_in else { return Ok(true) };
-        match key.is_complete().then(|| snapshot.get(key)).transpose() {
-            Ok(_) => Ok(false),
-            Err(Error::Damaged { keys: Some(_), .. }) => Ok(true),
-            Err(error) => Err(error.into()),
-        }
+        Ok(key.is_complete() && is_lost(snapshot.get(key))?)
+    }
+}
+
+/// Whether the outcome of a get says that the entity is lost.
+pub fn is_lost<T>(read: Result<T, Error>) -> Result<bool, Error> {
+    match read {
+        Err(Error::Damaged { keys: Some(_), .. }) => Ok(true),
+        other => other.map(|_| false),
     }
 }

@@ -18,7 +18,7 @@ use kindred_format::entity::{Body, EncodedProperties};
 use kindred_format::key::EncodedKey;
 use serde_json::json;
 
-use self::check::Checked;
+use self::check::{Checked, is_lost};
 use self::overlap::Overlap;
 use self::staging::Wave;
 use super::{create, open_if_present};
@@ -128,6 +128,9 @@ fn load(db: &Db, checked: &Checked, overlap: &Overlap, args: &Import) -> Result<
             put(key, body)
         })
     };
+    if args.lost {
+        return for_each(Wave::COMPLETE, &mut |key, body| Ok(restore(db, key, body)?));
+    }
     // Another process may have put an entity since the check, and a merge must not undo that.
     let reads_store = args.merge || checked.overlapping > 0 && !args.replace;
     let overlap_in = |wave| Some(overlap).filter(|_| reads_store && wave == Wave::COMPLETE);
@@ -173,6 +176,16 @@ fn load(db: &Db, checked: &Checked, overlap: &Overlap, args: &Import) -> Result<
         })?;
     }
     commit(&mut batch)
+}
+
+/// Puts an entity back, unless another process has put or deleted it since the check.
+fn restore(db: &Db, key: &Key, body: Body<'_>) -> Result<(), Error> {
+    db.transact(|tx| {
+        if is_lost(tx.get(key))? {
+            tx.put(key, &Properties::from_body(body))?;
+        }
+        Ok(())
+    })
 }
 
 /// Writes again if another process has got in the way, or the owner has gone, and nothing was stored.
