@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::fs::{FlockOperation, flock};
 
@@ -39,8 +39,8 @@ pub(super) fn raise_flag(file: File, flag: u8) -> io::Result<LockGuard> {
     Ok(Box::new(held))
 }
 
-pub(super) fn has_flag(file: &File, flags: Range<u8>) -> io::Result<bool> {
-    Ok(on_bytes(file.as_fd(), libc::F_OFD_GETLK, libc::F_WRLCK, flags)? != libc::F_UNLCK)
+pub(super) fn has_flag(file: BorrowedFd<'_>, flags: Range<u8>) -> io::Result<bool> {
+    Ok(on_bytes(file, libc::F_OFD_GETLK, libc::F_WRLCK, flags)? != libc::F_UNLCK)
 }
 
 /// Gives the kind of lock that `command` leaves in its argument.

@@ -174,7 +174,11 @@ impl Directory for OsDirectory {
     }
 
     fn has_flag(&self, path: &Path, flags: Range<u8>) -> io::Result<bool> {
-        locks::has_flag(&self.open_with(path, OFlags::RDONLY, Mode::empty())?, flags)
+        // Idle owners keep asking this of their folders. Every flag is raised through a descriptor of its own.
+        if path == Path::new(".") {
+            return locks::has_flag(self.descriptor(), flags);
+        }
+        locks::has_flag(self.open_with(path, OFlags::RDONLY, Mode::empty())?.as_fd(), flags)
     }
 
     fn permissions(&self, path: &Path) -> io::Result<Permissions> {
