@@ -29,6 +29,10 @@ const LOST_RECORDS: &str = "the store's own records are lost";
 const LOST_ENTITIES: &str = "entities are lost";
 const LOST_ENTRIES: &str = "index entries are lost";
 
+/// The statuses of an [`Error::Service`] that may not come again.
+const PASSING_STATUSES: [&str; 4] =
+    ["ABORTED", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED", "UNAVAILABLE"];
+
 /// The target of the events that tell of damage, and of what is done about it.
 pub const DAMAGE_EVENTS: &str = "kindred_db::damage";
 
@@ -352,11 +356,41 @@ pub enum Error {
         /// The system's error.
         cause: Arc<io::Error>,
     },
-    /// Writing or syncing a commit failed. It may be there once the store takes writes again, or when
-    /// it is next opened.
+    /// Cloud Datastore cannot do what a call of `kindred-cloud` asks, or would answer it otherwise than a store.
+    #[error("not on Datastore: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// What it is, and the way out.
+        reason: String,
+    },
+    /// Cloud Datastore needs an index for a query.
     #[error(
-        "{cause}; whether the commit was stored is unknown until the store takes writes again or is reopened"
+        "Datastore needs an index for this query; add this to index.yaml, and deploy that with \
+         `gcloud datastore indexes create`:\n{}It says: {message}",
+        index.to_yaml()
     )]
+    #[non_exhaustive]
+    MissingIndex {
+        /// The index.
+        index: Box<Index>,
+        /// Datastore's own words.
+        message: String,
+    },
+    /// A request to Cloud Datastore failed, after any retries.
+    #[error("a request to Datastore failed with {status}: {message}")]
+    #[non_exhaustive]
+    Service {
+        /// The name of Google's status code, such as `PERMISSION_DENIED`. A network's fault is `UNAVAILABLE`.
+        status: &'static str,
+        /// The cause.
+        message: String,
+    },
+    /// Writing or syncing a commit failed, or Datastore's answer to it was lost. It may be there once the store
+    /// takes writes again, or when it is next opened.
+    #[error("{cause}; whether the commit was stored is unknown{}", match **cause {
+        Self::Service { .. } => ", so read what it was to write before you repeat it",
+        _ => " until the store takes writes again or is reopened",
+    })]
     #[non_exhaustive]
     OutcomeUnknown {
         /// The fault.
@@ -464,11 +498,16 @@ impl Error {
         match self {
             Self::Conflict { .. } | Self::SettingsChanged | Self::Locked { .. } => Remedy::Retry,
             Self::OwnerUnavailable { .. } => Remedy::Retry,
+            Self::Service { status, .. } if PASSING_STATUSES.contains(status) => Remedy::Retry,
             Self::QuotaExceeded { .. } => Remedy::FreeSpace,
             Self::Io { cause, .. } if is_out_of_space(cause) => Remedy::FreeSpace,
             Self::Io { .. } if self.is_shortage() => Remedy::Retry,
             Self::Io { .. } | Self::Forked => Remedy::Reopen,
-            Self::OutcomeUnknown { cause } if cause.remedy() == Remedy::Retry => Remedy::Check,
+            Self::OutcomeUnknown { cause }
+                if cause.remedy() == Remedy::Retry || matches!(**cause, Self::Service { .. }) =>
+            {
+                Remedy::Check
+            }
             Self::OutcomeUnknown { cause } | Self::Stopped { cause } => cause.remedy(),
             Self::Damaged { .. } => Remedy::Repair,
             Self::TooNew { .. } => Remedy::Upgrade,
@@ -476,9 +515,9 @@ impl Error {
         }
     }
 
-    /// Whether this is a [`Conflict`](Self::Conflict), after which a transaction is worth retrying.
+    /// Whether this is a [`Conflict`](Self::Conflict) or Datastore's `ABORTED`, after which a transaction is worth retrying.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Conflict { .. })
+        matches!(self, Self::Conflict { .. } | Self::Service { status: "ABORTED", .. })
     }
 
     /// Whether a write may succeed at once if it is worked out afresh.

@@ -10,7 +10,7 @@ use kindred_format::manifest::{Manifest, SegmentRef};
 
 use crate::api::revert::States;
 pub use crate::api::transaction::retry::transact_numbered;
-use crate::api::writes::Write;
+pub use crate::api::writes::{Write, get_or_insert, with_deletes, with_puts};
 use crate::entity::LentKey;
 pub use crate::error::{DAMAGE_EVENTS, unless_lost};
 pub use crate::files::head::read as read_head;
@@ -23,14 +23,17 @@ pub use crate::fs::{
     OsFileSystem, Permissions, WritableMapping, birthmark, may_park, open_to_finish, symlink,
 };
 pub use crate::interrupt::{check as check_interrupt, interruptible};
+pub use crate::query::figures::Figures;
 pub use crate::query::gql::parameters as gql_parameters;
+pub use crate::query::judge::{Judge, Verdict, without_figures, without_order};
 pub use crate::query::parts::{FilterParts, QueryParts, SortOrder};
-use crate::store::Expectation;
+pub use crate::rules::check_complete;
 use crate::store::history::Writes;
 pub use crate::store::history::replica::{Restoration, SegmentBytes};
 use crate::store::indexing::check;
 pub use crate::store::indexing::check::IndexFault;
 pub use crate::store::sharing::{is_owner_silent, owner_stats};
+pub use crate::store::{Condition, Expectation};
 use crate::{
     Aggregate, Change, Explanation, Filter, Op, Partition, Property, Snapshot, Value, api, rules,
 };
@@ -38,6 +41,74 @@ use crate::{Changes, Mutation, Point, Scope};
 use crate::{
     CommitNumber, Db, Error, Index, Key, Options, Properties, Query, ReadMode, Result, Rules,
 };
+
+/// What [`typed_writes`](crate::typed_writes) needs.
+pub mod model {
+    pub use crate::api::model::{check_kind, encode};
+}
+
+/// Makes the errors whose variants are closed to other crates.
+pub mod errors {
+    use crate::{Error, Index, Key};
+
+    pub fn unusable(key: &Key, reason: impl Into<String>) -> Error {
+        Error::unusable(key, reason)
+    }
+
+    pub fn invalid_settings(reason: impl Into<String>) -> Error {
+        Error::InvalidSettings { reason: reason.into() }
+    }
+
+    pub fn unsupported(reason: impl Into<String>) -> Error {
+        Error::Unsupported { reason: reason.into() }
+    }
+
+    pub fn missing_index(index: Index, message: &str) -> Error {
+        Error::MissingIndex { index: index.into(), message: message.to_owned() }
+    }
+
+    pub fn service(status: &'static str, message: impl Into<String>) -> Error {
+        Error::Service { status, message: message.into() }
+    }
+
+    pub fn outcome_unknown(cause: Error) -> Error {
+        Error::OutcomeUnknown { cause: cause.into() }
+    }
+}
+
+/// A whole entity that comes from outside any store.
+pub fn entity(key: Key, version: CommitNumber, properties: Properties) -> crate::Entity {
+    crate::Entity { key, version, properties, selected: None }
+}
+
+/// Commits `writes`, and gives their complete keys. With only one, it also gives the new version.
+pub fn write(db: &Db, writes: &[Write<'_>]) -> Result<(Vec<Key>, CommitNumber)> {
+    match writes {
+        [only] => db.write_one(*only).map(|(key, version)| (vec![key], version)),
+        _ => Ok((db.write_all(writes)?, CommitNumber::ZERO)),
+    }
+}
+
+/// The same in a transaction.
+pub fn write_in(
+    tx: &mut crate::Transaction,
+    writes: &[Write<'_>],
+) -> Result<(Vec<Key>, CommitNumber)> {
+    match writes {
+        [only] => tx.write_one(*only).map(|(key, version)| (vec![key], version)),
+        _ => Ok((tx.write_all(writes)?, CommitNumber::ZERO)),
+    }
+}
+
+/// Like [`Db::reserve_ids`], for ids that need not be next to each other.
+pub fn reserve_ids(db: &Db, ids: impl Iterator<Item = i64>) -> Result<()> {
+    db.store.reserve_ids(ids.map(|id| (id, id)).collect())
+}
+
+/// Fails if `change` cannot be made to the results of `query`.
+pub fn check_change(change: &Change, query: &Query) -> Result<()> {
+    change.check(query)
+}
 
 /// Opens a store for reading, for a caller that holds its lock already.
 pub fn open_locked(folder: &Folder) -> Result<Db> {

@@ -7,7 +7,8 @@ use kindred_format::key::{Id, Key, is_reserved};
 use crate::{ClassicRule, Error, Result};
 
 #[inline]
-pub(crate) fn check_complete(key: &Key) -> Result<()> {
+#[doc(hidden)]
+pub fn check_complete(key: &Key) -> Result<()> {
     if key.is_complete() {
         return Ok(());
     }

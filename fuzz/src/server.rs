@@ -2,8 +2,8 @@
 
 use kindred_db::{Collation, Key, Properties, Rules};
 use kindred_harness::{SimDisk, contents};
-use kindred_server::wire::Encoding;
-use kindred_server::{Code, Datastore, Method};
+use kindred_server::{Datastore, Method};
+use kindred_wire::{Code, Encoding};
 
 /// A digit for the method, `j` for JSON or else protobuf, and then the body. A refusal must be the
 /// request's own fault, and must change no entity.

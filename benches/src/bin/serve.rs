@@ -14,7 +14,10 @@ use kindred_benches::figures::{median, per_second, three_digits};
 use kindred_benches::timing::repeat;
 use kindred_server::Method;
 use kindred_server::client::{Client, Transport};
-use kindred_server::wire::{self, Content, Encoding};
+use kindred_wire::mutation::Operation;
+use kindred_wire::path_element::IdType;
+use kindred_wire::value::Content;
+use kindred_wire::{self as wire, Encoding};
 
 /// Needs the `kindred` command beside it: run `cargo build --release` first. The emulator is
 /// started only under tools/tests/google/isolation.py, which keeps it from the network.
@@ -99,10 +102,9 @@ fn key(address: Address) -> wire::Key {
     let path = vec![
         wire::PathElement {
             kind: "Customer".into(),
-            name: Some(address.with_name(str::to_owned)),
-            id: None,
+            id_type: Some(IdType::Name(address.with_name(str::to_owned))),
         },
-        wire::PathElement { kind: "Order".into(), name: None, id: Some(address.id as i64) },
+        wire::PathElement { kind: "Order".into(), id_type: Some(IdType::Id(address.id as i64)) },
     ];
     wire::Key {
         partition_id: Some(wire::PartitionId { project_id: PROJECT.into(), ..Default::default() }),
@@ -113,17 +115,16 @@ fn key(address: Address) -> wire::Key {
 fn put(client: &mut Client, orders: &[Order]) -> Result<()> {
     let upsert = |order: &Order| {
         let properties = [
-            ("status", Content::Text(order.status.into())),
-            ("total", Content::Double(order.total)),
-            ("quantity", Content::Integer(order.quantity)),
-            ("created", Content::Timestamp(wire::Time::from_micros(order.created_micros))),
-            ("email", Content::Text(order.email.clone())),
-            ("note", Content::Text(order.note.clone())),
+            ("status", Content::StringValue(order.status.into())),
+            ("total", Content::DoubleValue(order.total)),
+            ("quantity", Content::IntegerValue(order.quantity)),
+            ("created", Content::TimestampValue(wire::Time::from_micros(order.created_micros))),
+            ("email", Content::StringValue(order.email.clone())),
+            ("note", Content::StringValue(order.note.clone())),
         ];
-        let properties = properties
-            .map(|(name, content)| wire::Member { name: name.into(), value: content.into() });
+        let properties = properties.map(|(name, content)| (name.into(), content.into()));
         let entity = wire::Entity { key: Some(key(order.address)), properties: properties.into() };
-        wire::Mutation { upsert: Some(entity.into()), ..Default::default() }
+        wire::Mutation { operation: Some(Operation::Upsert(entity.into())), ..Default::default() }
     };
     let request = wire::CommitRequest {
         project_id: PROJECT.into(),
@@ -143,14 +144,14 @@ fn total(client: &mut Client, address: Address) -> Result<Option<Content>> {
         ..Default::default()
     };
     let response: wire::LookupResponse = client.call(Method::Lookup, &request)?;
-    let mut members = response.found.into_iter().flat_map(|found| found.entity.properties);
-    Ok(members.find(|member| member.name == "total").and_then(|member| member.value.content))
+    let entity = response.found.into_iter().find_map(|found| found.entity);
+    Ok(entity.and_then(|mut entity| entity.properties.remove("total")?.content))
 }
 
 fn look_up(client: &mut Client, rng: &mut Rng) -> Result<()> {
     let address = Address::random(rng, GROUPS);
     ensure!(
-        total(client, address)? == Some(Content::Double(address.total())),
+        total(client, address)? == Some(Content::DoubleValue(address.total())),
         "a wrong answer for {address:?}"
     );
     Ok(())

@@ -7,7 +7,7 @@ mod confinement;
 mod db;
 mod feed;
 mod indexes;
-mod model;
+pub(crate) mod model;
 pub(crate) mod queries;
 mod results;
 pub(crate) mod revert;

@@ -114,12 +114,14 @@ impl<'a> KeyFields<'a> {
         Self { version: Some(field), ..self }
     }
 
-    pub(super) fn read_version(&self) -> Option<CommitNumber> {
+    #[doc(hidden)]
+    pub fn read_version(&self) -> Option<CommitNumber> {
         *self.version.as_deref()?
     }
 
     /// The key that the fields stand for, which is incomplete if the entity has none yet.
-    pub(super) fn read(&self, kind: &str) -> Result<Key> {
+    #[doc(hidden)]
+    pub fn read(&self, kind: &str) -> Result<Key> {
         if self.key.is_none() && self.urlsafe.is_none() {
             let reason = "the model has no key field, so every call would create another entity; \
                           name one in Model::key_fields, or use save, add or add_child";
@@ -152,7 +154,8 @@ impl<'a> KeyFields<'a> {
     }
 
     #[inline]
-    pub(super) fn fill(self, key: &Key, version: CommitNumber) {
+    #[doc(hidden)]
+    pub fn fill(self, key: &Key, version: CommitNumber) {
         // A transaction's own write has no version yet.
         let known = self.version.filter(|_| version != CommitNumber::ZERO);
         known.into_iter().for_each(|field| *field = Some(version));
@@ -175,17 +178,19 @@ fn wrong_kind<M: Model>(key: &Key) -> Error {
 }
 
 #[inline]
-pub(super) fn check_kind<M: Model>(key: &Key) -> Result<()> {
+#[doc(hidden)]
+pub fn check_kind<M: Model>(key: &Key) -> Result<()> {
     if key.kind() == M::KIND { Ok(()) } else { Err(wrong_kind::<M>(key)) }
 }
 
-pub(super) fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
+#[doc(hidden)]
+pub fn encode<M: Model>(key: &Key, model: &M) -> Result<Properties> {
     check_kind::<M>(key)?;
     typed::to_properties(model, M::UNINDEXED).map_err(|cause| mismatch::<M>(key, cause))
 }
 
 /// Gives what a model has encoded the properties of the stored entity that the model does not know, if there are any.
-pub(super) type KeepUnknown = fn(&Properties, &Properties) -> Option<Properties>;
+pub type KeepUnknown = fn(&Properties, &Properties) -> Option<Properties>;
 
 impl Entity {
     /// The entity as the type `M`, which must be of its kind. Of a [selection](crate::Query::select), it must have

@@ -62,11 +62,14 @@ impl Results {
     /// Keeps the results of `M`'s kind, and loads each as an `M`. It fails if the query is of another kind,
     /// or [selects](crate::Query::select) less than `M` has.
     pub fn models<M: Model>(self) -> Models<M> {
-        Models::new(self, |results, first| {
-            let saved = || model::encode(&first.key, &first.to_model::<M>().ok()?).ok();
-            results.execution.kind().map_or(Ok(()), |_| model::check_kind::<M>(&first.key))?;
-            results.execution.check_marks(first, saved)
-        })
+        Models::new(self, Self::check_first::<M>)
+    }
+
+    #[doc(hidden)]
+    pub fn check_first<M: Model>(&self, first: &Entity) -> Result<()> {
+        let saved = || model::encode(&first.key, &first.to_model::<M>().ok()?).ok();
+        self.execution.kind().map_or(Ok(()), |_| model::check_kind::<M>(&first.key))?;
+        self.execution.check_marks(first, saved)
     }
 
     /// Gives each result's key. With [`keys_only`](crate::Query::keys_only), less is read.
@@ -124,8 +127,16 @@ impl<M> Models<M> {
     }
 }
 
+impl<M, I> Models<M, I> {
+    #[doc(hidden)]
+    pub fn entities(&self) -> &I {
+        &self.entities
+    }
+}
+
 impl<M: Model, I> Models<M, I> {
-    pub(super) fn new(entities: I, check: fn(&I, &Entity) -> Result<()>) -> Self {
+    #[doc(hidden)]
+    pub fn new(entities: I, check: fn(&I, &Entity) -> Result<()>) -> Self {
         Self { entities, check: Some(check), is_refused: false, model: PhantomData }
     }
 

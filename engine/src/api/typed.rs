@@ -21,8 +21,12 @@ macro_rules! typed_reads {
     };
 }
 
+/// `kindred-cloud` has these calls too. They need `insert`, `write_one`, `write_all`, and this file's imports.
+#[cfg_attr(feature = "internals", macro_export)]
+#[doc(hidden)]
+#[allow(clippy::crate_in_macro_def, reason = "only the docs' links have it")]
 macro_rules! typed_writes {
-    ($handle:ident, $($receiver:tt)+) => {
+    ($handle:ty, $($receiver:tt)+) => {
         impl $handle {
             /// Puts `model` under `key`, and gives the complete key. The stored properties that `M` does not know stay.
             pub fn save<M: Model>(self: $($receiver)+ Self, key: &Key, model: &M) -> Result<Key> {

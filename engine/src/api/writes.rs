@@ -21,14 +21,16 @@ const MAX_ALLOCATED_IDS: usize = 1 << 20;
 
 /// A put, or with no properties a delete, as the caller gave it.
 #[derive(Clone, Copy)]
-pub(crate) struct Write<'a> {
+#[doc(hidden)]
+pub struct Write<'a> {
     pub key: &'a Key,
     pub properties: Option<&'a Properties>,
     pub expects: Option<Expectation>,
     /// For the save of a model.
-    pub(crate) keep_unknown: Option<KeepUnknown>,
+    pub keep_unknown: Option<KeepUnknown>,
 }
 
+#[doc(hidden)]
 impl<'a> Write<'a> {
     #[inline]
     pub fn put(key: &'a Key, properties: &'a Properties) -> Self {
@@ -53,7 +55,7 @@ impl<'a> Write<'a> {
 
     /// Checks the write against the rules, and gives its key as the store holds it.
     #[inline]
-    pub fn check(
+    pub(super) fn check(
         &self,
         settings: &crate::Settings,
         confinement: &Confinement,
@@ -198,7 +200,8 @@ pub(super) fn commit_many(
     Ok(commit(store, confinement, writes)?.0.into_iter().map(Cow::into_owned).collect())
 }
 
-pub(super) fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
+#[doc(hidden)]
+pub fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
     entities: impl IntoIterator<Item = (K, P)>,
     then: impl FnOnce(&[Write<'_>]) -> T,
 ) -> T {
@@ -208,7 +211,8 @@ pub(super) fn with_puts<K: Borrow<Key>, P: Borrow<Properties>, T>(
     then(&writes.collect::<SmallVec<[_; 16]>>())
 }
 
-pub(super) fn with_deletes<T>(
+#[doc(hidden)]
+pub fn with_deletes<T>(
     keys: impl IntoIterator<Item: Borrow<Key>>,
     then: impl FnOnce(&[Write<'_>]) -> T,
 ) -> T {
@@ -216,9 +220,31 @@ pub(super) fn with_deletes<T>(
     then(&keys.iter().map(|key| Write::delete(key.borrow())).collect::<Vec<_>>())
 }
 
+/// What `get` finds, after inserting what `create` makes if it finds nothing.
+pub fn get_or_insert(
+    get: impl Fn() -> Result<Option<Entity>>,
+    create: impl FnOnce() -> Result<Properties>,
+    insert: impl Fn(&Properties) -> Result<(Key, CommitNumber)>,
+) -> Result<Entity> {
+    if let Some(entity) = get()? {
+        return Ok(entity);
+    }
+    let properties = create()?;
+    loop {
+        match insert(&properties) {
+            Ok((key, version)) => return Ok(Entity { key, version, properties, selected: None }),
+            Err(Error::AlreadyExists { .. }) => {}
+            Err(other) => return Err(other),
+        }
+        if let Some(entity) = get()? {
+            return Ok(entity);
+        }
+    }
+}
+
 impl Db {
     #[inline]
-    pub(super) fn write_one(&self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
+    pub(crate) fn write_one(&self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
         commit_one(&self.store, &self.confinement, write)
     }
 
@@ -293,22 +319,10 @@ impl Db {
         key: &Key,
         create: impl FnOnce() -> Result<Properties>,
     ) -> Result<Entity> {
-        if let Some(entity) = self.get(key)? {
-            return Ok(entity);
-        }
-        let properties = create()?;
-        loop {
-            match self.write_one(Write::put(key, &properties).expecting(Expectation::Absent)) {
-                Ok((key, version)) => {
-                    return Ok(Entity { key, version, properties, selected: None });
-                }
-                Err(Error::AlreadyExists { .. }) => {}
-                Err(other) => return Err(other),
-            }
-            if let Some(entity) = self.get(key)? {
-                return Ok(entity);
-            }
-        }
+        let insert = |properties: &Properties| {
+            self.write_one(Write::put(key, properties).expecting(Expectation::Absent))
+        };
+        get_or_insert(|| self.get(key), create, insert)
     }
 
     /// Deletes the entity under `key`, if there is one. Its descendants stay.

@@ -12,6 +12,7 @@ use crate::{Error, Result};
 const VERSION: u8 = 1;
 const IS_AFTER: u8 = 0x01;
 const STARTS_DESCENDING: u8 = 0x02;
+const HAS_HINT: u8 = 0x04;
 const HEADER_BYTES: usize = 6;
 
 /// A gap between two results of a query, from which a later run of it can start or at which it can end.
@@ -42,6 +43,8 @@ pub struct Cursor {
     pub(super) order_checksum: u32,
     pub(super) starts_descending: bool,
     pub(super) gap: Gap,
+    /// Where Cloud Datastore can start to look for the gap, in under 64 KiB. A store has no use for it.
+    pub(super) hint: Vec<u8>,
 }
 
 /// The place just before or just after all positions that start with some bytes.
@@ -89,10 +92,14 @@ impl Cursor {
     /// The cursor as bytes, which are shorter than its text.
     pub fn to_bytes(&self) -> Vec<u8> {
         let flags = u8::from(self.gap.is_after) * IS_AFTER
-            + u8::from(self.starts_descending) * STARTS_DESCENDING;
+            + u8::from(self.starts_descending) * STARTS_DESCENDING
+            + u8::from(!self.hint.is_empty()) * HAS_HINT;
         let mut bytes =
             [&[VERSION, flags], &self.order_checksum.to_le_bytes()[..], &self.gap.position]
                 .concat();
+        if !self.hint.is_empty() {
+            bytes.extend(self.hint.iter().chain(&(self.hint.len() as u16).to_le_bytes()));
+        }
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         bytes
     }
@@ -101,17 +108,26 @@ impl Cursor {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let decode = || {
             let (content, checksum) = bytes.split_last_chunk()?;
-            let (&[VERSION, flags, a, b, c, d], position) =
+            let (&[VERSION, flags, a, b, c, d], rest) =
                 content.split_first_chunk::<HEADER_BYTES>()?
             else {
                 return None;
             };
+            let (position, hint) = match flags & HAS_HINT {
+                0 => (rest, &[][..]),
+                _ => {
+                    let (rest, len) = rest.split_last_chunk()?;
+                    let len = Some(u16::from_le_bytes(*len).into()).filter(|len| *len > 0)?;
+                    rest.split_at(rest.len().checked_sub(len)?)
+                }
+            };
             let is_intact = crc32fast::hash(content) == u32::from_le_bytes(*checksum)
-                && flags & !(IS_AFTER | STARTS_DESCENDING) == 0;
+                && flags & !(IS_AFTER | STARTS_DESCENDING | HAS_HINT) == 0;
             is_intact.then(|| Self {
                 order_checksum: u32::from_le_bytes([a, b, c, d]),
                 starts_descending: flags & STARTS_DESCENDING != 0,
                 gap: Gap { position: position.to_vec(), is_after: flags & IS_AFTER != 0 },
+                hint: hint.to_vec(),
             })
         };
         decode().ok_or_else(not_a_cursor)

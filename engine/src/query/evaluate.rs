@@ -109,6 +109,11 @@ impl Evaluator {
         self.codes.len()
     }
 
+    #[cfg(feature = "internals")]
+    pub fn has_several(&self, Slot(slot): Slot) -> bool {
+        self.slots[slot].len() > 1
+    }
+
     #[inline]
     fn code(&self, number: usize) -> &[u8] {
         &self.code_bytes[self.codes[number].bytes.clone()]

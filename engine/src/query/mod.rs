@@ -10,10 +10,12 @@ mod compile;
 mod cursor;
 mod evaluate;
 mod explain;
-mod figures;
+pub(crate) mod figures;
 mod filter;
 pub(crate) mod gql;
 mod intervals;
+#[cfg(feature = "internals")]
+pub(crate) mod judge;
 mod metadata;
 mod mixture;
 #[cfg(feature = "internals")]

@@ -34,6 +34,8 @@ pub struct QueryParts<'a> {
     pub group_by: &'a [String],
     /// See [`Query::figure`].
     pub figures: &'a [(String, Aggregate)],
+    /// Whether it has either of those, or [`Query::having`].
+    pub is_grouped: bool,
 }
 
 /// One of a query's sort orders.
@@ -87,6 +89,7 @@ impl Query {
             end: self.end.as_ref(),
             group_by: self.grouping.as_ref().map_or(&[], |grouping| &grouping.by),
             figures: self.grouping.as_ref().map_or(&[], |grouping| &grouping.figures),
+            is_grouped: self.has_figures(),
         }
     }
 }

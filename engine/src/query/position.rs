@@ -94,7 +94,7 @@ impl Compiled {
 
     pub fn cursor_at(&self, gap: Gap) -> Cursor {
         let starts_descending = self.order.starts_descending();
-        Cursor { order_checksum: self.order_checksum(), starts_descending, gap }
+        Cursor { order_checksum: self.order_checksum(), starts_descending, gap, hint: Vec::new() }
     }
 
     /// Where `cursor` lies in this query's order.

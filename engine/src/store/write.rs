@@ -24,7 +24,8 @@ const MAX_PREFETCHED_GROUPS: usize = 32;
 
 /// What a conditional write needs to find under its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Expectation {
+#[doc(hidden)]
+pub enum Expectation {
     Absent,
     Present,
     Version(CommitNumber),
@@ -45,7 +46,8 @@ pub(crate) struct Basis<'a> {
 pub(crate) type Recheck<'a> = &'a dyn Fn(&Moment) -> Result<()>;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Condition<'a> {
+#[doc(hidden)]
+pub struct Condition<'a> {
     pub key: &'a Key,
     pub expects: Expectation,
 }

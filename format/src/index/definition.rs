@@ -153,25 +153,26 @@ impl Index {
     /// been declared with.
     pub fn to_yaml(&self) -> String {
         let mut yaml = String::new();
-        for descending in &self.directions.0 {
+        for columns in self.declarations() {
             yaml += &format!("- kind: {}\n", Name::in_yaml(&self.kind));
             yaml += if self.by_ancestor { "  ancestor: yes\n" } else { "" };
-            yaml += if self.properties.is_empty() && descending.is_empty() {
-                ""
-            } else {
-                "  properties:\n"
-            };
-            for (position, name) in (0..=u8::MAX).zip(self.columns()) {
-                match (descending.contains(&position), Name::in_yaml(name)) {
-                    (true, name) => yaml += &format!("  - name: {name}\n    direction: desc\n"),
-                    (false, name) if name.text != KEY_PROPERTY => {
-                        yaml += &format!("  - name: {name}\n")
-                    }
-                    _ => {}
-                }
+            yaml += if columns.is_empty() { "" } else { "  properties:\n" };
+            for (name, is_descending) in columns {
+                yaml += &format!("  - name: {}\n", Name::in_yaml(name));
+                yaml += if is_descending { "    direction: desc\n" } else { "" };
             }
         }
         yaml
+    }
+
+    /// For each mix of directions, the columns that Datastore would list, each with whether it descends.
+    #[doc(hidden)]
+    pub fn declarations(&self) -> impl Iterator<Item = Vec<(&str, bool)>> {
+        self.directions.0.iter().map(|descending| {
+            let columns = (0..=u8::MAX).zip(self.columns());
+            let columns = columns.map(|(position, name)| (name, descending.contains(&position)));
+            columns.filter(|&(name, is_descending)| is_descending || name != KEY_PROPERTY).collect()
+        })
     }
 }
 

@@ -9,15 +9,13 @@ use hyper::client::conn::http1;
 use hyper::header::{CONTENT_TYPE, HOST, TE};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
-use prost::Message;
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
-use tonic::{Code, Status};
+use tonic::Status;
 
-use crate::http::SERVICE_PATH;
 use crate::service::Method;
-use crate::wire::{self, Encoding, Json};
-use crate::{Fault, Result};
+use kindred_wire::{Code, Encoding, Wire};
+use kindred_wire::{Fault, Result};
 
 /// A flag for compression, and the length of the message.
 const FRAME_HEADER_BYTES: usize = 5;
@@ -72,19 +70,16 @@ impl Client {
     }
 
     /// Calls `method`, and waits for its response.
-    pub fn call<R: Message + Json + wire::Weigh + Default>(
-        &mut self,
-        method: Method,
-        request: &(impl Message + Json),
-    ) -> Result<R> {
-        let response = self.send(method, &self.encoding.encode(request))?;
+    pub fn call<R: Wire>(&mut self, method: Method, request: &impl Wire) -> Result<R> {
+        let response = self.send(method, &self.encoding.encode(request)?)?;
         self.encoding.decode(&response)
     }
 
     /// The same with any bytes for a message.
     pub fn send(&mut self, method: Method, message: &[u8]) -> Result<Bytes> {
         let Self { sender, address, project, encoding, runtime } = self;
-        let (initial, rest) = method.name().split_at(1);
+        let (service, name) = method.names();
+        let (initial, rest) = name.split_at(1);
         runtime.block_on(async {
             match sender {
                 Sender::Http1(sender) => {
@@ -102,20 +97,20 @@ impl Client {
                 Sender::Http2(sender) => {
                     let framed =
                         [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat();
-                    let request =
-                        Request::post(format!("http://{address}{SERVICE_PATH}{}", method.name()))
-                            .header(CONTENT_TYPE, "application/grpc")
-                            .header(TE, "trailers")
-                            .body(());
+                    let request = Request::post(format!("http://{address}/{service}/{name}"))
+                        .header(CONTENT_TYPE, "application/grpc")
+                        .header(TE, "trailers")
+                        .body(());
                     let exchange = call_grpc(
                         sender.clone(),
                         request.map_err(unreachable_server)?,
                         framed.into(),
                     );
                     match exchange.await.map_err(unreachable_server)? {
-                        (Some(status), _) if status.code() != Code::Ok => {
-                            Err(Fault::new(status.code(), status.message()))
-                        }
+                        (Some(status), _) if status.code() != tonic::Code::Ok => Err(Fault::new(
+                            Code::try_from(status.code() as i32).unwrap_or(Code::Unknown),
+                            status.message(),
+                        )),
                         (Some(_), body) if body.len() >= FRAME_HEADER_BYTES => {
                             Ok(body.slice(FRAME_HEADER_BYTES..))
                         }
@@ -133,19 +128,12 @@ impl Client {
 async fn read_http(response: Response<Incoming>, encoding: Encoding) -> Result<Bytes> {
     let is_success = response.status().is_success();
     let body = response.collect().await.map_err(unreachable_server)?.to_bytes();
-    if is_success {
-        return Ok(body);
-    } else if encoding == Encoding::Protobuf {
-        let wire::Status { code, message } = encoding.decode(&body)?;
-        return Err(Fault::new(code.into(), message));
+    match is_success {
+        true => Ok(body),
+        false => Err(encoding
+            .decode_fault(&body)
+            .unwrap_or_else(|| Fault::new(Code::Unknown, body.escape_ascii()))),
     }
-    let error =
-        &serde_json::from_slice::<serde_json::Value>(&body).map_err(unreachable_server)?["error"];
-    let mut faults = (1..=16)
-        .map(|code: i32| Fault::new(code.into(), error["message"].as_str().unwrap_or_default()));
-    Err(faults
-        .find(|fault| error["status"] == fault.over_http().1)
-        .unwrap_or_else(|| Fault::new(Code::Unknown, error)))
 }
 
 /// The status and the body of the response. Each layer above `h2` would take time from the server

@@ -1,6 +1,7 @@
 //! The arguments that several commands share.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use clap::builder::{PathBufValueParser, TypedValueParser};
@@ -10,11 +11,47 @@ use kindred_db::Options;
 pub fn folder() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.as_os_str() == "-" {
         true => Err("a store is a folder, and cannot be a stream; `kindred export` writes entities to standard output, and ./- names a folder"),
+        false if is_datastore(&path) => Err("only get, put, delete, query and migrate can reach Datastore, in a build with the feature `cloud`"),
         false if path.to_string_lossy().contains("://") => {
             Err("a store is a folder of this machine; `kindred replicate` and `kindred restore` copy one to and from a URL")
         }
         false => Ok(path),
     })
+}
+
+pub fn is_datastore(place: &Path) -> bool {
+    place.to_string_lossy().to_ascii_lowercase().starts_with("datastore://")
+}
+
+/// Has an argument that names a store take a URL on Datastore as well as a folder.
+pub fn or_datastore(argument: clap::Arg) -> clap::Arg {
+    #[derive(Clone)]
+    struct Place;
+
+    impl TypedValueParser for Place {
+        type Value = PathBuf;
+
+        fn parse_ref(
+            &self,
+            command: &clap::Command,
+            argument: Option<&clap::Arg>,
+            given: &OsStr,
+        ) -> Result<PathBuf, clap::Error> {
+            if is_datastore(given.as_ref()) {
+                Ok(given.into())
+            } else {
+                folder().parse_ref(command, argument, given)
+            }
+        }
+    }
+
+    let names_a_store = ["store", "source", "destination"].contains(&argument.get_id().as_str());
+    match names_a_store && cfg!(feature = "cloud") {
+        true => argument
+            .value_parser(Place)
+            .help("The store's folder, or datastore://PROJECT[/DATABASE]"),
+        false => argument,
+    }
 }
 
 #[derive(clap::Args)]

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 
-use super::common::folder;
+use super::common::{folder, or_datastore};
 use super::{At, Namespace, Selection, Writable};
 
 #[derive(clap::Args)]
+#[command(mut_args(or_datastore))]
 pub struct Put {
     #[command(flatten)]
     pub target: Writable,
@@ -21,6 +22,7 @@ pub struct Put {
 }
 
 #[derive(clap::Args)]
+#[command(mut_args(or_datastore))]
 pub struct Get {
     #[command(flatten)]
     pub entity: OneKey,
@@ -42,6 +44,7 @@ pub struct OneKey {
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("what").required(true).args(["key", "kind", "all"]))]
 #[command(override_usage = "kindred delete [OPTIONS] <STORE> <KEY|--kind <KIND>|--all>")]
+#[command(mut_args(or_datastore))]
 pub struct Delete {
     #[command(flatten)]
     pub target: Writable,

@@ -8,6 +8,8 @@ macro_rules! examples {
 mod common;
 mod entities;
 mod history;
+#[cfg(feature = "cloud")]
+mod migrate;
 mod queries;
 #[cfg(feature = "serve")]
 mod serve;
@@ -27,6 +29,8 @@ pub use self::queries::{Expire, IndexCommand, OneIndex, Query, QueryFormat};
 pub use self::serve::Serve;
 pub use self::store::{Backup, Inspect, Repair, Settings, Stats, Verify};
 pub use self::transfer::{Export, ExportFormat, Import, ImportFormat, Project, Repeated};
+#[cfg(feature = "cloud")]
+pub use self::{common::is_datastore, migrate::Migrate};
 
 const AFTER_HELP: &str = "\
 `kindred COMMAND --help` gives a command's options, and examples.
@@ -227,6 +231,17 @@ pub enum Command {
         r#"kindred restore s3://backups/shop earlier.db --at "10m ago""#,
     ))]
     Restore(Restore),
+    /// Copy all entities to or from Cloud Datastore, even of a store that is in use, and compare the two
+    ///
+    /// Nothing is written until every entity has been checked against DEST's limits. A migration that is cut short can be
+    /// run again. With --follow, wait until it has caught up, stop the programs that write to SOURCE, and press Ctrl-C.
+    /// Credentials are Google's application default ones, and DATASTORE_EMULATOR_HOST names an emulator.
+    #[cfg(feature = "cloud")]
+    #[command(after_help = examples!(
+        "kindred migrate shop.db datastore://my-project --follow",
+        "kindred migrate datastore://my-project copy.db",
+    ))]
+    Migrate(Migrate),
     /// Serve a store through the Cloud Datastore v1 API, for Google's client libraries
     ///
     /// It prints the line that points those at it, and runs until Ctrl-C or SIGTERM.

@@ -6,10 +6,11 @@ use bytesize::ByteSize;
 use clap::{Subcommand, ValueEnum};
 use kindred_db::Cursor;
 
-use super::common::folder;
+use super::common::{folder, or_datastore};
 use super::{At, Writable};
 
 #[derive(clap::Args)]
+#[command(mut_args(or_datastore))]
 pub struct Query {
     /// The store's folder
     #[arg(value_parser = folder())]

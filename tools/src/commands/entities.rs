@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Error, Result, bail};
 use kindred_db::internals::{check_put, unless_lost};
-use kindred_db::{Remedy, Rules};
+use kindred_db::{Key, Properties, Remedy, Rules};
 use serde_json::json;
 
 use super::history::offer_undo;
@@ -15,14 +15,15 @@ use crate::keys;
 use crate::streams::input;
 use crate::streams::output::{Output, message};
 
-pub fn put(args: &Put, output: &mut Output) -> Result<()> {
+/// What `put` has been given.
+pub fn given_entity(args: &Put) -> Result<(Key, Properties, Form)> {
     let namespace = args.namespace.name.as_deref();
     let key = keys::argument(&args.key, namespace)?;
     let text = match args.properties.as_str() {
         "-" => input::read_all(std::io::stdin()).context("standard input")?,
         text => text.to_owned(),
     };
-    let Record { key: own_key, mut properties, form, .. } = Record::read(Node::parse(&text)?, "")?;
+    let Record { key: own_key, properties, form, .. } = Record::read(Node::parse(&text)?, "")?;
     if form == Form::Exact {
         bail!(
             "this is an entity in Datastore's form, and put takes plain JSON; give it to `kindred import` or `kindred apply`"
@@ -33,7 +34,11 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
     {
         bail!("the JSON has the key {own_key}, which is not {key}; remove its \"__key__\"");
     }
+    Ok((key, properties, form))
+}
 
+pub fn put(args: &Put, output: &mut Output) -> Result<()> {
+    let (key, mut properties, form) = given_entity(args)?;
     let db = match open_if_present(args.target.options(), &args.target.store)? {
         Some(db) => db,
         None => check_put(Rules::default(), &key, &properties)

@@ -2,6 +2,8 @@
 
 mod advice;
 mod apply;
+#[cfg(feature = "cloud")]
+mod cloud;
 mod completions;
 mod entities;
 mod expire;
@@ -10,6 +12,8 @@ mod history;
 mod import;
 mod index;
 mod inspect;
+#[cfg(feature = "cloud")]
+mod migrate;
 mod query;
 mod repair;
 #[cfg(feature = "replicate")]
@@ -27,6 +31,8 @@ use anyhow::Result;
 use kindred_db::{Collation, Db, Error, Key, Options, Scan, Snapshot};
 use kindred_offline::Offline;
 
+#[cfg(feature = "cloud")]
+use crate::args::is_datastore;
 use crate::args::{At, Command, Selection, Writable};
 use crate::keys;
 use crate::streams::output::{Output, message, progress_bar};
@@ -35,6 +41,16 @@ pub fn run(command: Command, output: &mut Output) -> Result<()> {
     match command {
         Command::Init(args) => store::init(&args, output),
         Command::Configure(args) => store::configure(&args, output),
+        #[cfg(feature = "cloud")]
+        Command::Put(args) if is_datastore(&args.target.store) => cloud::put(&args, output),
+        #[cfg(feature = "cloud")]
+        Command::Get(args) if is_datastore(&args.entity.store) => cloud::get(&args, output),
+        #[cfg(feature = "cloud")]
+        Command::Delete(args) if is_datastore(&args.target.store) => cloud::delete(&args, output),
+        #[cfg(feature = "cloud")]
+        Command::Query(args) if is_datastore(&args.store) => cloud::query(&args, output),
+        #[cfg(feature = "cloud")]
+        Command::Migrate(args) => migrate::run(&args, output),
         Command::Put(args) => entities::put(&args, output),
         Command::Get(args) => entities::get(&args, output),
         Command::Delete(args) => entities::delete(&args, output),

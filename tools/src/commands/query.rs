@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use kindred_db::internals::preview;
-use kindred_db::{Change, Entity, Error, Explanation, Gql, Index, Options, Snapshot, Statement};
+use kindred_db::{
+    Change, Cursor, Entity, Error, Explanation, Gql, Index, Options, Results, Statement,
+};
 use serde_json::json;
 
 use super::results::{Found, Printer};
@@ -17,13 +19,23 @@ use crate::streams::output::{Output, counted, harmless, message};
 /// How much of a line is shown on each side of a mistake.
 const CONTEXT_CHARS: usize = 60;
 
-pub fn run(args: &Query, output: &mut Output) -> Result<()> {
+/// The query, with its figures and its cursor, and what is to be done to its results.
+pub fn given_query(args: &Query) -> Result<(kindred_db::Query, Option<Change>)> {
     let Statement { mut query, aggregates, aliases, change, .. } = statement(args)?;
     query = aliases.iter().zip(aggregates).fold(query, |query, (name, it)| query.figure(name, it));
     if let Some(cursor) = &args.cursor {
         // The first page has dealt with the offset.
         query = query.start_at(cursor.clone()).offset(0);
     }
+    Ok((query, change))
+}
+
+pub fn past_tense(change: &Change) -> &'static str {
+    if *change == Change::delete() { "deleted" } else { "updated" }
+}
+
+pub fn run(args: &Query, output: &mut Output) -> Result<()> {
+    let (query, change) = given_query(args)?;
     let options = args
         .sort_budget
         .map_or_else(Options::new, |size| Options::new().sort_budget_bytes(size.as_u64()));
@@ -63,8 +75,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         drop(store);
         let count = db.change(&query, change)?;
         db.clone().close()?;
-        let done = if *change == Change::delete() { "deleted" } else { "updated" };
-        printer.output.value(&json!({done: count}))
+        printer.output.value(&json!({past_tense(change): count}))
     } else if has_one_row || !parts.group_by.is_empty() {
         let rows = store.rows(&query)?;
         printer.columns = rows.columns().to_vec();
@@ -72,13 +83,20 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         advise(count > 0 && !has_one_row);
         Ok(())
     } else {
-        print_entities(&store, &query, change.as_ref(), &mut printer, advise)
+        let next_page = |results: &Results| results.has_reached_limit().then(|| results.cursor());
+        print_entities(
+            (|| store.query(&query), next_page),
+            &query,
+            change.as_ref(),
+            &mut printer,
+            advise,
+        )
     }
 }
 
-/// Prints the results, or what `change` would make of them.
-fn print_entities(
-    snapshot: &Snapshot,
+/// Prints the results, or what `change` would make of them. `run` gives the same each time.
+pub fn print_entities<R: Iterator<Item = kindred_db::Result<Entity>>>(
+    (run, next_page): (impl Fn() -> kindred_db::Result<R>, fn(&R) -> Option<Cursor>),
     query: &kindred_db::Query,
     change: Option<&Change>,
     printer: &mut Printer<'_>,
@@ -92,20 +110,20 @@ fn print_entities(
     printer.columns = query.parts().selection.unwrap_or_default().to_vec();
     if printer.columns.is_empty() && printer.format == Some(QueryFormat::Csv) {
         let mut header = Header::default();
-        snapshot.query(query)?.try_for_each(|found| header.add(&shown(found)?.1))?;
+        run()?.try_for_each(|found| header.add(&shown(found)?.1))?;
         printer.columns = header.into_columns();
     }
-    let mut results = snapshot.query(query)?;
+    let mut results = run()?;
     let count = printer.print(results.by_ref().map(shown))?;
     advise(count > 0 && change.is_none());
     if let Some(change) = change {
-        let done = if *change == Change::delete() { "deleted" } else { "updated" };
         message(format_args!(
-            "{} would be {done}. Nothing was changed.",
-            counted(count, "entity", "entities")
+            "{} would be {}. Nothing was changed.",
+            counted(count, "entity", "entities"),
+            past_tense(change)
         ));
-    } else if results.has_reached_limit() && count > 0 {
-        message(format_args!("For any further results: --cursor {}", results.cursor()));
+    } else if let Some(cursor) = next_page(&results).filter(|_| count > 0) {
+        message(format_args!("For any further results: --cursor {cursor}"));
     } else if count == 0 && printer.output.is_for_people() {
         message("No results.");
     }

@@ -5,5 +5,5 @@ pub mod events;
 pub mod input;
 pub mod output;
 pub mod pipeline;
-#[cfg(any(feature = "replicate", feature = "serve"))]
+#[cfg(any(feature = "cloud", feature = "replicate", feature = "serve"))]
 pub mod signals;

@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use kindred_server::Method;
 use kindred_server::client::{Client, Transport};
-use kindred_server::wire::{self, Encoding};
-use kindred_server::{Code, Method, Result};
+use kindred_wire::{self as wire, Code, Encoding, Result};
 use serde_json::json;
 
 use crate::shell::Shell;
@@ -87,9 +87,7 @@ impl Drop for Running {
     }
 }
 
-fn message<M: prost::Message + wire::Json + wire::Weigh + Default>(
-    mut json: serde_json::Value,
-) -> M {
+fn message<M: wire::Wire>(mut json: serde_json::Value) -> M {
     json["projectId"] = "p".into();
     Encoding::Json.decode(json.to_string().as_bytes()).unwrap()
 }
@@ -107,6 +105,7 @@ fn count(client: &mut Client) -> usize {
         .call::<wire::RunQueryResponse>(Method::RunQuery, &request)
         .unwrap()
         .batch
+        .unwrap()
         .entity_results
         .len()
 }

@@ -28,8 +28,6 @@ NODE_PACKAGE = "@google-cloud/datastore@10.1.1"
 
 # Each runs on two databases. docs/serve.md says why it fails.
 EXPECTED_FAILURES = {
-    "test_failure_with_contention",
-    "test_failure_with_contention_no_context_manager",
     "test_query_explain",
     "test_query_explain_analyze",
     "test_aggregation_query_explain_analyze",

@@ -6,7 +6,7 @@ use std::fs;
 use regex_lite::Regex;
 
 /// Each crate's top-level modules. One may import only those after it.
-const LAYERS: [(&str, &str); 6] = [
+const LAYERS: [(&str, &str); 8] = [
     (
         "format/src",
         "json replica manifest history head segment log index typed catalog entity space key header checksum bytes limits numbers error",
@@ -15,9 +15,11 @@ const LAYERS: [(&str, &str); 6] = [
         "engine/src",
         "testing internals api query store commit tree files options settings_change rules meter entity record sync interrupt error fs limits",
     ),
+    ("tools/cloud/src", "migrate calls store transaction results query remote options"),
     ("tools/offline/src", "explain repair survey log segment report files handle error"),
     ("tools/replica/src", "donor replicate verify restore retention segments entries bucket error"),
-    ("tools/server/src", "client http service wire fault"),
+    ("tools/server/src", "client http service"),
+    ("tools/wire/src", "encoding json scope limits queries messages room fault"),
     ("tools/src", "commands args formats keys exit streams"),
 ];
 

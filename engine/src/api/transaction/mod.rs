@@ -247,7 +247,7 @@ impl Transaction {
 
     /// The version is zero unless the write has been committed.
     #[inline]
-    pub(super) fn write_one(&mut self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
+    pub(crate) fn write_one(&mut self, write: Write<'_>) -> Result<(Key, CommitNumber)> {
         match self.writable_mode()? {
             Mode::Open(store, work) => Ok((work.write(store, write)?, CommitNumber::ZERO)),
             Mode::Direct(store, confinement) => writes::commit_one(store, confinement, write),
@@ -259,7 +259,7 @@ impl Transaction {
         self.write_one(write).map(|(key, _)| key)
     }
 
-    pub(super) fn write_all(&mut self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
+    pub(crate) fn write_all(&mut self, writes: &[Write<'_>]) -> Result<Vec<Key>> {
         match self.writable_mode()? {
             Mode::Open(store, work) => work.write_all(store, writes),
             Mode::Direct(store, confinement) => writes::commit_many(store, confinement, writes),

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+#[cfg(feature = "internals")]
+use kindred_format::entity::EncodedProperties;
 use kindred_format::entity::{Body, Properties, Property, Value, quantity};
 use kindred_format::index::{Collator, code};
 use kindred_format::key::{EncodedKey, Key};
@@ -30,6 +32,14 @@ struct Group {
     /// What it is grouped by, under no names.
     values: Vec<Properties>,
     tallies: Box<[Tally]>,
+}
+
+impl Group {
+    fn count_another(&mut self, figure: usize) {
+        if let Tally::Count(count) = &mut self.tallies[figure] {
+            *count += 1;
+        }
+    }
 }
 
 impl Entry {
@@ -78,38 +88,8 @@ impl Groups {
         source: Source,
         budget_bytes: u64,
     ) -> Result<Self> {
-        let mut names =
-            by.iter().map(String::as_str).chain(figures.iter().flat_map(Aggregate::property));
-        names.try_for_each(|name| Slots::default().of(name).map(drop))?;
-        let mut query = query.without_figures();
-        if let Some(selection) = query.selection.as_ref().filter(|_| !query.is_for_server) {
-            let mut needed = figures.iter().flat_map(Aggregate::property);
-            if let Some(name) = needed.find(|name| !selection.iter().any(|own| own == name)) {
-                return Err(invalid(format!("a figure needs `{name}`, so select that too")));
-            }
-        }
-        let enough =
-            |own: &Aggregate| if let Aggregate::CountUpTo(most) = own { *most } else { u64::MAX };
-        let enough = figures.iter().map(enough).max().filter(|&it| it < u64::MAX && by.is_empty());
-        query.limit = query.limit.into_iter().chain(enough).min();
-
-        let (seeing, mut forms) = (Collator::of(&source.moment.view.settings), Forms::default());
-        forms.settle(seeing.is_natural(), true);
-        let table = Table {
-            by: by.iter().map(|name| (name.clone(), forms)).collect(),
-            figures: figures.into_iter().map(|figure| (figure, forms)).collect(),
-            comparing: Collator { collation: Collation::Natural, ..seeing.clone() },
-            seeing,
-            is_for_server: query.is_for_server,
-            entries: BTreeMap::new(),
-            window: Default::default(),
-            // The execution has as much again, to keep from giving an entity twice.
-            budget_bytes: budget_bytes / 2,
-            size_bytes: 0,
-            peak_bytes: 0,
-            key: Vec::new(),
-            code: Vec::new(),
-        };
+        let seeing = Collator::of(&source.moment.view.settings);
+        let (table, query) = Table::new(query, by, figures, seeing, budget_bytes)?;
         let explanation = table.execution(&query, &source)?.explain();
         let mut groups = Self { query, source, table, current: None, passes: 0, explanation };
         groups.rewind();
@@ -131,11 +111,7 @@ impl Groups {
                     finished => break finished,
                 },
                 Some((_, Entry::Distinct(figure))) => {
-                    if let Some(Tally::Count(count)) =
-                        self.current.as_mut().map(|it| &mut it.tallies[figure])
-                    {
-                        *count += 1;
-                    }
+                    self.current.iter_mut().for_each(|group| group.count_another(figure));
                 }
                 None => match self.table.window.1.take() {
                     Some(start) => self.read_from(start)?,
@@ -180,7 +156,89 @@ impl Groups {
     }
 }
 
+/// Figures about entities that come from outside any store, in one pass.
+#[cfg(feature = "internals")]
+pub struct Figures(Table);
+
+#[cfg(feature = "internals")]
+impl Figures {
+    /// Also gives the query for the entities to add.
+    pub fn new(
+        query: &Query,
+        figures: &[Aggregate],
+        collation: Collation,
+    ) -> Result<(Self, Query)> {
+        let seeing = Collator { collation, project: None };
+        let (mut table, query) = Table::new(query, &[], figures.to_vec(), seeing, 512 << 20)?;
+        table.start_group(Vec::new());
+        Ok((Self(table), query))
+    }
+
+    /// Takes in one result of that query.
+    pub fn add(&mut self, entity: &crate::Entity) -> Result<()> {
+        self.0.add(entity.key.encoded(), entity.body())
+    }
+
+    /// The value of each figure.
+    pub fn finish(self) -> Result<Vec<Value<'static>>> {
+        let Table { mut entries, figures, window, budget_bytes, .. } = self.0;
+        let (Some((_, Entry::Group(mut group))), None) = (entries.pop_first(), window.1) else {
+            return Err(Error::SortTooLarge { budget_bytes, indexes: Vec::new() });
+        };
+        for entry in entries.values() {
+            if let Entry::Distinct(figure) = entry {
+                group.count_another(*figure);
+            }
+        }
+        let tallies = group.tallies.iter().zip(&figures);
+        Ok(tallies.map(|(tally, (aggregate, _))| tally.figure(aggregate).value).collect())
+    }
+}
+
 impl Table {
+    /// Also gives the query for the entities that it is about.
+    fn new(
+        query: &Query,
+        by: &[String],
+        figures: Vec<Aggregate>,
+        seeing: Collator,
+        budget_bytes: u64,
+    ) -> Result<(Self, Query)> {
+        let mut names =
+            by.iter().map(String::as_str).chain(figures.iter().flat_map(Aggregate::property));
+        names.try_for_each(|name| Slots::default().of(name).map(drop))?;
+        let mut query = query.without_figures();
+        if let Some(selection) = query.selection.as_ref().filter(|_| !query.is_for_server) {
+            let mut needed = figures.iter().flat_map(Aggregate::property);
+            if let Some(name) = needed.find(|name| !selection.iter().any(|own| own == name)) {
+                return Err(invalid(format!("a figure needs `{name}`, so select that too")));
+            }
+        }
+        let enough =
+            |own: &Aggregate| if let Aggregate::CountUpTo(most) = own { *most } else { u64::MAX };
+        let enough = figures.iter().map(enough).max().filter(|&it| it < u64::MAX && by.is_empty());
+        query.limit = query.limit.into_iter().chain(enough).min();
+
+        let mut forms = Forms::default();
+        forms.settle(seeing.is_natural(), true);
+        let table = Self {
+            by: by.iter().map(|name| (name.clone(), forms)).collect(),
+            figures: figures.into_iter().map(|figure| (figure, forms)).collect(),
+            comparing: Collator { collation: Collation::Natural, ..seeing.clone() },
+            seeing,
+            is_for_server: query.is_for_server,
+            entries: BTreeMap::new(),
+            window: Default::default(),
+            // The execution has as much again, to keep from giving an entity twice.
+            budget_bytes: budget_bytes / 2,
+            size_bytes: 0,
+            peak_bytes: 0,
+            key: Vec::new(),
+            code: Vec::new(),
+        };
+        Ok((table, query))
+    }
+
     fn execution(&self, query: &Query, source: &Source) -> Result<Box<Execution>> {
         let is_counting =
             self.by.is_empty() && self.figures.iter().all(|(own, _)| own.property().is_none());

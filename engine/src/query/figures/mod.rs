@@ -7,6 +7,8 @@ mod tally;
 
 use kindred_format::entity::Value;
 
+#[cfg(feature = "internals")]
+pub use self::groups::Figures;
 use self::groups::Groups;
 pub(crate) use self::summary::Summary;
 pub use self::tally::Aggregate;

@@ -10,10 +10,8 @@ use tonic::codec::{BufferSettings, DecodeBuf, Decoder, EncodeBody, EncodeBuf, En
 use tonic::metadata::GRPC_CONTENT_TYPE;
 use tonic::{Status, Streaming};
 
-use crate::Result;
-use crate::fault::invalid;
-
-pub(crate) const SERVICE_PATH: &str = "/google.datastore.v1.Datastore/";
+use kindred_wire::Result;
+use kindred_wire::invalid;
 
 /// `h2` writes a longer piece at once, and the status then needs a second write, which wakes the
 /// client a second time. So a small response goes in such pieces.
@@ -67,7 +65,7 @@ pub(super) async fn unframe(body: Bytes) -> Result<Bytes> {
 pub(super) async fn response(outcome: Result<Vec<u8>>) -> Response<Body> {
     let body = match outcome {
         Ok(message) => frame(message).await,
-        Err(fault) => Err(Status::new(fault.code, fault.message)),
+        Err(fault) => Err(Status::new(i32::from(fault.code).into(), fault.message)),
     };
     body.map_or_else(Status::into_http, |body| {
         let mut response = Response::new(body);

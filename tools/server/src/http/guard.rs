@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use hyper::header::{HOST, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
-use tonic::Code;
+use kindred_wire::Code;
 
-use crate::{Fault, Result};
+use kindred_wire::{Fault, Result};
 
 pub(super) fn check(request: &Parts, allowed_hosts: &[String]) -> Result<()> {
     let refuse = |message: String| Err(Fault::new(Code::PermissionDenied, message));

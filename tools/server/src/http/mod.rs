@@ -18,8 +18,6 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 
 use self::connections::{Connection, Connections};
-#[cfg(feature = "testing")]
-pub(crate) use self::grpc::SERVICE_PATH;
 use self::routes::Routes;
 use crate::Datastore;
 

@@ -1,5 +1,6 @@
 //! From an HTTP request to a call, and from its outcome to a response.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,20 +9,20 @@ use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
+use kindred_wire::Code;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tonic::Code;
 use tonic::body::Body;
 
 use super::connections::Connection;
 use super::{Config, grpc, guard};
-use crate::fault::{invalid, require};
-use crate::service::Method;
-use crate::wire::Encoding;
-use crate::{Datastore, Fault, Result};
-
-const MAX_REQUEST_BYTES: usize = 10 << 20;
+use crate::Datastore;
+use crate::service::{Method, Ticket};
+use kindred_wire::Encoding;
+use kindred_wire::limits::MAX_REQUEST_BYTES;
+use kindred_wire::{Fault, Result};
+use kindred_wire::{invalid, require};
 
 /// A client that is still sending would miss its refusal, so this much is read and thrown away.
 const MAX_DISCARDED_BYTES: usize = 64 << 20;
@@ -40,7 +41,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(3);
 struct Received {
     bytes: Bytes,
     /// It goes with the bytes, since a call outlasts a client that has left.
-    permit: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Routes {
@@ -88,7 +89,7 @@ impl Protocol {
             Ok(body) if self == Self::Metrics => (200, "text/plain; version=0.0.4", body),
             Ok(body) => (200, encoding.content_type(), body),
             Err(fault) => {
-                (fault.over_http().0, encoding.content_type(), encoding.encode_fault(&fault))
+                (fault.http_status(), encoding.content_type(), encoding.encode_fault(&fault))
             }
         };
         let mut response = Response::new(Body::new(Full::new(Bytes::from(body))));
@@ -102,14 +103,19 @@ fn too_slow() -> Fault {
     Fault::new(Code::DeadlineExceeded, "the request took too long to arrive")
 }
 
-fn method_named(name: &str) -> Result<Method> {
-    let found = Method::ALL.into_iter().find(|method| method.name().eq_ignore_ascii_case(name));
+fn find_method(name: &str, is_meant: impl Fn((&str, &str)) -> bool) -> Result<Method> {
+    let found = Method::ALL.into_iter().find(|method| is_meant(method.names()));
     found.ok_or_else(|| {
-        Fault::new(
-            Code::Unimplemented,
-            format_args!("{name} is no method of google.datastore.v1.Datastore"),
-        )
+        Fault::new(Code::Unimplemented, format_args!("{name} is no method that Kindred serves"))
     })
+}
+
+/// The request that a `GET` of the indexes stands for.
+fn index_listing(query: Option<&str>) -> Bytes {
+    let parameters = query.unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+    let fields = parameters.filter(|(name, _)| name.starts_with("page") || *name == "filter");
+    let fields = fields.map(|(name, text)| (name, percent_decode_str(text).decode_utf8_lossy()));
+    serde_json::Value::from_iter(fields).to_string().into()
 }
 
 impl Routes {
@@ -167,15 +173,25 @@ impl Routes {
         let mut body = received.map_err(|_| too_slow())??;
         let _call = connection.begin_call();
         let path = percent_decode_str(request.uri.path()).decode_utf8_lossy();
-        let call = path.strip_prefix("/v1/projects/").and_then(|rest| rest.rsplit_once(':'));
+        let resource = path.strip_prefix("/v1/projects/");
+        let call = resource.and_then(|rest| rest.rsplit_once(':'));
         match (request.method.as_str(), &path[..], *protocol, call) {
             ("POST", _, Protocol::Grpc, _) => {
-                let method = method_named(path.strip_prefix(grpc::SERVICE_PATH).unwrap_or(&path))?;
+                let names = path.trim_start_matches('/').split_once('/');
+                let method = find_method(&path, |own| Some(own) == names)?;
                 body.bytes = grpc::unframe(body.bytes).await?;
                 self.call(method, Encoding::Protobuf, None, body).await
             }
             ("POST", _, Protocol::Http(encoding), Some((project, method))) => {
-                self.call(method_named(method)?, encoding, Some(project.to_owned()), body).await
+                let method = find_method(method, |(_, name)| name.eq_ignore_ascii_case(method))?;
+                self.call(method, encoding, Some(project.to_owned()), body).await
+            }
+            ("GET", ..)
+                if let Some(project) = resource.and_then(|it| it.strip_suffix("/indexes")) =>
+            {
+                (*protocol, body.bytes) =
+                    (Protocol::Http(Encoding::Json), index_listing(request.uri.query()));
+                self.call(Method::ListIndexes, Encoding::Json, Some(project.to_owned()), body).await
             }
             ("POST", _, Protocol::Plain, Some(_)) => {
                 Err(invalid("the Content-Type must be application/json or application/x-protobuf"))
@@ -255,7 +271,7 @@ impl Routes {
         if len > LARGE_REQUEST_BYTES && permit.is_none() {
             permit = take_place().await.ok();
         }
-        Ok(Received { bytes: bytes.into(), permit })
+        Ok(Received { bytes: bytes.into(), _permit: permit })
     }
 
     async fn call(
@@ -266,13 +282,27 @@ impl Routes {
         body: Received,
     ) -> Result<Vec<u8>> {
         let waits_for_disk = method == Method::Commit && !self.config.is_buffered;
-        let is_quick = !waits_for_disk && self.datastore.is_quick(method, encoding, &body.bytes);
-        let call = move |datastore: &Datastore| {
-            let outcome = datastore.call(method, encoding, project.as_deref(), &body.bytes);
-            drop(body.permit);
-            outcome
-        };
-        if is_quick { call(&self.datastore) } else { self.off_the_runtime(call).await }
+        let mut is_quick =
+            !waits_for_disk && self.datastore.is_quick(method, encoding, &body.bytes);
+        let (request, mut ticket) = (Arc::new((project, body)), Ticket::default());
+        loop {
+            let request = Arc::clone(&request);
+            let attempt = move |datastore: &Datastore| {
+                let (project, body) = &*request;
+                Ok(datastore.attempt(method, encoding, project.as_deref(), &body.bytes, ticket))
+            };
+            ticket = match if is_quick {
+                attempt(&self.datastore)
+            } else {
+                self.off_the_runtime(attempt).await
+            }? {
+                ControlFlow::Break(outcome) => return outcome,
+                ControlFlow::Continue(ticket) => ticket,
+            };
+            ticket.place.wait().await;
+            // What made it quick may have changed meanwhile.
+            is_quick &= method != Method::Commit;
+        }
     }
 
     async fn off_the_runtime<T: Send + 'static>(

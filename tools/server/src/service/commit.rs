@@ -3,16 +3,16 @@
 
 use kindred_db::internals::transact_numbered;
 use kindred_db::{CommitNumber, Rules, Timestamp};
-use tonic::Code;
+use kindred_wire::Code;
 
 use super::mutations::{self, Effect, Mutation};
 use super::reads::Read;
-use super::scope::Scope;
-use super::transactions::Transaction;
-use super::{Datastore, one_of};
-use crate::fault::require;
-use crate::wire::{CommitRequest, CommitResponse, Mode};
-use crate::{Fault, Result};
+use super::{Datastore, Ticket, named, one_of};
+use kindred_wire::Scope;
+use kindred_wire::commit_request::TransactionSelector;
+use kindred_wire::require;
+use kindred_wire::{CommitRequest, CommitResponse, Mode};
+use kindred_wire::{Fault, Result};
 
 /// A commit that has lost this often to others in its entity groups has the store to itself.
 const CONFLICTS_BEFORE_GOING_ALONE: u32 = 3;
@@ -22,38 +22,41 @@ impl Datastore {
         &self,
         scope: Scope<'_>,
         request: &CommitRequest,
+        ticket: &mut Ticket,
     ) -> Result<CommitResponse> {
-        let (id, single_use) =
-            (request.transaction.as_ref(), request.single_use_transaction.as_ref());
-        if Mode::of(request.mode)? == Mode::NonTransactional {
+        let selector = request.transaction_selector.as_ref();
+        if named::<Mode>(request.mode)? == Mode::NonTransactional {
             require!(
-                id.is_none() && single_use.is_none(),
+                selector.is_none(),
                 "a commit in the mode NON_TRANSACTIONAL cannot have a transaction"
             );
-            return self.commit_in(scope, request, None);
+            return self.commit_in(scope, request, ticket);
         }
-        one_of([id.map(drop), single_use.map(drop)], "transaction and single_use_transaction")
+        let selector = one_of(selector, "transaction and single_use_transaction")
             .map_err(|fault| fault.within("unless the mode is NON_TRANSACTIONAL"))?;
-        match (id, single_use) {
-            (Some(id), _) => {
-                let transaction = self.transactions.take(scope, id)?;
-                self.commit_in(scope, request, Some(&transaction))
-                    .inspect_err(|_| self.transactions.note_failure(id))
-            }
-            (None, options) => {
-                let transaction =
-                    options.map(|options| self.new_transaction(scope, options)).transpose()?;
-                self.commit_in(scope, request, transaction.as_ref())
-            }
+        if ticket.transaction.is_none() {
+            ticket.transaction = Some(match selector {
+                TransactionSelector::Transaction(id) => self.transactions.take(scope, id)?,
+                TransactionSelector::SingleUseTransaction(options) => {
+                    self.new_transaction(scope, Some(options))?
+                }
+            });
         }
+        self.commit_in(scope, request, ticket).inspect_err(|_| match selector {
+            TransactionSelector::Transaction(id) if !ticket.place.is_waiting() => {
+                self.transactions.note_failure(id)
+            }
+            _ => {}
+        })
     }
 
     fn commit_in(
         &self,
         scope: Scope<'_>,
         request: &CommitRequest,
-        transaction: Option<&Transaction>,
+        ticket: &mut Ticket,
     ) -> Result<CommitResponse> {
+        let transaction = ticket.transaction.as_ref();
         let mutations = mutations::parse(scope, &request.mutations, transaction.is_some())?;
         // With nothing to write, a transaction takes its place at its snapshot.
         if mutations.is_empty() {
@@ -74,6 +77,12 @@ impl Datastore {
                 "another project has adopted the store; retry the transaction",
             ));
         }
+        let owner = match transaction {
+            Some(transaction) => &transaction.owner,
+            None => ticket.owner.get_or_insert_with(|| self.locks.new_owner(&[])),
+        };
+        let keys = mutations.iter().map(|mutation| &mutation.key).filter(|key| key.is_complete());
+        self.locks.lock_to_write(owner.rank, keys, &mut ticket.place)?;
         let request_time =
             Timestamp::from_unix_micros(Timestamp::now().unix_micros() / 1000 * 1000)?;
 

@@ -2,13 +2,14 @@
 
 use kindred_db::Key;
 
-use super::scope::Scope;
-use super::{Datastore, limits};
-use crate::Result;
-use crate::fault::require;
-use crate::wire::{AllocateIdsResponse, Empty, IdsRequest};
+use super::Datastore;
+use kindred_wire::Result;
+use kindred_wire::Scope;
+use kindred_wire::limits;
+use kindred_wire::require;
+use kindred_wire::{AllocateIdsResponse, Empty, IdsRequest};
 
-/// Each range is synced on its own.
+/// The store remembers each range that lies ahead of its own ids.
 const MAX_RESERVED_RANGES: usize = 1000;
 
 fn writable_keys(scope: Scope<'_>, request: &IdsRequest, are_complete: bool) -> Result<Vec<Key>> {
@@ -45,12 +46,10 @@ impl Datastore {
         ids.sort_unstable();
         let ranges = ids.chunk_by(|id, next| id.abs_diff(*next) <= 1);
         require!(
-            ranges.clone().count() <= MAX_RESERVED_RANGES,
+            ranges.count() <= MAX_RESERVED_RANGES,
             "one request can reserve at most {MAX_RESERVED_RANGES} separate ranges of ids"
         );
-        for range in ranges {
-            self.db.reserve_ids(range[0]..=range[range.len() - 1])?;
-        }
+        kindred_db::internals::reserve_ids(&self.db, ids.iter().copied())?;
         Ok(Empty {})
     }
 }

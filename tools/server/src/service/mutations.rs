@@ -4,16 +4,18 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use kindred_db::{CommitNumber, Db, Key, Properties, Property, Timestamp, Transaction};
-use tonic::Code;
+use kindred_wire::Code;
 
 use super::paths::Mask;
-use super::scope::Scope;
 use super::transforms::Transform;
 use super::version::Version;
-use super::{index_updates, limits, one_of};
-use crate::fault::{invalid, require};
-use crate::wire::{self, OnConflict};
-use crate::{Fault, Result};
+use super::{index_updates, named, one_of};
+use kindred_wire::Scope;
+use kindred_wire::limits;
+use kindred_wire::mutation::{Base, Operation as Given};
+use kindred_wire::{self as wire, OnConflict};
+use kindred_wire::{Fault, Result};
+use kindred_wire::{invalid, require};
 
 /// Each takes about 2 KiB of memory until it is answered, however small it is.
 const MAX_MUTATIONS: usize = 50_000;
@@ -36,7 +38,7 @@ enum Operation {
 
 pub(super) struct Mutation<'a> {
     operation: Operation,
-    key: Key,
+    pub key: Key,
     properties: Properties,
     mask: Option<Mask>,
     transforms: Vec<Transform<'a>>,
@@ -98,16 +100,16 @@ pub(super) fn parse<'a>(
 
 impl<'a> Mutation<'a> {
     fn parse(scope: Scope<'a>, given: &'a wire::Mutation) -> Result<Self> {
-        let put = |operation, entity: &'a Option<Box<wire::Entity>>| {
-            entity.as_deref().map(|entity| (operation, entity.key.as_ref(), &entity.properties[..]))
+        let put = |operation, entity: &'a wire::Entity| {
+            (operation, entity.key.as_ref(), Some(&entity.properties))
         };
-        let operations = [
-            put(Operation::Insert, &given.insert),
-            put(Operation::Update, &given.update),
-            put(Operation::Upsert, &given.upsert),
-            given.delete.as_deref().map(|key| (Operation::Delete, Some(key), &[][..])),
-        ];
-        let (operation, key, members) = one_of(operations, "insert, update, upsert and delete")?;
+        let (operation, key, members) =
+            match one_of(given.operation.as_ref(), "insert, update, upsert and delete")? {
+                Given::Insert(entity) => put(Operation::Insert, entity),
+                Given::Update(entity) => put(Operation::Update, entity),
+                Given::Upsert(entity) => put(Operation::Upsert, entity),
+                Given::Delete(key) => (Operation::Delete, Some(&**key), None),
+            };
         let key = scope.key(key.ok_or_else(|| invalid("the entity has no key"))?)?;
         limits::check_writable(&key)?;
         require!(
@@ -124,20 +126,21 @@ impl<'a> Mutation<'a> {
             "an entity can have at most {MAX_TRANSFORMS} transforms"
         );
 
-        let base_time = given.update_time.map(wire::Time::to_timestamp).transpose()?;
+        let base = match given.base {
+            Some(Base::BaseVersion(number)) => Some(Version::from_number(number)),
+            Some(Base::UpdateTime(time)) => Some(Version::at(time.to_timestamp()?)),
+            None => None,
+        };
+        let on_conflict = named::<OnConflict>(given.conflict_resolution_strategy)?;
         require!(
-            base_time.is_none() || given.base_version.is_none(),
-            "base_version and update_time cannot both be set"
-        );
-        let base = given.base_version.map(Version::from_number).or(base_time.map(Version::at));
-        let on_conflict = OnConflict::of(given.conflict_resolution_strategy)?;
-        require!(
-            base.is_some() || on_conflict == OnConflict::Unspecified,
+            base.is_some() || on_conflict == OnConflict::StrategyUnspecified,
             "a conflict resolution strategy needs base_version or update_time"
         );
         let mutation = Self {
             operation,
-            properties: scope.properties(members).map_err(|fault| fault.within(&key))?,
+            properties: members
+                .map_or_else(|| Ok(Properties::new()), |members| scope.properties(members))
+                .map_err(|fault| fault.within(&key))?,
             key,
             mask: Mask::parse(
                 given.property_mask.as_ref().filter(|_| operation != Operation::Delete),

@@ -6,9 +6,9 @@ use kindred_db::limits::MAX_NESTING;
 use kindred_db::{Embedded, Properties, Property, Value};
 pub(super) use kindred_format::index::KEY_PROPERTY as KEY;
 
-use super::limits::is_reserved;
-use crate::fault::{invalid, require};
-use crate::{Result, wire};
+use kindred_wire::limits::is_reserved;
+use kindred_wire::{self as wire, Result};
+use kindred_wire::{invalid, require};
 
 const MAX_MASK_PATHS: usize = 20_000;
 

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use kindred_db::{Db, Partition, SettingsChange};
 use parking_lot::RwLock;
 
-use super::scope::Scope;
-use crate::Result;
+use kindred_wire::Result;
+use kindred_wire::Scope;
 
 #[derive(Default)]
 pub(super) struct Projects {
@@ -56,10 +56,10 @@ impl Projects {
         let own = self.own.get().map(String::as_str);
         if own.is_some() || kindred_db::internals::has_keys_of_project(db, project)? {
             drop((alone, shared));
-            return work(Scope { project, database, own });
+            return work(Scope { project, database, own, own_database: "" });
         }
         let before = db.snapshot()?.last_commit();
-        let outcome = work(Scope { project, database, own: Some(project) });
+        let outcome = work(Scope { project, database, own: Some(project), own_database: "" });
         if alone.is_some() && outcome.is_ok() && db.snapshot()?.last_commit() > before {
             db.configure(&SettingsChange::new().project(project))?;
             self.own.get_or_init(|| project.to_owned());

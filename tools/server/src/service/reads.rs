@@ -5,14 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use kindred_db::{
     Aggregate, CommitNumber, Db, Entity, Key, Properties, Query, Rules, Transaction, Value,
 };
-use tonic::Code;
+use kindred_wire::Code;
 
-use super::Datastore;
-use super::scope::Scope;
 use super::timeline::Moment;
-use crate::fault::require;
-use crate::wire::{ReadConsistency, ReadOptions};
-use crate::{Fault, Result};
+use super::{Datastore, Ticket, named};
+use kindred_wire::Scope;
+use kindred_wire::require;
+use kindred_wire::{Fault, Result};
+use kindred_wire::{ReadConsistency, ReadOptions};
 
 /// A read, with enough of its answer to tell whether that has changed.
 pub(super) enum Read {
@@ -121,18 +121,22 @@ impl Reader {
 }
 
 impl Datastore {
-    /// Runs `work` as `options` ask. Also gives the id of the transaction that they begin, if they do.
+    /// Runs `work` as `options` ask, with the locks of any `keys`. Also gives the id of the transaction that they begin, if they do.
     pub(super) fn read<T>(
         &self,
         scope: Scope<'_>,
-        options: &ReadOptions,
+        options: Option<&ReadOptions>,
+        keys: &[Key],
+        ticket: &mut Ticket,
         work: impl FnOnce(&mut Reader) -> Result<T>,
     ) -> Result<(T, Vec<u8>)> {
-        let ReadOptions { read_consistency, transaction, new_transaction, read_time } = options;
+        let default = ReadOptions::default();
+        let ReadOptions { read_consistency, transaction, new_transaction, read_time } =
+            options.unwrap_or(&default);
         // Node's client goes on asking for a new transaction in the later batches of its first read.
         let new_transaction = new_transaction.as_ref().filter(|_| transaction.is_none());
         let has_consistency =
-            ReadConsistency::of(*read_consistency)? != ReadConsistency::Unspecified;
+            named::<ReadConsistency>(*read_consistency)? != ReadConsistency::Unspecified;
         let chosen = [
             has_consistency,
             transaction.is_some(),
@@ -143,14 +147,25 @@ impl Datastore {
             chosen.into_iter().filter(|&is_set| is_set).count() <= 1,
             "at most one of read_consistency, transaction, new_transaction and read_time can be set"
         );
-        if let Some(options) = new_transaction {
-            let id = self.transactions.add(self.new_transaction(scope, options)?)?;
-            let outcome = self.read_in(scope, &id, work);
+        let mut lock = |rank: Option<_>| match rank.filter(|_| !keys.is_empty()) {
+            Some(rank) => self.locks.lock_to_read(rank, keys, &mut ticket.place),
+            None => Ok(()),
+        };
+        if new_transaction.is_some() {
+            let begin = || self.new_transaction(scope, new_transaction);
+            let begun = ticket.transaction.take().map_or_else(begin, Ok)?;
+            if let Err(fault) = lock(begun.rank()) {
+                ticket.transaction = Some(begun);
+                return Err(fault);
+            }
+            let id = self.transactions.add(begun)?;
+            let outcome = self.read_in(scope, &id, keys, work);
             // The client never learns the id, and so cannot roll it back.
             return Ok((outcome.inspect_err(|_| drop(self.transactions.take(scope, &id)))?, id));
         }
         let found = match transaction {
-            Some(id) => self.read_in(scope, id, work),
+            Some(id) => lock(self.transactions.rank(scope, id)?)
+                .and_then(|()| self.read_in(scope, id, keys, work)),
             None => work(&mut Reader { moment: self.timeline.at(*read_time)?, reads: None }),
         };
         Ok((found?, Vec::new()))
@@ -160,10 +175,13 @@ impl Datastore {
         &self,
         scope: Scope<'_>,
         id: &[u8],
+        keys: &[Key],
         work: impl FnOnce(&mut Reader) -> Result<T>,
     ) -> Result<T> {
-        let mut reader = self.transactions.reader(scope, id, || self.timeline.now())?;
-        let found = work(&mut reader)?;
-        self.transactions.note_reads(scope, id, reader.reads.unwrap_or_default()).map(|()| found)
+        let mut reader = self.transactions.reader(scope, id, keys, || self.timeline.now())?;
+        let found = work(&mut reader);
+        let locks = reader.reads.as_ref().map_or(0, |_| keys.len());
+        let reads = reader.reads.filter(|_| found.is_ok()).unwrap_or_default();
+        self.transactions.note_reads(scope, id, reads, locks).and(found)
     }
 }

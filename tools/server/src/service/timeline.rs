@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use kindred_db::internals::{foreign_commits, is_guest};
 use kindred_db::{CommitNumber, Db, Error, Snapshot, Timestamp};
+use kindred_wire::Code;
 use parking_lot::Mutex;
-use tonic::Code;
 
-use crate::fault::require;
-use crate::wire::Time;
-use crate::{Fault, Result};
+use kindred_wire::Time;
+use kindred_wire::require;
+use kindred_wire::{Fault, Result};
 
 const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_STATES: usize = 100_000;

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 
 use kindred_db::{Embedded, Properties, Property, Timestamp, Value};
 
-use super::scope::Scope;
 use super::{one_of, paths};
-use crate::fault::require;
-use crate::{Result, wire};
+use kindred_wire::Scope;
+use kindred_wire::property_transform::TransformType;
+use kindred_wire::require;
+use kindred_wire::{self as wire, Result};
 
 pub(super) struct Transform<'a> {
     path: Vec<String>,
@@ -34,27 +35,24 @@ impl<'a> Transform<'a> {
             );
             Ok(operand)
         };
-        let extreme = |side, operand| Ok(Action::Extreme(side, number(operand)?));
-        let actions = [
-            given
-                .set_to_server_value
-                .map(|which| wire::ServerValue::of(which).map(|_| Action::SetToRequestTime)),
-            given.increment.as_deref().map(|operand| number(operand).map(Action::Increment)),
-            given.maximum.as_deref().map(|operand| extreme(Ordering::Greater, operand)),
-            given.minimum.as_deref().map(|operand| extreme(Ordering::Less, operand)),
-            given
-                .append_missing_elements
-                .as_ref()
-                .map(|array| scope.elements(array).map(Action::AppendMissing)),
-            given
-                .remove_all_from_array
-                .as_ref()
-                .map(|array| scope.elements(array).map(Action::RemoveAll)),
-        ];
-        Ok(Self {
-            path: paths::split(&given.property)?,
-            action: one_of(actions, "a transform's six operations")??,
-        })
+        let path = paths::split(&given.property)?;
+        let action = match one_of(given.transform_type.as_ref(), "a transform's six operations")? {
+            TransformType::SetToServerValue(which) => {
+                require!(
+                    *which == wire::ServerValue::RequestTime as i32,
+                    "the only server value is REQUEST_TIME"
+                );
+                Action::SetToRequestTime
+            }
+            TransformType::Increment(operand) => Action::Increment(number(operand)?),
+            TransformType::Maximum(operand) => Action::Extreme(Ordering::Greater, number(operand)?),
+            TransformType::Minimum(operand) => Action::Extreme(Ordering::Less, number(operand)?),
+            TransformType::AppendMissingElements(array) => {
+                Action::AppendMissing(scope.elements(array)?)
+            }
+            TransformType::RemoveAllFromArray(array) => Action::RemoveAll(scope.elements(array)?),
+        };
+        Ok(Self { path, action })
     }
 
     /// Changes `properties`, and gives the transform's result.

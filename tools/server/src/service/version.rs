@@ -2,7 +2,7 @@
 
 use kindred_db::{CommitNumber, Timestamp};
 
-use crate::wire::Time;
+use kindred_wire::Time;
 
 /// Even for an entity, and odd for an absence. So an absence lies between all earlier and all later
 /// entities, and a condition on one can be told from a condition on an entity that has been deleted.

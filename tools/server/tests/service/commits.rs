@@ -1,7 +1,8 @@
 //! Mutations, lookups, ids and projects.
 
 use kindred_db::{Key, Properties, Rules};
-use kindred_server::{Code, Method};
+use kindred_server::Method;
+use kindred_wire::Code;
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;

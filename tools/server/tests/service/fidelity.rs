@@ -2,8 +2,8 @@
 
 use kindred_db::{Key, Properties, Rules};
 use kindred_harness::{Fault, SimDisk};
-use kindred_server::wire::{self, Encoding};
-use kindred_server::{Code, Datastore, Method};
+use kindred_server::{Datastore, Method};
+use kindred_wire::{self as wire, Code, Encoding};
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
@@ -148,7 +148,10 @@ fn twenty_levels_of_entities_in_arrays_pass_in_either_encoding() {
         let json = nested(levels);
         let request: wire::CommitRequest = Encoding::Json.decode(json.as_bytes()).unwrap();
         assert_eq!(commit(Encoding::Json, json.as_bytes()), outcome);
-        assert_eq!(commit(Encoding::Protobuf, &Encoding::Protobuf.encode(&request)), outcome);
+        assert_eq!(
+            commit(Encoding::Protobuf, &Encoding::Protobuf.encode(&request).unwrap()),
+            outcome
+        );
     }
     assert_eq!(commit(Encoding::Json, nested(50_000).as_bytes()), Err(Code::InvalidArgument));
 

@@ -2,8 +2,8 @@
 
 use kindred_db::{Collation, Db, Rules};
 use kindred_harness::SimDisk;
-use kindred_server::wire::Encoding;
-use kindred_server::{Code, Datastore, Method, Result};
+use kindred_server::{Datastore, Method};
+use kindred_wire::{Code, Encoding, Result};
 use serde_json::{Value as Json, json};
 
 pub struct Served {

@@ -3,6 +3,7 @@
 mod commits;
 mod fidelity;
 mod fixtures;
+mod locks;
 mod queries;
 mod refusals;
 mod transactions;

@@ -176,3 +176,34 @@ fn a_limited_sum_takes_the_least_values_unless_the_query_has_an_order() {
         assert_eq!(results[0]["aggregateProperties"], typed(json!({"n": sum})));
     }
 }
+
+#[test]
+fn the_admin_api_lists_each_declaration_of_an_index_page_by_page() {
+    let served = Served::new();
+    let plain = Index::new("A", ["x", "y"]);
+    let indexes = [plain.clone(), plain.descending("y"), Index::new("B", ["z"]).by_ancestor()];
+    served.db.create_indexes(indexes).unwrap();
+    let list = |token: &Json| {
+        served.call(Method::ListIndexes, json!({"pageSize": 2, "pageToken": token})).unwrap()
+    };
+    let first = list(&Json::Null);
+    let second = list(&first["nextPageToken"]);
+    assert!(second["nextPageToken"].is_null());
+    let listed =
+        [first, second].into_iter().flat_map(|page| page["indexes"].as_array().unwrap().clone());
+    let describe = |index: Json| {
+        let columns = index["properties"].as_array().unwrap().iter();
+        let columns =
+            String::from_iter(columns.map(|it| format!(" {} {}", it["name"], it["direction"])));
+        format!("{} {} {}{columns}", index["kind"], index["ancestor"], index["state"])
+            .replace('"', "")
+    };
+    let mut listed = Vec::from_iter(listed.map(describe));
+    listed.sort();
+    let expected = [
+        "A NONE READY x ASCENDING y ASCENDING",
+        "A NONE READY x ASCENDING y DESCENDING",
+        "B ALL_ANCESTORS READY z ASCENDING",
+    ];
+    assert_eq!(listed, expected);
+}

@@ -1,7 +1,7 @@
 //! What Datastore refuses is refused, with its cause, and changes nothing.
 
-use kindred_server::wire::Encoding;
-use kindred_server::{Code, Method};
+use kindred_server::Method;
+use kindred_wire::{Code, Encoding};
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
@@ -39,9 +39,9 @@ fn an_entity_is_taken_up_to_each_limit_and_refused_beyond_it() {
         (json!({"keyValue": key("A")}), "needs a name or an id"),
         (json!({"geoPointValue": {"latitude": 91}}), "latitude"),
         (json!({"timestampValue": "yesterday"}), "timestampValue"),
-        (json!({"integerValue": "9223372036854775808"}), "64 bits"),
-        (json!({"integerValue": "1", "stringValue": "1"}), "only one type"),
-        (json!({"stringvalue": "1"}), "no field \"stringvalue\""),
+        (json!({"integerValue": "9223372036854775808"}), "integerValue: number too large"),
+        (json!({"integerValue": "1", "stringValue": "1"}), "duplicate field `stringValue`"),
+        (json!({"stringvalue": "1"}), "unknown field `stringvalue`"),
         (json!({}), "no type"),
     ] {
         assert_fails(put(value), Code::InvalidArgument, words);
@@ -78,7 +78,7 @@ fn a_request_that_breaks_the_protocol_is_an_invalid_argument() {
     };
     for ((method, request), words) in [
         (commit(json!({})), "exactly one of insert"),
-        (commit(json!({"insert": empty, "delete": key("A:1")})), "exactly one of insert"),
+        (commit(json!({"insert": empty, "delete": key("A:1")})), "mutations[0]: duplicate field"),
         (commit(json!({"insert": {}})), "no key"),
         (commit(json!({"update": entity("A", json!({}))})), "cannot be updated"),
         (commit(json!({"delete": key("__kind__:A")})), "read-only"),
@@ -100,11 +100,14 @@ fn a_request_that_breaks_the_protocol_is_an_invalid_argument() {
             "deeper",
         ),
         ((Method::Commit, json!({"mutations": [{"upsert": empty}]})), "NON_TRANSACTIONAL"),
-        ((Method::Commit, json!({"mode": "SOON"})), "none of"),
+        ((Method::Commit, json!({"mode": "SOON"})), "unknown variant `SOON`"),
         (lookup(key("A")), "neither a name nor an id"),
         (lookup(key("A:0")), "0"),
         (lookup(json!({})), "path"),
-        (lookup(json!({"path": [{"kind": "A", "id": 1, "name": "a"}]})), "both an id and a name"),
+        (
+            lookup(json!({"path": [{"kind": "A", "id": 1, "name": "a"}]})),
+            "path[0]: duplicate field",
+        ),
         (
             lookup(json!({"partitionId": {"projectId": "q"}, "path": key("A:1")["path"]})),
             "cannot reach into \"q\"",

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use kindred_db::{Db, Properties, Query, Rules, Timestamp};
 use kindred_harness::SimDisk;
-use kindred_server::{Code, Datastore, Method};
+use kindred_server::{Datastore, Method};
+use kindred_wire::Code;
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
@@ -31,7 +32,10 @@ fn a_transaction_is_aborted_by_exactly_the_commits_that_change_what_it_has_read(
         ("SELECT COUNT(*) FROM B", "A:1/B:1", false),
         ("SELECT * FROM __kind__", "C:1", true),
     ] {
-        let served = Served::new();
+        // Another process heeds no locks.
+        let disk = SimDisk::new(1);
+        let [served, other] =
+            [disk.spawn(), disk].map(|process| Served::on(&process, Rules::Modern));
         ["A:1/B:1", "A:1/B:2"].iter().for_each(|path| drop(served.put(path, json!({"n": 1}))));
         let transaction = served.begin();
         let look = || {
@@ -44,7 +48,7 @@ fn a_transaction_is_aborted_by_exactly_the_commits_that_change_what_it_has_read(
             .unwrap()
         };
         let before = look();
-        served.put(written, json!({"n": 2}));
+        other.put(written, json!({"n": 2}));
         assert_eq!(look(), before);
         let outcome =
             served.commit(&transaction, some_write()).map(drop).map_err(|fault| fault.code);
@@ -62,7 +66,7 @@ fn racing_transactions_and_transforms_lose_nothing_and_keep_a_rule_that_spans_gr
     let served = Served::new();
     served.put("Counter:1", json!({"n": 0}));
     let increment = || {
-        let response = served.lookup("Counter:1", json!({"newTransaction": {}})).unwrap();
+        let response = served.lookup("Counter:1", json!({"newTransaction": {}}))?;
         let count = &response["found"][0]["entity"]["properties"]["n"]["integerValue"];
         let count: i64 = count.as_str().unwrap().parse().unwrap();
         served.commit(
@@ -91,7 +95,9 @@ fn racing_transactions_and_transforms_lose_nothing_and_keep_a_rule_that_spans_gr
                         }
                     }
                     let mutation = json!({"update": {"key": key("Counter:1")}, "propertyMask": {}, "propertyTransforms": transforms});
-                    served.write(json!([mutation])).unwrap();
+                    while let Err(fault) = served.write(json!([mutation])) {
+                        assert!(fault.message.contains("too much contention"), "{fault}");
+                    }
                 }
             });
         }

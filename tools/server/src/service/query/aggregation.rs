@@ -9,37 +9,33 @@ use kindred_db::{Aggregate, Query};
 
 use super::translate::Translated;
 use super::{explain, gql};
-use crate::Result;
-use crate::fault::{invalid, require};
-use crate::service::limits::is_reserved;
 use crate::service::paths::KEY;
 use crate::service::reads::Digest;
-use crate::service::scope::Scope;
-use crate::service::{Datastore, one_of};
-use crate::wire::{self, AggregationQuery, AggregationResult, Member, MoreResults};
-
-const MAX_AGGREGATIONS: usize = 5;
+use crate::service::{Datastore, Ticket, one_of};
+use kindred_wire::Result;
+use kindred_wire::Scope;
+use kindred_wire::aggregation::Operator;
+use kindred_wire::limits::{MAX_AGGREGATIONS, is_reserved};
+use kindred_wire::run_aggregation_query_request::QueryType;
+use kindred_wire::{self as wire, AggregationQuery, AggregationResult, MoreResults};
+use kindred_wire::{invalid, require};
 
 impl Datastore {
     pub(in crate::service) fn run_aggregation_query(
         &self,
         scope: Scope<'_>,
         request: &wire::RunAggregationQueryRequest,
+        ticket: &mut Ticket,
     ) -> Result<wire::RunAggregationQueryResponse> {
-        let (start, partition) = (Instant::now(), scope.partition(Some(&request.partition_id))?);
-        let parsed = request
-            .gql_query
-            .as_ref()
-            .map(|text| gql::parse(scope, partition, text))
-            .transpose()?;
-        let parsed = parsed.map(|(query, aggregations)| AggregationQuery {
-            nested_query: Some(query),
-            aggregations,
-        });
-        let given = one_of(
-            [request.aggregation_query.as_ref(), parsed.as_ref()],
-            "aggregation_query and gql_query",
-        )?;
+        let (start, partition) = (Instant::now(), scope.partition(request.partition_id.as_ref())?);
+        let mut parsed = None;
+        let given = match one_of(request.query_type.as_ref(), "aggregation_query and gql_query")? {
+            QueryType::AggregationQuery(query) => query,
+            QueryType::GqlQuery(text) => {
+                let (query, aggregations) = gql::parse(scope, partition, text)?;
+                parsed.insert(AggregationQuery { nested_query: Some(query), aggregations })
+            }
+        };
         let nested = given
             .nested_query
             .as_ref()
@@ -49,11 +45,11 @@ impl Datastore {
         let rows = index_rows(&translated, &aggregates);
 
         let ((batch, explain_metrics), transaction) =
-            self.read(scope, &request.read_options, |reader| {
+            self.read(scope, request.read_options.as_ref(), &[], ticket, |reader| {
                 let (query, snapshot) = (&rows, &reader.moment.snapshot);
                 let mut batch = wire::AggregationResultBatch {
                     aggregation_results: Vec::new(),
-                    more_results: MoreResults::NoMore as i32,
+                    more_results: MoreResults::NoMoreResults as i32,
                     read_time: Some(reader.moment.time.into()),
                 };
                 if request.explain_options.as_ref().is_some_and(|options| !options.analyze) {
@@ -66,7 +62,7 @@ impl Datastore {
                 let members = aliases
                     .into_iter()
                     .zip(figures)
-                    .map(|(name, figure)| Member { name, value: scope.wire_value(&figure.into()) });
+                    .map(|(name, figure)| (name, scope.wire_value(&figure.into())));
                 batch
                     .aggregation_results
                     .push(AggregationResult { aggregate_properties: members.collect() });
@@ -78,7 +74,12 @@ impl Datastore {
                         .map(|_| explain::analysis(&explanation, 1, start)),
                 ))
             })?;
-        Ok(wire::RunAggregationQueryResponse { batch, query: parsed, transaction, explain_metrics })
+        Ok(wire::RunAggregationQueryResponse {
+            batch: Some(batch),
+            query: parsed,
+            transaction,
+            explain_metrics,
+        })
     }
 }
 
@@ -106,7 +107,7 @@ fn aggregates(given: &[wire::Aggregation]) -> Result<(Vec<String>, Vec<Aggregate
         "the query needs 1 to {MAX_AGGREGATIONS} aggregations"
     );
     let (mut aliases, mut aggregates, mut unnamed) = (Vec::new(), Vec::new(), 0);
-    for wire::Aggregation { count, sum, avg, alias } in given {
+    for wire::Aggregation { operator, alias } in given {
         unnamed += usize::from(alias.is_empty());
         let alias = if alias.is_empty() { format!("property_{unnamed}") } else { alias.clone() };
         require!(!aliases.contains(&alias), "two aggregations have the alias {alias:?}");
@@ -116,27 +117,24 @@ fn aggregates(given: &[wire::Aggregation]) -> Result<(Vec<String>, Vec<Aggregate
         );
         aliases.push(alias);
 
-        let counting = |count: &wire::Count| match count.up_to.map(u64::try_from) {
+        let counting = |count: &wire::Count| match count.up_to.map(|most| u64::try_from(most.value))
+        {
             None => Ok(Aggregate::Count),
             Some(most) => {
                 most.map(Aggregate::CountUpTo).map_err(|_| invalid("up_to cannot be negative"))
             }
         };
-        let name = |wire::OnProperty { property }: &wire::OnProperty| {
-            require!(!property.name.is_empty(), "a sum or an average needs a property");
-            require!(
-                !is_reserved(&property.name),
-                "{} cannot be summed or averaged",
-                property.name
-            );
-            Ok(property.name.clone())
+        let name = |summed: &wire::OnProperty| {
+            let name = summed.name();
+            require!(!name.is_empty(), "a sum or an average needs a property");
+            require!(!is_reserved(name), "{name} cannot be summed or averaged");
+            Ok(name.to_owned())
         };
-        let choices = [
-            count.as_ref().map(counting),
-            sum.as_ref().map(|of| name(of).map(Aggregate::Sum)),
-            avg.as_ref().map(|of| name(of).map(Aggregate::Average)),
-        ];
-        aggregates.push(one_of(choices, "count, sum and avg")??);
+        aggregates.push(match one_of(operator.as_ref(), "count, sum and avg")? {
+            Operator::Count(count) => counting(count)?,
+            Operator::Sum(summed) => Aggregate::Sum(name(summed)?),
+            Operator::Avg(summed) => Aggregate::Average(name(summed)?),
+        });
     }
     Ok((aliases, aggregates))
 }

@@ -8,15 +8,18 @@ use prost::Message;
 
 use super::translate::Translated;
 use super::{explain, gql, scatter};
-use crate::Result;
-use crate::fault::require;
-use crate::service::limits::{INDEX_VALUE, RESPONSE_BYTES};
 use crate::service::paths::Mask;
 use crate::service::reads::{Digest, Reader};
-use crate::service::scope::Scope;
+use crate::service::results::{RESPONSE_BYTES, entity_result};
 use crate::service::version::Version;
-use crate::service::{Datastore, one_of};
-use crate::wire::{self, Content, EntityResult, MoreResults, QueryResultBatch, ResultType};
+use crate::service::{Datastore, Ticket, one_of};
+use kindred_wire::Result;
+use kindred_wire::Scope;
+use kindred_wire::limits::INDEX_VALUE;
+use kindred_wire::require;
+use kindred_wire::run_query_request::QueryType;
+use kindred_wire::value::Content;
+use kindred_wire::{self as wire, EntityResult, MoreResults, QueryResultBatch, ResultType};
 
 const BATCH_RESULTS: u64 = 500;
 
@@ -28,19 +31,21 @@ impl Datastore {
         &self,
         scope: Scope<'_>,
         request: &wire::RunQueryRequest,
+        ticket: &mut Ticket,
     ) -> Result<wire::RunQueryResponse> {
-        let (start, partition) = (Instant::now(), scope.partition(Some(&request.partition_id))?);
-        let parsed = request
-            .gql_query
-            .as_ref()
-            .map(|text| gql::parse(scope, partition, text))
-            .transpose()?;
-        let (parsed, aggregations) = parsed.unzip();
-        require!(
-            aggregations.is_none_or(|own| own.is_empty()),
-            "COUNT, SUM and AVG need the method RunAggregationQuery"
-        );
-        let given = one_of([request.query.as_ref(), parsed.as_ref()], "query and gql_query")?;
+        let (start, partition) = (Instant::now(), scope.partition(request.partition_id.as_ref())?);
+        let mut parsed = None;
+        let given = match one_of(request.query_type.as_ref(), "query and gql_query")? {
+            QueryType::Query(query) => query,
+            QueryType::GqlQuery(text) => {
+                let (query, aggregations) = gql::parse(scope, partition, text)?;
+                require!(
+                    aggregations.is_empty(),
+                    "COUNT, SUM and AVG need the method RunAggregationQuery"
+                );
+                parsed.insert(query)
+            }
+        };
         let sampled = scatter::population(given)?;
         let translated = Translated::new(scope, partition, sampled.as_ref().unwrap_or(given))?;
         let mask = Mask::parse(request.property_mask.as_ref())?;
@@ -51,14 +56,14 @@ impl Datastore {
 
         let run = Run { scope, translated: &translated, mask: mask.as_ref() };
         let ((batch, explain_metrics), transaction) =
-            self.read(scope, &request.read_options, |reader| {
+            self.read(scope, request.read_options.as_ref(), &[], ticket, |reader| {
                 if request.explain_options.as_ref().is_some_and(|options| !options.analyze) {
                     let plan =
                         explain::plan(&reader.moment.snapshot.query(&translated.query)?.explain());
                     return Ok((run.empty_batch(reader), Some(plan)));
                 }
                 let (batch, results) = match sampled {
-                    Some(_) => run.sample(reader, given.limit)?,
+                    Some(_) => run.sample(reader, given.limit.map(|limit| limit.value))?,
                     None => run.batch(reader)?,
                 };
                 let analysis =
@@ -66,7 +71,12 @@ impl Datastore {
                 let metrics = request.explain_options.as_ref().map(analysis);
                 Ok((batch, metrics))
             })?;
-        Ok(wire::RunQueryResponse { batch, query: parsed, transaction, explain_metrics })
+        Ok(wire::RunQueryResponse {
+            batch: Some(batch),
+            query: parsed,
+            transaction,
+            explain_metrics,
+        })
     }
 }
 
@@ -80,7 +90,7 @@ impl Run<'_> {
     fn empty_batch(&self, Reader { moment, .. }: &Reader) -> QueryResultBatch {
         QueryResultBatch {
             entity_result_type: self.translated.result_type as i32,
-            more_results: MoreResults::NoMore as i32,
+            more_results: MoreResults::NoMoreResults as i32,
             snapshot_version: Version::of_absence(moment.snapshot.last_commit()).number(),
             read_time: Some(moment.time.into()),
             ..Default::default()
@@ -160,20 +170,25 @@ impl Run<'_> {
     }
 
     fn beyond(&self, end: Option<&Cursor>, snapshot: &Snapshot) -> Result<MoreResults> {
-        let Some(end) = end else { return Ok(MoreResults::NoMore) };
+        let Some(end) = end else { return Ok(MoreResults::NoMoreResults) };
         let next = snapshot
             .query(self.translated.unbounded.clone().start_at(end.clone()).limit(1))?
             .next();
-        Ok(if next.transpose()?.is_some() { MoreResults::AfterCursor } else { MoreResults::NoMore })
+        Ok(if next.transpose()?.is_some() {
+            MoreResults::AfterCursor
+        } else {
+            MoreResults::NoMoreResults
+        })
     }
 
     fn result(&self, entity: &Entity) -> Result<EntityResult> {
-        let mut result = self.scope.wire_result(entity, self.mask)?;
+        let mut result = entity_result(self.scope, entity, self.mask)?;
         if self.translated.result_type == ResultType::Projection {
             // Datastore reads these from an index, which holds a time as its microseconds.
-            for wire::Member { value, .. } in &mut result.entity.properties {
-                if let Some(Content::Timestamp(time)) = value.content {
-                    value.content = Some(Content::Integer(time.to_timestamp()?.unix_micros()));
+            for value in result.entity.iter_mut().flat_map(|entity| entity.properties.values_mut())
+            {
+                if let Some(Content::TimestampValue(time)) = value.content {
+                    value.content = Some(Content::IntegerValue(time.to_timestamp()?.unix_micros()));
                 }
                 value.meaning = INDEX_VALUE;
             }

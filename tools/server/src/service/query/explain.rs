@@ -4,14 +4,11 @@ use std::time::Instant;
 
 use kindred_db::{Explanation, Index};
 
-use crate::wire::{Detail, Details, ExecutionStats, ExplainMetrics, Member, PlanSummary};
+use kindred_wire::well_known::Struct;
+use kindred_wire::{ExecutionStats, ExplainMetrics, PlanSummary};
 
-fn details(fields: impl IntoIterator<Item = (&'static str, String)>) -> Details {
-    let member = |(name, text): (&str, String)| Member {
-        name: name.to_owned(),
-        value: Detail { text: Some(text) },
-    };
-    Details { fields: fields.into_iter().map(member).collect() }
+fn details(fields: impl IntoIterator<Item = (&'static str, String)>) -> Struct {
+    fields.into_iter().map(|(name, text)| (name.to_owned(), text.into())).collect()
 }
 
 /// The plan alone. Entities that are read in key order count as an index on the key.
@@ -36,7 +33,7 @@ pub(super) fn plan(explanation: &Explanation) -> ExplainMetrics {
             used.iter().map(|index| entry(index.properties(), index.is_by_ancestor())).collect()
         }
     };
-    ExplainMetrics { plan_summary: PlanSummary { indexes_used }, execution_stats: None }
+    ExplainMetrics { plan_summary: Some(PlanSummary { indexes_used }), execution_stats: None }
 }
 
 /// The plan, and the work that has given `results` since `start`.
@@ -48,13 +45,13 @@ pub(super) fn analysis(
     let Explanation { index_entries_read, entities_read, sort_bytes, .. } = explanation;
     let stats = ExecutionStats {
         results_returned: results as i64,
-        execution_duration: start.elapsed().into(),
+        execution_duration: Some(start.elapsed().into()),
         read_operations: (index_entries_read + entities_read).cast_signed(),
-        debug_stats: details([
+        debug_stats: Some(details([
             ("index_entries_scanned", index_entries_read.to_string()),
             ("documents_scanned", entities_read.to_string()),
             ("sort_bytes", sort_bytes.to_string()),
-        ]),
+        ])),
     };
     ExplainMetrics { execution_stats: Some(stats), ..plan(explanation) }
 }

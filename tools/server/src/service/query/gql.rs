@@ -3,13 +3,14 @@
 use kindred_db::internals::{FilterParts, SortOrder};
 use kindred_db::{Aggregate, Cursor, Filter, Gql, Partition, Query, Statement};
 
-use super::translate::OPERATORS;
-use crate::Result;
-use crate::fault::{invalid, require};
 use crate::service::one_of;
 use crate::service::paths::KEY;
-use crate::service::scope::Scope;
-use crate::wire::{self, Direction, Junction, OnProperty, PropertyReference};
+use kindred_wire::Result;
+use kindred_wire::Scope;
+use kindred_wire::aggregation::Operator;
+use kindred_wire::gql_parameter::ParameterType;
+use kindred_wire::{self as wire, Junction};
+use kindred_wire::{invalid, require};
 
 /// The query of a text, and its aggregations if it has any.
 pub(super) fn parse(
@@ -20,20 +21,14 @@ pub(super) fn parse(
     let mut gql =
         Gql::new(&given.query_string).partition(partition).allow_literals(given.allow_literals);
     let positional = (1u32..).map(|number| number.to_string()).zip(&given.positional_bindings);
-    let named = given.named_bindings.iter().map(|member| (member.name.clone(), &member.value));
-    for (name, wire::GqlParameter { value, cursor }) in positional.chain(named) {
-        one_of(
-            [value.as_ref().map(drop), cursor.as_ref().map(drop)],
-            "a parameter's value and cursor",
-        )?;
-        gql = match value {
-            Some(value) => gql.bind(
+    let named = given.named_bindings.iter().map(|(name, parameter)| (name.clone(), parameter));
+    for (name, parameter) in positional.chain(named) {
+        gql = match one_of(parameter.parameter_type.as_ref(), "a parameter's value and cursor")? {
+            ParameterType::Value(value) => gql.bind(
                 &name,
                 scope.property(value).map_err(|fault| fault.within(format_args!("@{name}")))?,
             ),
-            None => {
-                gql.bind_cursor(&name, Cursor::from_bytes(cursor.as_deref().unwrap_or_default())?)
-            }
+            ParameterType::Cursor(cursor) => gql.bind_cursor(&name, Cursor::from_bytes(cursor)?),
         };
     }
     let Statement { query, aggregates, aliases, change, .. } = gql.parse()?;
@@ -47,24 +42,17 @@ pub(super) fn parse(
     Ok((wire_query(scope, &query)?, aggregations.collect::<Result<_>>()?))
 }
 
-fn reference(name: &str) -> PropertyReference {
-    PropertyReference { name: name.to_owned() }
-}
-
 fn aggregation(aggregate: &Aggregate, alias: String) -> Result<wire::Aggregation> {
-    let mut aggregation = wire::Aggregation { alias, ..Default::default() };
-    match aggregate {
-        Aggregate::Count => aggregation.count = Some(wire::Count { up_to: None }),
+    let operator = match aggregate {
+        Aggregate::Count => Operator::Count(wire::Count { up_to: None }),
         Aggregate::CountUpTo(most) => {
-            aggregation.count = Some(wire::Count { up_to: Some(most.cast_signed()) })
+            Operator::Count(wire::Count { up_to: Some(most.cast_signed().into()) })
         }
-        Aggregate::Sum(name) => aggregation.sum = Some(OnProperty { property: reference(name) }),
-        Aggregate::Average(name) => {
-            aggregation.avg = Some(OnProperty { property: reference(name) })
-        }
+        Aggregate::Sum(name) => Operator::Sum(name[..].into()),
+        Aggregate::Average(name) => Operator::Avg(name[..].into()),
         other => return Err(invalid(format_args!("Datastore has no aggregation {other}"))),
-    }
-    Ok(aggregation)
+    };
+    Ok(wire::Aggregation { alias, operator: Some(operator) })
 }
 
 fn wire_query(scope: Scope<'_>, query: &Query) -> Result<wire::Query> {
@@ -72,27 +60,24 @@ fn wire_query(scope: Scope<'_>, query: &Query) -> Result<wire::Query> {
     let count = |count: u64| {
         i32::try_from(count).map_err(|_| invalid("an offset or a limit must fit into 32 bits"))
     };
-    let order = |order: &SortOrder<'_>| wire::PropertyOrder {
-        property: reference(order.property),
-        direction: if order.is_descending { Direction::Descending } else { Direction::Ascending }
-            as i32,
-    };
-    let projected = match parts.selection {
-        Some([]) => vec![reference(KEY)],
-        names => names.unwrap_or_default().iter().map(|name| reference(name)).collect(),
+    let order =
+        |order: &SortOrder<'_>| wire::PropertyOrder::new(order.property, order.is_descending);
+    let projection = match parts.selection {
+        Some([]) => vec![KEY.into()],
+        names => names.unwrap_or_default().iter().map(|name| name[..].into()).collect(),
     };
     let filter = (!parts.filters.is_empty())
         .then(|| wire_filter(scope, &Filter::all(parts.filters.iter().cloned())));
     Ok(wire::Query {
-        projection: projected.into_iter().map(|property| OnProperty { property }).collect(),
+        projection,
         kind: Vec::from_iter(parts.kind.map(|name| wire::KindExpression { name: name.to_owned() })),
         filter: filter.transpose()?,
         order: parts.order.iter().map(order).collect(),
-        distinct_on: parts.distinct_on.iter().map(|name| reference(name)).collect(),
+        distinct_on: parts.distinct_on.iter().map(|name| name[..].into()).collect(),
         start_cursor: parts.start.map(Cursor::to_bytes).unwrap_or_default(),
         end_cursor: parts.end.map(Cursor::to_bytes).unwrap_or_default(),
         offset: count(parts.offset)?,
-        limit: parts.limit.map(count).transpose()?,
+        limit: parts.limit.map(count).transpose()?.map(Into::into),
         find_nearest: None,
     })
 }
@@ -100,26 +85,14 @@ fn wire_query(scope: Scope<'_>, query: &Query) -> Result<wire::Query> {
 fn wire_filter(scope: Scope<'_>, filter: &Filter) -> Result<wire::Filter> {
     let (junction, parts) = match filter.parts() {
         FilterParts::Comparison { property: name, op, value, .. } => {
-            let known = OPERATORS.into_iter().find(|(_, own)| *own == op);
-            let (operator, _) =
-                known.ok_or_else(|| invalid(format_args!("Datastore has no {op}")))?;
-            let comparison = wire::PropertyFilter {
-                property: reference(name),
-                op: operator as i32,
-                value: scope.wire_value(value),
-            };
-            return Ok(wire::Filter {
-                property_filter: Some(comparison.into()),
-                composite_filter: None,
-            });
+            let operator = wire::Operator::of(op)
+                .ok_or_else(|| invalid(format_args!("Datastore has no {op}")))?;
+            return Ok(wire::Filter::comparing(name, operator, scope.wire_value(value)));
         }
         FilterParts::All(parts) => (Junction::And, parts),
         FilterParts::Any(parts) => (Junction::Or, parts),
         FilterParts::Invalid(reason) => return Err(invalid(reason)),
     };
     let filters = parts.iter().map(|part| wire_filter(scope, part)).collect::<Result<_>>()?;
-    Ok(wire::Filter {
-        composite_filter: Some(wire::CompositeFilter { op: junction as i32, filters }),
-        property_filter: None,
-    })
+    Ok(wire::Filter::joining(junction, filters))
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::Result;
-use crate::fault::require;
 use crate::service::paths::KEY;
-use crate::wire::{self, Content, Direction, Junction, Operator, PropertyFilter};
+use kindred_wire::Result;
+use kindred_wire::filter::FilterType;
+use kindred_wire::limits::MAX_IN_VALUES;
+use kindred_wire::require;
+use kindred_wire::value::Content;
+use kindred_wire::{self as wire, Direction, Junction, Operator, PropertyFilter};
 
-const MAX_IN_VALUES: usize = 30;
 const MAX_NOT_IN_VALUES: usize = 10;
 const MAX_INEQUALITY_PROPERTIES: usize = 10;
 
@@ -20,15 +22,20 @@ struct Survey<'a> {
 impl<'a> Survey<'a> {
     /// Takes in `filter`, and gives the ancestor that it asks for.
     fn add(&mut self, filter: &'a wire::Filter) -> Result<Option<&'a wire::Value>> {
-        if let Some(comparison) = filter.property_filter.as_deref() {
-            let operator = Operator::of(comparison.op)?;
-            self.comparisons.push((operator, comparison));
-            return Ok((operator == Operator::HasAncestor).then_some(&comparison.value));
-        }
-        let Some(composite) = &filter.composite_filter else { return Ok(None) };
+        let composite = match &filter.filter_type {
+            Some(FilterType::CompositeFilter(composite)) => composite,
+            Some(FilterType::PropertyFilter(comparison)) => {
+                self.comparisons.push((comparison.op(), comparison));
+                return Ok(comparison
+                    .value
+                    .as_ref()
+                    .filter(|_| comparison.op() == Operator::HasAncestor));
+            }
+            None => return Ok(None),
+        };
         let ancestors: Vec<_> =
             composite.filters.iter().map(|part| self.add(part)).collect::<Result<_>>()?;
-        if Junction::of(composite.op)? == Junction::Or && ancestors.len() > 1 {
+        if composite.op() == Junction::Or && ancestors.len() > 1 {
             self.has_alternatives = true;
             require!(
                 ancestors.iter().all(|own| *own == ancestors[0]),
@@ -40,7 +47,7 @@ impl<'a> Survey<'a> {
 
     fn with(&self, operators: &'static [Operator]) -> impl Iterator<Item = &'a str> {
         let found = self.comparisons.iter().filter(|(operator, _)| operators.contains(operator));
-        found.map(|&(_, comparison)| &comparison.property.name[..])
+        found.map(|&(_, comparison)| comparison.name())
     }
 }
 
@@ -59,8 +66,9 @@ pub(super) fn check(query: &wire::Query) -> Result<Outline> {
     for (operator, comparison) in &survey.comparisons {
         let (most, word) =
             if *operator == In { (MAX_IN_VALUES, "IN") } else { (MAX_NOT_IN_VALUES, "NOT_IN") };
-        if let (In | NotIn, Some(Content::Array(array))) = (operator, &comparison.value.content) {
-            require!((1..=most).contains(&array.values.len()), "{word} takes 1 to {most} values");
+        let content = comparison.value.as_ref().and_then(|value| value.content.as_ref());
+        if let (In | NotIn, Some(Content::ArrayValue(array))) = (operator, content) {
+            require!((1..=most).contains(&array.0.values.len()), "{word} takes 1 to {most} values");
         }
     }
     require!(
@@ -82,22 +90,20 @@ pub(super) fn check(query: &wire::Query) -> Result<Outline> {
     let fixed = BTreeSet::from_iter(
         survey.with(&[Equal]).filter(|&name| name != KEY && !survey.has_alternatives),
     );
-    for wire::OnProperty { property } in &query.projection {
+    for name in query.projection.iter().map(wire::OnProperty::name) {
         require!(
-            !fixed.contains(&property.name[..]),
-            "{:?} has an equality filter, so it cannot be projected",
-            property.name
+            !fixed.contains(name),
+            "{name:?} has an equality filter, so it cannot be projected"
         );
     }
     if query.kind.is_empty() {
-        let filtered = survey.comparisons.iter().map(|(_, comparison)| &comparison.property);
-        let mut named = filtered
-            .chain(query.order.iter().map(|order| &order.property))
-            .chain(query.projection.iter().map(|projected| &projected.property));
+        let mut named = (survey.comparisons.iter().map(|(_, comparison)| comparison.name()))
+            .chain(query.order.iter().map(wire::PropertyOrder::name))
+            .chain(query.projection.iter().map(wire::OnProperty::name));
         let ascends =
             query.order.iter().all(|order| order.direction != Direction::Descending as i32);
         require!(
-            ascends && named.all(|property| property.name == KEY),
+            ascends && named.all(|name| name == KEY),
             "a query without a kind can use only {KEY}, and only in ascending order"
         );
     }

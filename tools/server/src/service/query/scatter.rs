@@ -5,9 +5,9 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use kindred_db::Key;
 
-use crate::fault::require;
 use crate::service::paths::KEY;
-use crate::{Result, wire};
+use kindred_wire::require;
+use kindred_wire::{self as wire, Result};
 
 const SCATTER: &str = "__scatter__";
 
@@ -17,15 +17,15 @@ const MAX_SAMPLED: usize = 20_000;
 
 /// The query for all that `query` is to sample, if it asks for a sample.
 pub(super) fn population(query: &wire::Query) -> Result<Option<wire::Query>> {
-    if query.order.first().is_none_or(|order| order.property.name != SCATTER) {
+    if query.order.first().is_none_or(|order| order.name() != SCATTER) {
         return Ok(None);
     }
     require!(
         query.start_cursor.is_empty()
             && query.end_cursor.is_empty()
             && query.offset == 0
-            && query.limit.is_none_or(|limit| limit >= 0)
-            && query.projection.iter().all(|projected| projected.property.name == KEY),
+            && query.limit.is_none_or(|limit| limit.value >= 0)
+            && query.projection.iter().all(|projected| projected.name() == KEY),
         "a query that is sorted by {SCATTER} takes no cursor, offset or negative limit, and projects only {KEY}"
     );
     Ok(Some(wire::Query { order: Vec::new(), limit: None, ..query.clone() }))

@@ -4,30 +4,19 @@ use std::collections::BTreeSet;
 
 use kindred_db::internals::{comparison, for_server};
 use kindred_db::{Cursor, Filter, Op, Partition, Query, Value};
+use kindred_wire::Code;
 use prost::Message;
-use tonic::Code;
 
 use super::rules::{self, Outline};
-use crate::fault::require;
-use crate::service::limits::is_reserved;
-use crate::service::one_of;
 use crate::service::paths::KEY;
 use crate::service::reads::{Digest, QueryRead, Read};
-use crate::service::scope::Scope;
-use crate::wire::{self, Direction, Junction, Operator, ResultType};
-use crate::{Fault, Result};
-
-pub(super) const OPERATORS: [(Operator, Op); 9] = [
-    (Operator::LessThan, Op::Lt),
-    (Operator::LessThanOrEqual, Op::Le),
-    (Operator::GreaterThan, Op::Gt),
-    (Operator::GreaterThanOrEqual, Op::Ge),
-    (Operator::Equal, Op::Eq),
-    (Operator::In, Op::In),
-    (Operator::NotEqual, Op::Ne),
-    (Operator::HasAncestor, Op::HasAncestor),
-    (Operator::NotIn, Op::NotIn),
-];
+use crate::service::{named, one_of};
+use kindred_wire::Scope;
+use kindred_wire::filter::FilterType;
+use kindred_wire::limits::is_reserved;
+use kindred_wire::require;
+use kindred_wire::{self as wire, Direction, Junction, OPERATORS, ResultType, invalid};
+use kindred_wire::{Fault, Result};
 
 pub(super) struct Translated {
     pub query: Query,
@@ -50,7 +39,7 @@ impl Translated {
         }
         require!(given.kind.len() <= 1, "a query can have at most one kind");
         require!(
-            given.offset >= 0 && given.limit.is_none_or(|limit| limit >= 0),
+            given.offset >= 0 && given.limit.is_none_or(|limit| limit.value >= 0),
             "an offset or a limit cannot be negative"
         );
         let kind = given.kind.first().map(|kind| &kind.name[..]);
@@ -66,14 +55,14 @@ impl Translated {
         for name in ranged.iter().filter(|_| has_alternatives) {
             query = query.filter(name, Op::NotIn, Value::Array(Vec::new()));
         }
-        for wire::PropertyOrder { property, direction } in &given.order {
-            query = match Direction::of(*direction)? {
-                Direction::Descending => query.order_by_desc(&property.name),
-                Direction::Ascending | Direction::Unspecified => query.order_by(&property.name),
+        for order in &given.order {
+            query = match named::<Direction>(order.direction)? {
+                Direction::Descending => query.order_by_desc(order.name()),
+                Direction::Ascending | Direction::Unspecified => query.order_by(order.name()),
             };
         }
         query = query.distinct_on(given.distinct_on.iter().map(|property| &property.name));
-        let projected = given.projection.iter().map(|projected| &projected.property.name);
+        let projected = given.projection.iter().map(wire::OnProperty::name);
         let (unbounded, result_type) = match projected.clone().any(|name| name != KEY) {
             true => (query.select(projected), ResultType::Projection),
             false if given.projection.is_empty() => (query, ResultType::Full),
@@ -82,7 +71,7 @@ impl Translated {
 
         let mut query = unbounded.clone().offset(given.offset.cast_unsigned().into());
         if let Some(limit) = given.limit {
-            query = query.limit(limit.cast_unsigned().into());
+            query = query.limit(limit.value.cast_unsigned().into());
         }
         if !given.start_cursor.is_empty() {
             query = query.start_at(Cursor::from_bytes(&given.start_cursor)?);
@@ -115,26 +104,29 @@ impl Translated {
 }
 
 fn filter(scope: Scope<'_>, given: &wire::Filter) -> Result<Filter> {
-    let compare = |wire::PropertyFilter { property, op, value }: &wire::PropertyFilter| {
-        let place = |fault: Fault| fault.within(format_args!("the filter on {:?}", property.name));
-        let operator = Operator::of(*op).map_err(place)?;
-        let (_, op) = OPERATORS
-            .into_iter()
-            .find(|(own, _)| *own == operator)
-            .expect("every operator is listed");
-        Ok(comparison(&property.name, op, scope.property(value).map_err(place)?))
-    };
-    let join = |wire::CompositeFilter { op, filters }: &wire::CompositeFilter| {
-        require!(!filters.is_empty(), "a composite filter needs at least one filter");
-        let parts: Vec<Filter> =
-            filters.iter().map(|part| filter(scope, part)).collect::<Result<_>>()?;
-        Ok(if Junction::of(*op)? == Junction::And {
-            Filter::all(parts)
-        } else {
-            Filter::any(parts)
-        })
-    };
-    let filters =
-        [given.property_filter.as_deref().map(compare), given.composite_filter.as_ref().map(join)];
-    one_of(filters, "property_filter and composite_filter")?
+    match one_of(given.filter_type.as_ref(), "property_filter and composite_filter")? {
+        FilterType::PropertyFilter(given) => {
+            let compare = || {
+                let known = OPERATORS.into_iter().find(|(operator, _)| *operator == given.op());
+                let (_, op) = known.ok_or_else(|| invalid("it has none of the operators"))?;
+                let value = given.value.as_ref().ok_or_else(|| invalid("it has no value"))?;
+                Ok(comparison(given.name(), op, scope.property(value)?))
+            };
+            compare().map_err(|fault: Fault| {
+                fault.within(format_args!("the filter on {:?}", given.name()))
+            })
+        }
+        FilterType::CompositeFilter(given) => {
+            require!(!given.filters.is_empty(), "a composite filter needs at least one filter");
+            let parts: Vec<Filter> =
+                given.filters.iter().map(|part| filter(scope, part)).collect::<Result<_>>()?;
+            match given.op() {
+                Junction::And => Ok(Filter::all(parts)),
+                Junction::Or => Ok(Filter::any(parts)),
+                Junction::Unspecified => {
+                    Err(invalid("a composite filter's operator must be AND or OR"))
+                }
+            }
+        }
+    }
 }

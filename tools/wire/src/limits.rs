@@ -1,26 +1,27 @@
-//! Datastore's limits on an entity, which are tighter than the engine's.
+//! Datastore's limits, which are tighter than the engine's.
 
 use kindred_db::{Key, Properties, Property, Value};
 use kindred_format::entity::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes};
 
-use crate::Result;
-use crate::fault::require;
+use crate::{Result, require};
 
-/// A batch or a lookup ends before this. With one more entity it still fits a client's 4 MiB.
-pub(super) const RESPONSE_BYTES: usize = 3 << 20;
+pub const MAX_REQUEST_BYTES: usize = 10 << 20;
+pub const MAX_LOOKUP_KEYS: usize = 1000;
+pub const MAX_IN_VALUES: usize = 30;
+pub const MAX_AGGREGATIONS: usize = 5;
 
 /// The meaning of a value that a projection gives.
-pub(super) const INDEX_VALUE: i32 = 18;
+pub const INDEX_VALUE: i32 = 18;
 
-const MAX_INDEXED_BYTES: usize = 1500;
+pub const MAX_INDEXED_BYTES: usize = 1500;
 const MAX_UNINDEXED_BYTES: usize = 1_048_487;
 const MAX_INDEXED_VALUES: usize = 20_000;
 
-pub(super) fn is_reserved(name: &str) -> bool {
+pub fn is_reserved(name: &str) -> bool {
     kindred_format::key::is_reserved(name.as_bytes())
 }
 
-pub(super) fn check_writable(key: &Key) -> Result<()> {
+pub fn check_writable(key: &Key) -> Result<()> {
     require!(
         !is_reserved(key.namespace()) && !key.path().any(|element| is_reserved(element.kind)),
         "{key} is read-only, since names that start and end with two underscores are reserved"
@@ -28,7 +29,7 @@ pub(super) fn check_writable(key: &Key) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
+pub fn check_entity(key: &Key, properties: &Properties) -> Result<()> {
     let indexed_values = count_indexed(properties, true).map_err(|fault| fault.within(key))?;
     let size_bytes = datastore_bytes(Some(key), properties);
     require!(

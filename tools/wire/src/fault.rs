@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use kindred_db::{Error, KeyError, RangeError, Remedy};
-use tonic::Code;
+
+use crate::Code;
 
 /// gRPC sends the message in a header, at up to three times this, and clients take 8 KiB of those.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -22,7 +23,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn new(code: Code, message: impl Display) -> Self {
+    pub fn new(code: Code, message: impl Display) -> Self {
         let message = message.to_string();
         if message.len() <= MAX_MESSAGE_BYTES {
             return Self { code, message };
@@ -34,44 +35,40 @@ impl Fault {
     }
 
     /// Says where in the request the fault lies.
-    pub(crate) fn within(self, place: impl Display) -> Self {
+    pub fn within(self, place: impl Display) -> Self {
         Self::new(self.code, format_args!("{place}: {}", self.message))
     }
 
-    /// The HTTP status, and the code's name in JSON.
-    pub(crate) fn over_http(&self) -> (u16, &'static str) {
+    pub fn http_status(&self) -> u16 {
         match self.code {
-            Code::InvalidArgument => (400, "INVALID_ARGUMENT"),
-            Code::FailedPrecondition => (400, "FAILED_PRECONDITION"),
-            Code::PermissionDenied => (403, "PERMISSION_DENIED"),
-            Code::NotFound => (404, "NOT_FOUND"),
-            Code::AlreadyExists => (409, "ALREADY_EXISTS"),
-            Code::Aborted => (409, "ABORTED"),
-            Code::ResourceExhausted => (429, "RESOURCE_EXHAUSTED"),
-            Code::Unimplemented => (501, "UNIMPLEMENTED"),
-            Code::Unavailable => (503, "UNAVAILABLE"),
-            Code::DeadlineExceeded => (504, "DEADLINE_EXCEEDED"),
-            Code::DataLoss => (500, "DATA_LOSS"),
-            Code::Internal => (500, "INTERNAL"),
-            _ => (500, "UNKNOWN"),
+            Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => 400,
+            Code::Unauthenticated => 401,
+            Code::PermissionDenied => 403,
+            Code::NotFound => 404,
+            Code::AlreadyExists | Code::Aborted => 409,
+            Code::ResourceExhausted => 429,
+            Code::Unimplemented => 501,
+            Code::Unavailable => 503,
+            Code::DeadlineExceeded => 504,
+            _ => 500,
         }
     }
 }
 
-pub(crate) fn invalid(message: impl Display) -> Fault {
+pub fn invalid(message: impl Display) -> Fault {
     Fault::new(Code::InvalidArgument, message)
 }
 
 /// Returns `INVALID_ARGUMENT` with a formatted message, unless the condition holds.
+#[macro_export]
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::fault::invalid(format_args!($($message)+)));
+            return Err($crate::invalid(format_args!($($message)+)));
         }
     };
 }
-pub(crate) use require;
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
