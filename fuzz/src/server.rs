@@ -9,7 +9,7 @@ use kindred_wire::{Code, Encoding};
 /// request's own fault, and must change no entity.
 pub fn request(data: &[u8]) {
     let [method, encoding, body @ ..] = data else { return };
-    let method = Method::ALL[usize::from(*method) % Method::ALL.len()];
+    let method = Method::ALL[usize::from(method.wrapping_sub(b'0')) % Method::ALL.len()];
     let encoding = if *encoding == b'j' { Encoding::Json } else { Encoding::Protobuf };
     let options = SimDisk::new(1).options().rules(Rules::Modern).collation(Collation::Datastore);
     let db = options.open("/store").unwrap();

@@ -27,9 +27,18 @@ const BOXED: [&str; 7] = [
 ];
 
 /// Where pbjson departs from protobuf's JSON mapping.
-const AMENDMENTS: [(&str, &str); 3] = [
+const AMENDMENTS: [(&str, &str); 6] = [
     // Null leaves any field unset,
     ("= Some(map_.next_value()?);", "= map_.next_value()?;"),
+    ("::<std::collections::BTreeMap<_, _>>()?", "::<Option<_>>()?.unwrap_or_default()"),
+    (
+        "Some(map_.next_value::<::pbjson::private::BytesDeserialize<_>>()?.0)",
+        "map_.next_value::<Option<::pbjson::private::BytesDeserialize<_>>>()?.map(|x| x.0)",
+    ),
+    (
+        "Some(map_.next_value::<::pbjson::private::NumberDeserialize<_>>()?.0)",
+        "map_.next_value::<Option<::pbjson::private::NumberDeserialize<_>>>()?.map(|x| x.0)",
+    ),
     // but for the one that stands for null.
     (
         "map_.next_value::<::std::option::Option<::pbjson_types::NullValue>>()?.map(|x| value::Content::NullValue(x as i32))",
@@ -56,11 +65,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     types.compile_fds(files.clone())?;
 
-    let mut walks = String::new();
+    let (mut walks, mut enums) = (String::new(), Vec::new());
     for file in files.file {
         for message in file.message_type.iter().filter(|_| file.package() == "datastore") {
             write_walk(&mut walks, message)?;
         }
+        enums.extend(file.enum_type.iter().map(|it| it.name().to_owned()));
         json.register_file_descriptor(file);
     }
     fs::write(out.join("datastore.weigh.rs"), walks)?;
@@ -71,6 +81,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     for (old, new) in AMENDMENTS {
         assert!(code.contains(old), "pbjson no longer writes {old}");
         code = code.replace(old, new);
+    }
+    for name in enums {
+        let nullable = format!("map_.next_value::<Option<{name}>>()?.map(|x| x as i32)");
+        code = code.replace(&format!("Some(map_.next_value::<{name}>()? as i32)"), &nullable);
     }
     Ok(fs::write(path, code)?)
 }

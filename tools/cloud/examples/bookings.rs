@@ -5,7 +5,7 @@
 use std::thread;
 
 use kindred_cloud::{Error, Store};
-use kindred_db::{Key, Model, Op, Query, Timestamp};
+use kindred_db::{Change, Key, Model, Op, Query, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -44,8 +44,9 @@ fn book(store: &Store, show: &Key, guest: &str, seats: i64) -> Result<Option<Key
 fn main() -> Result<(), Error> {
     let store = Store::open(std::env::args().nth(1).unwrap_or("bookings.db".into()))?;
     let tosca = Key::name("Show", "tosca")?;
-    store.delete_tree(&tosca)?;
-    store.save_new(&tosca, &Show { free_seats: 12 })?;
+    let bookings = Query::kind("Booking").ancestor(&tosca);
+    store.change(&bookings, &Change::delete())?;
+    store.save(&tosca, &Show { free_seats: 12 })?;
 
     thread::scope(|scope| {
         let (store, tosca) = (&store, &tosca);
@@ -58,7 +59,6 @@ fn main() -> Result<(), Error> {
         println!("Ed finds too few seats.");
     }
 
-    let bookings = Query::kind("Booking").ancestor(&tosca);
     let mut page = bookings.clone().order_by_desc("seats").limit(3);
     for number in 1..=2 {
         let mut results = store.query(&page)?.models::<Booking>();

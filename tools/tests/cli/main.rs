@@ -1,6 +1,8 @@
 //! The real binary, as scripts and people use it.
 
 mod advice;
+#[cfg(all(feature = "cloud", feature = "serve"))]
+mod cloud;
 mod commands;
 mod golden;
 mod history;

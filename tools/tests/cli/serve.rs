@@ -15,13 +15,13 @@ use crate::shell::Shell;
 const TRANSPORTS: [Transport; 3] =
     [Transport::Grpc, Transport::Http(Encoding::Protobuf), Transport::Http(Encoding::Json)];
 
-struct Running {
+pub struct Running {
     child: Child,
-    address: SocketAddr,
+    pub address: SocketAddr,
 }
 
 impl Running {
-    fn start(shell: &Shell, arguments: &str) -> Self {
+    pub fn start(shell: &Shell, arguments: &str) -> Self {
         let mut command = shell.command(&format!("serve --listen 127.0.0.1:0 {arguments}"));
         Self::of(
             command

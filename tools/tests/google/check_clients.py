@@ -2,6 +2,7 @@
 
 It runs the system tests in the source package of google-cloud-datastore as they are, and then a
 small application on google-cloud-ndb and one on Node's @google-cloud/datastore, across a kill.
+The Python client also races on one counter, and lists indexes.
 """
 
 import argparse
@@ -25,6 +26,10 @@ PACKAGE, VERSION = "google-cloud-datastore", "2.27.2"
 SOURCE = f"google_cloud_datastore-{VERSION}"
 SYSTEM_TESTS = 157
 NODE_PACKAGE = "@google-cloud/datastore@10.1.1"
+INDEXES = """indexes:
+- {kind: A, ancestor: yes, properties: [{name: x}, {name: z, direction: desc}]}
+- {kind: B, properties: [{name: x}]}
+"""
 
 # Each runs on two databases. docs/serve.md says why it fails.
 EXPECTED_FAILURES = {
@@ -103,6 +108,9 @@ def check_all(binary: Path, cache: Path) -> None:
             check_application(binary, Path(name, "Node"), "node", HERE / "node_application.cjs")
         else:
             print("skipped: the application on Node, which needs npm")
+        Path(name, "index.yaml").write_text(INDEXES)
+        with serving(binary, Path(name, "plain"), f"--indexes={name}/index.yaml"):
+            subprocess.run([sys.executable, HERE / "python_application.py"], check=True, timeout=300)
         check_system_tests(binary, cache, Path(name))
 
 

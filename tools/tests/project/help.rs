@@ -54,9 +54,13 @@ fn every_command_has_examples_and_they_work() {
             if example.contains("s3://") {
                 folder.run("kindred replicate shop.db bucket --once");
             }
-            // The shop is new, its bucket is a folder, and nothing may run for ever.
+            if example.contains("migrate datastore://") {
+                folder.run("kindred backup shop.db cloud");
+            }
+            // The shop is new, its bucket and its cloud are folders, and nothing may run for ever.
             let example =
                 example.replace("10m ago", "0s ago").replace("s3://backups/shop", "bucket");
+            let example = example.replace("datastore://my-project", "cloud");
             match name.as_str() {
                 "serve" => assert_serves(&folder, &example),
                 "replicate" if !example.contains("--once") => {

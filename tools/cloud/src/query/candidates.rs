@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use kindred_db::internals::errors::{missing_index, service};
+use kindred_db::internals::errors::{missing_index, service, unsupported};
 use kindred_db::{Entity, Error, Index, Result};
 use kindred_format::index::KEY_PROPERTY;
 use kindred_wire::filter::FilterType;
@@ -52,7 +52,7 @@ impl Request {
         let query = wire::Query { projection: Vec::new(), ..self.query() };
         let figure = reader
             .aggregate(&self.namespace, query, operator)
-            .map_err(|error| self.explain(error))?;
+            .map_err(|error| self.explain(reader, error))?;
         Ok(if let Some(Content::IntegerValue(figure)) = figure.content {
             Some(figure)
         } else {
@@ -60,13 +60,20 @@ impl Request {
         })
     }
 
-    fn explain(&self, error: Error) -> Error {
-        let Error::Service { status: "FAILED_PRECONDITION", message, .. } = &error else {
-            return error;
-        };
-        match self.kind.as_ref().filter(|_| message.to_ascii_lowercase().contains("index")) {
-            Some(kind) => missing_index(self.index(kind), message),
-            None => error,
+    fn explain(&self, reader: &Reader, error: Error) -> Error {
+        let Error::Service { status, message, .. } = &error else { return error };
+        match (*status, &self.kind) {
+            ("FAILED_PRECONDITION", Some(kind))
+                if message.to_ascii_lowercase().contains("index") =>
+            {
+                missing_index(self.index(kind), message)
+            }
+            ("UNKNOWN", None) if reader.remote.is_emulated() && reader.transaction().is_some() => {
+                unsupported(
+                    "Google's emulator runs no query without a kind in a transaction, as deleting a tree needs",
+                )
+            }
+            _ => error,
         }
     }
 
@@ -130,7 +137,7 @@ impl Candidates {
             let batch = self
                 .reader
                 .batch(&self.request.namespace, query)
-                .map_err(|it| self.request.explain(it))?;
+                .map_err(|it| self.request.explain(&self.reader, it))?;
             let has_ended = match batch.more_results() {
                 MoreResults::NotFinished => false,
                 MoreResults::NoMoreResults => true,

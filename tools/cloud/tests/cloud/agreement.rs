@@ -168,6 +168,8 @@ fn answer(store: &Store, seed: u64) -> (String, Result<String>) {
                 .map(|count| contents(results.by_ref().take(count)).map(|_| results.cursor()));
             contents(store.query(query.clone().start_at(start?).end_at(end?))?).map(shown)
         })(),
+        // Google's emulator has no such query in a transaction.
+        _ if query.parts().kind.is_none() => store.count(&query).map(|count| count.to_string()),
         _ => {
             let (written, deleted, mut seen) = ([entity(rng), entity(rng)], any_key(rng), None);
             let _ = store.transact(|tx| {
@@ -229,4 +231,16 @@ fn a_cursor_from_one_place_works_in_the_other() {
         page = page.start_at(results.cursor());
     }
     assert_eq!(ids, [8, 9, 6, 7, 4, 5, 2, 3, 1]);
+}
+
+#[test]
+fn a_tree_is_deleted_with_what_its_transaction_has_added() {
+    let service = Service::served();
+    for store in [local(Collation::Natural).into(), service.open("")] {
+        store.put_many(["A:1", "A:1/B:1/C:1", "A:2"].map(|path| (key(path), with_n(1)))).unwrap();
+        let deleted = store.transact(|tx| {
+            tx.put(&key("A:1/B:2"), &with_n(2)).and_then(|_| tx.delete_tree(&key("A:1")))
+        });
+        assert_eq!((deleted.unwrap(), store.count(Query::kindless()).unwrap()), (3, 1));
+    }
 }

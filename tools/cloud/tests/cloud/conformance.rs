@@ -71,7 +71,7 @@ fn many_keys_and_large_entities_come_whole_and_in_order() {
                 with_n(id).with("text", Property::unindexed("x".repeat(900_000))),
             )
         }));
-        store.put_many(large.clone())?;
+        large.iter().try_for_each(|(key, properties)| store.put(key, properties).map(drop))?;
         assert!(
             contents(store.get_many(large.iter().map(|it| &it.0))?.into_iter().flatten().map(Ok))?
                 == large
@@ -147,7 +147,7 @@ fn a_batch_is_all_or_nothing_and_ids_are_fresh() {
         let illegal = Properties::new().with("", 1);
         assert!(store.put_many([(key("A:2"), with_n(1)), (key("A:3"), illegal)]).is_err());
         assert_eq!(store.get(&key("A:2"))?, None);
-        assert_eq!(store.delete_tree(&a)?, 5);
+        assert_eq!(store.change(Query::kind("B").ancestor(&a), &Change::delete())?, 4);
         store.delete_many([&a, &a])?;
         assert_eq!(store.put_many::<Key, Properties>([])?, []);
         assert_eq!(store.count(Query::kindless())?, 0);

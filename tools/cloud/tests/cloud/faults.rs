@@ -152,8 +152,11 @@ fn random_faults_lose_and_double_nothing() {
             (number, outcome.is_ok())
         };
         let outcomes: Vec<(i64, bool)> = thread::scope(|scope| {
-            let workers = [0..50, 50..100, 100..150]
-                .map(|numbers| scope.spawn(|| Vec::from_iter(numbers.map(call))));
+            // Google's emulator takes seconds over each conflict.
+            let share = if service.name == "kindred serve" { 50 } else { 150 };
+            let work =
+                |first: i64| scope.spawn(move || Vec::from_iter((first..first + share).map(call)));
+            let workers = Vec::from_iter((0..150).step_by(share as usize).map(work));
             workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
         });
         let receipts =

@@ -224,3 +224,16 @@ fn a_store_on_a_full_disk_is_not_healthy_until_there_is_room() {
     served.datastore.check_health().unwrap();
     put(&large).unwrap();
 }
+
+#[test]
+fn null_leaves_a_field_of_any_type_unset() {
+    let served = Served::new();
+    let key = json!({"partitionId": {"namespaceId": null}, "path": [{"kind": "A", "name": null, "id": 1}]});
+    let upsert =
+        json!({"upsert": {"key": key, "properties": null}, "conflictResolutionStrategy": null});
+    served.write(json!([upsert])).unwrap();
+    let query =
+        json!({"kind": null, "filter": null, "offset": null, "limit": null, "startCursor": null});
+    let found = served.call(Method::RunQuery, json!({"query": query})).unwrap();
+    assert_eq!(found["batch"]["entityResults"].as_array().unwrap().len(), 1);
+}

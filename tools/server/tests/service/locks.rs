@@ -108,9 +108,11 @@ fn race(
     thread::scope(|scope| {
         for number in 0..workers {
             scope.spawn(move || {
-                let mut worker =
-                    Worker(Client::connect(address, Transport::Http(Encoding::Json), "p").unwrap());
+                let client =
+                    Client::connect(address, Transport::Http(Encoding::Json), "p").unwrap();
+                let mut worker = Worker { client, previous: None };
                 for _ in 0..calls {
+                    worker.previous = sends_previous.then_some(Json::Null);
                     let mut attempts = (0..3).map(|_| worker.increment(&counters(number)));
                     if !attempts.any(|it| {
                         it.inspect_err(|fault| assert_eq!(fault.code, Code::Aborted)).is_ok()
