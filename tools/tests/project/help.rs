@@ -55,7 +55,7 @@ fn every_command_has_examples_and_they_work() {
                 folder.run("kindred replicate shop.db bucket --once");
             }
             if example.contains("migrate datastore://") {
-                folder.run("kindred backup shop.db cloud");
+                folder.run("test -d cloud || kindred backup shop.db cloud");
             }
             // The shop is new, its bucket and its cloud are folders, and nothing may run for ever.
             let example =
