@@ -110,7 +110,9 @@ def check_all(binary: Path, cache: Path) -> None:
             print("skipped: the application on Node, which needs npm")
         Path(name, "index.yaml").write_text(INDEXES)
         with serving(binary, Path(name, "plain"), f"--indexes={name}/index.yaml"):
-            subprocess.run([sys.executable, HERE / "python_application.py"], check=True, timeout=300)
+            subprocess.run(
+                [sys.executable, HERE / "python_application.py"], check=True, timeout=300
+            )
         check_system_tests(binary, cache, Path(name))
 
 

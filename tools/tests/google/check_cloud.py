@@ -111,7 +111,9 @@ class MockService(BaseHTTPRequestHandler):
 def certify(folder: Path, name: str, *flags: str) -> None:
     request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
     files = ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
-    subprocess.run(["openssl", *request, *files, *flags], cwd=folder, check=True, capture_output=True)
+    subprocess.run(
+        ["openssl", *request, *files, *flags], cwd=folder, check=True, capture_output=True
+    )
 
 
 def check_tls_and_credentials(binary: Path, folder: Path) -> None:
@@ -151,7 +153,10 @@ def check_tls_and_credentials(binary: Path, folder: Path) -> None:
     found = get("trusted.pem", "account.json")
     assert '"free_seats":2' in found.stdout, found
     claims = json.loads(base64.urlsafe_b64decode(MockService.tokens[-1].split(".")[1] + "=="))
-    assert (claims["iss"], claims["scope"]) == (ACCOUNT, "https://www.googleapis.com/auth/datastore")
+    assert (claims["iss"], claims["scope"]) == (
+        ACCOUNT,
+        "https://www.googleapis.com/auth/datastore",
+    )
     print("a request goes over TLS with a signed token, and only to a certified service")
 
 

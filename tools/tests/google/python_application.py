@@ -50,7 +50,11 @@ def list_indexes() -> None:
     for transport in [over_grpc, over_http]:
         admin = datastore_admin_v1.DatastoreAdminClient(transport=transport)
         found = sorted(
-            (index.kind, index.ancestor.name, [(it.name, it.direction.name) for it in index.properties])
+            (
+                index.kind,
+                index.ancestor.name,
+                [(it.name, it.direction.name) for it in index.properties],
+            )
             for index in admin.list_indexes({"project_id": "example", "page_size": 1})
         )
         assert found == [

@@ -18,13 +18,16 @@ use kindred_wire::limits::is_reserved;
 
 use self::follower::Follower;
 use self::pace::Pace;
-use self::sides::{Side, Writer, differences};
+use self::sides::{Finding, Side, Writer, differences};
 use crate::Store;
 use crate::remote::notes;
 use crate::store::{Place, check_index};
 
 /// How many entities an error names.
 const MAX_NAMED: usize = 10;
+
+const IF_UNUSED: &str =
+    "if no program has written to the destination yet, run the same command with --replace";
 
 /// The writes of this long are sent together.
 const ROUND: Duration = Duration::from_millis(200);
@@ -87,24 +90,22 @@ impl Migration<'_> {
                 let count = self.check(&source, || Ok(()))?;
                 self.claim(&source)?;
                 self.copy(&source, count, &mut writer, || Ok(()))?;
-                self.compare(&source, &Side::latest(self.destination)?, count)?
+                let entities = self.compare(&source, &Side::latest(self.destination)?, count)?;
+                self.release().map(|()| entities)?
             }
         };
-        writer.finish(Mutation::Delete(marker()?))?;
         Ok(Outcome { entities, ..writer.outcome })
     }
 
     fn run_from_local(&self, db: &Db, writer: &mut Writer<'_>) -> Result<u64> {
         let indexes = db.indexes()?;
-        if !self.drops_constraints {
-            if let Some(status) = indexes.iter().find(|status| check_index(&status.index).is_err())
-            {
-                return Err(invalid_settings(format!(
-                    "the source has the index {}, which a migration does not copy and Datastore cannot keep; give --force \
-                     once the program no longer relies on it",
-                    status.index
-                )));
-            }
+        let constraint = indexes.iter().find(|status| check_index(&status.index).is_err());
+        if let Some(status) = constraint.filter(|_| !self.drops_constraints) {
+            return Err(invalid_settings(format!(
+                "the source has the index {}, which a migration does not copy and Datastore cannot keep; give --force \
+                 once the program no longer relies on it",
+                status.index
+            )));
         }
         let (snapshot, mut follower) = Follower::new(db)?;
         let source = Side::Local(snapshot);
@@ -131,24 +132,30 @@ impl Migration<'_> {
         if indexes.iter().any(|status| status.index.is_expiry()) {
             self.copy(&source, count, writer, || follower.keep_up())?;
         }
-        let check_quiet = |follower: &mut Follower| match follower
-            .has_changes(|key| self.covers(key))?
-        {
+        let mut check_quiet = |advice: &str| match follower.has_changes(|key| self.covers(key))? {
             false => Ok(()),
-            true => Err(invalid_settings(
-                "the source is still being written to, so the destination lacks its latest commits; run the same command \
-                 with --follow, and stop the writers before you stop that",
-            )),
+            true => Err(invalid_settings(format!(
+                "the source is still being written to, and the destination lacks its commits after {}; {advice}",
+                last.last_commit()
+            ))),
         };
-        check_quiet(&mut follower)?;
-        let destination = match self.stop {
-            Some(_) => {
-                Side::pinned(self.destination).inspect(|_| (self.report)(Progress::Switched))?
-            }
-            None => Side::latest(self.destination)?,
-        };
+        let again = "run the same command with --follow, and stop the writers before you stop that";
+        check_quiet(again)?;
+        if self.stop.is_none() {
+            let entities = self.compare(&source, &Side::latest(self.destination)?, count)?;
+            return check_quiet(again).and_then(|()| self.release()).map(|()| entities);
+        }
+        // From here on programs may write to the destination, which another run must not undo.
+        self.release()?;
+        let destination = Side::pinned(self.destination)?;
+        (self.report)(Progress::Switched);
         let entities = self.compare(&source, &destination, count)?;
-        check_quiet(&mut follower).map(|()| entities)
+        check_quiet(IF_UNUSED).map(|()| entities)
+    }
+
+    /// Ends the [claim](Self::claim).
+    fn release(&self) -> Result<()> {
+        sides::persistently(self.destination, || self.destination.delete(&marker()?))
     }
 
     /// Makes the destination as the source is now. Gives that state, and how many entities had changed.
@@ -221,7 +228,10 @@ impl Migration<'_> {
         let (mut count, mut refused, mut causes) = (0, 0u64, String::new());
         for entity in source.all(self.namespaces_of(source, None)?) {
             let entity = entity?;
-            if !self.covers(&entity.key) {
+            let is_in_the_way = entity.key.namespace() == notes::NAMESPACE
+                && self.namespaces.is_empty()
+                && entity.key != marker()?;
+            if !self.covers(&entity.key) && !is_in_the_way {
                 continue;
             }
             self.step(Stage::Checking, count, None, &mut meanwhile)?;
@@ -294,10 +304,13 @@ impl Migration<'_> {
         let (destination, mut walked) = (Side::latest(self.destination)?, 0);
         for namespace in self.namespaces_of(source, Some(&destination))? {
             for difference in differences(source, &destination, &namespace)? {
-                let difference = difference?;
+                let finding = difference?;
                 self.step(Stage::Copying, walked, Some(count), &mut meanwhile)?;
-                walked += u64::from(!matches!(difference, Some(Mutation::Delete(_))));
-                difference.map(|mutation| writer.add(mutation)).transpose()?;
+                walked += u64::from(!matches!(finding, Finding::Differs(Mutation::Delete(_))));
+                match finding {
+                    Finding::Same(entity) => writer.keep(&entity)?,
+                    Finding::Differs(mutation) => drop(writer.add(mutation)?),
+                }
             }
         }
         writer.flush()
@@ -310,8 +323,8 @@ impl Migration<'_> {
             for difference in differences(source, destination, &namespace)? {
                 self.step(Stage::Comparing, same + different, Some(count), &mut || Ok(()))?;
                 match difference? {
-                    None => same += 1,
-                    Some(mutation) => {
+                    Finding::Same(_) => same += 1,
+                    Finding::Differs(mutation) => {
                         different += 1;
                         if different <= MAX_NAMED as u64 {
                             keys += &format!("\n  {}", mutation.key());
@@ -320,11 +333,14 @@ impl Migration<'_> {
                 }
             }
         }
+        let advice = match self.stop {
+            Some(_) => IF_UNUSED,
+            None => "stop whatever writes to either, and run the same command again",
+        };
         match different {
             0 => Ok(same),
             _ => Err(invalid_settings(format!(
-                "after the copy, {different} entities differ between the two; stop whatever writes to either, and run the \
-                 same command again:{keys}"
+                "after the copy, {different} entities differ between the two; {advice}:{keys}"
             ))),
         }
     }

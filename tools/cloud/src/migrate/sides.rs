@@ -4,12 +4,14 @@ use std::cmp::Ordering;
 use std::thread;
 use std::time::Instant;
 
+use kindred_db::internals::errors::unusable;
 use kindred_db::internals::{Write, check_put};
 use kindred_db::{Entity, Error, Mutation, Query, Remedy, Result, Snapshot};
 
 use super::Outcome;
 use super::pace::Pace;
 use crate::query::OwnWrites;
+use crate::remote::notes::{self, Survey};
 use crate::remote::{Atomicity, Reader};
 use crate::store::Place;
 use crate::{Results, Store};
@@ -109,12 +111,18 @@ fn run(reader: &Reader, query: &Query) -> Result<Entities> {
     Ok(Box::new(Results::remote(reader.clone(), query, OwnWrites::new())?))
 }
 
-/// For each key that either has in `namespace`, what makes the destination as the source is, if it differs.
+pub enum Finding {
+    Same(Entity),
+    /// What makes the destination as the source is.
+    Differs(Mutation),
+}
+
+/// One for each key that either has in `namespace`.
 pub fn differences<'a>(
     source: &Side,
     destination: &'a Side,
     namespace: &str,
-) -> Result<impl Iterator<Item = Result<Option<Mutation>>> + use<'a>> {
+) -> Result<impl Iterator<Item = Result<Finding>> + use<'a>> {
     let (mut wanted, mut found) =
         (source.scan(namespace)?.peekable(), destination.scan(namespace)?.peekable());
     Ok(std::iter::from_fn(move || {
@@ -124,11 +132,16 @@ pub fn differences<'a>(
             _ => Ordering::Less,
         };
         Some(match order {
-            Ordering::Less => wanted.next()?.map(|entity| Some(Mutation::Put(entity))),
-            Ordering::Greater => found.next()?.map(|entity| Some(Mutation::Delete(entity.key))),
+            Ordering::Less => wanted.next()?.map(|entity| Finding::Differs(Mutation::Put(entity))),
+            Ordering::Greater => {
+                found.next()?.map(|entity| Finding::Differs(Mutation::Delete(entity.key)))
+            }
             Ordering::Equal => {
                 let (wanted, found) = (wanted.next()?.ok()?, found.next()?.ok()?);
-                Ok((!destination.holds(&found, &wanted)).then_some(Mutation::Put(wanted)))
+                Ok(match destination.holds(&found, &wanted) {
+                    true => Finding::Same(wanted),
+                    false => Finding::Differs(Mutation::Put(wanted)),
+                })
             }
         })
     }))
@@ -139,7 +152,12 @@ pub fn check(destination: &Store, entity: &Entity) -> Result<()> {
     let (key, partition) = (&entity.key, entity.key.partition());
     if !partition.project().is_empty() || !partition.database().is_empty() {
         let reason = "it is of another project or database than the store's own; move those with export and import";
-        return Err(kindred_db::internals::errors::unusable(key, reason));
+        return Err(unusable(key, reason));
+    } else if key.namespace() == notes::NAMESPACE {
+        return Err(unusable(
+            key,
+            "its namespace is Kindred's own on Datastore; if the client wrote it through `kindred serve`, migrate from that URL",
+        ));
     }
     match &destination.0 {
         Place::Local(db) => check_put(db.settings()?.rules, key, entity),
@@ -167,12 +185,26 @@ pub struct Writer<'a> {
     pace: Pace,
     batches: Vec<Vec<Mutation>>,
     last_batch_bytes: usize,
+    /// Of the entities that the destination has already, perhaps from a client that writes no notes.
+    kept: Survey,
     pub outcome: Outcome,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(store: &'a Store, pace: Pace) -> Self {
-        Self { store, pace, batches: Vec::new(), last_batch_bytes: 0, outcome: Outcome::default() }
+        Self {
+            store,
+            pace,
+            batches: Vec::new(),
+            last_batch_bytes: 0,
+            kept: Survey::default(),
+            outcome: Outcome::default(),
+        }
+    }
+
+    pub fn keep(&mut self, entity: &Entity) -> Result<()> {
+        self.kept.add(&entity.key, entity);
+        if self.kept.len() < BATCH_LEN { Ok(()) } else { self.flush() }
     }
 
     /// Says whether it has had to flush.
@@ -206,6 +238,10 @@ impl<'a> Writer<'a> {
     }
 
     pub fn flush(&mut self) -> Result<()> {
+        let kept = std::mem::take(&mut self.kept);
+        if let Place::Remote(remote) = &self.store.0 {
+            persistently(self.store, || remote.note(&kept))?;
+        }
         let (store, now, batches) = (self.store, Instant::now(), std::mem::take(&mut self.batches));
         thread::scope(|scope| {
             let lanes = Vec::from_iter(batches.iter().map(|batch| {
@@ -219,11 +255,6 @@ impl<'a> Writer<'a> {
                 lane.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })
         })
-    }
-
-    /// Makes one last write, which is not counted.
-    pub fn finish(&self, mutation: Mutation) -> Result<()> {
-        persistently(self.store, || write(self.store, std::slice::from_ref(&mutation)))
     }
 }
 

@@ -36,7 +36,10 @@ pub fn aggregate(
     let judge = judge(&reader, &query)?;
     let mut plan = Plan::new(&reader, &query, &judge, &summed)?;
 
-    let lists_the_results = plan.are_filters_exact
+    // Datastore's statistics, and the namespace of the notes, are left out here.
+    let has_hidden = parts.kind.map_or(!plan.has_ancestor, wire::limits::is_reserved);
+    let lists_the_results = !has_hidden
+        && plan.are_filters_exact
         && plan.is_order_single
         && plan.unsorted.is_none()
         && (is_order_idle || plan.sorted_columns == judge.columns().len());
@@ -47,7 +50,7 @@ pub fn aggregate(
         }
     }
     plan.obstacles.push(String::from(match summed.is_empty() {
-        true => "Datastore counts alike only without arrays, alternatives, a selection, a cursor or a transaction's own writes",
+        true => "Datastore counts alike only within a kind or a tree, and without arrays, alternatives, a selection, a cursor or a transaction's own writes",
         false => "of figures about a property, Datastore agrees only on the sum and the mean of integers",
     }));
     let scan_limit = reader.remote.scan_limit;
@@ -75,7 +78,11 @@ fn ask(
     let name = match aggregate {
         Aggregate::Count => return count(reader, &request, query, u64::MAX).map(Some),
         Aggregate::CountUpTo(most) => return count(reader, &request, query, *most).map(Some),
-        Aggregate::Sum(name) | Aggregate::Average(name) => name,
+        Aggregate::Sum(name) | Aggregate::Average(name)
+            if plan.may_probe && !plan.has_key_range =>
+        {
+            name
+        }
         _ => return Ok(None),
     };
     let is_of_integers = plan.profiles.sole_type(name)? == Ok(Type::Integer);

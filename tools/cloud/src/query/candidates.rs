@@ -113,7 +113,7 @@ impl Request {
 
 pub struct Candidates {
     reader: Reader,
-    pub request: Request,
+    request: Request,
     batch: VecDeque<wire::EntityResult>,
     /// Where the next batch starts, unless there is none.
     next: Option<Vec<u8>>,

@@ -54,6 +54,7 @@ pub fn equals<'a>(
         {
             return Err("has had numbers, and is compared with text");
         }
+        Value::Timestamp(_) if has(Forms::TIME_TEXT) => return Err("has had times as text"),
         Value::Integer(_) => values.extend(as_type(Type::Double)),
         Value::Double(_) => values.extend(as_type(Type::Integer)),
         _ => check_plain(operand)

@@ -28,6 +28,10 @@ pub struct Plan {
     pub is_order_single: bool,
     /// The properties of the equalities that Datastore is given.
     pub equal_names: Vec<String>,
+    /// A look at the ends of a kind's index would make a transaction on one group conflict with writes to the others.
+    pub may_probe: bool,
+    pub has_ancestor: bool,
+    pub has_key_range: bool,
     pub profiles: Profiles,
     /// Why Datastore does not do all of it.
     pub obstacles: Vec<String>,
@@ -94,11 +98,13 @@ impl Plan {
             counts_each_once: true,
             is_order_single: true,
             equal_names: Vec::new(),
+            may_probe: true,
+            has_ancestor: false,
+            has_key_range: false,
             obstacles: Vec::new(),
         };
 
-        let (mut equal_names, mut has_ancestor, mut alternatives) = (Vec::new(), false, 1);
-        let mut ranges = Vec::new();
+        let (mut equal_names, mut ranges, mut alternatives) = (Vec::new(), Vec::new(), 1);
         for filter in filters {
             match filter.parts() {
                 FilterParts::Comparison {
@@ -106,8 +112,8 @@ impl Plan {
                     value,
                     ..
                 } => {
-                    plan.are_filters_exact &= op == Op::HasAncestor && !has_ancestor;
-                    if !std::mem::replace(&mut has_ancestor, true) {
+                    plan.are_filters_exact &= op == Op::HasAncestor && !plan.has_ancestor;
+                    if !std::mem::replace(&mut plan.has_ancestor, true) {
                         let ancestor = scope.wire_value(&value.value.clone().into());
                         plan.request.filters.push(wire::Filter::comparing(
                             KEY,
@@ -138,10 +144,9 @@ impl Plan {
                 },
             }
         }
-        // A look at the ends of a kind's index would make a transaction conflict with writes to other groups.
-        let may_probe = !has_ancestor || reader.transaction().is_none();
+        plan.may_probe = !plan.has_ancestor || reader.transaction().is_none();
         plan.equal_names = equal_names.into_iter().map(str::to_owned).collect();
-        plan.sort(&columns, may_probe)?;
+        plan.sort(&columns)?;
         plan.narrow(scope, &columns, &ranges, judge.admits_null())?;
         Ok(plan)
     }
@@ -232,7 +237,7 @@ impl Plan {
 
     /// Asks for as many of `columns` as Datastore sorts alike. Under the natural collation that is one property at
     /// most, since it would leave out the entities that lack another.
-    fn sort(&mut self, columns: &[SortOrder<'_>], may_probe: bool) -> Result<()> {
+    fn sort(&mut self, columns: &[SortOrder<'_>]) -> Result<()> {
         for (position, &SortOrder { property: name, is_descending }) in columns.iter().enumerate() {
             let is_natural = self.profiles.is_natural();
             let outcome = match name {
@@ -249,7 +254,9 @@ impl Plan {
                 _ if position > 0 => {
                     Err("is sorted by after another property, and entities may lack it")
                 }
-                _ if !may_probe => Err("is sorted here, for an ancestor's query in a transaction"),
+                _ if !self.may_probe => {
+                    Err("is sorted here, for an ancestor's query in a transaction")
+                }
                 _ => self.profiles.sole_type(name)?.map(drop),
             };
             if self.passes(name, outcome).is_none() {
@@ -304,6 +311,7 @@ impl Plan {
             ));
             self.are_filters_exact &= is_exact;
             has_floor |= is_floor;
+            self.has_key_range |= name == KEY;
         }
         // Null is below every value there.
         if let (Some(name), Some(only), false) = (first, sole_type, has_floor || admits_null) {

@@ -18,18 +18,10 @@ const MAX_HELD_BYTES: usize = 256 << 20;
 /// A transaction's puts, and as `None` its deletes.
 pub type OwnWrites = BTreeMap<Key, Option<Entity>>;
 
-/// Where a later run of the same request can start, once a result has been given.
-enum Resume {
-    /// At this cursor of Datastore's.
-    At(Vec<u8>),
-    /// The entity has several places in Datastore's order, so no later run may start beyond it before it is given.
-    HeldBack,
-    Unchanged,
-}
-
 struct Held {
     verdict: Verdict,
-    resume: Resume,
+    /// Datastore's cursor at which a later run of the same request can start, once this has been given.
+    resume: Option<Vec<u8>>,
 }
 
 pub struct Stream {
@@ -42,12 +34,12 @@ pub struct Stream {
     /// By position.
     held: BTreeMap<Vec<u8>, Held>,
     held_bytes: usize,
-    held_back: usize,
     /// The sorted columns of the last candidate. Every result below them has been seen.
     frontier: Vec<u8>,
     /// Datastore's cursors after the last candidate below the frontier, and after the last at it.
     around_frontier: [Vec<u8>; 2],
-    /// The request's checksum and a cursor of Datastore's that lies before all further results.
+    /// The request's checksum and a cursor of Datastore's that lies before all further results. There is none for
+    /// an order on arrays, where Datastore may put an entity at an earlier element than Kindred does.
     hint: Vec<u8>,
     offset: u64,
     /// With those that the offset passes over.
@@ -70,8 +62,10 @@ impl Stream {
         plan: Plan,
         own_writes: OwnWrites,
     ) -> Result<Self> {
-        let (parts, hint) = (query.parts(), judge.hint().to_vec());
-        let start = hint.strip_prefix(&plan.request.checksum()).unwrap_or_default().to_vec();
+        let (parts, checksum) = (query.parts(), plan.request.checksum());
+        let start = judge.hint().strip_prefix(&checksum).filter(|_| plan.is_order_single);
+        let hint = start.map(|start| [&checksum, start].concat()).unwrap_or_default();
+        let start = start.unwrap_or_default().to_vec();
         let mut stream = Self {
             candidates: Some(Candidates::new(reader.clone(), plan.request.clone(), start.clone())),
             reader,
@@ -80,7 +74,6 @@ impl Stream {
             own_writes: OwnWrites::new(),
             held: BTreeMap::new(),
             held_bytes: 0,
-            held_back: 0,
             frontier: Vec::new(),
             around_frontier: [start.clone(), start],
             hint,
@@ -95,7 +88,7 @@ impl Stream {
         }
         for entity in own_writes.values().flatten() {
             for verdict in stream.judge.evaluate(entity, 0)? {
-                stream.hold(verdict, Resume::Unchanged)?;
+                stream.hold(verdict, None)?;
             }
         }
         stream.own_writes = own_writes;
@@ -123,11 +116,10 @@ impl Stream {
             }
             let Some((position, Held { verdict, resume })) = self.held.pop_first() else { break };
             self.held_bytes -= position.len() + verdict.entity.size_bytes();
-            self.held_back -= usize::from(matches!(resume, Resume::HeldBack));
             if !self.judge.pass(&verdict) {
                 continue;
             }
-            if let (Resume::At(cursor), 0) = (resume, self.held_back) {
+            if let Some(cursor) = resume.filter(|_| self.plan.is_order_single) {
                 self.hint = [&self.plan.request.checksum()[..], &cursor].concat();
             }
             (self.wanted, self.fetched_since_result) = (self.wanted - 1, 0);
@@ -182,8 +174,11 @@ impl Stream {
         }
         for verdict in self.judge.evaluate(&entity, self.plan.sorted_columns)? {
             let resume = match verdict.sorted_start() {
-                _ if self.plan.sorted_columns == 0 => Resume::Unchanged,
-                None => Resume::HeldBack,
+                _ if self.plan.sorted_columns == 0 => None,
+                None => {
+                    (self.plan.is_order_single, self.hint) = (false, Vec::new());
+                    None
+                }
                 Some(start) if start < &self.frontier[..] => {
                     let key = &entity.key;
                     return Err(unsupported(format!(
@@ -198,7 +193,7 @@ impl Stream {
                     }
                     self.around_frontier[1].clone_from(&cursor);
                     let is_whole = self.is_fully_sorted() && verdict.is_only;
-                    Resume::At(self.around_frontier[usize::from(is_whole)].clone())
+                    Some(self.around_frontier[usize::from(is_whole)].clone())
                 }
             };
             self.hold(verdict, resume)?;
@@ -210,12 +205,11 @@ impl Stream {
         Ok(())
     }
 
-    fn hold(&mut self, verdict: Verdict, resume: Resume) -> Result<()> {
+    fn hold(&mut self, verdict: Verdict, resume: Option<Vec<u8>>) -> Result<()> {
         let position = verdict.position.clone();
         let is_outside = self.judge.is_passed(&position) || self.judge.is_after_end(&position);
         if !is_outside && !self.held.contains_key(&position) {
             self.held_bytes += position.len() + verdict.entity.size_bytes();
-            self.held_back += usize::from(matches!(resume, Resume::HeldBack));
             self.held.insert(position, Held { verdict, resume });
         }
         if self.held_bytes > MAX_HELD_BYTES {
@@ -260,8 +254,8 @@ impl Stream {
         self.candidates = Some(Candidates::new(self.reader.clone(), unsorted.clone(), Vec::new()));
         (self.plan.request, self.plan.sorted_columns) = (unsorted, 0);
         self.frontier.clear();
-        self.held.values_mut().for_each(|held| held.resume = Resume::Unchanged);
-        (self.held_back, self.fetched_since_result) = (0, 0);
+        self.held.values_mut().for_each(|held| held.resume = None);
+        self.fetched_since_result = 0;
         Ok(())
     }
 

@@ -39,6 +39,8 @@ bitflags::bitflags! {
         /// Plain text that spells a number.
         const DIGITS = 1 << 8;
         const DOUBLE = 1 << 9;
+        /// Plain text that spells a time.
+        const TIME_TEXT = 1 << 10;
     }
 }
 
@@ -54,6 +56,7 @@ impl Forms {
             Value::Timestamp(_) => Self::TIMESTAMP,
             Value::Blob(_) => Self::BLOB,
             Value::String(text) if quantity::spells_number(text) => Self::DIGITS,
+            Value::String(text) if quantity::spelled_time(text).is_some() => Self::TIME_TEXT,
             _ => Self::empty(),
         };
         forms.set(Self::UNINDEXED, property.unindexed);
@@ -96,7 +99,7 @@ pub fn read(reader: &Reader, kind: &str, paths: &[&str]) -> Result<Vec<Forms>> {
 }
 
 /// The forms in the entities of one commit.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Survey(BTreeMap<Subject, Forms>);
 
 impl Survey {
@@ -106,6 +109,10 @@ impl Survey {
                 .iter()
                 .for_each(|(name, it)| self.add_value(key.kind(), name, &it, Forms::empty()));
         }
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     fn add_value(&mut self, kind: &str, path: &str, property: &Property<'_>, inherited: Forms) {

@@ -22,6 +22,8 @@ pub struct Work {
     /// What it has found, which it does not ask for twice.
     read: HashMap<Key, Option<Entity>>,
     written: BTreeMap<Key, Written>,
+    /// What it is to note, beside the forms that it writes.
+    survey: Survey,
 }
 
 #[derive(Clone)]
@@ -36,6 +38,15 @@ struct Written {
 pub type Versions = HashMap<Key, CommitNumber>;
 
 impl Remote {
+    /// Notes the forms of entities that are there already.
+    pub fn note(&self, survey: &Survey) -> Result<()> {
+        let note = |work: &mut Work| {
+            work.survey = survey.clone();
+            Ok(())
+        };
+        self.transact(note).map(drop)
+    }
+
     /// Runs `run` and commits, again and again while Datastore aborts that.
     pub fn transact<T, E: From<Error>>(
         &self,
@@ -49,6 +60,7 @@ impl Remote {
                 reader: None,
                 read: HashMap::new(),
                 written: BTreeMap::new(),
+                survey: Survey::default(),
             };
             let (error, is_worth_retrying) =
                 match run(&mut work).map(|value| (value, work.commit())) {
@@ -156,7 +168,7 @@ impl Work {
     }
 
     fn commit(&mut self) -> Result<Versions> {
-        let (mut survey, mut mutations) = (Survey::default(), Vec::new());
+        let (mut survey, mut mutations) = (std::mem::take(&mut self.survey), Vec::new());
         for (key, Written { properties, is_fresh }) in &self.written {
             properties.as_ref().inspect(|properties| survey.add(key, properties));
             if properties.is_some() || !is_fresh {

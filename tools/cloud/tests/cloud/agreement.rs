@@ -244,3 +244,36 @@ fn a_tree_is_deleted_with_what_its_transaction_has_added() {
         assert_eq!((deleted.unwrap(), store.count(Query::kindless()).unwrap()), (3, 1));
     }
 }
+
+#[test]
+fn a_cursor_skips_nothing_after_a_turn_or_after_a_write_of_an_array() {
+    everywhere(|store| {
+        store.put_many((1..=9).map(|n| (Key::id("A", n).unwrap(), with_n(n))))?;
+        let page = |query: Query| {
+            let mut results = store.query(query)?;
+            let ids = Vec::from_iter(results.by_ref().map(|it| it.unwrap().key.as_id().unwrap()));
+            Ok::<_, Error>((ids, results.cursor()))
+        };
+        let (_, sixth) = page(Query::kindless().limit(6))?;
+        let (_, third) = page(Query::kindless().order_by_desc("__key__").start_at(sixth).limit(3))?;
+        assert_eq!(page(Query::kindless().start_at(third).limit(3))?.0, [4, 5, 6]);
+
+        let by_n = Query::kind("A").filter("n", Op::Ne, 0);
+        let (_, second) = page(by_n.clone().limit(2))?;
+        store.put(&key("A:10"), &Properties::new().with("n", Value::array([0, 3])))?;
+        assert_eq!(page(by_n.start_at(second).limit(3))?.0, [3, 10, 4]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_comparison_with_text_that_spells_its_operand_is_refused_everywhere() {
+    everywhere(|store| {
+        store.put(&key("A:1"), &Properties::new().with("day", "2026-01-31").with("zip", "123"))?;
+        for filter in ["day = DATETIME('2026-01-31')", "zip = 123"] {
+            let query: Query = format!("SELECT * FROM A WHERE {filter}").parse()?;
+            assert!(matches!(store.count(query), Err(Error::InvalidQuery { .. })), "{filter}");
+        }
+        Ok(())
+    });
+}

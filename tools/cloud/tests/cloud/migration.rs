@@ -152,9 +152,13 @@ fn nothing_is_written_if_anything_would_be_refused_or_left_behind() {
         "1 of the 11 entities:\n  not on Datastore: Z:huge",
     );
     db.delete(&key("Z:huge")).unwrap();
+    let in_the_way =
+        db.put(&key("A:1").in_namespace("kindred-notes").unwrap(), &with_n(1)).unwrap();
+    assert_fails(between(&source, &destination).run(), "Kindred's own");
+    db.delete(&in_the_way).unwrap();
     db.create_index(Index::new("B", ["n"]).unique()).unwrap();
     assert_fails(between(&source, &destination).run(), "--force");
-    assert_eq!(destination.count(Query::kind("__namespace__")).unwrap(), 0);
+    assert_eq!(everything(&destination), []);
     assert_eq!(
         Migration { drops_constraints: true, ..between(&source, &destination) }
             .run()
@@ -198,4 +202,41 @@ fn the_collation_goes_along_and_the_ids_are_reserved() {
     let found =
         |suffix| service.open(suffix).query(Query::kind("A").order_by("n")).unwrap().count();
     assert_eq!([found(""), found("?collation=natural")], [1, 2]);
+}
+
+#[test]
+fn after_the_switch_no_rerun_undoes_what_programs_have_written() {
+    let (service, (_, source)) = (Service::served(), filled(10));
+    let (destination, stop) = (service.open(""), AtomicBool::new(true));
+    let report = |progress| {
+        if progress == Progress::Switched {
+            // The second makes this run fail.
+            [&destination, &source]
+                .iter()
+                .for_each(|store| drop(store.put(&Key::incomplete("B").unwrap(), &with_n(1))));
+        }
+    };
+    assert_fails(
+        Migration { stop: Some(&stop), report: &report, ..between(&source, &destination) }.run(),
+        "if no program",
+    );
+    assert_fails(between(&source, &destination).run(), "the destination has entities");
+    assert_eq!(destination.count(Query::kind("B")).unwrap(), 1);
+}
+
+#[test]
+fn entities_that_are_there_already_get_their_notes() {
+    let (service, source) = (Service::served(), Store::from(local(Collation::Natural)));
+    let hidden = Properties::new().with("n", kindred_db::Property::unindexed(1));
+    let earlier = service.open("");
+    [&source, &earlier].iter().for_each(|store| drop(store.put(&key("A:1"), &hidden).unwrap()));
+    let notes = earlier.query(Query::kindless().namespace("kindred-notes")).unwrap().keys();
+    earlier.delete_many(notes.map(Result::unwrap)).unwrap();
+    let destination = service.open("");
+    assert_eq!(
+        Migration { replaces: true, ..between(&source, &destination) }.run().unwrap().written,
+        0
+    );
+    assert_eq!(destination.count(Query::kind("A").filter("n", kindred_db::Op::Eq, 1)).unwrap(), 1);
+    assert_eq!(destination.count(Query::kind("__namespace__")).unwrap(), 1);
 }

@@ -41,7 +41,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(3);
 struct Received {
     bytes: Bytes,
     /// It goes with the bytes, since a call outlasts a client that has left.
-    _permit: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Routes {
@@ -271,7 +271,7 @@ impl Routes {
         if len > LARGE_REQUEST_BYTES && permit.is_none() {
             permit = take_place().await.ok();
         }
-        Ok(Received { bytes: bytes.into(), _permit: permit })
+        Ok(Received { bytes: bytes.into(), permit })
     }
 
     async fn call(
@@ -284,22 +284,33 @@ impl Routes {
         let waits_for_disk = method == Method::Commit && !self.config.is_buffered;
         let mut is_quick =
             !waits_for_disk && self.datastore.is_quick(method, encoding, &body.bytes);
-        let (request, mut ticket) = (Arc::new((project, body)), Ticket::default());
+        let Received { bytes, mut permit } = body;
+        let mut ticket = Ticket::default();
         loop {
-            let request = Arc::clone(&request);
+            ticket.place.held_bytes = bytes.len();
+            let (project, bytes, is_large) = (project.clone(), bytes.clone(), permit.is_some());
+            // A request that waits gives up its permit, which the one that it waits for may need.
             let attempt = move |datastore: &Datastore| {
-                let (project, body) = &*request;
-                Ok(datastore.attempt(method, encoding, project.as_deref(), &body.bytes, ticket))
+                let outcome =
+                    datastore.attempt(method, encoding, project.as_deref(), &bytes, ticket);
+                drop(permit);
+                Ok(outcome)
             };
-            ticket = match if is_quick {
+            let outcome = if is_quick {
                 attempt(&self.datastore)
             } else {
                 self.off_the_runtime(attempt).await
-            }? {
+            };
+            ticket = match outcome? {
                 ControlFlow::Break(outcome) => return outcome,
                 ControlFlow::Continue(ticket) => ticket,
             };
             ticket.place.wait().await;
+            permit = if is_large {
+                Arc::clone(&self.large_requests).acquire_owned().await.ok()
+            } else {
+                None
+            };
             // What made it quick may have changed meanwhile.
             is_quick &= method != Method::Commit;
         }

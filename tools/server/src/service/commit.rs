@@ -82,6 +82,7 @@ impl Datastore {
             None => ticket.owner.get_or_insert_with(|| self.locks.new_owner(&[])),
         };
         let keys = mutations.iter().map(|mutation| &mutation.key).filter(|key| key.is_complete());
+        ticket.place.held_bytes += transaction.map_or(0, |own| own.read_bytes);
         self.locks.lock_to_write(owner.rank, keys, &mut ticket.place)?;
         let request_time =
             Timestamp::from_unix_micros(Timestamp::now().unix_micros() / 1000 * 1000)?;

@@ -28,6 +28,9 @@ const TURN: Duration = Duration::from_secs(1);
 const CONTENDED_FOR: Duration = Duration::from_secs(5);
 const MAX_CONTENDED: usize = 100_000;
 
+/// For what all waiting requests hold here, and what their transactions have read.
+const MAX_QUEUED_BYTES: usize = 256 << 20;
+
 /// The memory of one lock, with its share of the table.
 pub(super) const LOCK_BYTES: usize = 320;
 
@@ -60,6 +63,7 @@ struct Table {
     contended: HashMap<Entity, Instant>,
     hasher: RandomState,
     next_number: u64,
+    queued_bytes: usize,
 }
 
 #[derive(Default)]
@@ -98,12 +102,15 @@ pub(crate) struct Place {
     first_attempt: Option<Instant>,
     /// When to try again at the latest, if the last attempt has to be repeated.
     retry_at: Option<Instant>,
+    /// What else it keeps in memory while it waits.
+    pub held_bytes: usize,
 }
 
 struct Queued {
     locks: Locks,
     rank: Rank,
     entities: Vec<Entity>,
+    size_bytes: usize,
     signal: Arc<Notify>,
 }
 
@@ -275,8 +282,16 @@ impl Locks {
         entities: Vec<Entity>,
         retry_at: Instant,
     ) -> Fault {
+        let size_bytes = entities.len() * LOCK_BYTES + place.held_bytes;
+        if place.queued.is_none() && table.queued_bytes + size_bytes > MAX_QUEUED_BYTES {
+            return Fault::new(
+                Code::ResourceExhausted,
+                "too many requests are waiting for locks; try again",
+            );
+        }
         place.retry_at = Some(retry_at);
         place.queued.get_or_insert_with(|| {
+            table.queued_bytes += size_bytes;
             let signal = Arc::new(Notify::new());
             for entity in &entities {
                 let waiter = Waiter { rank, is_commit, signal: Arc::clone(&signal) };
@@ -286,7 +301,7 @@ impl Locks {
             own.waiting_requests += 1;
             // Older readers wait for its turn no longer.
             own.entities.iter().filter_map(|held| table.locks.get(held)).for_each(Lock::wake);
-            Queued { locks: self.clone(), rank, entities, signal }
+            Queued { locks: self.clone(), rank, entities, size_bytes, signal }
         });
         contention()
     }
@@ -318,6 +333,7 @@ impl Place {
 impl Drop for Queued {
     fn drop(&mut self) {
         let mut table = self.locks.0.lock();
+        table.queued_bytes -= self.size_bytes;
         table.owners.entry(self.rank).and_modify(|own| own.waiting_requests -= 1);
         for entity in &self.entities {
             table.leave(*entity, |lock| {

@@ -38,7 +38,7 @@ pub(super) struct Transaction {
     pub reads: Vec<Read>,
     /// Those that are not yet among its `reads`.
     reads_under_way: usize,
-    read_bytes: usize,
+    pub read_bytes: usize,
     begun: Instant,
     used: Instant,
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use kindred_server::client::{Client, Transport};
-use kindred_server::{Config, Method, Server};
+use kindred_server::{Config, Datastore, Method, Server};
 use kindred_wire::{Code, Encoding, Result};
 use serde_json::{Value as Json, json};
 
@@ -67,7 +67,25 @@ struct Worker {
     previous: Option<Json>,
 }
 
+/// Gives the server's address, and what stops it.
+fn listen(datastore: Datastore) -> (SocketAddr, impl FnOnce()) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let config = Config { allows_reset: false, hosts: Vec::new(), is_buffered: false, log: |_| {} };
+    let server = Server::new(listener, datastore, config).unwrap();
+    let (stop, running) = (server.stopper(), thread::spawn(|| server.run()));
+    (address, move || {
+        stop();
+        running.join().unwrap();
+    })
+}
+
 impl Worker {
+    fn new(address: SocketAddr) -> Self {
+        let client = Client::connect(address, Transport::Http(Encoding::Json), "p").unwrap();
+        Self { client, previous: None }
+    }
+
     fn call(&mut self, method: Method, request: Json) -> Result<Json> {
         Ok(serde_json::from_slice(&self.client.send(method, request.to_string().as_bytes())?)
             .unwrap())
@@ -98,19 +116,12 @@ fn race(
     sends_previous: bool,
     counters: fn(usize) -> [&'static str; 2],
 ) -> (usize, usize) {
-    let Served { db, datastore } = Served::new();
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address: SocketAddr = listener.local_addr().unwrap();
-    let config = Config { allows_reset: false, hosts: Vec::new(), is_buffered: false, log: |_| {} };
-    let server = Server::new(listener, datastore, config).unwrap();
-    let (stop, given_up) = (server.stopper(), &AtomicUsize::new(0));
-    let running = thread::spawn(|| server.run());
+    let (Served { db, datastore }, given_up) = (Served::new(), &AtomicUsize::new(0));
+    let (address, stop) = listen(datastore);
     thread::scope(|scope| {
         for number in 0..workers {
             scope.spawn(move || {
-                let client =
-                    Client::connect(address, Transport::Http(Encoding::Json), "p").unwrap();
-                let mut worker = Worker { client, previous: None };
+                let mut worker = Worker::new(address);
                 for _ in 0..calls {
                     worker.previous = sends_previous.then_some(Json::Null);
                     let mut attempts = (0..3).map(|_| worker.increment(&counters(number)));
@@ -124,7 +135,6 @@ fn race(
         }
     });
     stop();
-    running.join().unwrap();
     let count = db.get(&"A:1".parse().unwrap()).unwrap().unwrap().get_i64("n").unwrap();
     (given_up.load(Ordering::Relaxed), count as usize)
 }
@@ -144,4 +154,25 @@ fn workers_that_lock_in_opposite_orders_all_finish_and_lose_nothing() {
         race(8, 25, true, |number| if number % 2 == 0 { ["A:1", "A:2"] } else { ["A:2", "A:1"] });
     assert_eq!(given_up + count, 200);
     assert!(given_up < 20, "{given_up}");
+}
+
+#[test]
+fn large_commits_that_wait_do_not_keep_out_the_one_that_they_wait_for() {
+    let (address, stop) = listen(Served::new().datastore);
+    let text = json!({"stringValue": "x".repeat(300_000), "excludeFromIndexes": true});
+    let large = &json!([{"upsert": {"key": key("A:1"), "properties": {"text": text}}}]);
+    let mut holder = Worker::new(address);
+    let lookup = json!({"keys": [key("A:1")], "readOptions": {"newTransaction": {}}});
+    let transaction = holder.call(Method::Lookup, lookup).unwrap()["transaction"].take();
+    thread::scope(|scope| {
+        let commit = json!({"mode": "NON_TRANSACTIONAL", "mutations": large});
+        for commit in vec![commit; 5] {
+            scope.spawn(move || Worker::new(address).call(Method::Commit, commit).unwrap());
+        }
+        thread::sleep(std::time::Duration::from_millis(500));
+        holder
+            .call(Method::Commit, json!({"transaction": transaction, "mutations": large}))
+            .unwrap();
+    });
+    stop();
 }
