@@ -49,7 +49,11 @@ pub fn report(outcome: anyhow::Result<()>) -> ExitCode {
             REPAIRED_WITH_LOSS
         });
     }
-    message(format_args!("error: {error:#}"));
+    match error.downcast_ref() {
+        // It has lines to copy into a file.
+        Some(Error::MissingIndex { .. }) => format!("error: {error:#}").lines().for_each(message),
+        _ => message(format_args!("error: {error:#}")),
+    }
     #[cfg(feature = "replicate")]
     let error = match error.downcast() {
         Ok(kindred_replica::Error::Damaged { .. }) => return ExitCode::from(DAMAGE_FOUND),

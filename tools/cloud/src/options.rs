@@ -67,10 +67,15 @@ pub(crate) struct Address {
     pub scan_limit: Option<u64>,
 }
 
+/// With a slash too few, it must not become a folder.
+fn is_meant_as_url(text: &&str) -> bool {
+    text.contains("://") || text.to_ascii_lowercase().starts_with(SCHEME.trim_end_matches('/'))
+}
+
 impl Address {
     /// `None` for a path.
     pub fn parse(place: &Path) -> Result<Option<Self>> {
-        let Some(url) = place.to_str().filter(|text| text.contains("://")) else { return Ok(None) };
+        let Some(url) = place.to_str().filter(is_meant_as_url) else { return Ok(None) };
         let refusal = |problem: &dyn std::fmt::Display| {
             invalid_settings(format!(
                 "{url:?} names no store: {problem}; give a folder, {SCHEME}PROJECT or {SCHEME}PROJECT/DATABASE"
@@ -78,7 +83,7 @@ impl Address {
         };
         let (scheme, rest) = url.trim().split_at_checked(SCHEME.len()).unwrap_or_default();
         if !scheme.eq_ignore_ascii_case(SCHEME) {
-            return Err(refusal(&"it is a URL of another kind"));
+            return Err(refusal(&"it starts otherwise"));
         }
         let (names, parameters) = rest.split_once('?').unwrap_or((rest, ""));
         let (project, database) = names.split_once('/').unwrap_or((names, ""));
@@ -87,6 +92,8 @@ impl Address {
         Partition::new(project, database, "").map_err(|error| refusal(&error))?;
         if project.is_empty() {
             return Err(refusal(&"it has no project"));
+        } else if project.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) {
+            return Err(refusal(&"an emulator's address goes in DATASTORE_EMULATOR_HOST"));
         }
         let (mut collation, mut scan_limit) = (None, None);
         for parameter in parameters.split('&').filter(|parameter| !parameter.is_empty()) {

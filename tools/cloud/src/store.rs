@@ -216,6 +216,8 @@ impl Store {
     }
 }
 
+type Runner = Box<dyn Fn(&Query) -> Result<Results>>;
+
 /// For the `kindred` command.
 #[doc(hidden)]
 impl Store {
@@ -234,7 +236,7 @@ impl Store {
     }
 
     /// Runs queries that all see the same state.
-    pub fn snapshot(&self) -> Result<Box<dyn Fn(&Query) -> Result<Results>>> {
+    pub fn snapshot(&self) -> Result<Runner> {
         Ok(match &self.0 {
             Place::Local(db) => {
                 let snapshot = db.snapshot()?;

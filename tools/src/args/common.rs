@@ -11,16 +11,16 @@ use kindred_db::Options;
 pub fn folder() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.as_os_str() == "-" {
         true => Err("a store is a folder, and cannot be a stream; `kindred export` writes entities to standard output, and ./- names a folder"),
-        false if is_datastore(&path) => Err("only get, put, delete, query and migrate can reach Datastore, in a build with the feature `cloud`"),
+        false if is_datastore(&path) && cfg!(feature = "cloud") => Err("only get, put, delete, query and migrate can reach Datastore"),
         false if path.to_string_lossy().contains("://") => {
-            Err("a store is a folder of this machine; `kindred replicate` and `kindred restore` copy one to and from a URL")
+            Err("a store is a folder of this machine, or for some commands datastore://PROJECT; `kindred replicate` and `kindred restore` copy one to and from other URLs")
         }
         false => Ok(path),
     })
 }
 
 pub fn is_datastore(place: &Path) -> bool {
-    place.to_string_lossy().to_ascii_lowercase().starts_with("datastore://")
+    place.to_string_lossy().to_ascii_lowercase().starts_with("datastore:")
 }
 
 /// Has an argument that names a store take a URL on Datastore as well as a folder.

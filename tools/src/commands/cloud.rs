@@ -122,6 +122,14 @@ pub fn query(args: &Query, output: &mut Output) -> Result<()> {
     } else {
         let (run, next_page) =
             (store.snapshot()?, |it: &Results| it.has_reached_limit().then(|| it.cursor()));
-        print_entities((|| run(&query), next_page), &query, change.as_ref(), &mut printer, drop)
+        let advise = |has_results: bool| {
+            let (Some(kind), false) = (parts.kind, has_results) else { return };
+            let all = kindred_db::Query::kind(kind)
+                .namespace(args.namespace.as_deref().unwrap_or_default());
+            if run(&all.keys_only().limit(1)).is_ok_and(|mut found| found.next().is_none()) {
+                message(note_on_absent_kind(kind));
+            }
+        };
+        print_entities((|| run(&query), next_page), &query, change.as_ref(), &mut printer, advise)
     }
 }

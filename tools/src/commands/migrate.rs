@@ -1,6 +1,6 @@
 //! Copies a store to or from Cloud Datastore.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::IsTerminal;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -42,8 +42,10 @@ pub fn run(args: &Migrate, output: &mut Output) -> Result<()> {
     };
 
     let (stop, shown) = (Arc::new(AtomicBool::new(false)), RefCell::new(None));
+    let is_incomplete = Cell::new(false);
     let report = |progress| match progress {
         Progress::Walked { stage, entities, of } => {
+            is_incomplete.update(|so_far| so_far || stage == Stage::Copying);
             show(&mut shown.borrow_mut(), stage, entities, of)
         }
         Progress::CaughtUp => {
@@ -55,9 +57,12 @@ pub fn run(args: &Migrate, output: &mut Output) -> Result<()> {
                 "Caught up, and following. To switch, stop what writes to the source, and then press Ctrl-C or send SIGTERM.",
             );
         }
-        Progress::Switched => message(
-            "The destination has every commit, and programs can use it now. Comparing the two.",
-        ),
+        Progress::Switched => {
+            is_incomplete.set(false);
+            message(
+                "The destination has every commit, and programs can use it now. Comparing the two.",
+            );
+        }
     };
     let migration = Migration {
         source: &source,
@@ -71,7 +76,13 @@ pub fn run(args: &Migrate, output: &mut Output) -> Result<()> {
     };
     let outcome = migration.run();
     shown.take();
-    let Outcome { entities, written, deleted } = outcome?;
+    let Outcome { entities, written, deleted } = outcome.map_err(|error| match error {
+        // These say what to do.
+        kindred_db::Error::InvalidSettings { .. } => error.into(),
+        _ if is_incomplete.get() => anyhow::Error::from(error)
+            .context("the migration is unfinished, and the same command goes on with it"),
+        _ => error.into(),
+    })?;
     let (ours, theirs) = (source.collation()?, destination.collation()?);
     if ours != theirs && (destination.local().is_some() || !args.namespace.is_empty()) {
         message(format_args!(

@@ -54,9 +54,12 @@ pub fn progress_bar(doing: &'static str, total_bytes: u64) -> ProgressBar {
     bar(doing, total_bytes, "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")
 }
 
-/// The same for a number of entities.
+/// The same for a number of entities, of which 0 is unknown.
 pub fn entity_bar(doing: &'static str, total: u64) -> ProgressBar {
-    bar(doing, total, "{msg} {wide_bar} {human_pos} entities, {eta} left")
+    match total {
+        0 => bar(doing, total, "{msg} {human_pos} entities"),
+        _ => bar(doing, total, "{msg} {wide_bar} {human_pos} entities, {eta} left"),
+    }
 }
 
 fn bar(doing: &'static str, total: u64, template: &str) -> ProgressBar {

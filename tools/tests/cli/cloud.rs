@@ -63,12 +63,16 @@ fn the_commands_print_the_same_for_a_folder_and_for_a_url() {
         ("query", &["SELECT n, COUNT(*) FROM A GROUP BY n"][..], 1, "no GROUP BY"),
         ("query", &["DELETE FROM A"], 1, "--force"),
         ("query", &["SELECT * FROM A", "--explain"], 2, "--explain works only"),
+        ("query", &["SELECT * FROM Typo"], 0, "Typo"),
         ("scan", &[], 2, "only get, put, delete, query and migrate"),
         ("migrate", &["new.db", "--follow"], 2, "no change feed"),
     ] {
         let (found, _, message) = outcome(command(&shell, &server, name, URL, arguments));
         assert!(found == status && message.contains(words), "{arguments:?}: {message}");
     }
+    let (status, _, message) =
+        outcome(command(&shell, &server, "put", "datastore:/example", &["A:1", "{}"]));
+    assert!(status == 1 && message.contains("datastore://PROJECT"), "{message}");
 }
 
 #[cfg(unix)]

@@ -239,11 +239,14 @@ impl Migration<'_> {
             if let Err(cause) = sides::check(self.destination, &entity) {
                 refused += 1;
                 if refused <= MAX_NAMED as u64 {
-                    causes += &format!("\n  {cause}");
+                    causes += &format!(" ({refused}) {cause}");
                 }
             }
         }
         match refused {
+            0 if count == 0 && (self.replaces || self.stop.is_none()) => Err(invalid_settings(
+                "the source has no entities to copy; check its name, and any --namespace",
+            )),
             0 => Ok(count),
             _ => Err(invalid_settings(format!(
                 "nothing was written, since the destination would refuse {refused} of the {count} entities:{causes}"
@@ -278,7 +281,7 @@ impl Migration<'_> {
                 if let Some(entity) = destination.scan(&namespace)?.next().transpose()? {
                     return Err(invalid_settings(format!(
                         "the destination has entities, such as {}, that no unfinished migration from this source left there; \
-                         choose an empty one, or give --replace to delete all that the source lacks",
+                         choose an empty one, or give --replace to lose all there that differs from the source",
                         entity.key
                     )));
                 }
@@ -327,7 +330,7 @@ impl Migration<'_> {
                     Finding::Differs(mutation) => {
                         different += 1;
                         if different <= MAX_NAMED as u64 {
-                            keys += &format!("\n  {}", mutation.key());
+                            keys += &format!(" {}", mutation.key());
                         }
                     }
                 }

@@ -1,5 +1,6 @@
 //! Figures, from Datastore where its own are the same, and otherwise from the entities.
 
+use kindred_db::internals::errors::unsupported;
 use kindred_db::internals::{Figures, without_order};
 use kindred_db::{Aggregate, Collation, Query, Result, Value};
 use kindred_format::index::KEY_PROPERTY;
@@ -49,16 +50,20 @@ pub fn aggregate(
             return Ok(values);
         }
     }
-    plan.obstacles.push(String::from(match summed.is_empty() {
-        true => "Datastore counts alike only within a kind or a tree, and without arrays, alternatives, a selection, a cursor or a transaction's own writes",
-        false => "of figures about a property, Datastore agrees only on the sum and the mean of integers",
-    }));
+    let mut causes = plan.obstacles.clone();
+    causes.push(match summed.first() {
+        Some(name) => format!("Datastore's figures about `{name}` are sure to agree only for a sum or a mean of plain integers"),
+        None => "Datastore's count is sure to agree only in a kind or a tree, and without arrays, alternatives, a selection, a cursor or a transaction's own writes".to_owned(),
+    });
     let scan_limit = reader.remote.scan_limit;
     let (mut stream, mut count) = (Stream::planned(reader, &query, judge, plan, own_writes)?, 0);
     while let Some(entity) = stream.next()? {
         count += 1;
         if count > scan_limit {
-            return Err(stream.too_much());
+            return Err(unsupported(format!(
+                "the figure would take over {scan_limit} entities, since {}; narrow the query down, or raise ?scan_limit=",
+                causes.join("; ")
+            )));
         }
         figures.add(&entity)?;
     }

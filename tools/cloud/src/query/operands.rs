@@ -3,7 +3,7 @@
 use kindred_db::{Property, Timestamp, Value};
 use kindred_format::entity::quantity;
 
-use super::profile::{Obstacle, Profiles, Type};
+use super::profile::{NEGATIVE_ZERO, Obstacle, Profiles, Type};
 use crate::remote::notes::Forms;
 
 /// Whether Datastore's index can be searched for `operand` at all.
@@ -18,6 +18,10 @@ pub fn check_plain(operand: &Property<'_>) -> Result<(), Obstacle> {
     }
 }
 
+pub fn unsigned_zero<'a>(value: &Value<'a>) -> Value<'a> {
+    if let Value::Double(double) = value { Value::Double(double + 0.0) } else { value.clone() }
+}
+
 /// All that equals `operand` under the property `name`, and whether Datastore finds nothing else with those.
 pub fn equals<'a>(
     profiles: &Profiles,
@@ -25,7 +29,10 @@ pub fn equals<'a>(
     operand: &Property<'a>,
 ) -> Result<(Vec<Value<'a>>, bool), Obstacle> {
     let has = |forms| profiles.has(name, forms);
-    let mut values = vec![operand.value.clone()];
+    if operand.value.as_f64() == Some(0.0) && has(Forms::NEGATIVE_ZERO) {
+        return Err(NEGATIVE_ZERO);
+    }
+    let mut values = vec![unsigned_zero(&operand.value)];
     if !profiles.is_natural() {
         check_plain(operand)?;
         // Datastore's generations differ on an empty array, and on a blob with the bytes of a string.
@@ -87,7 +94,7 @@ pub fn nearest(operand: &Property<'_>, wanted: Type) -> Option<(Value<'static>, 
             Some((time.into(), nanos % 1000 == 0))
         }
         (value, _) if Type::of(value) == Some(wanted) && check_plain(operand).is_ok() => {
-            Some((value.clone().into_owned(), true))
+            Some((unsigned_zero(value).into_owned(), true))
         }
         _ => None,
     }

@@ -8,7 +8,7 @@ use kindred_wire::limits::{MAX_IN_VALUES, is_reserved};
 use kindred_wire::{self as wire, Junction, Operator, Scope};
 
 use super::candidates::Request;
-use super::operands::{check_plain, equals, nearest};
+use super::operands::{check_plain, equals, nearest, unsigned_zero};
 use super::profile::{Obstacle, Profiles};
 use crate::remote::Reader;
 use crate::remote::notes::Forms;
@@ -294,7 +294,7 @@ impl Plan {
             let bound = match sole_type {
                 _ if first != Some(name) => None,
                 Some(wanted) => nearest(operand, wanted),
-                None => check_plain(operand).ok().map(|()| (operand.value.clone(), true)),
+                None => check_plain(operand).ok().map(|()| (unsigned_zero(&operand.value), true)),
             };
             let Some((value, is_exact)) = bound else {
                 self.leave(format!("`{name}` {op} … is checked here, entity by entity"));

@@ -49,6 +49,8 @@ impl Type {
 /// Why Datastore's index on a property cannot serve a query, as words that follow the property's name.
 pub type Obstacle = &'static str;
 
+pub const NEGATIVE_ZERO: Obstacle = "has had -0.0, which Datastore may tell from 0.0";
+
 pub struct Profiles {
     reader: Reader,
     /// For all of the kind.
@@ -82,6 +84,12 @@ impl Profiles {
             Err("has had unindexed values")
         } else if self.has(name, Forms::QUANTITY) {
             Err("has had decimals, or times that are no Timestamp, which Datastore cannot compare")
+        } else if self.has(name, Forms::OBSCURE_PATH)
+            || self.has(name, Forms::ARRAY) && self.has(name, Forms::EMBEDDED)
+        {
+            Err(
+                "has a dot in a name or lies among embedded entities in an array, which not every Datastore searches",
+            )
         } else {
             Ok(())
         }
@@ -92,6 +100,8 @@ impl Profiles {
         self.check_found(name)?;
         if self.has(name, Forms::LONG) {
             Err("has had values of over 1,500 bytes, which Datastore does not index")
+        } else if self.has(name, Forms::NEGATIVE_ZERO) {
+            Err(NEGATIVE_ZERO)
         } else if self.has(name, Forms::EMBEDDED | Forms::BLOB) {
             Err("has had blobs or embedded entities, which Datastore does not sort as Kindred does")
         } else {

@@ -259,14 +259,14 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn too_much(&self) -> Error {
+    fn too_much(&self) -> Error {
         let since = match &self.plan.obstacles[..] {
             [] => "it has no cursor of Datastore's to start at, or its results are far apart"
                 .to_owned(),
             obstacles => obstacles.join("; "),
         };
         let other_way = if self.plan.profiles.is_natural() {
-            "take Datastore's own rules with ?collation=datastore, "
+            "accept Datastore's different answers for mixed, missing and unindexed values with ?collation=datastore, "
         } else {
             ""
         };
@@ -281,6 +281,11 @@ pub(super) fn judge(reader: &Reader, query: &Query) -> Result<Judge> {
     if query.parts().is_grouped {
         return Err(unsupported(
             "Datastore has no GROUP BY; ask for the figures of each group with a filter",
+        ));
+    }
+    if query.parts().kind == Some("__property__") {
+        return Err(unsupported(
+            "its __property__ lists only what is indexed, and its emulator's nothing",
         ));
     }
     Judge::new(query, reader.remote.collation, reader.remote.project())

@@ -41,6 +41,9 @@ bitflags::bitflags! {
         const DOUBLE = 1 << 9;
         /// Plain text that spells a time.
         const TIME_TEXT = 1 << 10;
+        const NEGATIVE_ZERO = 1 << 11;
+        /// It has a dot in a name, or lies in an array of embedded entities.
+        const OBSCURE_PATH = 1 << 12;
     }
 }
 
@@ -52,6 +55,9 @@ impl Forms {
             Value::Array(_) => Self::ARRAY,
             Value::Entity(_) => Self::EMBEDDED,
             Value::Integer(_) => Self::INTEGER,
+            Value::Double(zero) if zero.to_bits() == (-0f64).to_bits() => {
+                Self::DOUBLE | Self::NEGATIVE_ZERO
+            }
             Value::Double(_) => Self::DOUBLE,
             Value::Timestamp(_) => Self::TIMESTAMP,
             Value::Blob(_) => Self::BLOB,
@@ -62,6 +68,10 @@ impl Forms {
         forms.set(Self::UNINDEXED, property.unindexed);
         forms.set(Self::LONG, marks::is_long(&property.value));
         forms
+    }
+
+    fn of_name(name: &str) -> Self {
+        if name.contains('.') { Self::OBSCURE_PATH } else { Self::empty() }
     }
 
     fn in_note(note: Option<&Entity>) -> Self {
@@ -107,7 +117,7 @@ impl Survey {
         if key.namespace() != NAMESPACE {
             properties
                 .iter()
-                .for_each(|(name, it)| self.add_value(key.kind(), name, &it, Forms::empty()));
+                .for_each(|(name, it)| self.add_value(key.kind(), name, &it, Forms::of_name(name)));
         }
     }
 
@@ -120,13 +130,17 @@ impl Survey {
         if !forms.is_empty() {
             *self.0.entry((kind.to_owned(), note_name(path))).or_default() |= forms;
         }
-        let inherited = forms & (Forms::UNINDEXED | Forms::ARRAY);
+        let inherited = forms & (Forms::UNINDEXED | Forms::ARRAY | Forms::OBSCURE_PATH);
         match &property.value {
             Value::Array(elements) => {
                 elements.iter().for_each(|it| self.add_value(kind, path, it, inherited))
             }
             Value::Entity(inner) => {
                 for (name, property) in &inner.properties {
+                    let mut inherited = inherited | Forms::of_name(name);
+                    if inherited.contains(Forms::ARRAY) {
+                        inherited |= Forms::OBSCURE_PATH;
+                    }
                     self.add_value(kind, &format!("{path}.{name}"), &property, inherited);
                 }
             }

@@ -176,7 +176,7 @@ impl Transport {
         let (start, mut backoff, mut has_met_internal) =
             (Instant::now(), Backoff::new(self.timeout), false);
         loop {
-            let failure = match self.call_once(method, request) {
+            let mut failure = match self.call_once(method, request) {
                 Ok(response) => return Ok(response),
                 Err(failure) => failure,
             };
@@ -193,6 +193,10 @@ impl Transport {
                 (code, _) => matches!(code, Code::Unavailable | Code::DeadlineExceeded),
             };
             if !is_worth_it || !backoff.may_retry() {
+                if failure.fault.message.is_empty() {
+                    failure.fault.message =
+                        format!("it gives no reason for the failure of {method}");
+                }
                 return Err(failure);
             }
         }

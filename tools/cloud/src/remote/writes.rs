@@ -17,6 +17,9 @@ use super::{Remote, malformed, marks, version};
 
 const IDS_PER_REQUEST: usize = 1000;
 
+/// Datastore allocates no others, and its emulator fails to reserve them.
+const ALLOCATED_IDS: std::ops::Range<i64> = 1..3 << 51;
+
 /// As many as a local store gives in one call.
 const MAX_ALLOCATED_IDS: usize = 1 << 20;
 
@@ -214,7 +217,9 @@ impl Remote {
     }
 
     pub fn reserve_ids(&self, keys: &[Key]) -> Result<()> {
-        let keys: Vec<Key> = keys.iter().map(|key| self.own_key(key)).collect::<Result<_>>()?;
+        let keys =
+            keys.iter().filter(|key| key.as_id().is_some_and(|id| ALLOCATED_IDS.contains(&id)));
+        let keys: Vec<Key> = keys.map(|key| self.own_key(key)).collect::<Result<_>>()?;
         let reserve = |part| self.call_with_keys("reserveIds", part).map(|wire::Empty {}| ());
         keys.chunks(IDS_PER_REQUEST).try_for_each(reserve)
     }

@@ -11,9 +11,9 @@ use kindred_format::entity::quantity::{DECIMAL, marked};
 use crate::fixtures::*;
 
 /// Each has its own way to differ. The first few are plain, so that Datastore does the work.
-const NAMES: [&str; 16] = [
+const NAMES: [&str; 19] = [
     "integer", "double", "text", "time", "nullable", "flag", "sparse", "mixed", "list", "hidden",
-    "money", "long", "alike", "inner.n", "anything", "absent",
+    "money", "long", "alike", "inner.n", "lines.n", "dotted.n", "zero", "anything", "absent",
 ];
 
 fn value(rng: &mut Rng, name: &str) -> Option<Property<'static>> {
@@ -28,6 +28,7 @@ fn value(rng: &mut Rng, name: &str) -> Option<Property<'static>> {
         ("time", _) | ("alike", 0) => time().into(),
         ("flag", _) => (n > 0).into(),
         ("list", len) => Value::array((0..len).map(|_| rng.i64(-2..6))).into(),
+        ("zero", choice) => [-0.0, 0.0, -1.5, 1.0][usize::from(choice)].into(),
         ("hidden", 0) => Property::unindexed(n),
         ("money", _) => marked(format!("{}.50", 3 * n), DECIMAL),
         ("long", _) => (text() + &"x".repeat(1501)).into(),
@@ -54,9 +55,12 @@ fn any_key(rng: &mut Rng) -> Key {
 fn entity(rng: &mut Rng) -> (Key, Properties) {
     let mut properties =
         Properties::from_iter(NAMES.iter().filter_map(|name| Some((*name, value(rng, name)?))));
-    let n = properties.property("inner.n").unwrap().into_owned();
-    properties.remove("inner.n");
-    (any_key(rng), properties.with("inner", Properties::new().with("n", n)))
+    let [inner, line] = ["inner.n", "lines.n"].map(|path| {
+        let n = properties.get_i64(path).unwrap();
+        properties.remove(path);
+        with_n(n)
+    });
+    (any_key(rng), properties.with("inner", inner).with("lines", Value::array([line, with_n(1)])))
 }
 
 fn any_name(rng: &mut Rng) -> &'static str {

@@ -139,7 +139,7 @@ fn a_batch_is_all_or_nothing_and_ids_are_fresh() {
             assert!(numbers.eq([3, 2, 3, 4]));
             ids.extend(keys);
         }
-        store.reserve_ids([key("A:1/B:7"), key("A:name")])?;
+        store.reserve_ids(["A:1/B:7", "A:name", "A:-5", "A:9223372036854775807"].map(key))?;
         ids.extend(store.allocate_ids(&fresh, 1200)?);
         assert!(
             ids.len() == 1205 && ids.iter().all(|key| key.starts_with(&a) && key.is_complete())

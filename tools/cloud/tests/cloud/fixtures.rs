@@ -29,12 +29,14 @@ pub fn local(collation: Collation) -> Db {
         .unwrap()
 }
 
+type Stop = Box<dyn Fn() + Send + Sync>;
+
 /// An empty database behind the API.
 pub struct Service {
     pub name: &'static str,
     pub host: String,
     pub url: String,
-    running: Option<(Box<dyn Fn() + Send + Sync>, JoinHandle<()>)>,
+    running: Option<(Stop, JoinHandle<()>)>,
 }
 
 impl Service {
@@ -47,7 +49,7 @@ impl Service {
             Server::new(listener, Datastore::new(local(Collation::Datastore)).unwrap(), config)
                 .unwrap();
         let stop = std::sync::Mutex::new(server.stopper());
-        let stop: Box<dyn Fn() + Send + Sync> = Box::new(move || stop.lock().unwrap()());
+        let stop: Stop = Box::new(move || stop.lock().unwrap()());
         let running = Some((stop, thread::spawn(|| server.run())));
         Self { name: "kindred serve", host, url: "datastore://example".into(), running }
     }

@@ -149,13 +149,15 @@ fn nothing_is_written_if_anything_would_be_refused_or_left_behind() {
     db.put(&key("Z:huge"), &Properties::new().with("text", "x".repeat(2 << 20))).unwrap();
     assert_fails(
         between(&source, &destination).run(),
-        "1 of the 11 entities:\n  not on Datastore: Z:huge",
+        "1 of the 11 entities: (1) not on Datastore: Z:huge",
     );
     db.delete(&key("Z:huge")).unwrap();
     let in_the_way =
         db.put(&key("A:1").in_namespace("kindred-notes").unwrap(), &with_n(1)).unwrap();
     assert_fails(between(&source, &destination).run(), "Kindred's own");
     db.delete(&in_the_way).unwrap();
+    let empty = Store::from(local(Collation::Natural));
+    assert_fails(Migration { replaces: true, ..between(&empty, &source) }.run(), "no entities");
     db.create_index(Index::new("B", ["n"]).unique()).unwrap();
     assert_fails(between(&source, &destination).run(), "--force");
     assert_eq!(everything(&destination), []);

@@ -81,7 +81,7 @@ fn usual_queries_fetch_little_and_the_others_say_why_they_cannot() {
             ("* FROM Order WHERE title > 'u'", "`title` has had values of over 1,500 bytes"),
             ("* FROM Order ORDER BY price LIMIT 1", "`price` has had decimals"),
             ("* FROM Order WHERE status LIKE '%x'", "`status` LIKE"),
-            ("SUM(total) FROM Order", "the sum and the mean of integers"),
+            ("SUM(total) FROM Order", "figures about `total`"),
         ] {
             let gql = format!("SELECT {refused}");
             assert_refused(run(&store, &gql), words);
@@ -141,7 +141,9 @@ fn a_url_names_a_database_and_a_wrong_one_says_why() {
         assert_eq!(found.and_then(contents).unwrap(), [(key("A:1"), properties)]);
     }
     for (url, words) in [
-        ("s3://bucket", "another kind"),
+        ("s3://bucket", "starts otherwise"),
+        ("datastore:/a", "starts otherwise"),
+        ("datastore://localhost:8081", "DATASTORE_EMULATOR_HOST"),
         ("datastore://", "no project"),
         ("datastore://a b", "project id"),
         ("datastore://a/b/c", "database id"),
