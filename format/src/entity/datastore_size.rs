@@ -6,6 +6,9 @@ use crate::key::{Id, Key};
 /// The most that Cloud Datastore takes, by [`datastore_bytes`].
 pub const MAX_DATASTORE_ENTITY_BYTES: usize = 1_048_572;
 
+/// The longest string or blob that it indexes.
+pub const MAX_DATASTORE_INDEXED_BYTES: usize = 1500;
+
 /// The size of an entity whose nesting has been checked.
 pub fn datastore_bytes(key: Option<&Key>, properties: &Properties) -> usize {
     let each =

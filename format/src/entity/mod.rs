@@ -8,6 +8,7 @@ mod check;
 mod datastore_size;
 mod encoder;
 pub(crate) mod encoding;
+pub mod marks;
 mod properties;
 pub mod quantity;
 mod reading;
@@ -16,7 +17,8 @@ mod value;
 
 pub use self::builder::InOrder;
 pub use self::check::{EntityError, EntityProblem};
-pub use self::datastore_size::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes, datastore_key_bytes};
+pub use self::datastore_size::{MAX_DATASTORE_ENTITY_BYTES, MAX_DATASTORE_INDEXED_BYTES};
+pub use self::datastore_size::{datastore_bytes, datastore_key_bytes};
 pub use self::encoder::Encoder;
 pub use self::encoding::Body;
 pub use self::properties::{EncodedProperties, Properties};

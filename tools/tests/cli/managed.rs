@@ -160,3 +160,23 @@ fn unindexed_properties_are_pointed_out_and_can_be_made_searchable() {
     sh.run("import w x --searchable=typo").fails(1, "no entity has the property `typo`");
     assert!(!sh.pipe(EVERY_TYPE, "import w -").stderr.contains("unindexed"));
 }
+
+#[test]
+fn decimals_and_times_keep_their_marks_in_a_property_even_where_an_array_is_reordered() {
+    let (decimal, time) = (
+        r#"{"meaning":19201,"stringValue":"9.50"}"#,
+        r#"{"meaning":19202,"stringValue":"2026-01-31"}"#,
+    );
+    let hidden = r#"{"excludeFromIndexes":true,"stringValue":"1.5"}"#;
+    let with = |elements: [&str; 2]| {
+        let inner = format!(r#"{{"entityValue":{{"properties":{{"day":{time}}}}}}}"#);
+        entity(
+            1,
+            &format!(r#""a":{{"arrayValue":{{"values":[{}]}}}},"b":{inner}"#, elements.join(",")),
+        )
+    };
+    let sh = exported(&with([hidden, decimal]));
+    assert_eq!(imported(&sh.path("x")), with([decimal, hidden]));
+    let shard = fs::read(sh.path(SHARDS).join("output-0")).unwrap();
+    assert!(String::from_utf8_lossy(&shard).contains("decimal 0 a"));
+}

@@ -134,6 +134,7 @@ def check_with_emulator(binary: str, folder: Path, exports: list[Path]) -> None:
                 time.sleep(0.1)
             for export in exports:
                 import_and_compare(binary, folder, export)
+            check_marks(binary, folder)
         finally:
             emulator.kill()
 
@@ -155,6 +156,14 @@ def import_and_compare(binary: str, folder: Path, export: Path) -> None:
     print(f"Google's emulator imports {export.name}, and serves all {len(served)} entities")
 
 
+def check_marks(binary: str, folder: Path) -> None:
+    """The emulator refuses a meaning that it does not know, and the client restores it."""
+    call("import", {"input_url": str(folder / "marked/marked.overall_export_metadata")})
+    served = kindred(binary, "get", f"datastore://{PROJECT}", "Price:1")
+    assert served == kindred(binary, "get", folder / "prices", "Price:1") and "decimal" in served
+    print("Google's emulator imports a decimal, which the client reads as one")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="the kindred command")
@@ -170,7 +179,9 @@ def main() -> None:
     keyed = [(make_key("A", "root", "B", number), case) for number, case in enumerate(cases(), 1)]
     entities = [{"key": key_json(key), "properties": {"v": value}} for key, (value, _) in keyed]
     with tempfile.TemporaryDirectory() as name:
-        store = Path(name, "store")
+        store, prices = Path(name, "store"), Path(name, "prices")
+        kindred(binary, "put", prices, "Price:1", '{"p": "9.50", "__types__": {"p": "decimal"}}')
+        kindred(binary, "export", prices, "--format=datastore", f"--output={name}/marked")
         kindred(binary, "import", store, "-", text=json.dumps(entities))
         kindred(binary, "export", store, "--format=datastore", f"--output={name}/without-project")
         kindred(binary, "configure", store, "--project", PROJECT)

@@ -1,7 +1,9 @@
 //! Datastore's limits, which are tighter than the engine's.
 
 use kindred_db::{Key, Properties, Property, Value};
-use kindred_format::entity::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes};
+use kindred_format::entity::{
+    MAX_DATASTORE_ENTITY_BYTES, MAX_DATASTORE_INDEXED_BYTES, datastore_bytes,
+};
 
 use crate::{Result, require};
 
@@ -13,7 +15,6 @@ pub const MAX_AGGREGATIONS: usize = 5;
 /// The meaning of a value that a projection gives.
 pub const INDEX_VALUE: i32 = 18;
 
-pub const MAX_INDEXED_BYTES: usize = 1500;
 const MAX_UNINDEXED_BYTES: usize = 1_048_487;
 const MAX_INDEXED_VALUES: usize = 20_000;
 
@@ -66,8 +67,8 @@ fn count_in(property: &Property<'_>, is_indexed: bool) -> Result<usize> {
         _ => 0,
     };
     require!(
-        !is_indexed || len <= MAX_INDEXED_BYTES,
-        "an indexed value is longer than {MAX_INDEXED_BYTES} bytes; exclude it from indexes"
+        !is_indexed || len <= MAX_DATASTORE_INDEXED_BYTES,
+        "an indexed value is longer than {MAX_DATASTORE_INDEXED_BYTES} bytes; exclude it from indexes"
     );
     require!(len <= MAX_UNINDEXED_BYTES, "a value is longer than {MAX_UNINDEXED_BYTES} bytes");
     Ok(is_indexed.into())

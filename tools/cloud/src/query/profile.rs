@@ -10,7 +10,7 @@ use kindred_wire::{self as wire, Operator};
 
 use super::candidates::{Candidates, Request};
 use crate::remote::Reader;
-use crate::remote::notes::{self, Forms};
+use crate::remote::notes::{self, Forms, Survey};
 
 /// A type whose values Datastore and Kindred put in the same order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,8 +62,18 @@ pub struct Profiles {
 impl Profiles {
     /// Reads the notes on `names`, which are all that it can be asked about.
     pub fn read(reader: &Reader, all: &Request, names: &[&str]) -> Result<Self> {
-        let noted =
+        let mut noted =
             all.kind.as_ref().map_or(Ok(Vec::new()), |kind| notes::read(reader, kind, names))?;
+        // For what came by an import or from another client, one entity has to stand for all.
+        if let Some(kind) = all.kind.as_ref().filter(|_| noted.iter().any(Forms::is_empty)) {
+            let mut sample = Survey::default();
+            let first = Candidates::new(reader.clone(), all.clone(), Vec::new()).next(1)?;
+            first.inspect(|(entity, _)| sample.add(&entity.key, entity));
+            noted
+                .iter_mut()
+                .zip(names)
+                .for_each(|(forms, name)| *forms |= sample.forms(kind, name));
+        }
         let forms = names.iter().map(|name| (*name).to_owned()).zip(noted).collect();
         Ok(Self { reader: reader.clone(), all: all.clone(), forms, types: HashMap::new() })
     }

@@ -1,6 +1,5 @@
 //! One database on Datastore: its requests, and Kindred's entities in them.
 
-pub mod marks;
 pub mod notes;
 mod reader;
 mod transaction;
@@ -13,6 +12,7 @@ use std::time::Duration;
 use kindred_db::internals::errors::{service, unsupported, unusable};
 use kindred_db::internals::{check_complete, entity};
 use kindred_db::{Collation, CommitNumber, Entity, Error, Key, Result};
+use kindred_format::entity::marks;
 use kindred_wire::{self as wire, Fault, Scope};
 
 use self::notes::Known;

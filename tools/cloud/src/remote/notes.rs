@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use kindred_db::internals::errors::unsupported;
 use kindred_db::{Collation, Entity, Key, Properties, Property, Result, Value};
-use kindred_format::entity::quantity;
+use kindred_format::entity::{marks, quantity};
 use parking_lot::Mutex;
 
-use super::{Reader, Remote, marks};
+use super::{Reader, Remote};
 
 pub const NAMESPACE: &str = "kindred-notes";
 
@@ -44,6 +44,8 @@ bitflags::bitflags! {
         const NEGATIVE_ZERO = 1 << 11;
         /// It has a dot in a name, or lies in an array of embedded entities.
         const OBSCURE_PATH = 1 << 12;
+        /// Any other, so that only what other clients have written has no note.
+        const PLAIN = 1 << 13;
     }
 }
 
@@ -63,7 +65,7 @@ impl Forms {
             Value::Blob(_) => Self::BLOB,
             Value::String(text) if quantity::spells_number(text) => Self::DIGITS,
             Value::String(text) if quantity::spelled_time(text).is_some() => Self::TIME_TEXT,
-            _ => Self::empty(),
+            _ => Self::PLAIN,
         };
         forms.set(Self::UNINDEXED, property.unindexed);
         forms.set(Self::LONG, marks::is_long(&property.value));
@@ -121,15 +123,17 @@ impl Survey {
         }
     }
 
+    pub fn forms(&self, kind: &str, path: &str) -> Forms {
+        self.0.get(&(kind.to_owned(), note_name(path))).copied().unwrap_or_default()
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
     fn add_value(&mut self, kind: &str, path: &str, property: &Property<'_>, inherited: Forms) {
         let forms = Forms::of(property) | inherited;
-        if !forms.is_empty() {
-            *self.0.entry((kind.to_owned(), note_name(path))).or_default() |= forms;
-        }
+        *self.0.entry((kind.to_owned(), note_name(path))).or_default() |= forms;
         let inherited = forms & (Forms::UNINDEXED | Forms::ARRAY | Forms::OBSCURE_PATH);
         match &property.value {
             Value::Array(elements) => {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use kindred_db::internals::errors::{outcome_unknown, unsupported, unusable};
 use kindred_db::internals::{Condition, Expectation, Write, check_complete, check_put};
 use kindred_db::{CommitNumber, Error, Key, Properties, Result, Rules};
+use kindred_format::entity::marks;
 use kindred_wire::commit_request::TransactionSelector;
 use kindred_wire::limits::{self, MAX_REQUEST_BYTES};
 use kindred_wire::mutation::Operation;
@@ -13,7 +14,7 @@ use prost::Message;
 
 use super::notes::Survey;
 use super::transport::Repeat;
-use super::{Remote, malformed, marks, version};
+use super::{Remote, malformed, version};
 
 const IDS_PER_REQUEST: usize = 1000;
 
@@ -50,7 +51,7 @@ impl Remote {
 
     /// Fails if the entity is beyond Datastore's limits.
     pub fn encode(&self, key: &Key, properties: &Properties) -> Result<wire::Entity> {
-        let plain = marks::set_aside(properties).map_err(|fault| fault.within(key));
+        let plain = marks::set_aside(properties).map_err(|cause| wire::invalid(cause).within(key));
         let plain = plain.and_then(|plain| limits::check_entity(key, &plain).map(|()| plain));
         let plain = plain.map_err(|fault| unsupported(fault.message))?;
         Ok(self.scope().wire_entity(Some(key), &plain))

@@ -111,7 +111,7 @@ fn a_transaction_is_run_again_though_its_own_error_hides_an_aborted_read() {
 fn a_missing_index_gives_its_entry() {
     let service = Service::served();
     let store = service.open("");
-    store.put(&key("A:1"), &with_n(1)).unwrap();
+    store.put(&key("A:1"), &with_n(1).with("status", "open")).unwrap();
     let mut queries = 0;
     // The first two look at the ends of a built-in index.
     let store = proxy::open(&service, MINUTE, move |method| {

@@ -91,20 +91,22 @@ fn usual_queries_fetch_little_and_the_others_say_why_they_cannot() {
 }
 
 #[test]
-fn what_another_client_wrote_is_seen_at_the_ends_of_its_index() {
+fn what_has_no_notes_is_seen_in_its_first_entity_and_at_the_ends_of_its_index() {
     let service = Service::served();
     let store = service.open("");
     let numbers = [Value::Integer(3), Value::Double(2.5), Value::Integer(1)];
     store
-        .put_many(
-            (1..)
-                .zip(numbers)
-                .map(|(id, n)| (Key::id("A", id).unwrap(), Properties::new().with("n", n))),
-        )
+        .put_many((1..).zip(numbers).map(|(id, n)| {
+            (
+                Key::id("A", id).unwrap(),
+                Properties::new().with("n", n).with("price", marked("9.50", DECIMAL)),
+            )
+        }))
         .unwrap();
     let notes = store.query(Query::kindless().namespace("kindred-notes")).unwrap().keys();
     store.delete_many(notes.map(Result::unwrap)).unwrap();
     assert_eq!(run(&store, "SELECT * FROM A ORDER BY n").unwrap(), "A:3 A:2 A:1 ");
+    assert_eq!(run(&store, "SELECT * FROM A WHERE price = 9.5").unwrap(), "A:1 A:2 A:3 ");
 }
 
 #[test]

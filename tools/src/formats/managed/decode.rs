@@ -8,6 +8,7 @@ use kindred_db::limits::MAX_NESTING;
 use kindred_db::{
     Element, Embedded, GeoPoint, Id, Key, Partition, Properties, Property, Timestamp, Value,
 };
+use kindred_format::entity::marks;
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -64,7 +65,12 @@ impl Decoder<'_> {
                 }
             }
         }
-        Ok(Embedded { key, properties: properties.into_iter().collect() })
+        let has_marks = properties.contains_key(marks::MARKS);
+        let properties = properties.into_iter().collect();
+        Ok(Embedded {
+            key,
+            properties: if has_marks { marks::restore(properties) } else { properties },
+        })
     }
 
     fn key(self, reference: &Reference) -> Result<Key> {

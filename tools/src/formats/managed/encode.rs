@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use kindred_db::{Embedded, Id, Key, Properties, Property, Value};
+use kindred_format::entity::marks::{self, MARKS};
 use prost::Message;
 use prost::bytes::Bytes;
 
@@ -9,9 +10,6 @@ use super::NO_PROJECT;
 use super::decode::user_properties;
 use super::framing::MAX_RECORD_BYTES;
 use super::messages::{self, Path, PathElement, Point, PropertyValue, Reference, User, meaning};
-
-/// The longest string or blob that Datastore indexes.
-pub const MAX_INDEXED_BYTES: usize = 1500;
 
 /// Writes entities, and counts where Datastore's rules change them.
 #[derive(Default)]
@@ -40,11 +38,10 @@ impl Encoder<'_> {
         }
         // Each element of an array repeats its name, so a record can be far larger than its entity.
         let mut size_bytes = entity.encoded_len();
-        for (name, property) in properties.iter() {
-            let (elements, multiple) = match property.value.as_array() {
-                Some(elements @ [_, ..]) => (elements, true),
-                _ => (std::slice::from_ref(&property), false),
-            };
+        let lines = marks_of(properties);
+        let marks = (!lines.is_empty()).then(|| (MARKS, Value::Array(lines).into()));
+        for (name, property) in properties.iter().chain(marks) {
+            let (elements, multiple) = elements_of(&property);
             let (earlier_unindexed, mut is_reordered) = (entity.unindexed.len(), false);
             for element in elements {
                 let unindexed = element.unindexed || cannot_be_indexed(element);
@@ -90,7 +87,7 @@ impl Encoder<'_> {
 
     /// A property's message, but for its name.
     fn value(&mut self, property: &Property<'_>, unindexed: bool) -> Result<messages::Property> {
-        let given = property.meaning.map_or(0, u32::from);
+        let given = property.meaning.filter(|it| !marks::is_own(*it)).map_or(0, u32::from);
         let mut value = PropertyValue::default();
         // A meaning that would make the value read as another type is left out.
         let mut code = if given == meaning::EMPTY_LIST { 0 } else { given };
@@ -142,11 +139,36 @@ impl Encoder<'_> {
     }
 }
 
+/// Also says whether they are an array's.
+fn elements_of<'p, 'a>(property: &'p Property<'a>) -> (&'p [Property<'a>], bool) {
+    match property.value.as_array() {
+        Some(elements @ [_, ..]) => (elements, true),
+        _ => (std::slice::from_ref(property), false),
+    }
+}
+
+/// What stands for the meanings that would make Datastore refuse the import.
+fn marks_of(properties: &Properties) -> Vec<Property<'static>> {
+    let mut lines = Vec::new();
+    for (name, property) in properties {
+        // In the order in which they are read back.
+        let is_behind = |element: &&Property<'_>| element.unindexed || cannot_be_indexed(element);
+        let all = elements_of(&property).0.iter();
+        let elements = all.clone().filter(|it| !is_behind(it)).chain(all.filter(is_behind));
+        lines.extend(
+            elements
+                .enumerate()
+                .filter_map(|(position, it)| marks::line_for_meaning(it, position, name)),
+        );
+    }
+    lines
+}
+
 fn cannot_be_indexed(property: &Property<'_>) -> bool {
     let code = property.meaning.map_or(0, u32::from);
     match &property.value {
-        Value::String(text) => text.len() > MAX_INDEXED_BYTES || code == meaning::TEXT,
-        Value::Blob(bytes) => bytes.len() > MAX_INDEXED_BYTES || code == meaning::ZLIB,
+        text @ Value::String(_) => marks::is_long(text) || code == meaning::TEXT,
+        blob @ Value::Blob(_) => marks::is_long(blob) || code == meaning::ZLIB,
         _ => false,
     }
 }

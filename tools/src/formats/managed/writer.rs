@@ -9,10 +9,11 @@ use kindred_db::{Key, Properties, Timestamp};
 use kindred_format::entity::{MAX_DATASTORE_ENTITY_BYTES, datastore_bytes};
 use prost::Message;
 
-use super::encode::{Encoder, MAX_INDEXED_BYTES};
+use super::encode::Encoder;
 use super::messages::{Filter, KindFile, Operation, Overall, Part, Shards};
 use super::{KIND_SUFFIX, OVERALL_SUFFIX, OVERALL_VERSION, SHARD_PREFIX, framing};
 use crate::streams::output::counted;
+use kindred_format::entity::MAX_DATASTORE_INDEXED_BYTES;
 
 const SHARDS_FOLDER: &str = "all_namespaces/all_kinds";
 const SHARD_BYTES: u64 = 64 << 20;
@@ -99,7 +100,7 @@ impl<'a> ManagedWriter<'a> {
         let unindexed = (newly_unindexed > 0).then(|| {
             format!(
                 "{} marked unindexed: Datastore indexes no Text, and no string or blob of over \
-                 {MAX_INDEXED_BYTES} bytes.",
+                 {MAX_DATASTORE_INDEXED_BYTES} bytes.",
                 counted(newly_unindexed, "value was", "values were")
             )
         });

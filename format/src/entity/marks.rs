@@ -6,12 +6,11 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 
-use kindred_db::{Properties, Property, Value};
-use kindred_format::entity::quantity::{DECIMAL, TIME, TIME_PARTS};
-use kindred_wire::limits::MAX_INDEXED_BYTES;
-use kindred_wire::{Result, require};
+use super::quantity::{DECIMAL, TIME, TIME_PARTS};
+use super::{MAX_DATASTORE_INDEXED_BYTES, Properties, Property, Value};
 
-const MARKS: &str = "_kindred_marks";
+/// The name of that property.
+pub const MARKS: &str = "_kindred_marks";
 const MEANINGS: [(&str, NonZeroU32); 3] =
     [("decimal", DECIMAL), ("time", TIME), ("time-parts", TIME_PARTS)];
 const LONG: &str = "long";
@@ -19,10 +18,11 @@ const LONG: &str = "long";
 /// Datastore knows none above this.
 const LAST_MEANING: u32 = 24;
 
+/// Whether it is too long for Datastore to index.
 pub fn is_long(value: &Value<'_>) -> bool {
     match value {
-        Value::String(text) => text.len() > MAX_INDEXED_BYTES,
-        Value::Blob(bytes) => bytes.len() > MAX_INDEXED_BYTES,
+        Value::String(text) => text.len() > MAX_DATASTORE_INDEXED_BYTES,
+        Value::Blob(bytes) => bytes.len() > MAX_DATASTORE_INDEXED_BYTES,
         _ => false,
     }
 }
@@ -34,28 +34,44 @@ fn elements<'p, 'a>(property: &'p mut Property<'a>) -> &'p mut [Property<'a>] {
     }
 }
 
-/// `properties` as Datastore takes them.
-pub fn set_aside(properties: &Properties) -> Result<Properties> {
+/// Whether Datastore would refuse `meaning` as one that only Kindred knows.
+pub fn is_own(meaning: NonZeroU32) -> bool {
+    MEANINGS.iter().any(|(_, own)| *own == meaning)
+}
+
+fn line(word: &str, position: usize, name: &str) -> Property<'static> {
+    Property::unindexed(format!("{word} {position} {name}"))
+}
+
+/// The line for the value at `position` under `name`, if its meaning is one of Kindred's own.
+pub fn line_for_meaning(
+    element: &Property<'_>,
+    position: usize,
+    name: &str,
+) -> Option<Property<'static>> {
+    let (word, _) = MEANINGS.iter().find(|(_, own)| Some(*own) == element.meaning)?;
+    Some(line(word, position, name))
+}
+
+/// `properties` as Datastore takes them, or why it cannot.
+pub fn set_aside(properties: &Properties) -> Result<Properties, String> {
     let (mut all, mut lines) = (Vec::from_iter(properties), Vec::new());
     for (name, property) in &mut all {
-        require!(*name != MARKS, "the property name {MARKS} is Kindred's own there");
+        if *name == MARKS {
+            return Err(format!("the property name {MARKS} is Kindred's own there"));
+        }
         for (position, element) in elements(property).iter_mut().enumerate() {
-            let mut mark = |word| {
-                lines.push(Property::unindexed(format!("{word} {position} {name}")));
-            };
-            if let Some((word, _)) = MEANINGS.iter().find(|(_, own)| Some(*own) == element.meaning)
-            {
+            if let Some(line) = line_for_meaning(element, position, name) {
                 element.meaning = None;
-                mark(*word);
+                lines.push(line);
+            } else if let Some(meaning) = element.meaning.filter(|it| it.get() > LAST_MEANING) {
+                return Err(format!(
+                    "property {name:?} has the meaning {meaning}, which Datastore does not know"
+                ));
             }
             if is_long(&element.value) && !std::mem::replace(&mut element.unindexed, true) {
-                mark(LONG);
+                lines.push(line(LONG, position, name));
             }
-            let meaning = element.meaning.map_or(0, NonZeroU32::get);
-            require!(
-                meaning <= LAST_MEANING,
-                "property {name:?} has the meaning {meaning}, which Datastore does not know"
-            );
             if let Value::Entity(inner) = &mut element.value {
                 inner.properties = set_aside(&inner.properties)?;
             }
