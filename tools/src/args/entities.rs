@@ -53,7 +53,7 @@ pub struct Delete {
     /// Delete the descendants too, in the same commit
     #[arg(long, conflicts_with_all = ["kind", "all"])]
     pub tree: bool,
-    /// Delete every entity of this kind in the namespace, in many commits; their descendants stay
+    /// Delete every entity of this kind in the namespace, in many commits; their descendants stay. After a kill, run it again
     #[arg(long)]
     pub kind: Option<String>,
     /// Delete every entity in the namespace that --namespace names ('' is the default one), in many commits

@@ -126,7 +126,8 @@ pub enum Command {
     Expire(Expire),
     /// Commit each line of standard input as one transaction, and print its number once it is durable
     ///
-    /// A line is {"put":[entities],"delete":[keys]}. The first line that fails ends the command.
+    /// A line is {"put":[entities],"delete":[keys]}. One that writes nothing prints the last commit's number. The
+    /// first line that fails ends the command, and earlier ones stay committed. So does a closed output pipe, quietly and with status 1.
     #[command(after_help = examples!(
         r#"echo '{"put":[{"__key__":"Club:chess","members":7}]}' | kindred apply shop.db"#,
     ))]
@@ -153,6 +154,9 @@ pub enum Command {
     ))]
     Export(Export),
     /// Show the kinds, the largest groups, the runs, and live and dead bytes, and what a running service does
+    ///
+    /// It reads the files themselves, so it works on a store that does not open, and exits with 3 if that is damaged. It counts the
+    /// bytes of keys, names and values, which is more than segments take. Dead bytes are those of overwritten and deleted versions.
     #[command(after_help = examples!(
         "kindred stats shop.db",
         "kindred stats shop.db --activity",
@@ -160,12 +164,19 @@ pub enum Command {
     ))]
     Stats(Stats),
     /// Explain the structure of a store, or of one log, segment or manifest, even a damaged one
+    ///
+    /// Of a store it shows the manifest, each run's segments with their key ranges, the logs and the history. Of a file, under any
+    /// name, it shows the records, or the sections and entries. In a pipe each row has a type. It exits with 3 at damage.
     #[command(after_help = examples!(
         "kindred inspect shop.db",
         "kindred inspect shop.db/MANIFEST",
     ))]
     Inspect(Inspect),
     /// Show every version of a key that is still in any file, with its time, and which one wins
+    ///
+    /// A version is current; superseded by a newer one; merged-away, in a part of its segment that a merge or a large delete has
+    /// dealt with; past, and only in the history; not-replayed, after a hole or a torn write; or left-over, in a file that is no
+    /// part of the store. It works on a store that does not open, and exits with 3 if that is damaged.
     #[command(after_help = examples!("kindred history shop.db Customer:alice"))]
     History(OneKey),
     /// Print whole commits in order, with their puts and deletes
@@ -208,6 +219,9 @@ pub enum Command {
     #[command(after_help = examples!("kindred scrub shop.db"))]
     Scrub(Writable),
     /// Merge everything, which frees the space of deleted and overwritten entities
+    ///
+    /// They stay only in a history, and in damaged files that are kept for or by `repair`. It reads only what it rewrites, so it is no
+    /// check for damage.
     #[command(after_help = examples!("kindred compact shop.db"))]
     Compact(Writable),
     /// Copy the live data of a store into a new folder, checking every byte

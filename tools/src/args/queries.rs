@@ -17,13 +17,13 @@ pub struct Query {
     pub store: PathBuf,
     /// The statement, or - to read it from standard input
     pub gql: String,
-    /// Print the plan, what it read and any index that would help, in place of the results
+    /// Print the plan, what it read and any index that would help, in place of the results. In JSON, index_yaml suits `index apply`
     #[arg(long)]
     pub explain: bool,
     /// How to print the results [default: a table on a terminal, and json elsewhere]
     #[arg(long, value_enum, conflicts_with = "explain")]
     pub format: Option<QueryFormat>,
-    /// For UPDATE and DELETE: change nothing, and print the entities as they would be, or that would go
+    /// For UPDATE and DELETE: change nothing, and print the entities as they would be, or that would go. Unique indexes are not checked
     #[arg(long)]
     pub dry_run: bool,
     /// Make an UPDATE or a DELETE even if a name or a value in it looks like a mistake
@@ -35,7 +35,7 @@ pub struct Query {
     /// Give the parameter @NAME a number, a list or any other JSON value
     #[arg(long, value_name = "NAME=JSON", value_parser = assignment)]
     pub bind_json: Vec<(String, String)>,
-    /// Start where an earlier run with a LIMIT stopped
+    /// Start where an earlier run with a LIMIT stopped, in place of any OFFSET
     #[arg(long)]
     pub cursor: Option<Cursor>,
     /// The namespace to look in
@@ -52,7 +52,7 @@ pub struct Query {
 pub enum QueryFormat {
     /// A table with a header
     Csv,
-    /// A line of plain JSON for each result
+    /// A line of plain JSON for each result, with its key, and null for a missing property
     #[value(alias = "jsonl")]
     Json,
     /// A line of Datastore's JSON for each, which keeps every type and mark

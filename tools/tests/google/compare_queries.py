@@ -1,7 +1,8 @@
 """Random queries give the same results, in the same order, from Kindred and from Google's stub.
 
 Each query is run through the kindred command twice: on a store with no indexes, and on one with
-every index that `--explain` asks for. Only queries that the stub allows are generated.
+every index that `--explain` asks for. Only queries that the stub allows are generated: with
+inequalities on one property, and no OR. For IN and != it joins the stub's results in key order.
 """
 
 import argparse

@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Checks that read_store.py, which follows SPEC.md, reads the same entities as `kindred export`."""
+"""Checks that read_store.py, which follows SPEC.md, reads the same entities as `kindred export`.
+
+It tries closed, crashed, torn, healed, indexed and compressed stores, the golden ones, a history and
+a replica. It must refuse flipped bytes.
+"""
 
 import argparse
 import importlib.util
