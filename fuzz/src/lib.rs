@@ -2,6 +2,9 @@
 //!
 //! The checks are ordinary functions, so `cargo test` runs them on the seed corpus. In a `cargo fuzz`
 //! build, an odd first byte makes a decoder read as if every checksum had been recomputed.
+//!
+//! A decoder's target fails if any allocation exceeds 128 times its input and 16 KiB, and a store's target at 1
+//! MiB.
 
 mod allocation;
 mod decoders;

@@ -1,6 +1,9 @@
 //! The whole engine under a scheduler that switches threads at every lock and atomic operation.
 //!
 //! It needs `RUSTFLAGS="--cfg shuttle"`. `KINDRED_SCHEDULES` sets the schedules tried per test.
+//!
+//! The scenarios run over the three kinds of log, and add power cuts, faults, index builds and a close to the
+//! races. Shuttle treats all atomics as sequentially consistent, so this does not check memory orderings.
 
 #![cfg(shuttle)]
 

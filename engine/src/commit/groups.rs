@@ -6,6 +6,9 @@
 //!
 //! Slots are locked in order, so they cannot deadlock. They are held only while a commit is checked and
 //! applied: never during its sync, and never while the caller's code runs.
+//!
+//! The table is small, to stay in the processor's cache. Where a floor is later than a transaction's snapshot, the
+//! memory tables are asked, and failing that the group is compared with the snapshot. So a conflict is always real.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;

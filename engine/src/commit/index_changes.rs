@@ -1,4 +1,7 @@
 //! The index entries that a commit puts and deletes, so that indexes change with their entities.
+//!
+//! Entries are ordinary keys, so they are flushed, merged and healed like any. Commits that put a kind with a
+//! unique index share one lock, under which they look for another holder of each value.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

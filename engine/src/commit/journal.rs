@@ -557,7 +557,7 @@ impl Journal {
         Ok(Some(pair.log.file_bytes()))
     }
 
-    /// Makes `HEAD` durable, so that it vouches for the last sync after a power cut too.
+    /// Makes `HEAD` durable, so that it confirms the last sync after a power cut too.
     pub fn sync_head(&self) {
         let head = self.tail.lock().head.clone();
         head.inspect(|head| head.sync());

@@ -1,5 +1,8 @@
 //! A *turn* asks other committers to keep off a group, or off them all, so that a transaction that keeps
 //! losing can finish. Turns are advisory and expire, so no one waits for ever on a holder that is stuck.
+//!
+//! Threads that fight over a few groups do less together than one does alone, so in an unsynced store one that
+//! keeps losing also sleeps for a moment.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};

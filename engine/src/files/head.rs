@@ -21,7 +21,7 @@ pub(crate) struct HeadFile {
 }
 
 impl HeadFile {
-    /// Replaces any earlier file, which must vouch for no commit after `durable`.
+    /// Replaces any earlier file, which must confirm no commit after `durable`.
     pub fn create(
         folder: &Folder,
         store: StoreId,

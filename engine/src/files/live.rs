@@ -1,8 +1,11 @@
 //! `LIVE`, through which a store's owner tells its guests how far it has come.
 //!
 //! It serves only processes that run at the same time, so it is never synced, and what an opener finds
-//! in it means nothing unless another handle vouches for it. It is never removed, so a guest that has it mapped
+//! in it means nothing unless another handle confirms it. It is never removed, so a guest that has it mapped
 //! hears of every later owner. That also lets it say how far a scrub has come, which is cheap to get wrong.
+//!
+//! The owner announces each commit by storing its number in one word. While an announcement is under way its own
+//! readers use that word too, so all processes see a commit at one instant.
 
 use std::time::Duration;
 

@@ -1,4 +1,9 @@
 //! A log that is being written: with system calls, and where that is safe through a mapping too.
+//!
+//! An unsynced commit is a copy into a mapping whose space has been allocated, and whose pages a thread sets up
+//! ahead. That needs a file system that writes in place, so on any but ext4, XFS and tmpfs it is a `pwrite`. A
+//! synced log is never mapped. It is zeroed ahead of its records, because a sync that does not grow the file is
+//! faster.
 
 use std::ops::Range;
 

@@ -1,7 +1,7 @@
 //! Reads the live logs back, and decides whether a missing commit is a torn tail or damage.
 //!
 //! Commits are replayed in order up to the first one that is not there, whole. Every record names
-//! the last commit that had been synced when it was written, and so does `HEAD`. If any vouches so for
+//! the last commit that had been synced when it was written, and so does `HEAD`. If any says so of
 //! the missing commit, that commit was once whole, and its absence cannot be the trace of a crash.
 
 use std::path::Path;
@@ -22,7 +22,7 @@ pub(crate) struct Replay<'a> {
     store: StoreId,
     last: CommitNumber,
     /// The highest commit that `HEAD` or any record says was synced.
-    vouched: CommitNumber,
+    known_durable: CommitNumber,
     /// Where the commit after `last` should be.
     expected_at: Option<(FileName, u64)>,
     /// Whether a later commit has been seen, after which nothing more can be replayed.
@@ -31,18 +31,18 @@ pub(crate) struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    /// Starts after the commit `flushed`, and must get as far as `vouched`.
+    /// Starts after the commit `flushed`, and must get as far as `known_durable`.
     pub fn new(
         folder: &'a Folder,
         store: StoreId,
         flushed: CommitNumber,
-        vouched: CommitNumber,
+        known_durable: CommitNumber,
     ) -> Self {
         Self {
             folder,
             store,
             last: flushed,
-            vouched,
+            known_durable,
             expected_at: None,
             past_hole: false,
             discarded_bytes: 0,
@@ -66,7 +66,7 @@ impl<'a> Replay<'a> {
         // Whether what lies at `replayed_end` is anything but a whole record.
         let mut unreadable = true;
         for Found { offset, end, header, payload, .. } in Scan::new(&bytes, id.salt) {
-            self.vouched = self.vouched.max(header.durable);
+            self.known_durable = self.known_durable.max(header.durable);
             match (header.commit(), payload) {
                 _ if self.past_hole => continue,
                 (None, _) if offset == replayed_end => {}
@@ -102,7 +102,7 @@ impl<'a> Replay<'a> {
 
     /// Gives the last commit replayed, unless a synced one is missing.
     pub fn finish(self) -> Result<CommitNumber> {
-        if self.vouched > self.last {
+        if self.known_durable > self.last {
             let (name, offset) = self.expected_at.unwrap_or((FileName::Manifest, 0));
             return Err(self.folder.damaged(
                 name,

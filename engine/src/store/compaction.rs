@@ -3,6 +3,8 @@
 //! Each step writes about one segment, adds it to the output run, and clips the inputs' live ranges
 //! to the keys above it. So a merge needs little spare space, and can be left off after any step:
 //! what it leaves are ordinary runs.
+//!
+//! A large segment that overlaps nothing is moved rather than rewritten.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -3,6 +3,8 @@
 //! Each is written again from its [stand-in](crate::files::segment::StandIn), and takes its place by a new manifest,
 //! like the output of any merge. If entries are missing, that manifest also [sets their keys aside](crate::tree::Losses),
 //! and keeps the damaged file for a repair.
+//!
+//! The store's own records are written again from memory.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};

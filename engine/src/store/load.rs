@@ -152,8 +152,8 @@ impl Store {
         manifest: &Manifest,
     ) -> Result<(Vec<Arc<Memtable>>, CommitNumber)> {
         let folder = &self.factory.folder;
-        let vouched = head::read(folder, listing, manifest.store)?.unwrap_or_default();
-        let mut replay = Replay::new(folder, manifest.store, manifest.flushed, vouched);
+        let known_durable = head::read(folder, listing, manifest.store)?.unwrap_or_default();
+        let mut replay = Replay::new(folder, manifest.store, manifest.flushed, known_durable);
         let (mut tables, mut commits) = (Vec::new(), 0);
         for &log in &manifest.logs {
             let file_bytes = folder.open_file(FileName::Log(log.number))?.len()?;

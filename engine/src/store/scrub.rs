@@ -2,6 +2,8 @@
 //!
 //! A pass checks the manifests and then each segment and file of the history that there was at its start, in order of number. `LIVE` says
 //! how far it has come, so the next owner goes on from there. Logs have no parity, and are checked more often.
+//!
+//! It reads past the system's cache, which would hide the disk and be flushed by it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

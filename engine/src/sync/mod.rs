@@ -1,4 +1,7 @@
 //! The primitives through which threads meet, named in one place.
+//!
+//! The locks are the standard library's. Those of parking_lot share a table of waiters, which in a forked child
+//! would list the parent's threads.
 
 /// Those for threads that are never a test scheduler's.
 #[cfg_attr(shuttle, allow(dead_code))]

@@ -12,6 +12,7 @@ mod merge;
 mod output;
 pub(crate) mod policy;
 mod run;
+mod scope;
 mod view;
 
 pub(crate) use self::buffer::RecordBuffer;

@@ -2,6 +2,9 @@
 //!
 //! Runs of like size are merged, so their number grows with the logarithm of the data. Everything
 //! is merged when that would free a good share of what it rewrites.
+//!
+//! Runs that mostly overwrite older ones wait for that if it is near, which saves writing them twice. Each segment
+//! has an estimate of the bytes that it hides, from a sample of its keys.
 
 use std::ops::Range;
 use std::sync::Arc;

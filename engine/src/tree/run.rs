@@ -7,7 +7,7 @@ use kindred_format::entity::Layout;
 use kindred_format::manifest::SegmentRef;
 use kindred_format::{StoreId, is_same, space};
 
-use super::merge::Scope;
+use super::scope::Scope;
 use crate::files::segment::{GroupLocation, Segment, SegmentCursor, StandIn};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record, hint, successor};
 use crate::{Error, Result};

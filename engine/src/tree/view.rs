@@ -1,4 +1,6 @@
 //! An unchanging list of the tables and runs that make up a store. Holding one pins them.
+//!
+//! A get asks the processor for every run's bucket at once, so that their cache misses overlap.
 
 use std::collections::BTreeSet;
 use std::path::Path;

@@ -330,7 +330,7 @@ fn damage_in_the_middle_of_a_log_is_never_taken_for_its_end() {
         let last_record = bytes.windows(4).rposition(|tag| tag == b"KCM2").unwrap();
         for position in 0..len + 50 {
             let disk = with_file(&disk, &name, flipped(&bytes, position));
-            // No record vouches for the very last one.
+            // No record confirms the very last one.
             if position < if has_head { len } else { last_record } {
                 let offset = assert_refused(&disk, &name) as usize;
                 assert!(offset <= position && position - offset < 200);

@@ -1,6 +1,14 @@
 //! A power cut, a kill or a failed call at every I/O step of a workload loses nothing.
 //!
 //! `KINDRED_CRASH_POINTS` sets how many steps each test tries, at least, and has it skip none. Otherwise it tries one in seven.
+//!
+//! A workload has the model test's operations, creation and recovery, with a synced, a written and a mapped log. At
+//! one step it meets a power cut, a kill, `EIO`, `EIO` after the call took effect, or a full disk. Recovery is then
+//! crashed up to three times more. The store must open, hold a prefix of whole commits with every acknowledged one,
+//! have indexes that agree with it, and take writes that survive another power cut.
+//!
+//! Half of the workloads keep a history, whose states and feed are checked too. Some are a guest's, and one test
+//! kills the owner at each of its steps, which the guest must not notice.
 
 use kindred_db::{Durability, Key, ReadMode};
 use kindred_harness::{Fault, Op, Script, Trouble, sweep};

@@ -1,4 +1,8 @@
 //! Random operations give the same answers from a store with tiny files as from a `BTreeMap`.
+//!
+//! They cover transactions, batches, bulk loads, scans both ways, snapshots, indexes that are built and dropped,
+//! flushes, merges that are left half done, flipped bits, scrubs, backups, reopens and crashes. A script runs the
+//! background threads' steps itself, so a seed gives the same files every time.
 
 use kindred_harness::{Op, Script, SimDisk, World};
 

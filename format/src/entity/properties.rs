@@ -208,7 +208,7 @@ impl Properties {
 /// The methods of [`Properties`] that only Kindred's own crates call. `kindred-db` does not export
 /// this trait, which keeps them out of its API.
 pub trait EncodedProperties {
-    /// Copies a body that a checksum vouches for. It is not decoded here: should it be malformed
+    /// Copies a body that a checksum confirms. It is not decoded here: should it be malformed
     /// after all, reads stop at the fault, and [`Body::check`] reports it.
     fn from_body(body: Body<'_>) -> Self;
 

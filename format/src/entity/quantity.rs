@@ -1,6 +1,8 @@
 //! Decimals and times that are stored as text, so that they lose nothing, and compare as what they spell.
 //!
 //! A meaning marks such a text. Text without one is only text, whatever it looks like.
+//!
+//! Serde says only that a `Decimal` or a `DateTime` is text, so such types are known by their names.
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;

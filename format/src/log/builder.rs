@@ -5,7 +5,7 @@ use crate::CommitNumber;
 use crate::checksum::Salt;
 use crate::header::Header;
 
-/// A log in the making. None of its records vouches for a sync.
+/// A log in the making. None of its records confirms a sync.
 pub struct LogBuilder {
     bytes: Vec<u8>,
     salt: Salt,

@@ -2,6 +2,8 @@
 //!
 //! A read unpacks a whole frame, so small ones are quick, and they compress well only with a codebook.
 //! One is made from the first frames of each stretch of a segment, and serves the rest of it.
+//!
+//! Items lose their own checksums in a frame, since those do not compress.
 
 use super::frames::{CODEBOOK_TAG, PLAIN_TAG, ZSTD_TAG};
 use super::{item_len, zstd};

@@ -1,4 +1,8 @@
 //! A replica's entries: their names, reading and checking them, and adding the next.
+//!
+//! Numbers fence a second writer with no lease and no clock. Retention frees old numbers, so a writer also checks
+//! that the entry before its own is still there. Each entry names its base, so a writer lists the bucket once, and
+//! a restore finds a point by a binary search.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;

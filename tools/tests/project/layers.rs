@@ -1,6 +1,6 @@
 //! Within each crate, imports point one way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use regex_lite::Regex;
@@ -59,4 +59,23 @@ fn no_module_imports_one_above_it() {
         }
     }
     assert!(upward.is_empty(), "{upward:#?}");
+}
+
+#[test]
+fn no_two_files_of_a_folder_import_each_other() {
+    let import = Regex::new(r"\buse super::(\w+)::").unwrap();
+    let mut imports = BTreeSet::new();
+    for path in LAYERS.iter().flat_map(|(folder, _)| crate::files_in(folder, ".rs")) {
+        let module = match path.ends_with("mod.rs") {
+            true => path.parent().unwrap().to_owned(),
+            false => path.with_extension(""),
+        };
+        let source = fs::read_to_string(&path).unwrap();
+        let siblings = import.captures_iter(&source).map(|found| module.with_file_name(&found[1]));
+        imports.extend(siblings.map(|sibling| (module.clone(), sibling)));
+    }
+    let mutual = Vec::from_iter(
+        imports.iter().filter(|(own, other)| imports.contains(&(other.clone(), own.clone()))),
+    );
+    assert!(imports.len() > 100 && mutual.is_empty(), "{mutual:#?}");
 }

@@ -57,7 +57,7 @@ def find_records(log: bytes, salt: int) -> Iterator[Record]:
 
 
 def head_durable(folder: Path, store_id: bytes) -> int:
-    """The commit that the head vouches for, or 0 if it says nothing."""
+    """The commit that the head confirms, or 0 if it says nothing."""
     try:
         head = (folder / "HEAD").read_bytes()
         header = read_header(head, b"KINDREDH")

@@ -79,8 +79,8 @@ class Store:
                         highest_commit <= self.manifest.flushed,
                         "the file is newer than the manifest",
                     )
-        vouched = head_durable(folder, self.manifest.store_id)
-        self.replayed = replay(self.log_records(), self.manifest.flushed, vouched)
+        known_durable = head_durable(folder, self.manifest.store_id)
+        self.replayed = replay(self.log_records(), self.manifest.flushed, known_durable)
         if self.replayed.last_commit == 0:
             raise StoreError("the store's creation was cut short")
 

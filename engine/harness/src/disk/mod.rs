@@ -1,4 +1,13 @@
 //! A file system in memory that can lose power, and fail any call.
+//!
+//! At a power cut it keeps, drops or tears each unsynced sector on its own, may fill new space with garbage, and
+//! keeps or drops each unsynced create, rename and removal. It can fail any call with `EIO` before or after its
+//! effect, fill up with a short write, run out of descriptors, and lose a failed sync's pages while the next sync
+//! succeeds.
+//!
+//! Its files can be mapped, and a copy into one can fail part of the way. Bytes can rot, and pages become
+//! unreadable. It has processes, with their own locks and sockets, of which any can die alone. It can refuse to
+//! remove or replace a file that is in use, as Windows may.
 
 mod directory;
 mod sockets;

@@ -44,7 +44,7 @@ impl Db {
     ///
     /// A transaction that keeps losing gets its groups to itself for a while, so contention slows it
     /// down and does not make it fail. [`Options::max_retries`](crate::Options::max_retries) is the
-    /// limit behind that. If `work` itself commits or rolls back, its result is given as it is.
+    /// limit behind that. Other writers of those groups wait meanwhile, so `work` should not wait for one. If `work` itself commits or rolls back, its result is given as it is.
     ///
     /// With [transactions switched off](crate::Options::transactions), `work` runs once, and each of its
     /// writes stays whatever follows.

@@ -8,7 +8,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
 use super::Segment;
-use super::reader::kept;
+use super::kept;
 use super::window::{Unpacked, Window};
 use crate::Result;
 

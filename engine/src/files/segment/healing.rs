@@ -3,6 +3,8 @@
 //! Every read tries the file first, so sound segments pay nothing. One that fails has the whole file examined. If
 //! parity gives back its very bytes, those are the stand-in. Otherwise it is built of the entries that pass their own
 //! checksums, and says which keys may be missing. No file changes here: replacing it is the owner's work.
+//!
+//! A guest tells the owner by raising a flag on the file, which needs only permission to read.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};

@@ -21,6 +21,7 @@ use super::blocks::{BlockOutline, Blocks};
 use super::filter::Filter;
 use super::frames::{FrameCache, Frames};
 use super::healing::{Healer, Origin};
+use super::kept;
 use super::kinds::KindMap;
 use super::storage::Storage;
 use super::window::Window;
@@ -61,17 +62,6 @@ const LONG_WALK_BYTES: usize = 8 << 10;
 const MAX_USUAL_ENTRY_BYTES: u64 = 512;
 
 const MALFORMED_INDEX: &str = "the block index is malformed";
-
-/// What `cell` holds, after `load` has made it if need be.
-#[inline(always)]
-pub(super) fn kept<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
-    #[cold]
-    #[inline(never)]
-    fn fill<T>(cell: &OnceLock<T>, load: impl FnOnce() -> Result<T>) -> Result<&T> {
-        load().map(|loaded| cell.get_or_init(|| loaded))
-    }
-    cell.get().map_or_else(|| fill(cell, load), Ok)
-}
 
 impl Segment {
     /// Opens the segment that a manifest describes as `described`. A file that is missing, or is another, is an error.

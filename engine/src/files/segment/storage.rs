@@ -1,4 +1,8 @@
 //! One way to copy a segment's bytes out, whether or not the file is mapped.
+//!
+//! Nothing points into a mapping. The copy is checked and lent, so a file that changes or fails under a reader
+//! cannot change an answer. The system is told not to read ahead among entries, so a cold get reads a page rather
+//! than a hundred, and a walk asks for more the longer it goes on.
 
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};

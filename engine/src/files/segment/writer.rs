@@ -1,4 +1,6 @@
 //! A segment that is being written.
+//!
+//! Another thread syncs it meanwhile, so that little is left to wait for at its end.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};

@@ -1,6 +1,7 @@
 //! Checks a query, and settles what it means: its branches, and the whole order of its results.
 
 mod branches;
+mod cursors;
 
 use kindred_format::entity::Value;
 use kindred_format::index::{Collator, KEY_PROPERTY};
@@ -11,6 +12,7 @@ use self::branches::Expansion;
 pub(super) use self::branches::{Branch, Condition, is_in};
 use super::filter::Comparison;
 use super::mixture::{AllForms, Forms};
+pub(super) use super::position::Slot;
 use super::position::{Column, Order};
 use super::{Query, invalid};
 use crate::record::{Direction, KeyBuffer};
@@ -18,10 +20,6 @@ use crate::{Result, Settings};
 
 /// The most sort orders, selected properties or distinct ones.
 const MAX_LISTED_PROPERTIES: usize = 1000;
-
-/// Numbers one of the properties that a query names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Slot(pub usize);
 
 /// The names of a query's properties.
 #[derive(Default)]

@@ -1,232 +1,64 @@
-//! Decides what one lead comes to: a result, some results for the sorter, or nothing.
+//! Walks all spans of a plan as one, in order of rank.
 
-use kindred_format::CommitNumber;
-use kindred_format::entity::{EncodedProperties, Properties};
-use kindred_format::index::code::ABSENT;
-use kindred_format::key::{EncodedKey, Key};
-
-use super::sorter::{Held, Sorter};
-use super::{Context, Execution, State};
+use super::Context;
+use super::walk::Walk;
+use crate::Result;
 use crate::query::cursor::Gap;
-use crate::query::evaluate::{Row, TooManyResults};
-use crate::query::invalid;
-use crate::{Error, Result};
 
-/// After this many leads in a row to values that a distinct query has given, it seeks past them.
-const SKIPS_BEFORE_SEEK: u64 = 32;
+pub(super) struct Candidates {
+    pub walks: Vec<Walk>,
+    /// The walks that stand on a candidate, with the lowest rank last.
+    standing: Vec<usize>,
+    is_started: bool,
+}
 
-/// An entity with more values than this is not evaluated again for each of its entries.
-const MANY_VALUES: usize = 16;
-
-impl Execution {
-    /// Deals with the current lead, and says whether the execution now stands on a result of it.
-    #[inline]
-    pub(super) fn meet_lead(&mut self) -> Result<bool> {
-        let lead = &self.leads.current().lead;
-        let is_past_end = |end: &Gap| end.is_below(&lead.rank);
-        let is_result = self.context.leads_are_results && lead.is_complete && !lead.has_absent;
-        let given = self.work.skipped + self.work.results;
-        // Ranks rise, so once a result has been given, a lead that is another lies above it.
-        let may_be_behind = self.context.needs_order && (!is_result || given == self.given_at_pass);
-        if !self.sorter.is_empty() && lead.rank != self.tie {
-            self.state = State::DrainingBeforeLead;
-        } else if self.end.as_ref().is_some_and(is_past_end) {
-            self.wanted = 0;
-        } else if may_be_behind && self.floor.is_above(&lead.rank) {
-            self.skips += 1;
-            if self.skips == SKIPS_BEFORE_SEEK * self.leads.walks.len() as u64
-                && given > self.given_at_seek
-            {
-                self.leads.seek(&self.context, &self.floor);
-                self.given_at_seek = given;
-            }
-        } else if is_result && self.is_repeating_unordered() {
-        } else if is_result {
-            self.stand_on_lead();
-            return Ok(true);
-        } else if self.deferred.has(lead.path()) {
-            self.sort_deferred()?;
-        } else {
-            self.skips = 0;
-            return self.evaluate_lead();
-        }
-        Ok(false)
+impl Candidates {
+    pub fn new(context: &Context, start: &Gap) -> Self {
+        let accesses = context.plan.accesses.iter().enumerate();
+        let spans = accesses
+            .flat_map(|(number, access)| (0..access.spans.len()).map(move |span| (number, span)));
+        let walks = spans.map(|(access, span)| Walk::new(context, access, span)).collect();
+        let mut candidates = Self { walks, standing: Vec::new(), is_started: false };
+        candidates.seek(context, start);
+        candidates
     }
 
-    /// With no order, the first pass has given every result that needs no sorter.
-    #[inline]
-    fn is_repeating_unordered(&self) -> bool {
-        self.given_at_pass > 0 && !self.context.needs_order
+    /// Starts again from about `gap`.
+    pub fn seek(&mut self, context: &Context, gap: &Gap) {
+        let values = context.query.order.split(&gap.position).unwrap_or_default();
+        let is_after = gap.is_after && (gap.position.is_empty() || !values.is_empty());
+        self.walks.iter_mut().for_each(|walk| walk.seek(context, &values, is_after));
+        self.standing.clear();
+        self.is_started = false;
     }
 
     #[inline]
-    fn stand_on_lead(&mut self) {
-        let (query, walk) = (&self.context.query, self.leads.current());
-        self.floor.move_after(&walk.lead.rank);
-        self.key.clear();
-        self.key.extend_from_slice(&query.partition);
-        self.key.extend_from_slice(walk.lead.path());
-        let is_wanted =
-            query.selection.is_none() && self.work.skipped == self.offset && !self.work.is_counting;
-        let record =
-            (is_wanted && self.context.plan.accesses[0].index.is_none()).then(|| walk.record());
-        self.content =
-            record.and_then(|record| Some((record.commit, Properties::from_body(record.body?))));
+    pub fn current(&self) -> &Walk {
+        &self.walks[self.standing[self.standing.len() - 1]]
     }
 
-    #[inline(never)]
-    fn evaluate_lead(&mut self) -> Result<bool> {
-        let is_repeating = self.is_repeating_unordered();
-        let Self { context, evaluator, sorter, floor, work, key, .. } = self;
-        let (query, walk) = (&context.query, self.leads.current());
-        let (lead, access) = (&walk.lead, &context.plan.accesses[walk.access]);
-        key.clear();
-        key.extend_from_slice(&query.partition);
-        key.extend_from_slice(lead.path());
-
-        let is_selecting = !query.selected().is_empty() && !work.is_counting;
-        let covering = access.covering.as_ref().filter(|_| lead.is_complete && !is_selecting);
-        let mut fetched = None;
-        let entity = match (access.index, covering) {
-            (_, Some(places)) => {
-                let code = |&place: &usize| Some(lead.code(place)).filter(|&code| code != [ABSENT]);
-                evaluator.read_codes(places.iter().map(code));
-                None
+    /// Steps onto the next candidate, if there is one.
+    #[inline]
+    pub fn advance(&mut self, context: &Context) -> Result<bool> {
+        if !std::mem::replace(&mut self.is_started, true) {
+            (0..self.walks.len()).rev().try_for_each(|walk| self.step(context, walk))?;
+        } else if let ([only], [_]) = (&mut self.walks[..], &self.standing[..]) {
+            if !only.advance(context)? {
+                self.standing.clear();
             }
-            (None, _) => Some(walk.record()).and_then(|record| Some((record.commit, record.body?))),
-            (Some(_), None) => {
-                let (version, properties) = &*fetched.insert(context.fetch(key, work)?);
-                Some((*version, properties.body()))
-            }
-        };
-        if let Some((_, body)) = entity {
-            if access.needs_entity && context.source.moment.has_expired(key, body) {
-                return Ok(false);
-            }
-            evaluator.read(query, key, body)?;
+        } else if let Some(walk) = self.standing.pop() {
+            self.step(context, walk)?;
         }
-        evaluator.evaluate(query, lead.path()).map_err(|TooManyResults| too_many_results(key))?;
-
-        let start = (context.needs_order || is_repeating).then_some(&*floor);
-        let is_due = |position: &[u8]| is_due(position, &lead.rank, start, &self.end);
-        let rows = evaluator.rows.iter().map(|row| (row, evaluator.position(row)));
-        let is_deferred = evaluator.code_count() > MANY_VALUES
-            && access.index.is_some()
-            && self.deferred.has_room(sorter.budget_bytes / 2);
-        let mut rows = rows.filter(|(_, position)| is_deferred || is_due(position)).peekable();
-        if rows.peek().is_none() && !is_deferred {
-            return Ok(false);
-        }
-
-        let selector =
-            entity.filter(|_| is_selecting).map(|(_, body)| evaluator.selector(query, body));
-        let wants_entity = query.selection.is_none() && !work.is_counting;
-        let content = |row: &Row, keeps_entity: bool| match (&selector, entity) {
-            (Some(select), _) => Some((CommitNumber::ZERO, select(row))),
-            (None, Some((version, body))) if keeps_entity => {
-                Some((version, Properties::from_body(body)))
-            }
-            _ => None,
-        };
-        if is_deferred {
-            let held = |row: &'_ Row| Held {
-                identifying_bytes: row.identifying_bytes,
-                content: content(row, false).map(Box::new),
-            };
-            self.deferred.keep(
-                lead.path(),
-                rows.map(|(row, position)| (position.into(), held(row))).collect(),
-            );
-            drop(selector);
-            return self.sort_deferred().map(|()| false);
-        }
-        let is_alone = lead.is_precise
-            || !context.needs_order && lead.is_complete && context.plan.accesses.len() == 1;
-        if is_alone && evaluator.rows.len() == 1 && is_repeating {
-            return Ok(false);
-        } else if is_alone && evaluator.rows.len() == 1 {
-            let (row, position) = rows.next().expect("it was just seen");
-            self.content = content(row, wants_entity && work.skipped == self.offset);
-            drop(rows);
-            floor.move_after(&position[..row.identifying_bytes]);
-            return Ok(true);
-        }
-        let mut has_sorted = false;
-        for (row, position) in rows {
-            if sorter.would_keep(position, self.wanted) {
-                let keeps_entity = wants_entity && sorter.has_room_for_entities();
-                has_sorted = true;
-                let content = content(row, keeps_entity).map(Box::new);
-                sorter.insert(
-                    position,
-                    Held { identifying_bytes: row.identifying_bytes, content },
-                    self.wanted,
-                );
-            }
-            check_budget(sorter, self.wanted, context)?;
-        }
-        drop(selector);
-        if has_sorted && access.index.is_none() {
-            context.sieve.cut_off_at(query, &evaluator.forms, sorter.cutoff(self.wanted));
-        }
-        self.await_tie();
-        Ok(false)
+        Ok(!self.standing.is_empty())
     }
 
-    /// Gives the sorter the kept results that the current lead stands for.
-    fn sort_deferred(&mut self) -> Result<()> {
-        let (lead, mut has_sorted) = (&self.leads.current().lead, false);
-        let start =
-            (self.context.needs_order || self.is_repeating_unordered()).then_some(&self.floor);
-        while let Some((position, held)) = self.deferred.take_next(lead.path(), &lead.rank) {
-            if is_due(&position, &lead.rank, start, &self.end)
-                && self.sorter.would_keep(&position, self.wanted)
-            {
-                self.sorter.insert(&position, held, self.wanted);
-                has_sorted = true;
-            }
-            check_budget(&self.sorter, self.wanted, &self.context)?;
-        }
-        if has_sorted {
-            self.skips = 0;
-            self.await_tie();
+    #[inline]
+    fn step(&mut self, context: &Context, walk: usize) -> Result<()> {
+        if self.walks[walk].advance(context)? {
+            let rank = |walk: usize| &self.walks[walk].candidate.rank;
+            let place = self.standing.partition_point(|&other| rank(other) >= rank(walk));
+            self.standing.insert(place, walk);
         }
         Ok(())
     }
-
-    /// Has the sorter keep its results for as long as other leads can share the current one's rank.
-    fn await_tie(&mut self) {
-        let lead = &self.leads.current().lead;
-        lead.rank.clone_into(&mut self.tie);
-        if lead.is_precise {
-            self.state = State::Draining;
-        }
-    }
-}
-
-/// Whether a lead of `rank` stands for the result at `position`, and that is still to be given.
-#[inline]
-fn is_due(position: &[u8], rank: &[u8], start: Option<&Gap>, end: &Option<Gap>) -> bool {
-    position.starts_with(rank)
-        && start.is_none_or(|start| !start.is_above(position))
-        && end.as_ref().is_none_or(|end| end.is_above(position))
-}
-
-#[inline]
-fn check_budget(sorter: &Sorter, wanted: u64, context: &Context) -> Result<()> {
-    if !sorter.needs_too_many_passes(wanted) {
-        return Ok(());
-    }
-    Err(Error::SortTooLarge {
-        budget_bytes: sorter.budget_bytes,
-        indexes: context.missing_indexes(),
-    })
-}
-
-#[cold]
-pub(super) fn too_many_results(key: &[u8]) -> Error {
-    let key = Key::from_encoded(key).map(|key| key.to_string()).unwrap_or_default();
-    invalid(format!(
-        "the selected arrays of {key} make more than 20000 combinations; select fewer of them"
-    ))
 }

@@ -13,7 +13,7 @@ pub(in crate::query) struct Context {
     pub plan: Plan,
     pub source: Source,
     pub needs_order: bool,
-    pub(super) leads_are_results: bool,
+    pub(super) candidates_are_results: bool,
     pub(super) sieve: Sieve,
 }
 
@@ -25,7 +25,7 @@ impl Context {
         let needs_order = *needs_order;
         self.plan =
             Planner { query, source, choice, needs_order, wanted, sort_budget_bytes }.plan();
-        (self.sieve, self.leads_are_results) = (Sieve::new(&self.query), false);
+        (self.sieve, self.candidates_are_results) = (Sieve::new(&self.query), false);
     }
 
     #[inline]

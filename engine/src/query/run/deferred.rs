@@ -1,4 +1,4 @@
-//! The results of entities with long arrays, kept for the leads that they belong to.
+//! The results of entities with long arrays, kept for the candidates that they belong to.
 //!
 //! An index has an entry for each element. Evaluating the entity again for each would take time that
 //! grows with the square of their number.
@@ -14,7 +14,7 @@ pub(super) type Row = (Box<[u8]>, Held);
 
 #[derive(Default)]
 pub(super) struct Deferred {
-    /// By path, with the lowest position last. An entity stays when it has none left, for its other leads.
+    /// By path, with the lowest position last. An entity stays when it has none left, for its other candidates.
     rows: HashMap<Vec<u8>, Vec<Row>>,
     size_bytes: usize,
     /// How many of those bytes are for entities that have none left.
@@ -45,7 +45,7 @@ impl Deferred {
         self.rows.insert(path.to_vec(), rows);
     }
 
-    /// Takes the entity's next result, unless a lead of a later rank stands for it.
+    /// Takes the entity's next result, unless a candidate of a later rank stands for it.
     pub fn take_next(&mut self, path: &[u8], rank: &[u8]) -> Option<Row> {
         let rows = self.rows.get_mut(path)?;
         let (position, held) =

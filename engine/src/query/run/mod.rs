@@ -1,13 +1,14 @@
-//! Runs a plan: evaluates each lead, and sorts those results that share a rank.
+//! Runs a plan: evaluates each candidate, and sorts those results that share a rank.
 //!
-//! An entity may be found by several leads. Each of its results is taken only from a lead whose
+//! An entity may be found by several candidates. Each of its results is taken only from a candidate whose
 //! rank starts its position, and only above the last one given, so none comes twice.
 
 mod candidates;
 mod context;
 mod deferred;
-mod leads;
+mod explain;
 mod probe;
+mod results;
 mod sieve;
 mod sorter;
 mod walk;
@@ -19,9 +20,9 @@ use kindred_format::entity::{Body, EncodedProperties, Properties};
 use kindred_format::index::Collator;
 use kindred_format::key::{EncodedKey, Key};
 
-pub(super) use self::context::Context;
+use self::candidates::Candidates;
+use self::context::Context;
 use self::deferred::Deferred;
-use self::leads::Leads;
 use self::sieve::Sieve;
 use self::sorter::Content;
 pub(super) use self::sorter::{Held, MAX_PASSES, Sorter};
@@ -47,7 +48,7 @@ pub(crate) enum Purpose {
 
 pub(crate) struct Execution {
     context: Context,
-    leads: Leads,
+    candidates: Candidates,
     evaluator: Evaluator,
     sorter: Sorter,
     /// The rank of the results in the sorter.
@@ -62,7 +63,7 @@ pub(crate) struct Execution {
     skips: u64,
     /// How many results there had been at the last seek. Another to the same place would not end.
     given_at_seek: u64,
-    /// How many there had been when this pass over the leads began.
+    /// How many there had been when this pass over the candidates began.
     given_at_pass: u64,
     deferred: Deferred,
     /// The names of the selected properties, unless the results are whole.
@@ -83,10 +84,10 @@ pub(crate) struct Execution {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Reading,
-    /// The sorter is being emptied, and then the next lead is read.
+    /// The sorter is being emptied, and then the next candidate is read.
     Draining,
-    /// The sorter is being emptied, and the current lead has yet to be evaluated.
-    DrainingBeforeLead,
+    /// The sorter is being emptied, and the current candidate has yet to be evaluated.
+    DrainingBeforeCandidate,
 }
 
 /// Runs `attempt` again after it has met an index that has lost entries, which no later plan uses.
@@ -134,9 +135,9 @@ impl Execution {
             sort_budget_bytes,
         }
         .plan();
-        let leads_are_results =
+        let candidates_are_results =
             matches!(&plan.accesses[..], [only] if only.gives_results(&compiled));
-        let is_plain_walk = leads_are_results
+        let is_plain_walk = candidates_are_results
             && purpose == Purpose::Listing
             && end.is_none()
             && compiled.selection.is_none()
@@ -149,7 +150,7 @@ impl Execution {
             plan,
             source,
             needs_order,
-            leads_are_results,
+            candidates_are_results,
         };
         let mut evaluator = Evaluator::new(&context.query);
         match context.probe(&mut evaluator) {
@@ -159,7 +160,7 @@ impl Execution {
         let floor =
             start.unwrap_or_else(|| Gap { position: Vec::with_capacity(96), is_after: false });
         Ok(Box::new(Self {
-            leads: Leads::new(&context, &floor),
+            candidates: Candidates::new(&context, &floor),
             context,
             evaluator,
             sorter: Sorter::new(sort_budget_bytes),
@@ -218,10 +219,10 @@ impl Execution {
         if self.advance()? { self.take().map(Some) } else { Ok(None) }
     }
 
-    /// Past the cursor and the offset, each live entity of such a walk is a result, and needs no lead.
+    /// Past the cursor and the offset, each live entity of such a walk is a result, and needs no candidate.
     #[inline]
     fn next_of_plain_walk(&mut self) -> Result<Option<Entity>> {
-        let (context, walk) = (&self.context, &mut self.leads.walks[0]);
+        let (context, walk) = (&self.context, &mut self.candidates.walks[0]);
         if self.wanted > 0 && walk.advance_record(context)? {
             let Record { key: stored, commit: version, body } = walk.record();
             let Some(key) = Key::from_encoded(stored).filter(Key::is_complete) else {
@@ -267,15 +268,13 @@ impl Execution {
             && access.is_tight
             && access.has_exact_spans
             && query.branches.iter().all(|branch| branch.parent_len.is_none());
-        for walk in &mut self.leads.walks {
+        for walk in &mut self.candidates.walks {
             while walk.advance_record(context)? {
                 let Record { key, commit, body } = walk.record();
                 if !takes_all {
                     evaluator.read(query, key, body.unwrap_or_default())?;
                     let path = key.get(query.partition.len()..).unwrap_or_default();
-                    evaluator
-                        .evaluate(query, path)
-                        .map_err(|_| candidates::too_many_results(key))?;
+                    evaluator.evaluate(query, path).map_err(|_| results::too_many_results(key))?;
                 }
                 if takes_all || !evaluator.rows.is_empty() {
                     self.work.results += 1;
@@ -362,7 +361,7 @@ impl Execution {
 
     pub fn explain(&self) -> Explanation {
         let mut work = Work { sort_bytes: self.sorter.peak_bytes as u64, ..self.work };
-        for walk in &self.leads.walks {
+        for walk in &self.candidates.walks {
             match self.context.plan.accesses[walk.access].index {
                 Some(_) => work.index_entries_read += walk.steps,
                 None => work.entities_read += walk.steps,
@@ -375,8 +374,8 @@ impl Execution {
     fn step(&mut self) -> Result<bool> {
         while self.wanted > 0 {
             let found = match self.state {
-                State::Reading => match self.leads.advance(&self.context) {
-                    Ok(true) => self.meet_lead()?,
+                State::Reading => match self.candidates.advance(&self.context) {
+                    Ok(true) => self.meet_candidate()?,
                     Ok(false) if self.sorter.is_empty() => break,
                     Ok(false) => {
                         self.state = State::Draining;
@@ -392,7 +391,7 @@ impl Execution {
                     }
                     None => {
                         self.state = State::Reading;
-                        draining == State::DrainingBeforeLead && self.meet_lead()?
+                        draining == State::DrainingBeforeCandidate && self.meet_candidate()?
                     }
                 },
             };
@@ -413,7 +412,7 @@ impl Execution {
             return Err(fault);
         }
         self.context.plan_scan(Some(self.wanted), self.sorter.budget_bytes);
-        self.leads = Leads::new(&self.context, &self.floor);
+        self.candidates = Candidates::new(&self.context, &self.floor);
         self.sorter = Sorter::new(self.sorter.budget_bytes);
         self.tie.clear();
         self.begin_another_pass();
@@ -423,7 +422,7 @@ impl Execution {
     /// Goes back for the results that the sorter had no room for.
     fn begin_another_pass(&mut self) {
         self.context.sieve.cut_off_at(&self.context.query, &[], None);
-        self.leads.seek(&self.context, &self.floor);
+        self.candidates.seek(&self.context, &self.floor);
         (self.state, self.deferred) = (State::Reading, Deferred::default());
         self.given_at_pass = self.work.skipped + self.work.results;
     }

@@ -1,4 +1,6 @@
 //! Looks in an index for the [mixtures](crate::query::mixture) that its ranges would keep a query from seeing.
+//!
+//! An index notes which of its properties have ever had such text, and only those are probed.
 
 use kindred_format::entity::EncodedProperties;
 use kindred_format::entity::quantity::{self, Quantity};

@@ -2,6 +2,9 @@
 //!
 //! The sieve compares only the heads of codes. It keeps whatever it is not sure of, so the evaluator
 //! still decides every result.
+//!
+//! While it keeps few, several threads sift the next pieces of the range, in each run apart, and look up the newest
+//! version of what they keep.
 
 use std::num::NonZero;
 use std::ops::RangeInclusive;

@@ -2,6 +2,8 @@
 //!
 //! Beyond its first mebibyte it keeps only keys, and their entities are read again in their turn. Beyond
 //! its budget it drops the last results, and its owner makes another pass for them.
+//!
+//! Nothing spills to disk, so a read-only handle needs no temporary file.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

@@ -2,6 +2,9 @@
 //!
 //! A cursor moves one way. Where a later place goes the other way, the entries that tie on the
 //! earlier ones are gathered and sorted if they are few, and get a cursor of their own if not.
+//!
+//! So an index that stores every code ascending serves every mix of directions. Values that agree in the bytes that
+//! it holds of them are sorted from their entities.
 
 use std::cmp::Ordering;
 
@@ -28,7 +31,7 @@ const MAX_PIECES: usize = 32;
 
 /// An entry or an entity that may lead to results.
 #[derive(Default)]
-pub(super) struct Lead {
+pub(super) struct Candidate {
     /// What the positions of the results that it stands for start with.
     pub rank: Vec<u8>,
     pub key: Vec<u8>,
@@ -42,7 +45,7 @@ pub(super) struct Lead {
     pub has_absent: bool,
 }
 
-impl Lead {
+impl Candidate {
     #[inline]
     pub fn code(&self, place: usize) -> &[u8] {
         &self.key[self.starts[place]..self.starts[place + 1]]
@@ -115,14 +118,14 @@ pub(super) struct Walk {
     /// How many pieces to sift next, or zero while the cursor does that itself.
     pieces: usize,
     passed: u64,
-    /// Leads that are ready, with the next last.
-    #[allow(clippy::vec_box, reason = "leads are moved about far more often than made")]
-    gathered: Vec<Box<Lead>>,
-    /// The first lead after those, if it has been read.
-    ahead: Option<Box<Lead>>,
+    /// Candidates that are ready, with the next last.
+    #[allow(clippy::vec_box, reason = "candidates are moved about far more often than made")]
+    gathered: Vec<Box<Candidate>>,
+    /// The first candidate after those, if it has been read.
+    ahead: Option<Box<Candidate>>,
     #[allow(clippy::vec_box, reason = "the same")]
-    spare: Vec<Box<Lead>>,
-    pub lead: Box<Lead>,
+    spare: Vec<Box<Candidate>>,
+    pub candidate: Box<Candidate>,
     /// How many stored keys have been stepped onto.
     pub steps: u64,
     checks: Checks,
@@ -143,7 +146,7 @@ impl Walk {
             gathered: Vec::new(),
             ahead: None,
             spare: Vec::new(),
-            lead: Box::default(),
+            candidate: Box::default(),
             steps: 0,
             checks: Checks::default(),
         }
@@ -191,12 +194,12 @@ impl Walk {
         }
     }
 
-    /// Steps onto the next lead, if there is one.
+    /// Steps onto the next candidate, if there is one.
     #[inline]
     pub fn advance(&mut self, context: &Context) -> Result<bool> {
         loop {
-            if let Some(lead) = self.gathered.pop() {
-                self.spare.push(std::mem::replace(&mut self.lead, lead));
+            if let Some(candidate) = self.gathered.pop() {
+                self.spare.push(std::mem::replace(&mut self.candidate, candidate));
                 return Ok(true);
             }
             let Some(&Frame { place, .. }) = self.frames.last() else { return Ok(false) };
@@ -214,11 +217,11 @@ impl Walk {
     pub fn record(&self) -> Record<'_> {
         match &self.merge {
             Some(merge) => merge.record(),
-            None => self.sifted.last().expect("the walk stands on a lead").record(),
+            None => self.sifted.last().expect("the walk stands on a candidate").record(),
         }
     }
 
-    /// Reads the last frame's next lead, or ends the frame.
+    /// Reads the last frame's next candidate, or ends the frame.
     #[inline]
     fn step(&mut self, context: &Context) -> Result<bool> {
         let access = &context.plan.accesses[self.access];
@@ -230,10 +233,10 @@ impl Walk {
             None => self.sifted.last().expect("it stands on a record").record(),
         };
         let malformed = || context.damaged(record.key, "an entry's key is malformed");
-        self.lead.read(context, access, record).map(|()| true).ok_or_else(malformed)
+        self.candidate.read(context, access, record).map(|()| true).ok_or_else(malformed)
     }
 
-    /// Steps a walk of the entities onto the next one, and makes no lead of it.
+    /// Steps a walk of the entities onto the next one, and makes no candidate of it.
     #[inline]
     pub fn advance_record(&mut self, context: &Context) -> Result<bool> {
         while !self.frames.is_empty() {
@@ -327,27 +330,27 @@ impl Walk {
     }
 
     #[inline]
-    fn take_lead(&mut self, context: &Context) -> Result<Option<Box<Lead>>> {
+    fn take_candidate(&mut self, context: &Context) -> Result<Option<Box<Candidate>>> {
         if self.ahead.is_some() || !self.step(context)? {
             return Ok(self.ahead.take());
         }
-        Ok(Some(std::mem::replace(&mut self.lead, self.spare.pop().unwrap_or_default())))
+        Ok(Some(std::mem::replace(&mut self.candidate, self.spare.pop().unwrap_or_default())))
     }
 
-    /// Makes ready the next leads that are alike up to the place `turn`, or else a frame for them.
+    /// Makes ready the next candidates that are alike up to the place `turn`, or else a frame for them.
     fn gather(&mut self, context: &Context, turn: usize) -> Result<()> {
-        while let Some(lead) = self.take_lead(context)? {
-            let tie = &lead.key[..lead.starts[turn]];
+        while let Some(candidate) = self.take_candidate(context)? {
+            let tie = &candidate.key[..candidate.starts[turn]];
             if self.gathered.first().is_some_and(|first| !first.key.starts_with(tie)) {
-                self.ahead = Some(lead);
+                self.ahead = Some(candidate);
                 break;
             }
             if self.gathered.len() == MAX_GATHERED {
                 let (tie, frame) =
                     (KeyRange::prefixed(tie), self.frames.last_mut().expect("it is being walked"));
                 let inner = Frame { range: frame.range.intersection(&tie), place: turn };
-                if !frame.range.contains(&lead.key) {
-                    return Err(context.damaged(&lead.key, "an entry is out of order"));
+                if !frame.range.contains(&candidate.key) {
+                    return Err(context.damaged(&candidate.key, "an entry is out of order"));
                 }
                 frame.range = frame.range.beyond(&tie, self.directions[frame.place]);
                 self.frames.push(inner);
@@ -355,7 +358,7 @@ impl Walk {
                 self.spare.append(&mut self.gathered);
                 break;
             }
-            self.gathered.push(lead);
+            self.gathered.push(candidate);
         }
         // If only the key turns, the last that was read is already the first to give.
         if turn + 1 < self.directions.len() {

@@ -2,6 +2,10 @@
 //!
 //! A feed raises a flag that says how far it has read, which needs no permission to write and ends with its process.
 //! The owner then keeps the rest for it, within bounds, and never waits.
+//!
+//! The flag is a lock on the byte of the folder that its last commit numbers, so one call tells the owner whether
+//! anyone is behind. A feed sleeps on the word in `LIVE`. It cannot say so, so the owner wakes that word once in
+//! each millisecond that has a commit.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

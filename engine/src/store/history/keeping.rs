@@ -2,6 +2,10 @@
 //!
 //! A store keeps what its settings ask for, and what a follower's flag says that it has yet to read. Both are bounded,
 //! and give way to the store itself: no commit waits for a follower, or is refused for want of the history's space.
+//!
+//! A flushed log is renamed rather than removed. Small ones are joined, so a program that opens the store for each
+//! commit keeps few files. A base comes after two tables' worth of logs, so a read of the past replays little, and
+//! after each commit that passes the log by.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! A guest's commits, turns and bulk loads, as requests to the owner.
+//!
+//! The owner has no guest's snapshot. Where its tables cannot show that a group is unchanged, or a query reached
+//! beyond its groups and anything has changed, it answers with a conflict. The guest then compares or reruns for
+//! itself, and sends the commit again on the later state, if need be with a turn on all groups.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Weak;

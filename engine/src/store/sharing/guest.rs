@@ -1,5 +1,9 @@
 //! A guest's side of a request: finding the owner, waiting for it, and learning what became of a request
 //! whose owner went before it replied.
+//!
+//! For that, before a commit can reach the log, the owner notes its number in the connection's *seat* in `LIVE`.
+//! The next owner clears the notes beyond what it has recovered, before it commits anything. Guests do not outlive
+//! the machine, so none of this is synced, and the log needs no record of it.
 
 use std::cell::Cell;
 use std::io::{self, ErrorKind};

@@ -11,7 +11,7 @@ use super::shard::suffixes;
 use super::versions::{Address, Version};
 use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
 use crate::record::{followed_by, joined, successor};
-use crate::tree::merge::Scope;
+use crate::tree::scope::Scope;
 
 /// Batches start small, for a scan that wants one entity, and grow for one that wants them all.
 const FIRST_BATCH_LEN: usize = 16;

@@ -2,6 +2,9 @@
 //!
 //! It keeps the log's records as they are, and an index to them that is hashed by group and sorted within
 //! each, so gets and writes never search among groups. Commits to different groups are inserted at once.
+//!
+//! So a commit allocates nothing, the log is written straight from the table, and no read depends on the log's
+//! file.
 
 mod cursor;
 mod image;

@@ -14,8 +14,9 @@ use self::damage::Obstacles;
 use self::live::Skipping;
 use super::memtable::TableCursor;
 use super::run::RunCursor;
+use super::scope::Scope;
 use super::{Memtable, RecordBuffer, Run};
-use crate::record::{Direction, HashedKey, KeyBuffer, KeyRange, Record};
+use crate::record::{Direction, KeyBuffer, KeyRange, Record};
 use crate::{Error, Result};
 
 enum Source {
@@ -33,29 +34,6 @@ impl Source {
             Self::Table(cursor) => cursor.key(),
             Self::Run(cursor) => cursor.key(),
         }
-    }
-}
-
-/// What a merge is to walk.
-pub(super) struct Scope {
-    pub range: KeyRange,
-    pub direction: Direction,
-    /// Escaped. What surely has no entity of this kind may be passed over.
-    pub kind: Option<KeyBuffer>,
-    /// The length and hash of the root.
-    group: Option<(usize, u64)>,
-}
-
-impl Scope {
-    /// The same for a part of its range.
-    pub fn with_range(&self, range: KeyRange) -> Self {
-        Self { range, kind: self.kind.clone(), ..*self }
-    }
-
-    /// The root of the one group that the range lies in, if it does.
-    #[inline]
-    pub fn group(&self) -> Option<HashedKey<'_>> {
-        self.group.map(|(len, hash)| HashedKey { bytes: &self.range.start[..len], hash })
     }
 }
 

@@ -1,6 +1,9 @@
 //! A naive evaluator, the scan plan and every index plan give the same results in the same order.
 //!
 //! `KINDRED_QUERY_STORES` sets how many random stores each of the two tests tries.
+//!
+//! That holds under both collations, across updates, deletes, builds, compaction and reopening. Pages are taken by
+//! different plans, with writes between them.
 
 mod generate;
 mod naive;

@@ -187,7 +187,7 @@ fn describe_file(
                 Vec::new()
             }
             Err(_) => {
-                let problem = "it vouches for no commit, as a crash may leave it";
+                let problem = "it confirms no commit, as a crash may leave it";
                 vec![Finding::new(FileName::Itself, 0..0, Verdict::Normal, problem)]
             }
         }),

@@ -47,7 +47,7 @@ pub(crate) struct Replay {
     /// Whether commits are lost of which nothing gives even the numbers, as when the newest log is.
     pub has_untold_loss: bool,
     /// Whether `HEAD`, or a marker, says that the last commit found was synced.
-    pub is_end_vouched: bool,
+    pub is_end_confirmed: bool,
     pub findings: Vec<Finding>,
     /// The keys and bodies of all the writes that were applied, superseded ones included.
     pub applied_bytes: u64,
@@ -82,15 +82,15 @@ impl Replay {
         prefix_only: bool,
     ) -> Self {
         let mut replay = Self { last: base, ..Self::default() };
-        let (mut vouched, mut highest, mut beyond_hole) =
+        let (mut known_durable, mut highest, mut beyond_hole) =
             (base.max(head.unwrap_or(base)), base, BTreeMap::new());
         // The commit after each, wherever a header can be read.
         let mut successors = BTreeMap::new();
         let mut is_past_hole = false;
         for (log, found) in logs.iter().flat_map(|log| log.records().map(move |found| (log, found)))
         {
-            vouched = vouched.max(found.header.durable);
-            replay.is_end_vouched = found.header.commit().is_none();
+            known_durable = known_durable.max(found.header.durable);
+            replay.is_end_confirmed = found.header.commit().is_none();
             let (Some(number), follows) =
                 (found.header.commit().filter(|&it| it > ignored), found.header.follows)
             else {
@@ -126,14 +126,15 @@ impl Replay {
             }
         }
 
-        replay.is_damaged |= vouched > replay.last || logs.iter().any(|log| log.fault.is_some());
+        replay.is_damaged |=
+            known_durable > replay.last || logs.iter().any(|log| log.fault.is_some());
         let prefix_end = replay.last;
         if replay.is_damaged {
-            replay.last = highest.max(vouched.min(CommitNumber::END));
+            replay.last = highest.max(known_durable.min(CommitNumber::END));
             replay.save_beyond_hole(&beyond_hole, prefix_end, prefix_only);
             replay.name_lost(&beyond_hole, &successors, prefix_end);
         }
-        replay.is_end_vouched |= head >= Some(highest);
+        replay.is_end_confirmed |= head >= Some(highest);
         replay.explain_faults(logs);
         logs.iter().for_each(|log| replay.explain(log, prefix_end));
         let is_explained = replay.findings.iter().any(|finding| finding.verdict == Verdict::Lossy);

@@ -137,7 +137,7 @@ fn meeting_point(
         || survey
             .replays
             .iter()
-            .any(|it| it.has_untold_loss || it.is_damaged && !it.is_end_vouched);
+            .any(|it| it.has_untold_loss || it.is_damaged && !it.is_end_confirmed);
     if newest >= last {
         return Ok(if is_end_unknown { leads_on(last)?.then_some(newest) } else { Some(last) });
     }

@@ -149,10 +149,10 @@ impl Plan {
             .survey
             .replays
             .iter()
-            .any(|replay| replay.is_damaged && !replay.is_end_vouched)
+            .any(|replay| replay.is_damaged && !replay.is_end_confirmed)
         {
             report.warnings.push(format!(
-                "Nothing vouches for the end of the damaged log. Commit {} is the last that it shows; \
+                "Nothing confirms the end of the damaged log. Commit {} is the last that it shows; \
                  if the damage took later ones, they are gone without a trace.",
                 self.last_commit
             ));

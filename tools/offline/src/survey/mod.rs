@@ -1,4 +1,8 @@
 //! Reads every file of a store, and works out what state each is in. It changes nothing.
+//!
+//! A plan follows from it, and `verify` is that plan's report. `export --skip-damaged` and `stats` carry the plan
+//! out on a temporary folder of symbolic links, so they show exactly what a repair would leave. On a live store, it
+//! reads copies of the logs that end at the last acknowledged commit, and keeps the segments mapped.
 
 mod losses;
 mod manifests;

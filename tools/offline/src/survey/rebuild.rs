@@ -172,9 +172,8 @@ pub(crate) fn replay_alone(log: &LogImage, prefix_only: bool) -> Replay {
     let is_before_first = |finding: &&mut Finding| {
         finding.offset == HEADER_BYTES as u64 && finding.offset + finding.bytes <= first_offset
     };
-    let is_vouched_for = log.records().any(|found| found.header.durable.get() >= base.get().max(1));
-    if let Some(finding) =
-        replay.findings.iter_mut().find(is_before_first).filter(|_| is_vouched_for)
+    let is_confirmed = log.records().any(|found| found.header.durable.get() >= base.get().max(1));
+    if let Some(finding) = replay.findings.iter_mut().find(is_before_first).filter(|_| is_confirmed)
     {
         (finding.verdict, finding.problem, replay.has_untold_loss) =
             (Verdict::Lossy, "records are unreadable".into(), true);

@@ -175,7 +175,7 @@ fn a_log_that_is_gone_or_ends_in_a_bad_sector_puts_everything_in_doubt() {
 }
 
 #[test]
-fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unvouched_end_is_mentioned() {
+fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unconfirmed_end_is_mentioned() {
     let (disk, name, _) = crashed();
     let disk = edited(&disk, &name, |bytes| bytes[48] ^= 0x55);
     assert_eq!(offline(&disk).verify().unwrap().warnings, [""; 0]);
@@ -190,7 +190,7 @@ fn a_log_with_a_wrong_salt_is_read_even_without_a_manifest_and_its_unvouched_end
 }
 
 #[test]
-fn a_record_that_vouches_for_an_impossible_commit_leaves_a_store_that_verifies() {
+fn a_record_that_confirms_an_impossible_commit_leaves_a_store_that_verifies() {
     let (disk, name, starts) = crashed();
     let disk = edited(&disk, &name, |bytes| {
         let salt = kindred_format::header::Header::decode(bytes).unwrap().salt;

@@ -5,6 +5,9 @@
 //! entity is *contended*, and readers take turns at it, oldest first, so that none has to be wounded.
 //!
 //! There is no deadlock, since a request waits only for an owner that is older, or that waits for nobody.
+//!
+//! Shared locks alone would abort all readers of a counter but one in each round, and exclusive ones would queue
+//! the readers of an entity that nobody writes.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

@@ -7,7 +7,7 @@ use kindred_db::{
 };
 use kindred_wire::Code;
 
-use super::timeline::Moment;
+use super::timeline::TimedSnapshot;
 use super::{Datastore, Ticket, named};
 use kindred_wire::Scope;
 use kindred_wire::require;
@@ -107,7 +107,7 @@ impl QueryRead {
 
 /// The state of the store that one request reads.
 pub(super) struct Reader {
-    pub moment: Moment,
+    pub moment: TimedSnapshot,
     /// What has been read, if a commit is to check that.
     pub reads: Option<Vec<Read>>,
 }

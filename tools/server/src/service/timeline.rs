@@ -26,7 +26,7 @@ const MAX_PINNED_BYTES: u64 = 256 << 20;
 
 /// The store as it was at one time.
 #[derive(Clone)]
-pub(super) struct Moment {
+pub(super) struct TimedSnapshot {
     pub time: Timestamp,
     pub snapshot: Snapshot,
 }
@@ -39,7 +39,7 @@ pub(super) struct Timeline {
 #[derive(Default)]
 struct Past {
     /// Each state from when it began, oldest first. The last is the current one.
-    states: VecDeque<(Moment, Instant)>,
+    states: VecDeque<(TimedSnapshot, Instant)>,
     /// The latest time that has been given out, which stands in for a clock that goes back.
     latest: Timestamp,
     /// The engine's count of other processes' commits at the last look.
@@ -47,12 +47,12 @@ struct Past {
     /// Pairs of times between which the store may have had states that were not seen, oldest first.
     gaps: VecDeque<[Timestamp; 2]>,
     /// The last state that was read from the history, which a client's next call is likely to ask for too.
-    recalled: Option<Moment>,
+    recalled: Option<TimedSnapshot>,
 }
 
 impl Past {
     /// Takes in the commits that have been made since the last look.
-    fn catch_up(&mut self, db: &Db) -> Result<Moment> {
+    fn catch_up(&mut self, db: &Db) -> Result<TimedSnapshot> {
         let snapshot = db.snapshot()?;
         let is_new = self
             .states
@@ -72,12 +72,13 @@ impl Past {
             self.gaps.drain(..self.gaps.partition_point(|[_, end]| *end <= oldest));
         }
         self.latest = Timestamp::now().max(began);
-        let moment = Moment { time: self.latest, snapshot };
+        let moment = TimedSnapshot { time: self.latest, snapshot };
         if is_new {
             if self.states.len() == MAX_STATES {
                 self.states.pop_front();
             }
-            self.states.push_back((Moment { time: began, ..moment.clone() }, Instant::now()));
+            self.states
+                .push_back((TimedSnapshot { time: began, ..moment.clone() }, Instant::now()));
         }
         Ok(moment)
     }
@@ -90,7 +91,7 @@ impl Timeline {
         Ok(Self { db, past: Mutex::new(past) })
     }
 
-    pub fn now(&self) -> Result<Moment> {
+    pub fn now(&self) -> Result<TimedSnapshot> {
         self.past.lock().catch_up(&self.db)
     }
 
@@ -100,7 +101,7 @@ impl Timeline {
     }
 
     /// The store at `read_time`, or else now.
-    pub fn at(&self, read_time: Option<Time>) -> Result<Moment> {
+    pub fn at(&self, read_time: Option<Time>) -> Result<TimedSnapshot> {
         let mut past = self.past.lock();
         let now = past.catch_up(&self.db)?;
         let Some(time) = read_time.map(Time::to_timestamp).transpose()? else { return Ok(now) };
@@ -109,7 +110,10 @@ impl Timeline {
         let gap = past.gaps.get(past.gaps.partition_point(|[_, end]| *end <= time));
         let refusal = match (position, gap.filter(|[start, _]| *start < time)) {
             (Some(position), None) => {
-                return Ok(Moment { time, snapshot: past.states[position].0.snapshot.clone() });
+                return Ok(TimedSnapshot {
+                    time,
+                    snapshot: past.states[position].0.snapshot.clone(),
+                });
             }
             (Some(_), Some([start, end])) => format!(
                 "another process wrote to the store around the read time {time}; \
@@ -135,13 +139,13 @@ impl Timeline {
     }
 
     /// The state at `time`, if the store keeps a history that has it.
-    fn recall(&self, time: Timestamp) -> Result<Option<Moment>> {
+    fn recall(&self, time: Timestamp) -> Result<Option<TimedSnapshot>> {
         if self.db.settings()?.history.is_zero() {
             return Ok(None);
         }
         let moment = match self.db.snapshot_at(time) {
             Err(Error::NotInHistory { .. }) => return Ok(None),
-            snapshot => Moment { time, snapshot: snapshot? },
+            snapshot => TimedSnapshot { time, snapshot: snapshot? },
         };
         // A commit that is under way may yet come before that time, unless a later one has been acknowledged.
         let is_final = moment.snapshot.last_commit() < self.db.snapshot()?.last_commit();
@@ -176,7 +180,10 @@ impl Timeline {
     }
 
     /// Lets go of so many of the oldest states, but never of the current one. Says whether any went.
-    fn forget(&self, count: impl FnOnce(&VecDeque<(Moment, Instant)>) -> usize) -> Result<bool> {
+    fn forget(
+        &self,
+        count: impl FnOnce(&VecDeque<(TimedSnapshot, Instant)>) -> usize,
+    ) -> Result<bool> {
         let mut past = self.past.lock();
         let (now, states) = (past.catch_up(&self.db)?, &mut past.states);
         let last = states.len() - 1;

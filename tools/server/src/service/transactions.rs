@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Datastore;
 use super::locks::{LOCK_BYTES, Owner, Rank};
 use super::reads::{Read, Reader};
-use super::timeline::Moment;
+use super::timeline::TimedSnapshot;
 use kindred_wire::Scope;
 use kindred_wire::{self as wire, Fault, Result};
 use kindred_wire::{invalid, require};
@@ -34,7 +34,7 @@ pub(super) struct Transaction {
     pub is_read_only: bool,
     pub owner: Owner,
     /// One that may write starts at its first read, and moves on while what it has read stays the same.
-    moment: Option<Moment>,
+    moment: Option<TimedSnapshot>,
     pub reads: Vec<Read>,
     /// Those that are not yet among its `reads`.
     reads_under_way: usize,
@@ -61,9 +61,14 @@ impl Transaction {
     }
 
     /// `now` if `keys` have changed since `then` and nothing that has been read has, so that the commit can succeed.
-    fn catch_up(&self, then: &Moment, now: Moment, keys: &[Key]) -> Result<Moment> {
+    fn catch_up(
+        &self,
+        then: &TimedSnapshot,
+        now: TimedSnapshot,
+        keys: &[Key],
+    ) -> Result<TimedSnapshot> {
         let version =
-            |moment: &Moment, key| moment.snapshot.get_with(key, |entity| entity.version());
+            |moment: &TimedSnapshot, key| moment.snapshot.get_with(key, |entity| entity.version());
         let mut is_behind = false;
         if now.snapshot.last_commit() > then.snapshot.last_commit()
             && self.reads.len() + keys.len() <= MAX_READS_TO_CATCH_UP
@@ -125,7 +130,7 @@ impl Transactions {
         scope: Scope<'_>,
         id: &[u8],
         keys: &[Key],
-        now: impl FnOnce() -> Result<Moment>,
+        now: impl FnOnce() -> Result<TimedSnapshot>,
     ) -> Result<Reader> {
         let mut table = self.0.lock();
         let transaction = table.find(scope, id)?;

@@ -1,5 +1,8 @@
 //! Loads a file in two steps. First every record is checked and set aside, and only then is the store
 //! created or changed. So a fault in the input leaves the store as it was.
+//!
+//! One thread cuts the input into records, and another checks them and sorts them into a temporary file. Those
+//! whose keys are stored are compared with their entities in that order. A large import is then a bulk load.
 
 mod check;
 mod marks;

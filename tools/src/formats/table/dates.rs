@@ -26,13 +26,13 @@ const CENTURY_PIVOT: i16 = 69;
 
 /// A valid date, at midnight unless it has a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Moment {
+pub struct WrittenTime {
     pub civil: DateTime,
     pub offset: Option<Offset>,
     pub has_short_year: bool,
 }
 
-impl Moment {
+impl WrittenTime {
     /// A time that `zone` skips or has twice gets the offset from before the clocks changed.
     pub fn timestamp(self, zone: &TimeZone) -> Option<Timestamp> {
         let offset =
@@ -50,13 +50,13 @@ impl Moment {
 }
 
 #[inline]
-pub fn parse(cell: &str, order: DateOrder) -> Option<Moment> {
+pub fn parse(cell: &str, order: DateOrder) -> Option<WrittenTime> {
     parse_iso(cell).or_else(|| parse_customary(cell, order))
 }
 
 /// The one form that needs no order.
 #[inline]
-pub fn parse_iso(cell: &str) -> Option<Moment> {
+pub fn parse_iso(cell: &str) -> Option<WrittenTime> {
     // ISO also allows an hour alone and leaves out hyphens, which is how many codes look.
     let bytes = cell.as_bytes();
     if bytes.get(4) != Some(&b'-') || bytes.get(13).map_or(bytes.len() != 10, |&byte| byte != b':')
@@ -66,14 +66,14 @@ pub fn parse_iso(cell: &str) -> Option<Moment> {
     let pieces = Pieces::parse(cell).ok().filter(|pieces| pieces.date().year() > 0)?;
     let offset = pieces.to_numeric_offset();
     let civil = pieces.date().to_datetime(pieces.time().unwrap_or(Time::MIN));
-    (offset.is_some() || pieces.time_zone_annotation().is_none()).then_some(Moment {
+    (offset.is_some() || pieces.time_zone_annotation().is_none()).then_some(WrittenTime {
         civil,
         offset,
         has_short_year: false,
     })
 }
 
-fn parse_customary(cell: &str, order: DateOrder) -> Option<Moment> {
+fn parse_customary(cell: &str, order: DateOrder) -> Option<WrittenTime> {
     let time_start = cell.find(':').map_or(Some(cell.len()), |colon| cell[..colon].rfind(' '))?;
     let (date, has_short_year) = parse_date(cell[..time_start].trim_end_matches(','), order)?;
     let time = cell[time_start..].trim_start().to_ascii_uppercase();
@@ -83,17 +83,17 @@ fn parse_customary(cell: &str, order: DateOrder) -> Option<Moment> {
     };
     let time = time.replace([' ', '\u{202f}'], "");
     let parsed = if time.is_empty() {
-        Moment { civil: date.into(), offset, has_short_year }
+        WrittenTime { civil: date.into(), offset, has_short_year }
     } else if time.ends_with('M') {
         let time = ["%I:%M:%S%p", "%I:%M%p"]
             .into_iter()
             .find_map(|form| Time::strptime(form, &time).ok())?;
-        Moment { civil: date.to_datetime(time), offset, has_short_year }
+        WrittenTime { civil: date.to_datetime(time), offset, has_short_year }
     } else {
         let padding = if time.find(':') == Some(1) { "0" } else { "" };
         parse_iso(&format!("{date}T{padding}{time}"))?
     };
-    Some(Moment { offset: parsed.offset.or(offset), has_short_year, ..parsed })
+    Some(WrittenTime { offset: parsed.offset.or(offset), has_short_year, ..parsed })
 }
 
 /// The date, and whether its year has two digits.
