@@ -188,26 +188,33 @@ fn answer(store: &Store, seed: u64) -> (String, Result<String>) {
 }
 
 fn check(collation: Collation) {
-    let count = std::env::var("KINDRED_QUERIES").map_or(400, |count| count.parse().unwrap());
-    for service in Service::all() {
-        let stores = [local(collation).into(), service.open(&format!("?collation={collation}"))];
-        let rng = &mut Rng::with_seed(7);
-        let entities = Vec::from_iter((0..60).map(|_| entity(rng)));
-        stores.iter().for_each(|store| drop(store.put_many(entities.clone()).unwrap()));
-        let mut answered = 0;
-        for seed in 0..count {
-            let [(asked, wanted), (_, found)] = stores.each_ref().map(|store| answer(store, seed));
-            match (wanted, found) {
-                (Ok(wanted), Ok(found)) => {
-                    assert_eq!(found, wanted, "{asked}");
-                    answered += u64::from(!found.is_empty());
+    const QUERIES_PER_STORE: u64 = 100;
+    let count: u64 = std::env::var("KINDRED_QUERIES").map_or(400, |count| count.parse().unwrap());
+    let (mut asked_count, mut answered) = (0, 0);
+    for round in 0..count.div_ceil(QUERIES_PER_STORE) {
+        // In a small store, an awkward property is sometimes plain.
+        let (rng, len) = (&mut Rng::with_seed(round), [60, 3, 30, 8][round as usize % 4]);
+        let entities = Vec::from_iter((0..len).map(|_| entity(rng)));
+        for service in Service::all() {
+            let stores =
+                [local(collation).into(), service.open(&format!("?collation={collation}"))];
+            stores.iter().for_each(|store| drop(store.put_many(entities.clone()).unwrap()));
+            for seed in round * QUERIES_PER_STORE..(round + 1) * QUERIES_PER_STORE {
+                let [(asked, wanted), (_, found)] =
+                    stores.each_ref().map(|store| answer(store, seed));
+                asked_count += 1;
+                match (wanted, found) {
+                    (Ok(wanted), Ok(found)) => {
+                        assert_eq!(found, wanted, "{asked}");
+                        answered += u64::from(!found.is_empty());
+                    }
+                    (Err(Error::InvalidQuery { .. }), Err(Error::InvalidQuery { .. })) => {}
+                    outcomes => panic!("{asked}: {outcomes:?}"),
                 }
-                (Err(Error::InvalidQuery { .. }), Err(Error::InvalidQuery { .. })) => {}
-                outcomes => panic!("{asked}: {outcomes:?}"),
             }
         }
-        assert!(answered > count / 2, "only {answered} queries had results");
     }
+    assert!(answered > asked_count / 2, "only {answered} queries had results");
 }
 
 #[test]
