@@ -40,7 +40,12 @@ impl Folder {
     #[track_caller]
     pub fn run(&self, line: &str) -> String {
         let output = self.command(line).output().expect("these tests need bash");
-        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{line}: {}: {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 }

@@ -72,9 +72,10 @@ extern "C" fn enter_child() {
     for (first, word) in (0..).step_by(64).zip(lists.flat_map(|list| &list.words)) {
         let mut bits = word.swap(0, Ordering::SeqCst);
         while bits != 0 {
+            // A fork copies the descriptors before the memory, so one that was opened between the two is not here.
             // SAFETY: a descriptor is listed only while its `Uninherited` has it open, and in a child
             // that never uses or closes it.
-            unsafe { rustix::io::close(first + bits.trailing_zeros() as RawFd) };
+            unsafe { libc::close(first + bits.trailing_zeros() as RawFd) };
             bits &= bits - 1;
         }
     }
@@ -109,5 +110,21 @@ impl Drop for Uninherited {
             }
             closed => std::mem::forget(closed),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_survives_a_listed_descriptor_that_it_does_not_have() {
+        Process::current();
+        let (word, bit) = UNINHERITED.bit(16_000);
+        word.fetch_or(bit, Ordering::SeqCst);
+        // With a path of its own to search, it is forked rather than spawned.
+        let status = std::process::Command::new("true").env("PATH", "/usr/bin:/bin").status();
+        word.fetch_and(!bit, Ordering::SeqCst);
+        assert!(status.unwrap().success());
     }
 }
