@@ -216,6 +216,21 @@ fn fill(path: &Path) {
     }
 }
 
+/// A copy of a live store, during which no merge has replaced its files.
+fn copy_between_merges(store: &Path) -> tempfile::TempDir {
+    let manifests = || {
+        let paths = fs::read_dir(store).unwrap().map(|entry| entry.unwrap().path());
+        let paths = paths.filter(|path| path.to_string_lossy().contains("MANIFEST"));
+        std::collections::BTreeSet::from_iter(paths.map(|path| fs::read(path).ok()))
+    };
+    let attempt = |_| {
+        let (copy, before) = (tempfile::tempdir().unwrap(), manifests());
+        let status = Command::new("cp").arg("-r").args([store, copy.path()]).status().unwrap();
+        (status.success() && manifests() == before).then_some(copy)
+    };
+    (0..100).find_map(attempt).expect("the merges come to rest")
+}
+
 /// Puts until the disk is full, first with the log's space set aside and then with that taken away.
 fn run_out_of_space(folder: &Path, maps_logs: bool) {
     let (db, filler, mut told) = (open(folder), folder.join("filler"), 0);
@@ -245,10 +260,7 @@ fn run_out_of_space(folder: &Path, maps_logs: bool) {
         put(&db, "A", refused).and_then(|()| db.sync()).unwrap();
         told = refused;
         // The log alone has to hold them, as it would after a kill.
-        let copy = tempfile::tempdir().unwrap();
-        assert!(
-            Command::new("cp").arg("-r").args([db.path(), copy.path()]).status().unwrap().success()
-        );
+        let copy = copy_between_merges(db.path());
         assert_eq!(stored(&open(copy.path()), "A"), told);
         db.flush().unwrap();
     }
