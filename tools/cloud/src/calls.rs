@@ -12,7 +12,7 @@ macro_rules! calls {
         typed_writes!($handle, $($receiver)+);
 
         impl $handle {
-            fn write_one(self: $($receiver)+ Self, write: Write<'_>) -> Result<(Key, kindred_db::CommitNumber)> {
+            pub(crate) fn write_one(self: $($receiver)+ Self, write: Write<'_>) -> Result<(Key, kindred_db::CommitNumber)> {
                 self.write(&[write]).map(|(mut keys, version)| (keys.remove(0), version))
             }
 

@@ -89,12 +89,12 @@ impl Store {
         properties: &Properties,
         version: CommitNumber,
     ) -> Result<CommitNumber> {
-        Ok(self.write(&[Write::put(key, properties).expecting(Expectation::Version(version))])?.1)
+        Ok(self.write_one(Write::put(key, properties).expecting(Expectation::Version(version)))?.1)
     }
 
     /// Deletes the entity only if it is still at `version`.
     pub fn delete_if_version(&self, key: &Key, version: CommitNumber) -> Result<()> {
-        self.write(&[Write::delete(key).expecting(Expectation::Version(version))]).map(drop)
+        self.write_one(Write::delete(key).expecting(Expectation::Version(version))).map(drop)
     }
 
     /// The entity under `key`, after putting the one that `create` makes if there is none.
@@ -123,9 +123,7 @@ impl Store {
         create: impl FnOnce() -> Result<Properties>,
     ) -> Result<Entity> {
         let insert = |properties: &Properties| {
-            let (mut keys, version) =
-                self.write(&[Write::put(key, properties).expecting(Expectation::Absent)])?;
-            Ok((keys.remove(0), version))
+            self.write_one(Write::put(key, properties).expecting(Expectation::Absent))
         };
         internals::get_or_insert(|| self.get(key), create, insert)
     }

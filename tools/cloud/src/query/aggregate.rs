@@ -43,7 +43,7 @@ pub fn aggregate(
         && plan.are_filters_exact
         && plan.is_order_single
         && plan.unsorted.is_none()
-        && (is_order_idle || plan.sorted_columns == judge.columns().len());
+        && (is_order_idle || plan.sorted_columns() == judge.columns().len());
     if is_plain && own_writes.is_empty() && lists_the_results && (summed.is_empty() || takes_all) {
         let asked = aggregates.iter().map(|aggregate| ask(&reader, &mut plan, aggregate, &query));
         if let Some(values) = asked.collect::<Result<_>>()? {

@@ -15,8 +15,6 @@ use crate::remote::notes::Forms;
 
 pub struct Plan {
     pub request: Request,
-    /// By how many of the query's columns the candidates come in order.
-    pub sorted_columns: usize,
     /// The request without its order, if that may leave out entities which lack the first column.
     pub unsorted: Option<Request>,
     /// Whether the filters alone match in Datastore just what they do here, and
@@ -92,7 +90,6 @@ impl Plan {
         let mut plan = Self {
             profiles: Profiles::read(reader, &request, &names)?,
             request: Request { is_keys_only, ..request },
-            sorted_columns: 0,
             unsorted: None,
             are_filters_exact: true,
             counts_each_once: true,
@@ -149,6 +146,11 @@ impl Plan {
         plan.sort(&columns)?;
         plan.narrow(scope, &columns, &ranges, judge.admits_null())?;
         Ok(plan)
+    }
+
+    /// By how many of the query's columns the candidates come in order.
+    pub fn sorted_columns(&self) -> usize {
+        self.request.order.len()
     }
 
     fn leave(&mut self, obstacle: String) {
@@ -264,7 +266,6 @@ impl Plan {
             }
             self.request.order.push(wire::PropertyOrder::new(name, is_descending));
             self.is_order_single &= name == KEY || !self.profiles.has(name, Forms::ARRAY);
-            self.sorted_columns += 1;
             if name == KEY {
                 break;
             }
@@ -281,7 +282,7 @@ impl Plan {
         admits_null: bool,
     ) -> Result<()> {
         let first =
-            columns.first().map(|column| column.property).filter(|_| self.sorted_columns > 0);
+            columns.first().map(|column| column.property).filter(|_| self.sorted_columns() > 0);
         let sole_type = match first.filter(|name| *name != KEY && self.profiles.is_natural()) {
             Some(name) => self.profiles.sole_type(name)?.ok(),
             None => None,

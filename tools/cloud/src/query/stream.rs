@@ -41,6 +41,8 @@ pub struct Stream {
     /// The request's checksum and a cursor of Datastore's that lies before all further results. There is none for
     /// an order on arrays, where Datastore may put an entity at an earlier element than Kindred does.
     hint: Vec<u8>,
+    /// Of the request as planned. The unsorted one that may replace it gives no hints.
+    checksum: [u8; 4],
     offset: u64,
     /// With those that the offset passes over.
     wanted: u64,
@@ -77,6 +79,7 @@ impl Stream {
             frontier: Vec::new(),
             around_frontier: [start.clone(), start],
             hint,
+            checksum,
             offset: parts.offset,
             wanted: parts.limit.map_or(u64::MAX, |limit| limit.saturating_add(parts.offset)),
             fetched: 0,
@@ -120,7 +123,7 @@ impl Stream {
                 continue;
             }
             if let Some(cursor) = resume.filter(|_| self.plan.is_order_single) {
-                self.hint = [&self.plan.request.checksum()[..], &cursor].concat();
+                self.hint = [&self.checksum[..], &cursor].concat();
             }
             (self.wanted, self.fetched_since_result) = (self.wanted - 1, 0);
             match self.offset.checked_sub(1) {
@@ -149,7 +152,7 @@ impl Stream {
     /// Takes in one more candidate.
     fn fetch(&mut self) -> Result<()> {
         let finds_only_results = self.plan.are_filters_exact && self.is_fully_sorted();
-        let batch_len = match (self.plan.sorted_columns, self.fetched) {
+        let batch_len = match (self.plan.sorted_columns(), self.fetched) {
             (0, _) => MAX_BATCH_LEN,
             (_, 0) if finds_only_results => self.wanted.min(FIRST_BATCH_LEN),
             (_, fetched) => {
@@ -172,9 +175,9 @@ impl Stream {
         if is_hidden || self.own_writes.contains_key(&entity.key) {
             return Ok(());
         }
-        for verdict in self.judge.evaluate(&entity, self.plan.sorted_columns)? {
+        for verdict in self.judge.evaluate(&entity, self.plan.sorted_columns())? {
             let resume = match verdict.sorted_start() {
-                _ if self.plan.sorted_columns == 0 => None,
+                _ if self.plan.sorted_columns() == 0 => None,
                 None => {
                     (self.plan.is_order_single, self.hint) = (false, Vec::new());
                     None
@@ -252,7 +255,7 @@ impl Stream {
             "some entities may lack `{name}`, and Datastore would leave them out (store null there, or filter it with != null)"
         ));
         self.candidates = Some(Candidates::new(self.reader.clone(), unsorted.clone(), Vec::new()));
-        (self.plan.request, self.plan.sorted_columns) = (unsorted, 0);
+        self.plan.request = unsorted;
         self.frontier.clear();
         self.held.values_mut().for_each(|held| held.resume = None);
         self.fetched_since_result = 0;

@@ -156,9 +156,10 @@ impl Table {
         }
     }
 
-    /// When the last that keeps `rank` from reading `entity` stops doing so, if nothing else happens.
+    /// When the last that keeps `rank` from reading `entity`, which it has not read yet, stops doing so, if nothing
+    /// else happens.
     fn read_blocked_until(&self, rank: Rank, entity: Entity, deadline: Instant) -> Option<Instant> {
-        let lock = self.locks.get(&entity).filter(|lock| !lock.is_read_by(rank))?;
+        let lock = self.locks.get(&entity)?;
         if !lock.writers.is_empty() || lock.queue.iter().any(|waiter| waiter.rank < rank) {
             return Some(deadline);
         }

@@ -137,9 +137,10 @@ fn one_of<T>(field: Option<T>, names: &str) -> Result<T> {
 
 /// The value of an enum that `number` stands for.
 fn named<E: TryFrom<i32>>(number: i32) -> Result<E> {
-    let name = std::any::type_name::<E>().rsplit(':').next().unwrap_or_default();
-    E::try_from(number)
-        .map_err(|_| invalid(format_args!("{number} is no value of the enum {name}")))
+    E::try_from(number).map_err(|_| {
+        let name = std::any::type_name::<E>().rsplit(':').next().unwrap_or_default();
+        invalid(format_args!("{number} is no value of the enum {name}"))
+    })
 }
 
 impl Datastore {
