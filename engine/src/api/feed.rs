@@ -69,6 +69,9 @@ impl Db {
 ///
 /// It delays no writer. If the store has [lost entities](crate::Error::Damaged), it gives that error once, unless its
 /// snapshot shows them, and can go on.
+///
+/// On Linux a commit wakes it. If the owner uses [`ReadMode::Unmapped`](crate::ReadMode::Unmapped), it looks instead, at
+/// least every 100 ms. It notices within a second that its folder has been removed or replaced.
 #[must_use = "a feed reads nothing until it is asked"]
 pub struct Changes {
     pub(crate) feed: Feed,

@@ -40,6 +40,12 @@ impl Db {
     /// Makes sure that the store has `index`, and returns once queries can use it. Reads and writes go
     /// on while it is built. A program can call this at each start: an index that is there costs nothing.
     ///
+    /// An index covers strings of any length, of which it holds about 250 bytes. While a unique index is being
+    /// built, a write that it would list waits for the build.
+    ///
+    /// An expiry also takes text in ISO 8601 as a time. An expired entity's key and unique values are free at
+    /// once, and a snapshot or a transaction goes by the time at which it began.
+    ///
     /// ```
     /// # use kindred_db::{Db, Index, Op, Query};
     /// # let folder = tempfile::tempdir()?;
@@ -79,7 +85,8 @@ impl Db {
         Ok(())
     }
 
-    /// Drops `index`, and says whether the store had it. Its entries are deleted in the background.
+    /// Drops `index`, and says whether the store had it. Its entries are deleted in the background,
+    /// and compaction then frees their space.
     pub fn drop_index(&self, index: &Index) -> Result<bool> {
         self.confinement.require_whole_store("the indexes")?;
         // What has expired must not come back.

@@ -33,6 +33,11 @@ use crate::{Entity, EntityRef, Error, Result};
 /// collect them with `#[serde(flatten)]` in a field of type [`Properties`]. A save marks only
 /// [`UNINDEXED`](Self::UNINDEXED) as unindexed.
 ///
+/// A field that the type has and leaves out is removed. In an array, a changed element keeps the unknown
+/// properties of the stored element with which it shares most values.
+///
+/// A time in ISO 8601, or a decimal with a point, is marked even if it comes from a `#[serde(with)]`.
+///
 /// ```
 /// use kindred_db::{Db, Key, KeyFields, Model, Properties};
 /// use serde::{Deserialize, Serialize};

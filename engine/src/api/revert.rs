@@ -36,8 +36,8 @@ impl Db {
     /// Makes the entities in `scope` what they were at `point`, by new commits, while the store is in use. So a revert
     /// can itself be reverted. Settings and indexes stay as they are, and what has expired since stays gone.
     ///
-    /// Up to some 4,000 entities take one commit. More take several, which split only a far larger group. After an error
-    /// or a crash, another call does the rest.
+    /// Up to some 4,000 entities take one commit. More take several, which split only a group of over some 32,000
+    /// entities or 32 MiB. After an error or a crash, another call does the rest.
     ///
     /// ```
     /// # use kindred_db::{Db, Key, Properties, Scope, SettingsChange};

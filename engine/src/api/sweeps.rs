@@ -38,7 +38,8 @@ impl Db {
     }
 
     /// Loads every entity of `M`'s kind, in every namespace that the handle reaches, and saves it again. It
-    /// says how many that changed. So defaults, renamed fields and typed values reach the store, and queries.
+    /// skips those that would not change, and says how many did. So defaults, renamed fields and typed values reach
+    /// the store, and queries.
     ///
     /// `edit` gets each model, and the properties that `M` does not know, to which it may do anything. It can run
     /// more than once for an entity, so it must leave a finished one as it is.

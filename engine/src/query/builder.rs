@@ -15,6 +15,20 @@ use crate::record::Direction;
 /// Results follow the sort orders, and then the key. With no sort order, they follow the properties
 /// that have an inequality.
 ///
+/// - Selected properties sort after the sort orders and before the key. They, and the properties with an
+///   inequality, go in order of name.
+/// - The property `a.b` is both `b` in the embedded entities under `a`, and a property of that very name.
+/// - An empty array acts as a missing property. Null is a value, so it can be compared with and listed for `IN`.
+/// - `!=`, `NOT IN` and `LIKE` are inequalities. Both zeros are equal, and so are all NaNs.
+/// - An entity comes once, however many of its elements match, unless the query selects that array. Selected
+///   values keep their types.
+/// - The offset applies after the cursor and before the limit. A sort with a limit holds only the limit and the
+///   offset in memory.
+/// - Under Datastore's collation, a decimal compares as the nearest double.
+/// - The kinds `__namespace__`, `__kind__` and `__property__` list what they do in Datastore. The last reads the
+///   whole namespace.
+/// - A long scan that keeps few entities uses up to four threads.
+///
 /// ```
 /// # use kindred_db::{Db, Key, Op, Properties, Query};
 /// # let folder = tempfile::tempdir()?;

@@ -21,7 +21,7 @@ const HEADER_BYTES: usize = 6;
 /// survives writes, that result's deletion, reopening, and new indexes. It is not secret, and can be
 /// forged: a forged one gives only results that the query itself would.
 ///
-/// It suits any query with the same kind, namespace and sort orders, or with every one reversed.
+/// It suits any query with the same kind, namespace and sort orders, or with every one reversed, `__key__` included.
 /// `Display`, `FromStr` and serde use text that is safe in a URL.
 ///
 /// ```

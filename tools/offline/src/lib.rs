@@ -3,6 +3,12 @@
 //!
 //! An open store heals what parity can by itself. A repair is for one that does not open, or has lost entities.
 //!
+//! Until that repair, a get or a conditional write fails only for the keys that were in the damaged part, or for the
+//! whole range if the segment's directory is lost too. Scans of other kinds, and of groups that have lost
+//! nothing, work. An index that was built after the loss lacks those entities, so queries on their kind do
+//! without it. If it is unique, putting a lost entity back fails as a duplicate once another has taken its
+//! value.
+//!
 //! ```
 //! use kindred_db::Db;
 //! use kindred_offline::{Offline, Outcome, RepairOptions};

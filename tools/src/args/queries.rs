@@ -67,6 +67,9 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 #[derive(Subcommand)]
 pub enum IndexCommand {
     /// Create the indexes of an index.yaml file that the store lacks, and wait until they are built
+    ///
+    /// Kindred's indexes serve both directions. The file's directions are kept only for `index list --yaml`,
+    /// since Datastore needs them.
     #[command(after_help = examples!("kindred index apply shop.db index.yaml"))]
     Apply {
         #[command(flatten)]

@@ -24,6 +24,19 @@ const MAX_GQL_BYTES: usize = 1 << 20;
 /// A GQL text, with the values of its parameters. A bound value is never read as GQL, so bind all
 /// that comes from users. For a text with no parameters, `text.parse::<Query>()` does the same.
 ///
+/// The manual's `docs/queries.md` has the grammar. These spellings work too:
+///
+/// - `a IN ARRAY(1, 2)`, `1 IN a`, `k HAS DESCENDANT __key__`, and text in double quotes. Keywords are in any
+///   case.
+/// - A key may start with `PROJECT('p'),` and `NAMESPACE('n'),`.
+/// - With groups, `HAVING` and `ORDER BY` take figures. `GROUP BY 1` and `ORDER BY 2` count the selected
+///   columns.
+/// - App Engine's `ANCESTOR IS k`, `:name`, `LIMIT 5, 20` and `DATETIME('2026-01-31 12:00:00')`. Its `DATETIME`,
+///   `DATE` and `TIME` are in UTC, and take a text or numbers.
+///
+/// After `SET`, `COALESCE` gives the first value that is not null. `DECIMAL(a)` and `DATETIME(a)` convert what
+/// they can, and leave other values as they are.
+///
 /// ```
 /// # use kindred_db::{Gql, Op, Query};
 /// let text = "SELECT * FROM Order WHERE status = @status ORDER BY total DESC LIMIT @1";

@@ -17,7 +17,7 @@ pub enum Outcome {
     /// Nothing is wrong.
     #[default]
     Clean,
-    /// All damage is mended, and nothing is lost.
+    /// All damage is mended, or from a verification or a plan would be, and nothing is lost.
     Healed,
     /// Some data could not be saved.
     Lossy,
@@ -80,6 +80,9 @@ pub enum Risk {
 }
 
 /// A range of keys, with both bounds inclusive, in which the store may differ from what it was.
+///
+/// A bound is usually the last intact key before the damage, or the first after it. Where nothing shows what a
+/// file held, the range is the whole store.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Affected {
@@ -101,6 +104,8 @@ impl Affected {
 
 /// The whole account. Every difference from the undamaged store lies in an `affected` range, or was
 /// written by one of `lost_commits`.
+///
+/// Nothing says which keys an unreadable commit wrote. The fields are those of the JSON of `kindred repair`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -110,7 +115,7 @@ pub struct Report {
     pub affected: Vec<Affected>,
     /// The first and last of each range of commits that are unreadable or held back.
     pub lost_commits: Vec<[u64; 2]>,
-    /// How many entries of segments are unreadable, as far as that is known.
+    /// How many entries of segments are unreadable, as far as that is known. Older versions and index entries count too.
     pub lost_entries: u64,
     /// How many of the lost commits are readable, and are held back in a file.
     pub held_back_commits: u64,

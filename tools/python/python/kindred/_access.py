@@ -18,7 +18,8 @@ class Results:
     """The entities of a scan or a query, all from one snapshot. It can be iterated once.
 
     It has Arrow's stream interface, so `polars.DataFrame(results)`, `pyarrow.table(results)` and
-    `pandas.DataFrame.from_arrow(results)` make a table of it.
+    `pandas.DataFrame.from_arrow(results)` make a table of it. Keys are text there, in the column
+    `__key__`, and times have microseconds.
     """
 
     __slots__ = ("_results",)
@@ -85,7 +86,8 @@ class Reader:
     def query(self, query: Query | str, /, *numbered: Any, **named: Any) -> Results:
         """Runs a query, or GQL with the values of `@1`, `@2` and `@name`.
 
-        One with groups or figures gives a row for each group, which has no key.
+        One with groups or figures gives a row for each group, which has no key. Name a figure with
+        `AS`. A cursor is no parameter: use `Query.gql(text).start_at(cursor)`.
         """
         return Results(self._handle.query(built(query, numbered, named)))
 
@@ -136,7 +138,9 @@ class Writer(Reader, abc.ABC):
     def save(self, instance: object, key: Key | None = None) -> Key:
         """Stores a dataclass under `key`, or else under its own key, or else under a fresh id.
 
-        Stored properties that the class has no field for are kept.
+        Stored properties that the class has no field for are kept. A field may have any type that
+        `put` takes, or be another dataclass. Of several classes in a union, each is stored under
+        its name, as in a Rust enum. To save many at once, use a transaction.
         """
         key = _models.key_for(instance, key)
         if key.is_complete:

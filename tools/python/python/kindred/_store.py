@@ -213,7 +213,8 @@ class Store(RangeReader, Writer):
 
         After a conflict it is called again, so it should change nothing but the transaction. An
         exception rolls the transaction back. Within `work`, another `transact` joins the same
-        transaction, and any other write to the store is refused.
+        transaction, and any other write to the store is refused. If the inner one raises, nothing
+        is committed.
         """
         return _attempts.transact(self._handle, lambda tx: work(tx, *args, **kwargs))
 

@@ -37,7 +37,15 @@ class Entity(dict[str, Any]):
     """An entity's properties, as a dict that also knows its key and its version.
 
     Changing it changes nothing in the store until it is put. Any mapping can be put, so build one
-    of these only to mark properties as `unindexed`, or to give an embedded entity a key.
+    of these only to mark properties as `unindexed`, or to give an embedded entity a key. An
+    `Entity` that is put back keeps what Python cannot show, such as nanoseconds and Datastore's
+    marks.
+
+    A `datetime` with a zone is stored as a timestamp. A `Decimal`, `date`, `timedelta`, or
+    `datetime` with no zone is stored as marked text, which queries take for a number or a time in
+    UTC. A mapping is an embedded entity, and comes back as a dict in order of name. An enum's
+    member is stored as its name, or as its value if it is a `str`, a number or a `Flag`. Queries
+    take the same types, and a type that cannot be stored is a `TypeError`.
     """
 
     __slots__ = ("_origin",)
