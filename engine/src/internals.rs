@@ -119,7 +119,7 @@ pub fn open_locked(folder: &Folder) -> Result<Db> {
 
 /// What a copy of the store's data may have at most.
 pub fn copy_permissions(db: &Db) -> Result<Permissions> {
-    db.store.factory.folder.copy_permissions()
+    db.store.folder.copy_permissions()
 }
 
 /// How each index that is wrong differs from what the entities make.
@@ -269,7 +269,7 @@ pub fn start_of_changes(db: &Db) -> Result<CommitNumber> {
 
 /// The identity that the store shares with its copies.
 pub fn store_id(db: &Db) -> StoreId {
-    db.store.factory.store
+    db.store.id
 }
 
 /// A whole commit, with the store's own records and index entries.

@@ -183,7 +183,7 @@ impl Db {
 
     /// The store's folder.
     pub fn path(&self) -> &Path {
-        self.store.factory.folder.path()
+        self.store.folder.path()
     }
 
     /// The choices that are stored with the store.

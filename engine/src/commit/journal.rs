@@ -1,32 +1,26 @@
-//! Numbers commits, applies them to the memory table, and gets them into the log.
+//! Numbers commits, and applies them to the active memory table and its log's mapping.
 //!
 //! Under the journal's lock a commit only *reserves* its number and its place. It is then copied and
 //! inserted beside others, and [published](super::progress) in order. It is *applied* once published,
 //! *acknowledged* once it is as safe as the store's durability asks, and *durable* once it is synced.
 //! Each of the three only ever covers a prefix of the commits.
 //!
-//! A buffered commit that could be copied into a mapped log is acknowledged as it is published. For any
-//! other, whoever waits while nobody is writing becomes the writer, and writes and syncs for all,
-//! straight from the table. A write that finds the disk full is tried again by whoever waits next, and no
-//! commit is taken meanwhile. After any other fault nothing more is written, since a retried sync lies.
+//! A buffered commit that could be copied into a mapped log is acknowledged as it is published. Any
+//! other waits for the [log writer](super::log_writer).
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam::utils::CachePadded;
 use kindred_format::CommitNumber;
 use kindred_format::log::{Commit, Payload, RecordHeader};
 use kindred_format::manifest::LogRef;
-use smallvec::SmallVec;
 
 use super::progress::{Finished, Progress};
-use crate::files::head::HeadFile;
 use crate::files::live::LiveFile;
 use crate::files::log::LogFile;
-use crate::sync::thread::{self, Thread};
-use crate::sync::{self, ArcSwap, AtomicBool, BriefMutex, Mutex, MutexGuard, Ordering, Spin};
+use crate::sync::{self, ArcSwap, AtomicBool, BriefMutex, Ordering, Watermark};
 use crate::tree::{DeadRanges, Memtable};
-use crate::{Durability, Error, Result};
+use crate::{Error, Result};
 
 /// After a sync, so many bytes or this share of a table are written and not mapped. The system takes
 /// a mapped page for changed as a whole, which may be megabytes, and that would slow frequent syncs.
@@ -39,17 +33,13 @@ const PREPARED_BYTES: u64 = 1 << 20;
 const PREPARED_STEPS: u64 = 3;
 
 pub(crate) struct Journal {
-    durability: Durability,
     tail: CachePadded<BriefMutex<Tail>>,
-    /// Lends the last of `Tail::logs`, while that takes commits, with no count to fight over.
+    /// Lends the log that takes commits, with no count to fight over.
     active: ArcSwap<Option<Arc<Pair>>>,
-    progress: Progress,
-    /// Mirrors `Tail::writing`, for those who spin without the lock.
-    writing: CachePadded<AtomicBool>,
-    /// Whether there is a `Tail::fault`, or the last write found the disk full.
+    pub(super) progress: Progress,
+    pub(super) durable: Watermark,
+    /// Whether the log has failed, or its last write found the disk full.
     failed: AtomicBool,
-    /// Held across a barrier, so that a second one does not return while the first still syncs.
-    barrier: Mutex<()>,
     /// Whether the active log has come to its next step of `PREPARED_BYTES`.
     is_preparation_due: AtomicBool,
     dead_ranges: Arc<DeadRanges>,
@@ -59,35 +49,20 @@ pub(crate) struct Journal {
 struct Tail {
     /// The last commit that has been given a number.
     reserved: CommitNumber,
-    durable: CommitNumber,
     /// No commit of this opening has a lower number.
     least_number: CommitNumber,
     /// The log that takes commits, if one does.
     active: Option<LogRef>,
     /// No record that starts before this offset in it is mapped.
     mapped_from: u64,
-    writing: bool,
-    /// The threads that sleep until the write ends, each with the commit that it waits for.
-    sleepers: Vec<(CommitNumber, Thread)>,
-    /// Those of this opening that have not been flushed, oldest first.
-    logs: Vec<OpenLog>,
-    head: Option<Arc<HeadFile>>,
     /// What a new commit is told, if it cannot be taken.
     refusal: Option<Error>,
-    /// The failed write or sync, if it cannot be tried again.
-    fault: Option<Error>,
 }
 
 /// A log, and the table that holds the same records.
-struct Pair {
-    log: LogFile,
-    table: Arc<Memtable>,
-}
-
-struct OpenLog {
-    pair: Arc<Pair>,
-    /// Up to here it needs no write.
-    stored_end: u64,
+pub(super) struct Pair {
+    pub log: LogFile,
+    pub table: Arc<Memtable>,
 }
 
 impl Tail {
@@ -99,30 +74,33 @@ impl Tail {
 
 impl Pair {
     /// Where the next record will start.
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         LogFile::START + self.table.log_bytes()
     }
 }
 
 impl Journal {
-    pub fn new(durability: Durability, dead_ranges: Arc<DeadRanges>) -> Self {
+    pub fn new(dead_ranges: Arc<DeadRanges>) -> Self {
         Self {
-            durability,
             tail: Default::default(),
             active: ArcSwap::from_pointee(None),
             progress: Progress::new(),
-            writing: AtomicBool::new(false).into(),
+            durable: Watermark::default(),
             failed: AtomicBool::new(false),
-            barrier: Mutex::new(()),
             is_preparation_due: AtomicBool::new(false),
             dead_ranges,
         }
     }
 
-    /// Has a journal that has taken no commit go on after the durable commit `last`, once it is given a log.
-    pub fn restart(&self, last: CommitNumber, least_number: CommitNumber, refusal: Option<Error>) {
+    pub(super) fn restart(
+        &self,
+        last: CommitNumber,
+        least_number: CommitNumber,
+        refusal: Option<Error>,
+    ) {
         let mut tail = self.tail.lock();
-        *tail = Tail { reserved: last, durable: last, least_number, refusal, ..Tail::default() };
+        *tail = Tail { reserved: last, least_number, refusal, ..Tail::default() };
+        self.durable.set(last);
         self.progress.skip_to(last);
     }
 
@@ -167,20 +145,22 @@ impl Journal {
     }
 
     pub fn durable(&self) -> CommitNumber {
-        self.tail.lock().durable
+        self.durable.get()
     }
 
-    /// Fails if no commit can be taken. What a full disk has left unwritten is written first.
-    pub fn check_open(&self) -> Result<()> {
-        let tail = self.tail.lock();
-        let (refusal, reserved) = (tail.refusal.clone(), tail.reserved);
-        drop(tail);
-        refusal.map_or(Ok(()), Err)?;
-        if self.has_failed() {
-            self.write_until(reserved).map_err(Error::into_stopped)
-        } else {
-            Ok(())
-        }
+    /// No commit is taken while this is set.
+    pub(super) fn set_failed(&self, has_failed: bool) {
+        self.failed.store(has_failed, Ordering::Release);
+    }
+
+    /// Runs `read` on the last commit that has a number, while no other can get one.
+    pub(super) fn with_reserved<T>(&self, read: impl FnOnce(CommitNumber) -> T) -> T {
+        let tail = sync::lock_soon(&self.tail);
+        read(tail.reserved)
+    }
+
+    pub(super) fn reserved(&self) -> CommitNumber {
+        self.tail.lock().reserved
     }
 
     /// Refuses all later commits with `refusal`, and gives any earlier reason for refusing them.
@@ -194,38 +174,22 @@ impl Journal {
         earlier
     }
 
-    /// Sends later commits to `log` and `table`. `show` runs while no commit is under way, so
-    /// whoever learns of the new table from it can take the one before as complete.
-    pub fn switch(&self, log: LogFile, table: Arc<Memtable>, show: impl FnOnce()) {
-        let pair = Arc::new(Pair { log, table });
-        let mut tail = self.end_active();
-        show();
-        (tail.active, tail.mapped_from) = (Some(pair.log.id), 0);
-        self.active.store(Some(Arc::clone(&pair)).into());
-        tail.logs.push(OpenLog { pair, stored_end: LogFile::START });
-    }
-
-    /// Takes no more commits until the next switch.
-    pub fn seal(&self) {
-        let tail = self.end_active();
-        tail.logs.last().inspect(|open| open.pair.table.seal());
-        self.active.store(None.into());
-    }
-
-    /// Gives the lock once every reserved commit is published, and no more can be reserved.
-    fn end_active(&self) -> MutexGuard<'_, Tail> {
+    /// Sends later commits to `next`, or takes none. `between` runs while no commit is under way.
+    pub(super) fn switch(&self, next: Option<Arc<Pair>>, between: impl FnOnce()) {
         let mut tail = self.tail.lock();
         self.progress.wait(tail.reserved);
-        self.note_stored(&mut tail);
+        between();
         self.progress.reset_stored_end();
-        tail.active = None;
-        tail
+        (tail.active, tail.mapped_from) = (next.as_ref().map(|pair| pair.log.id), 0);
+        self.active.store(next.into());
     }
 
-    /// Takes in how far the active log has been filled through its mapping.
-    fn note_stored(&self, tail: &mut Tail) {
-        if let Some(open) = tail.logs.last_mut() {
-            open.stored_end = open.stored_end.max(self.progress.stored_end());
+    /// Has the next few records written and not mapped, since a sync is about to be made.
+    pub(super) fn pause_mapping(&self) {
+        let mut tail = self.tail.lock();
+        if let Some(pair) = self.active() {
+            let share_bytes = pair.table.capacity_bytes / WRITTEN_AFTER_SYNC_PER_TABLE;
+            tail.mapped_from = pair.end() + share_bytes.min(WRITTEN_AFTER_SYNC_BYTES);
         }
     }
 
@@ -234,15 +198,10 @@ impl Journal {
         self.tail.lock().next_number(unix_micros)
     }
 
-    /// Notes that only `logs` are still needed, because segments hold every commit up to `flushed`.
-    /// That may be one which has passed the log by: `show` shows it before anyone can build on it.
-    /// If guests cannot be told of that, nothing is done, unless for a full disk. It is then applied, and whoever waits tries again.
-    pub fn retire(
-        &self,
-        logs: &[LogRef],
-        flushed: CommitNumber,
-        show: impl FnOnce(),
-    ) -> Result<()> {
+    /// Notes that segments hold every commit up to `flushed`. That may be one which has passed the log
+    /// by: `show` shows it before anyone can build on it. If guests cannot be told of it, nothing is
+    /// done, unless for a full disk. It is then applied, and whoever waits tries again.
+    pub(super) fn note_flushed(&self, flushed: CommitNumber, show: impl FnOnce()) -> Result<()> {
         let mut tail = self.tail.lock();
         let mut is_announced = true;
         if flushed > tail.reserved {
@@ -253,27 +212,15 @@ impl Journal {
             self.dead_ranges.forget(flushed);
         }
         show();
-        let is_retired = |open: &mut OpenLog| !logs.contains(&open.pair.log.id);
-        let retired: Vec<_> = tail.logs.extract_if(.., is_retired).collect();
-        tail.durable = tail.durable.max(flushed);
+        self.durable.raise(flushed);
         if flushed > tail.reserved {
             let follows = std::mem::replace(&mut tail.reserved, flushed);
             if is_announced {
                 self.progress.skip_to(flushed);
             } else {
-                self.failed.store(true, Ordering::Release);
+                self.set_failed(true);
                 self.progress.publish(Finished { follows, number: flushed, stored_end: None });
             }
-        }
-        drop((tail, retired));
-        Ok(())
-    }
-
-    /// Has `create` make `HEAD` for the last durable commit, unless there is one.
-    pub fn ensure_head(&self, create: impl FnOnce(CommitNumber) -> Result<HeadFile>) -> Result<()> {
-        if self.tail.lock().head.is_none() {
-            let head = create(self.durable())?;
-            self.tail.lock().head = Some(Arc::new(head));
         }
         Ok(())
     }
@@ -290,13 +237,6 @@ impl Journal {
         pair.table.allow_log_bytes(record_bytes);
         self.is_preparation_due.fetch_or(more_bytes > PREPARED_BYTES, Ordering::Relaxed);
         Ok(())
-    }
-
-    /// Lets go of the files and the tables of a store that has been closed.
-    pub fn release(&self) {
-        let mut tail = self.end_active();
-        self.active.store(None.into());
-        (tail.logs, tail.head) = Default::default();
     }
 
     /// Applies `commit`, whose groups the caller has locked, and gives its number, unless the log has
@@ -323,7 +263,7 @@ impl Journal {
         if !admit(number)? {
             return Ok(None);
         }
-        let header = RecordHeader { number, follows, durable: tail.durable };
+        let header = RecordHeader { number, follows, durable: self.durable() };
         let place = table.reserve(number, commit);
         let offset = LogFile::START + place.offset();
         let may_map = offset >= tail.mapped_from;
@@ -363,204 +303,6 @@ impl Journal {
             pair.log.prepare(bytes.clone());
         }
         pair.table.prepare(bytes);
-    }
-
-    /// Waits until the commit `number` is acknowledged, unless it is another owner's, which has seen to that.
-    #[inline]
-    pub fn wait(&self, number: CommitNumber) -> Result<()> {
-        if self.acknowledged() >= number { Ok(()) } else { self.write_until(number) }
-    }
-
-    fn write_until(&self, number: CommitNumber) -> Result<()> {
-        if self.applied() < number && self.tail.lock().reserved < number {
-            return Ok(());
-        }
-        self.progress.wait(number);
-        // A write that is not synced takes less time than falling asleep and being woken.
-        let mut spin = (self.durability == Durability::Buffered).then(Spin::new);
-        while self.acknowledged() < number {
-            spin.take_if(|spin| spin.is_over());
-            if let Some(spin) = spin.as_mut().filter(|_| self.writing.load(Ordering::Relaxed)) {
-                spin.pause();
-                continue;
-            }
-            let tail = sync::lock_soon(&self.tail);
-            if self.acknowledged() >= number {
-                break;
-            } else if let Some(fault) = &tail.fault {
-                return Err(Error::OutcomeUnknown { cause: fault.clone().into() });
-            } else if !tail.writing {
-                self.write_reserved(tail)
-                    .map_err(|cause| Error::OutcomeUnknown { cause: cause.into() })?;
-            } else if spin.is_none() {
-                Self::sleep(tail, number);
-            }
-        }
-        Ok(())
-    }
-
-    /// Sleeps while a write is under way, until `number` is acknowledged or needs this thread to write it.
-    /// It may wake early.
-    fn sleep(mut tail: MutexGuard<'_, Tail>, number: CommitNumber) {
-        let own = thread::current();
-        tail.sleepers.retain(|(_, other)| other.id() != own.id());
-        tail.sleepers.push((number, own));
-        drop(tail);
-        if crate::fs::may_park() { thread::park() } else { thread::sleep(sync::locks::POLL) }
-    }
-
-    /// Ends a write. Waking a thread is dear, so of those who need another write only one is, to make it.
-    fn end_write(&self, mut tail: MutexGuard<'_, Tail>) {
-        self.set_writing(&mut tail, false);
-        // Only a sync is sure to be needed still when that one wakes.
-        let wakes_all = self.has_failed() || self.durability == Durability::Buffered;
-        let is_done = |(number, _): &mut (_, _)| wakes_all || *number <= self.acknowledged();
-        let done: SmallVec<[_; 16]> = tail.sleepers.extract_if(.., is_done).collect();
-        let next_writer = tail.sleepers.pop();
-        drop(tail);
-        next_writer.into_iter().chain(done).for_each(|(_, thread)| thread.unpark());
-    }
-
-    /// Writes all that has been reserved, without the lock meanwhile. Nobody else is writing.
-    fn write_reserved(&self, mut tail: MutexGuard<'_, Tail>) -> Result<()> {
-        self.note_stored(&mut tail);
-        let unwritten = tail.logs.iter().map(|open| (&open.pair, open.stored_end..open.pair.end()));
-        let unwritten: SmallVec<[(Arc<Pair>, Range<u64>); 2]> = unwritten
-            .filter(|(_, bytes)| !bytes.is_empty())
-            .map(|(pair, bytes)| (Arc::clone(pair), bytes))
-            .collect();
-        let head = (self.durability == Durability::Synced).then(|| tail.head.clone()).flatten();
-        let last = tail.reserved;
-        self.set_writing(&mut tail, true);
-        drop(tail);
-
-        self.progress.wait(last);
-        let outcome = unwritten.iter().try_for_each(|(pair, Range { start, end })| {
-            let Pair { log, table } = &**pair;
-            #[allow(unsafe_code)]
-            // SAFETY: these are the places of commits up to `last`, which have all been published.
-            let records = unsafe { table.records(start - LogFile::START..end - LogFile::START) };
-            match self.durability {
-                Durability::Synced => {
-                    log.write_for_sync(records, *start)?;
-                    log.sync().and_then(|()| log.check_present())
-                }
-                Durability::Buffered => log.write(records, *start),
-            }
-        });
-        head.filter(|_| outcome.is_ok()).inspect(|head| head.advance(last));
-
-        let mut tail = sync::lock_soon(&self.tail);
-        let announce =
-            |()| if tail.fault.is_none() { self.progress.announce(last) } else { Ok(()) };
-        let outcome = outcome.and_then(announce);
-        match &outcome {
-            Err(fault) if fault.is_shortage() => self.failed.store(true, Ordering::Release),
-            Err(fault) => self.fail(&mut tail, fault.clone()),
-            // A barrier has failed meanwhile, and these commits have been told so.
-            Ok(()) if tail.fault.is_some() => {}
-            Ok(()) => {
-                for (pair, bytes) in &unwritten {
-                    let open = tail.logs.iter_mut().filter(|open| Arc::ptr_eq(&open.pair, pair));
-                    open.for_each(|open| open.stored_end = open.stored_end.max(bytes.end));
-                }
-                self.progress.acknowledge(last);
-                if self.durability == Durability::Synced {
-                    tail.durable = tail.durable.max(last);
-                }
-                if self.has_failed() {
-                    self.failed.store(false, Ordering::Release);
-                }
-            }
-        }
-        self.end_write(tail);
-        outcome
-    }
-
-    #[inline]
-    fn set_writing(&self, tail: &mut Tail, writing: bool) {
-        tail.writing = writing;
-        self.writing.store(writing, Ordering::Relaxed);
-    }
-
-    #[cold]
-    fn fail(&self, tail: &mut Tail, fault: Error) {
-        tracing::error!(error = %fault, "the log has failed, and the store takes no more writes");
-        tail.refusal.get_or_insert_with(|| fault.clone().into_stopped());
-        tail.fault.get_or_insert(fault);
-        self.failed.store(true, Ordering::Release);
-    }
-
-    /// Waits until nothing is left to write, or being written. No commit can be taken any more.
-    pub fn drain(&self) -> Result<()> {
-        let reserved = self.tail.lock().reserved;
-        let outcome = self.write_until(reserved);
-        let mut tail = self.tail.lock();
-        while tail.writing {
-            Self::sleep(tail, CommitNumber::ZERO);
-            tail = self.tail.lock();
-        }
-        outcome
-    }
-
-    /// Makes every acknowledged commit durable.
-    pub fn sync(&self) -> Result<()> {
-        self.sync_through(CommitNumber::END)
-    }
-
-    /// The same, unless those up to `number` are durable already, or become so meanwhile.
-    pub fn sync_through(&self, number: CommitNumber) -> Result<()> {
-        let _barrier = self.barrier.lock();
-        let mut tail = self.tail.lock();
-        let (target, durable) = (self.acknowledged(), tail.durable);
-        match &tail.fault {
-            _ if durable >= target.min(number) => return Ok(()),
-            Some(fault) => return Err(Error::OutcomeUnknown { cause: fault.clone().into() }),
-            None if tail.logs.is_empty() => return Err(Error::Closed),
-            None => {}
-        }
-        let pairs = tail.logs.iter().map(|open| Arc::clone(&open.pair));
-        let pairs: Vec<_> = pairs.filter(|pair| pair.table.last_commit() > durable).collect();
-        if let Some(OpenLog { pair, .. }) = tail.logs.last() {
-            let share_bytes = pair.table.capacity_bytes / WRITTEN_AFTER_SYNC_PER_TABLE;
-            tail.mapped_from = pair.end() + share_bytes.min(WRITTEN_AFTER_SYNC_BYTES);
-        }
-        let head = tail.head.clone();
-        drop(tail);
-        let outcome = pairs
-            .iter()
-            .try_for_each(|pair| pair.log.sync())
-            .and_then(|()| self.check_log_present());
-        head.filter(|_| outcome.is_ok()).inspect(|head| head.advance(target));
-        let mut tail = self.tail.lock();
-        if let Err(fault) = outcome {
-            self.fail(&mut tail, fault.clone());
-            return Err(Error::OutcomeUnknown { cause: fault.into() });
-        }
-        tail.durable = tail.durable.max(target);
-        Ok(())
-    }
-
-    /// Makes a sealed log durable as a file, for the history, and gives its size. One that this journal has not written has none.
-    pub fn sync_log(&self, log: LogRef, will_be_read: bool) -> Result<Option<u64>> {
-        let _barrier = self.barrier.lock();
-        let tail = self.tail.lock();
-        let open = tail.logs.iter().find(|open| open.pair.log.id == log && tail.fault.is_none());
-        let (pair, durable) = (open.map(|open| Arc::clone(&open.pair)), tail.durable);
-        drop(tail);
-        let Some(pair) = pair else { return Ok(None) };
-        if pair.table.last_commit() > durable {
-            pair.log
-                .finish(will_be_read)
-                .inspect_err(|fault| self.fail(&mut self.tail.lock(), fault.clone()))?;
-        }
-        Ok(Some(pair.log.file_bytes()))
-    }
-
-    /// Makes `HEAD` durable, so that it confirms the last sync after a power cut too.
-    pub fn sync_head(&self) {
-        let head = self.tail.lock().head.clone();
-        head.inspect(|head| head.sync());
     }
 
     /// Fails if the active log has been removed, as with its whole folder.

@@ -9,6 +9,7 @@ pub(crate) mod live;
 pub(crate) mod log;
 pub(crate) mod manifest;
 mod names;
+mod numbers;
 mod open_file;
 pub(crate) mod past;
 #[cfg_attr(not(feature = "internals"), allow(dead_code))]
@@ -21,6 +22,7 @@ pub(crate) mod tail;
 pub(crate) use self::folder::Flag;
 pub use self::folder::Folder;
 pub use self::names::{FileName, Listing};
+pub(crate) use self::numbers::FileNumbers;
 #[cfg(feature = "internals")]
 pub use self::open_file::Contents;
 pub use self::open_file::OpenFile;

@@ -180,7 +180,7 @@ impl Store {
         *before = now;
         drop((view, before));
         if !is_flushing {
-            self.factory.spare_memory.free();
+            self.tables.free_spare_memory();
         }
         let ticks = self.background.ticks.add(1);
         let looks_around = ticks.is_multiple_of(TICKS_TO_LOOK_AROUND);
@@ -210,8 +210,8 @@ impl Store {
             self.look_after_guest();
             return Ok(());
         }
-        self.journal.sync_head();
-        self.factory.folder.sweep();
+        self.log_writer.sync_head();
+        self.folder.sweep();
         self.groups.turns.end_expired();
         let present = self.journal.check_log_present().and_then(|()| self.check_live_present());
         let present = present.map_err(|gone| self.stop(gone));

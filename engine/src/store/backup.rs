@@ -23,14 +23,9 @@ use crate::{Error, ReadMode, Result};
 impl Store {
     pub fn backup(&self, moment: &Moment, destination: &Path) -> Result<CommitNumber> {
         let folder = Folder::new(Arc::clone(&self.options.internals.file_system), destination)?;
-        let folder = folder.limited_to(self.factory.folder.copy_permissions()?);
+        let folder = folder.limited_to(self.folder.copy_permissions()?);
         let _lock = claim(&folder)?;
-        let factory = SegmentFactory::new(
-            folder,
-            self.factory.store,
-            self.factory.next_file(),
-            &self.options,
-        );
+        let factory = SegmentFactory::new(folder, self.id, self.file_numbers.peek(), &self.options);
         let losses = copy(moment, &factory).inspect_err(|_| remove_all(&factory.folder))?;
         tracing::info!(?destination, last_commit = moment.at.get(), "made a backup");
         // Whoever rotates backups must not take this for one that can replace the last.

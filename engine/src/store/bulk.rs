@@ -43,7 +43,7 @@ impl Load<'_> {
         self.store.retire_deleted_ids(proposal)?;
         let _loading = self.store.loading.read();
         if let Sink::Segments(_) = self.sink {
-            self.store.journal.check_open()?;
+            self.store.log_writer.check_open()?;
         }
         let mut key = Vec::new();
         for group in proposal.commit().groups() {
@@ -133,7 +133,7 @@ impl Store {
             Sink::Owner(load) => load.finish()?,
             Sink::Segments(output) => {
                 let _loading = self.loading.read();
-                self.journal.check_open()?;
+                self.log_writer.check_open()?;
                 if let Some(run) = self.factory.run(output.finish()?) {
                     self.publish_load(&run, version, load.receipt)?;
                 }
@@ -162,22 +162,22 @@ impl Store {
         });
         let (_rotation, mut locks) = checked.inspect_err(|_| {
             let names = run.parts.iter().map(|part| FileName::Segment(part.described.number));
-            names.for_each(|name| self.factory.folder.discard(name));
+            names.for_each(|name| self.folder.discard(name));
         })?;
-        let number = self.journal.next_number(self.factory.folder.unix_micros());
+        let number = self.journal.next_number(self.folder.unix_micros());
         let is_kept = self.is_wanted_in_history(number);
         self.publish_past_log((number, receipt), is_kept, |layout| {
             layout.runs.insert(0, Arc::clone(run))
         })?;
         locks.raise_all(number);
         self.tallies.segment_bytes_written.add(run.file_bytes());
-        self.journal.wait(number)
+        self.log_writer.wait(number)
     }
 
     /// Fails if the store has changed during the load in a way that `run` does not fit.
     fn check_load(&self, run: &Arc<Run>, version: CommitNumber, now: &Moment) -> Result<()> {
         let walk = |run: &Arc<Run>, range, kind: Option<&[u8]>| {
-            let mut merge = Merge::new(self.factory.store, range, Direction::Forward).of_kind(kind);
+            let mut merge = Merge::new(self.id, range, Direction::Forward).of_kind(kind);
             merge.add_run(run);
             merge
         };
@@ -204,9 +204,7 @@ impl Store {
             for part in newer.filter(|part| !run.overlapping(&part.live_range()).is_empty()) {
                 let mut written = walk(other, part.live_range(), None);
                 while written.advance()? {
-                    if written.record().commit > version
-                        && run.has(self.factory.store, written.key())?
-                    {
+                    if written.record().commit > version && run.has(self.id, written.key())? {
                         return Err(conflict(space::root(written.key())));
                     }
                 }

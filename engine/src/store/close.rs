@@ -23,14 +23,14 @@ impl Store {
             self.journal.refuse(Error::Closed)
         };
         drop(self.loading.write());
-        let drained = self.using_reserve(|| self.journal.drain().map_err(Error::into_stopped));
+        let drained = self.using_reserve(|| self.log_writer.drain().map_err(Error::into_stopped));
         let outcome = match earlier_refusal {
             Some(Error::ReadOnly) => left,
             Some(stopped) => Err(stopped),
             None => ids.and(drained).and_then(|()| self.settle()).map_err(Error::into_cause),
         };
         // What could not be flushed is in the logs, and the next open replays it.
-        let outcome = if self.is_guest() { outcome } else { outcome.and(self.journal.sync()) };
+        let outcome = if self.is_guest() { outcome } else { outcome.and(self.log_writer.sync()) };
 
         // Other threads may still be in a flush or a merge, and must be out before the lock goes.
         self.reserve.close();
@@ -43,18 +43,18 @@ impl Store {
                 (view.tables, view.runs, view.closed) = (Vec::new(), Vec::new(), true)
             });
         });
-        self.journal.release();
-        self.factory.spare_memory.free();
+        self.log_writer.release();
+        self.tables.free_spare_memory();
         self.spare_log.lock().take();
         if !self.options.read_only {
-            self.factory.folder.sweep();
+            self.folder.sweep();
         }
         self.locks.lock().drain(..).rev().for_each(drop);
         outcome
     }
 
     fn settle(&self) -> Result<()> {
-        self.journal.seal();
+        self.log_writer.seal();
         self.spare_log.lock().take();
         self.heal().or_else(unless_disk_full)?;
         self.trim_history()?;
@@ -67,9 +67,9 @@ impl Store {
             self.flush_while(|view| !view.tables.is_empty())?;
             if has_logs() { self.publish(|layout| layout.logs.clear()) } else { Ok(()) }
         })?;
-        self.factory.folder.discard(FileName::Head);
+        self.folder.discard(FileName::Head);
         // A guest that waits to take over merges in the background instead.
-        if !self.factory.folder.has(Flag::WritingGuest..=Flag::WritingGuest)? {
+        if !self.folder.has(Flag::WritingGuest..=Flag::WritingGuest)? {
             self.tidy().or_else(unless_disk_full)?;
         }
         self.keep_reserve(0).or_else(unless_disk_full)

@@ -55,7 +55,7 @@ impl Store {
             Err(full) if full.is_disk_full() => self.spend_reserve(|_| self.reclaim_all()),
             other => other,
         };
-        self.factory.folder.sweep();
+        self.folder.sweep();
         merged
     }
 
@@ -81,7 +81,7 @@ impl Store {
     /// Replaces a damaged segment, or else does one step of whichever merge is next. Says whether either was due.
     pub(crate) fn compaction_step(&self) -> Result<bool> {
         let mut compactions = self.compactions.lock();
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         if self.heal_one(&compactions)? {
             return Ok(true);
         }
@@ -221,7 +221,7 @@ impl Store {
         };
 
         let range = KeyRange { start: lowest.first_key().into(), end: resume_at.clone() };
-        let mut merge = Merge::new(self.factory.store, range, Direction::Forward);
+        let mut merge = Merge::new(self.id, range, Direction::Forward);
         inputs.iter().for_each(|run| merge.add_run(run));
         let expected_bytes = rewritten.iter().map(|(part, _)| part.file_bytes()).sum();
         let mut output = Output::new(&self.factory, older, expected_bytes);

@@ -13,7 +13,7 @@ use super::pool::Job;
 use super::{Request, Store};
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
-use crate::tree::{Memtable, View, policy};
+use crate::tree::{Memtable, View, policy, write_table};
 use crate::{Durability, ReadMode, Result};
 
 /// A table takes the addresses for all its records at once.
@@ -30,7 +30,7 @@ impl Store {
         is_needed: impl Fn(&View) -> bool,
     ) -> Result<()> {
         let mut rotation = self.rotation.lock();
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         self.recover(&mut rotation)?;
         if !is_needed(&*self.view()?) {
             return Ok(());
@@ -45,7 +45,7 @@ impl Store {
         // The commit that fills a table still goes into it, unless it is large.
         let record_bytes =
             self.table_bytes() + (RECORD_HEADER_BYTES + commit_bytes).max(LAST_COMMIT_BYTES) as u64;
-        let table = match Memtable::new(&self.factory, log.id, self.table_bytes(), record_bytes) {
+        let table = match self.tables.create(log.id, self.table_bytes(), record_bytes) {
             Ok(table) => Arc::new(table),
             Err(no_memory) => {
                 *spare = Some(log);
@@ -59,7 +59,7 @@ impl Store {
             log.map(table.max_log_bytes());
         }
         let show = || self.edit_view(|view| view.tables.insert(0, Arc::clone(&table)));
-        self.journal.switch(log, Arc::clone(&table), show);
+        self.log_writer.switch(log, Arc::clone(&table), show);
         self.wake(Job::Flush);
         Ok(())
     }
@@ -96,11 +96,11 @@ impl Store {
     /// Creates a log and names it in the manifest. The caller holds the spare log's lock, so logs
     /// are used in the order of their numbers.
     fn create_log(&self) -> Result<LogFile> {
-        let (folder, store) = (&self.factory.folder, self.factory.store);
+        let (folder, store) = (&self.folder, self.id);
         let head = |durable| HeadFile::create(folder, store, durable, self.options.read_mode);
         let log = (self.announce(self.journal.durable(), self.view()?.epoch))
-            .and_then(|()| self.journal.ensure_head(head))
-            .and_then(|()| LogFile::create(folder, store, self.factory.take_file_number()))
+            .and_then(|()| self.log_writer.ensure_head(head))
+            .and_then(|()| LogFile::create(folder, store, self.file_numbers.take()))
             .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
         log.map_err(|fault| self.stop(fault))
     }
@@ -108,7 +108,7 @@ impl Store {
     /// Makes sure that the next log is ready, and gives its name in the manifest.
     pub(super) fn prepare_spare_log(&self) -> Result<LogRef> {
         let mut spare = self.spare_log.lock();
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         let log = spare.take().map_or_else(|| self.create_log(), Ok)?;
         Ok(spare.insert(log).id)
     }
@@ -160,9 +160,9 @@ impl Store {
 
     fn flush_table(&self, table: &Arc<Memtable>, view: &View) -> Result<()> {
         let (start, flushed) = (Instant::now(), view.flushed.max(table.last_commit()));
-        self.journal.wait(flushed)?;
+        self.log_writer.wait(flushed)?;
         let (run, addition) =
-            self.keeping_log(table, || self.factory.write_table(table, flushed, view))?;
+            self.keeping_log(table, || write_table(&self.factory, table, flushed, view))?;
         let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
         self.publish_keeping(addition, |layout| {
             layout.logs.retain(|log| *log != table.log);

@@ -34,7 +34,7 @@ impl Store {
         }
         // These need no permission to write. Without them the owner's scrub finds the damage later.
         let flags = [FileName::Segment(number), FileName::Itself];
-        Box::new(flags.map(|name| store.factory.folder.raise_on(name, Flag::Damage).ok()))
+        Box::new(flags.map(|name| store.folder.raise_on(name, Flag::Damage).ok()))
     }
 
     /// Replaces every segment that is known to be damaged.
@@ -45,7 +45,7 @@ impl Store {
 
     /// Does something about a loss that a write has met: at least a step, if the store [needs it](View::needs_mending).
     pub(super) fn mend(&self) -> Result<()> {
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         self.using_reserve(|| self.heal()).and_then(|()| self.indexing_step().map(drop))
     }
 
@@ -59,7 +59,7 @@ impl Store {
                     if !is_pending && self.view()?.losses.all() == before.all() {
                         return Err(lost);
                     }
-                    self.journal.check_open().and_then(|()| self.heal())?;
+                    self.log_writer.check_open().and_then(|()| self.heal())?;
                 }
                 outcome => return outcome,
             }
@@ -118,7 +118,7 @@ impl Store {
         let SegmentRef { summary, .. } = sound.described;
         let records = loss.map(|loss| self.remembered_records(loss)).transpose()?;
         let mut records = records.iter().flatten().peekable();
-        let mut merge = Merge::new(self.factory.store, sound.live_range(), Direction::Forward);
+        let mut merge = Merge::new(self.id, sound.live_range(), Direction::Forward);
         self.factory.run(vec![sound]).inspect(|run| merge.add_run(run));
         let mut output = Output::new(&self.factory, older, 0);
         loop {
@@ -147,7 +147,7 @@ impl Store {
         ];
         records.retain(|(key, _)| is_lost(key));
         // They may be those of a later commit, which must not be lost after them.
-        if records.is_empty() { Ok(records) } else { self.journal.sync().map(|()| records) }
+        if records.is_empty() { Ok(records) } else { self.log_writer.sync().map(|()| records) }
     }
 
     /// Takes in what is wrong with one copy of the manifest, if anything is.
@@ -162,7 +162,7 @@ impl Store {
     pub(super) fn count_healing(&self, name: FileName) -> Result<()> {
         let published = self.publish(|layout| layout.healings = layout.healings.saturating_add(1));
         published.map_err(|fault| self.stop(fault))?;
-        let file = self.factory.folder.path_of(name);
+        let file = self.folder.path_of(name);
         tracing::warn!(target: DAMAGE_EVENTS, "{file:?} has been replaced, and nothing is lost");
         Ok(())
     }

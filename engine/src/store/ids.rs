@@ -75,7 +75,7 @@ impl Store {
     /// No id below this is handed out from now on. Commits keep the time when the clock goes back.
     #[inline]
     pub fn least_fresh_id(&self) -> i64 {
-        let now = self.factory.folder.unix_micros().max(self.journal.applied().get());
+        let now = self.folder.unix_micros().max(self.journal.applied().get());
         now.cast_signed().min(LATEST_TIME)
     }
 
@@ -99,7 +99,7 @@ impl Store {
 
     /// Waits for the clock to pass `last_id`, if only the `count` ids up to it have outrun it.
     pub fn wait_for_clock(&self, last_id: i64, count: usize) {
-        let lead = last_id.cast_unsigned().saturating_sub(self.factory.folder.unix_micros());
+        let lead = last_id.cast_unsigned().saturating_sub(self.folder.unix_micros());
         if (1..=count as u64).contains(&lead) {
             thread::sleep(Duration::from_micros(lead));
         }
@@ -176,7 +176,7 @@ impl Store {
                 *self.ledger.lock() = Some(free.encode());
                 let reserved_below = Some(free.next());
                 self.wait_for_clock(free.next(), BLOCK_IDS as usize);
-                let first = clock::first_number(&self.factory.folder, free.next().cast_unsigned())?;
+                let first = clock::first_number(&self.folder, free.next().cast_unsigned())?;
                 free.withhold(1..=first.cast_signed() - 1);
                 work(unloaded.insert(Ids { free, reserved_below }))
             }

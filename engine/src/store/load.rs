@@ -58,7 +58,7 @@ pub(super) struct Found {
 impl Store {
     /// Reads and checks the store, and changes no file.
     pub(super) fn load(&self, listing: &Listing, unsynced: Unsynced) -> Result<Found> {
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         if let Some(number) = listing.unfinished_repair() {
             return Err(folder.damaged(FileName::RepairMark(number), 0, "a repair was cut short"));
         }
@@ -68,7 +68,7 @@ impl Store {
             let Loaded { manifest, header, copies_agree, fault } = manifest::load(folder, listing)?;
             (manifest, Some(header), copies_agree, fault)
         } else {
-            (Manifest::new(self.factory.store), None, false, None)
+            (Manifest::new(self.id), None, false, None)
         };
         self.note_manifest_copy(fault.as_ref());
         self.check_own(&manifest)?;
@@ -87,7 +87,7 @@ impl Store {
         }
 
         let next_file = listing.highest_number().map_or(FileNumber(1), FileNumber::next);
-        self.factory.number_files_from(next_file.max(manifest.next_file));
+        self.file_numbers.skip_to(next_file.max(manifest.next_file));
         let runs = self.open_runs(&manifest, &mut Opened::new())?;
         let (tables, last) = self.replay(listing, &manifest)?;
         let mut view = View { tables, ..View::clone(&self.view.load()) };
@@ -119,10 +119,10 @@ impl Store {
     }
 
     pub(super) fn check_own(&self, manifest: &Manifest) -> Result<()> {
-        if manifest.store == self.factory.store {
+        if manifest.store == self.id {
             return Ok(());
         }
-        Err(Error::io("read", self.factory.folder.path(), io::Error::other(manifest::REPLACED)))
+        Err(Error::io("read", self.folder.path(), io::Error::other(manifest::REPLACED)))
     }
 
     /// Opens the segments of `manifest`, but for those that have been.
@@ -151,14 +151,13 @@ impl Store {
         listing: &Listing,
         manifest: &Manifest,
     ) -> Result<(Vec<Arc<Memtable>>, CommitNumber)> {
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         let known_durable = head::read(folder, listing, manifest.store)?.unwrap_or_default();
         let mut replay = Replay::new(folder, manifest.store, manifest.flushed, known_durable);
         let (mut tables, mut commits) = (Vec::new(), 0);
         for &log in &manifest.logs {
             let file_bytes = folder.open_file(FileName::Log(log.number))?.len()?;
-            let table =
-                Memtable::new(&self.factory, log, self.options.write_buffer_bytes, file_bytes)?;
+            let table = self.tables.create(log, self.options.write_buffer_bytes, file_bytes)?;
             replay.read(log, file_bytes, |number, commit| {
                 table.apply(number, commit);
                 commits += 1;
@@ -175,7 +174,7 @@ impl Store {
     /// Gives `view` the settings and the indexes as of the commit `at`, and says whether that changed it.
     pub(super) fn read_catalog(&self, view: &mut View, at: CommitNumber) -> Result<bool> {
         let now = Moment { view: Arc::new(view.clone()).into(), at, unix_micros: i64::MIN };
-        let settings = settings::read(&now, &self.options, &self.factory.folder)?;
+        let settings = settings::read(&now, &self.options, &self.folder)?;
         let catalog =
             settings::read_record(&now, INDEXES_KEY, IndexCatalog::decode)?.unwrap_or_default();
         // Equal catalogs may differ in the directions that their indexes were declared with.
@@ -188,7 +187,7 @@ impl Store {
 
     /// Gives what was found an epoch of its own, and gives the least number of a new commit.
     pub(super) fn prepare_to_own(&self, found: &mut Found) -> Result<CommitNumber> {
-        let (folder, seen) = (&self.factory.folder, self.journal.applied());
+        let (folder, seen) = (&self.folder, self.journal.applied());
         found.view.epoch = folder.random()?;
         clock::first_number(folder, found.last.max(seen).next().get()).map(CommitNumber::new)
     }
@@ -209,7 +208,11 @@ impl Store {
         self.factory.compression.store(view.settings.compression);
         view.dead_ranges.forget(last);
         self.view.store(Arc::new(view));
-        self.journal.restart(last, least_number, self.options.read_only.then_some(Error::ReadOnly));
+        self.log_writer.restart(
+            last,
+            least_number,
+            self.options.read_only.then_some(Error::ReadOnly),
+        );
     }
 
     /// Ends the recovery that is `pending`, if one is. No log may follow one with a torn tail.
@@ -218,7 +221,7 @@ impl Store {
         else {
             return Ok(());
         };
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         // The manifest that was read may not be durable, so it is written again before anything goes.
         if *rewrites_manifest {
             drafts.iter().try_for_each(|&draft| folder.remove(draft))?;

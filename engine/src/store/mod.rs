@@ -1,7 +1,7 @@
 //! An open store: the tree, the journal and the group table, and the work that keeps them in shape.
 //!
 //! Locks are taken in this order: scrub, loading, ids, configuring or indexing, spending, rotation, flushing or
-//! compactions, spare log, group locks, reserve or publisher, then the journal's.
+//! compactions, spare log, group locks, reserve or publisher, then the log writer's and the journal's.
 //!
 //! Background threads do nothing that a writer cannot do itself. A writer that needs a table flushed
 //! or runs merged does that work, so it never waits for a thread that has failed or was not woken.
@@ -36,8 +36,8 @@ mod write;
 use std::sync::{Arc, Weak};
 
 use arc_swap::Guard;
-use kindred_format::CommitNumber;
 use kindred_format::entity::Properties;
+use kindred_format::{CommitNumber, StoreId};
 
 use self::background::Background;
 use self::compaction::Compaction;
@@ -52,19 +52,25 @@ use self::stats::Tallies;
 pub use self::stats::{Health, Stats};
 pub(crate) use self::write::{Basis, Recheck};
 pub use self::write::{Condition, Expectation};
-use crate::commit::{GroupTable, Journal};
+use crate::commit::{GroupTable, Journal, LogWriter};
 use crate::files::log::LogFile;
+use crate::files::{FileNumbers, Folder};
 use crate::fs::LockGuard;
 use crate::meter::Meters;
 use crate::sync::{ArcSwap, AtomicBool, Mutex, RwLock};
-use crate::tree::{Moment, SegmentFactory, View};
+use crate::tree::{Moment, SegmentFactory, TableFactory, View};
 use crate::{Error, Options, Result};
 
 pub(crate) struct Store {
     this: Weak<Store>,
     pub options: Options,
+    pub id: StoreId,
+    pub folder: Folder,
+    file_numbers: Arc<FileNumbers>,
+    tables: Arc<TableFactory>,
     pub factory: SegmentFactory,
-    pub journal: Journal,
+    pub journal: Arc<Journal>,
+    pub log_writer: LogWriter,
     pub groups: GroupTable,
     pub meters: Arc<Meters>,
     view: ArcSwap<View>,
@@ -109,7 +115,7 @@ impl Store {
         if self.ask_owner(&Request::CheckWritable)?.is_some() {
             Ok(())
         } else {
-            self.journal.check_open()
+            self.log_writer.check_open()
         }
     }
 
@@ -129,7 +135,7 @@ impl Store {
     pub fn sync(&self) -> Result<()> {
         self.view()?;
         match self.ask_owner(&Request::Sync)? {
-            None if !self.is_guest() => self.journal.sync().inspect(|()| self.stir()),
+            None if !self.is_guest() => self.log_writer.sync().inspect(|()| self.stir()),
             _ => Ok(()),
         }
     }
@@ -171,18 +177,14 @@ impl Store {
     /// The clock is read only if anything can expire.
     #[inline]
     pub fn time_for_expiry(&self, view: &View) -> i64 {
-        if view.indexes.may_expire() {
-            self.factory.folder.unix_micros().cast_signed()
-        } else {
-            i64::MIN
-        }
+        if view.indexes.may_expire() { self.folder.unix_micros().cast_signed() } else { i64::MIN }
     }
 
     /// Waits until what a reader has seen, up to the commit `seen`, is acknowledged.
     #[inline]
     pub fn confirm(&self, seen: CommitNumber) -> Result<()> {
         self.check_process()?;
-        self.journal.wait(seen).map_err(Error::into_stopped)
+        self.log_writer.wait(seen).map_err(Error::into_stopped)
     }
 
     fn edit_view(&self, edit: impl Fn(&mut View)) {

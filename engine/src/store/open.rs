@@ -12,11 +12,11 @@ use kindred_format::{CommitNumber, FileNumber, StoreId};
 use super::load::Unsynced;
 use super::sharing::await_healing;
 use super::{Store, settings};
-use crate::commit::{GroupTable, Journal};
+use crate::commit::{GroupTable, Journal, LogWriter};
 use crate::files::{FileName, Flag, Folder, Listing, manifest};
 use crate::fs::{LockGuard, LockMode, Process};
 use crate::sync::{ArcSwap, AtomicBool, Mutex};
-use crate::tree::{Losses, SegmentFactory, View};
+use crate::tree::{Losses, SegmentFactory, TableFactory, View};
 use crate::{Error, Options, Result};
 
 const PAUSE: Duration = Duration::from_millis(1);
@@ -123,7 +123,7 @@ impl Store {
             // The store can still be read, and the first write tries again.
             Err(error) if error.is_disk_full() && !is_new => {
                 tracing::warn!(%error, "the logs cannot be flushed for now");
-                let listing = self.factory.folder.list()?.unwrap_or_default();
+                let listing = self.folder.list()?.unwrap_or_default();
                 self.load_as_own(&listing, Unsynced::Settled)?;
             }
             other => other?,
@@ -141,7 +141,7 @@ impl Store {
 
     /// Fails unless a store with the commits up to `last` is one that the options ask for.
     fn check_wanted(&self, last: CommitNumber, view: &View, may_be_new: bool) -> Result<()> {
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         if last == CommitNumber::ZERO && !may_be_new {
             Err(folder.not_a_store("its creation was cut short"))
         } else if last > CommitNumber::ZERO && self.options.create_new {
@@ -172,11 +172,17 @@ impl Store {
             closed: false,
             process: Process::current(),
         };
+        let journal = Arc::new(Journal::new(Arc::clone(&view.dead_ranges)));
         let store = Arc::new_cyclic(|this| Self {
             this: Weak::clone(this),
             options: options.clone(),
+            id,
+            folder: folder.clone(),
+            file_numbers: Arc::clone(&factory.file_numbers),
+            tables: TableFactory::new(folder.clone(), id),
             factory,
-            journal: Journal::new(options.durability, Arc::clone(&view.dead_ranges)),
+            log_writer: LogWriter::new(Arc::clone(&journal), options.durability),
+            journal,
             groups: GroupTable::new(options.internals.group_slots),
             meters: Arc::clone(&view.meters),
             view: ArcSwap::from_pointee(view),

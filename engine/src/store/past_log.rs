@@ -16,11 +16,11 @@ impl Store {
     /// Leaves the store without tables until the guard is dropped. Also gives the log that comes next.
     pub(super) fn seal_and_flush(&self) -> Result<(impl Sized, LogRef)> {
         let mut rotation = self.rotation.lock();
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         self.recover(&mut rotation)?;
         // Beside a manifest that names no log, the new segments would show it to be an old one.
         let log = self.prepare_spare_log()?;
-        self.journal.seal();
+        self.log_writer.seal();
         self.flush_while(|view| !view.tables.is_empty())?;
         self.void_unmade()?;
         Ok((rotation, log))

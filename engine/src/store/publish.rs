@@ -83,7 +83,7 @@ impl Layout {
             store: factory.store,
             generation,
             flushed: self.flushed,
-            next_file: factory.next_file(),
+            next_file: factory.file_numbers.peek(),
             runs: self.runs.iter().map(describe).collect(),
             damage: DamageRecord { healings: self.healings, losses: self.losses.all().to_vec() },
             ..Manifest::new(factory.store)
@@ -189,11 +189,11 @@ impl Store {
             let _ = marks.set(Word::Generation, publisher.generation.0);
         }
         self.note_manifest_copy(None);
-        for file in healed.into_iter().map(|name| self.factory.folder.path_of(name)) {
+        for file in healed.into_iter().map(|name| self.folder.path_of(name)) {
             tracing::warn!(target: DAMAGE_EVENTS, "{file:?} has been replaced, and nothing is lost");
         }
         let (before, past) = (self.view.load_full(), layout.past());
-        let announced = self.journal.retire(&layout.logs, layout.flushed, || {
+        let announced = self.log_writer.retire(&layout.logs, layout.flushed, || {
             self.edit_view(|view| {
                 view.tables.retain(|table| layout.logs.contains(&table.log));
                 (view.runs, view.flushed) = (layout.runs.clone(), layout.flushed);
@@ -213,12 +213,12 @@ impl Store {
             |name: &FileName| name.number().is_some_and(|it| live.contains(&FileName::Past(it)));
         let (kept, gone) = (&old.file_names() - &live).into_iter().partition::<Vec<_>, _>(is_kept);
         // The next manifest may let them go, and looks for them under their new names.
-        kept.iter().for_each(|&name| self.factory.folder.retire(name));
+        kept.iter().for_each(|&name| self.folder.retire(name));
         let segments = kept.into_iter().filter(|name| matches!(name, FileName::Segment(_)));
         let cached = std::mem::replace(&mut publisher.cached_past, segments.collect());
         drop(publisher);
-        cached.into_iter().for_each(|name| self.factory.folder.evict(name));
-        gone.into_iter().for_each(|name| self.factory.folder.discard(name));
+        cached.into_iter().for_each(|name| self.folder.evict(name));
+        gone.into_iter().for_each(|name| self.folder.discard(name));
         Ok(())
     }
 }

@@ -80,7 +80,7 @@ impl Store {
     }
 
     fn reclaim_segment(&self, number: FileNumber, may_hide: impl Fn(&Part) -> bool) -> Result<()> {
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         let (runs, losses) = &self.view().map(|view| (view.runs.clone(), view.losses.clone()))?;
         let place = runs.iter().enumerate().find_map(|(position, run)| {
             let part = run.parts.iter().find(|part| part.described.number == number)?;
@@ -171,14 +171,14 @@ impl Store {
     }
 
     fn walk(&self, Place { part, run, .. }: &Place<'_>) -> Merge {
-        let mut merge = Merge::new(self.factory.store, part.live_range(), Direction::Forward);
+        let mut merge = Merge::new(self.id, part.live_range(), Direction::Forward);
         merge.add_run(run);
         merge
     }
 
     /// Whether it is the newest version of its key in any run, and if a tombstone, hides another.
     fn is_needed(&self, record: Record<'_>, place: &Place<'_>) -> Result<bool> {
-        let key = HashedKey::new(self.factory.store, record.key);
+        let key = HashedKey::new(self.id, record.key);
         let put_bytes_in = |runs: &[Arc<Run>]| {
             let parts = runs.iter().filter_map(|run| run.part_covering(key.bytes));
             parts.map(|part| part.segment.put_bytes(key)).find_map(Result::transpose).transpose()

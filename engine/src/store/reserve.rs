@@ -70,7 +70,7 @@ impl Reserve {
 
 impl Store {
     pub(super) fn fit_files_to_disk(&self) {
-        let free_bytes = self.factory.folder.free_bytes().unwrap_or(u64::MAX);
+        let free_bytes = self.folder.free_bytes().unwrap_or(u64::MAX);
         let disk_bytes = free_bytes.saturating_add(self.view.load().stored_bytes());
         self.factory.max_file_bytes.store(MIN_FILE_BYTES.max(disk_bytes / FILES_PER_DISK));
     }
@@ -127,18 +127,14 @@ impl Store {
 
     fn disk_full(&self, action: &'static str, way_out: &str) -> Error {
         let reason = format!("No space left on device; {way_out}");
-        Error::io(
-            action,
-            self.factory.folder.path(),
-            io::Error::new(io::ErrorKind::StorageFull, reason),
-        )
+        Error::io(action, self.folder.path(), io::Error::new(io::ErrorKind::StorageFull, reason))
     }
 
     /// Says whether it is whole.
     fn resize_reserve(&self, coming_bytes: u64) -> Result<bool> {
-        let file = self.factory.folder.open_or_create(FileName::Reserve)?;
+        let file = self.folder.open_or_create(FileName::Reserve)?;
         let held_bytes = file.allocated_bytes()?;
-        let free_bytes = self.factory.folder.free_bytes().unwrap_or(u64::MAX);
+        let free_bytes = self.folder.free_bytes().unwrap_or(u64::MAX);
         let spare_bytes = free_bytes.saturating_add(held_bytes);
         let wanted_bytes = self.wanted_reserve_bytes(coming_bytes, spare_bytes);
         if held_bytes > 2 * wanted_bytes {
@@ -185,7 +181,7 @@ impl Store {
     }
 
     fn release_reserve(&self) -> Result<u64> {
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         let held_bytes = match folder.open_or_create(FileName::Reserve) {
             Ok(file) => {
                 file.allocated_bytes().and_then(|bytes| file.truncate(0).map(|()| bytes))?

@@ -178,7 +178,7 @@ impl Store {
         let is_full = |table: &Arc<Memtable>| table.is_full_for(commit_bytes);
         self.rotate(commit_bytes, |view| view.tables.first().is_none_or(is_full))?;
         let _rotation = self.rotation.lock();
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         let view = self.view()?;
         let table = view.tables.first().filter(|_| !self.has_room(&view, commit_bytes, growth));
         let Some(table) = table.filter(|table| !is_full(table)) else { return Ok(()) };
@@ -262,7 +262,7 @@ impl Store {
     /// table, so nothing else would start it.
     #[cold]
     fn free_quota(&self, quota_bytes: u64) -> Result<()> {
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         let is_worth_flushing =
             |table: &Arc<Memtable>| table.has_tombstones() || table.log_bytes() > quota_bytes / 64;
         if self.view()?.tables.iter().any(is_worth_flushing) {

@@ -65,7 +65,7 @@ impl Store {
             return Ok(());
         }
         self.check_writable()?;
-        let (began, disk) = (self.factory.folder.unix_micros(), self.factory.folder.uncached());
+        let (began, disk) = (self.folder.unix_micros(), self.folder.uncached());
         self.check_manifest(&disk)?;
         self.check_logs(&disk)?;
         let numbers = Vec::from_iter(self.view()?.parts().map(|part| part.described.number));
@@ -87,7 +87,7 @@ impl Store {
 
     /// Has what guests have met looked at, if their flag is new, or `always` if it is up.
     pub(crate) fn watch_for_flags(&self, always: bool) {
-        let has = |flags| self.factory.folder.has(flags).unwrap_or(false);
+        let has = |flags| self.folder.has(flags).unwrap_or(false);
         let is_any_up = has(Flag::Damage..=Flag::Stuck);
         for (flag, call) in [(Flag::Damage, &self.scrub.damage), (Flag::Stuck, &self.scrub.stuck)] {
             let is_up = is_any_up && has(flag..=flag);
@@ -100,24 +100,24 @@ impl Store {
 
     /// Does what is due, and says how long to wait.
     pub(crate) fn scrub_step(&self) -> Result<Duration> {
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         let state = &mut *self.scrub.state.lock();
         self.answer_flags(state)?;
         let (rate, interval) = (self.options.scrub_bytes_per_second, self.options.scrub_interval);
         let Some(live) = self.journal.live().filter(|_| rate > 0) else { return Ok(LOG_INTERVAL) };
-        let disk = self.factory.folder.uncached();
+        let disk = self.folder.uncached();
         let (log_interval, mut read_bytes) = (interval.min(LOG_INTERVAL), 0);
         // The open has just read the logs.
         if state.logs_checked.get_or_insert_with(Instant::now).elapsed() + STEP >= log_interval {
             read_bytes += self.check_logs(&disk)?;
             state.logs_checked = Some(Instant::now());
         }
-        let (now, began) = (self.factory.folder.unix_micros(), live.get(Word::ScrubBegan)?);
+        let (now, began) = (self.folder.unix_micros(), live.get(Word::ScrubBegan)?);
         // A time in the future is a clock's mistake, or garbage.
         let age = now.checked_sub(began).map_or(Duration::MAX, Duration::from_micros);
         let mut pause = STEP;
         if age < Duration::MAX
-            && (1..=self.factory.next_file().0).contains(&live.get(Word::ScrubBelow)?)
+            && (1..=self.file_numbers.peek().0).contains(&live.get(Word::ScrubBelow)?)
         {
             let step_bytes = (rate as f64 * STEP.as_secs_f64()).ceil() as u64;
             read_bytes += self.go_on_with_pass(live, state, step_bytes)?;
@@ -125,7 +125,7 @@ impl Store {
             self.check_manifest(&disk)?;
             live.set(Word::ScrubBegan, now)?;
             live.set(Word::ScrubFrom, 0)?;
-            live.set(Word::ScrubBelow, self.factory.next_file().0)?;
+            live.set(Word::ScrubBelow, self.file_numbers.peek().0)?;
         } else {
             pause = (interval - age).min(log_interval).max(STEP);
         }
@@ -181,7 +181,7 @@ impl Store {
         check: Option<Check>,
         bytes: u64,
     ) -> Result<(u64, Option<Check>)> {
-        let file = self.factory.folder.uncached().open_file(FileName::Segment(described.number));
+        let file = self.folder.uncached().open_file(FileName::Segment(described.number));
         let check = check.unwrap_or_else(|| Check::new(segment));
         match file.and_then(|file| check.advance(segment, &file, bytes)) {
             Err(fault) if fault.is_damage() => {
@@ -204,9 +204,9 @@ impl Store {
 
     /// Heals one of them, or else lets go of the states that need it. Gives the bytes that were read.
     fn check_past(&self, number: FileNumber) -> Result<u64> {
-        let (folder, name) = (&self.factory.folder, FileName::Past(number));
+        let (folder, name) = (&self.folder, FileName::Past(number));
         let history = self.publisher.lock().layout.history.clone();
-        let examine = || past::examine(&folder.uncached(), self.factory.store, &history, number);
+        let examine = || past::examine(&folder.uncached(), self.id, &history, number);
         let (state, bytes) = match examine()? {
             // A read that fails once must not cost the history.
             (PastFile::Damaged { .. }, _) => examine()?,
@@ -250,7 +250,7 @@ impl Store {
         if !has_damage && !is_stuck {
             return Ok(());
         }
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         self.check_manifest(folder)?;
         if is_stuck {
             self.check_logs(folder)?;

@@ -87,7 +87,7 @@ impl Store {
             }
             _ => {}
         }
-        Error::require_support(settings.compression, self.factory.folder.path())?;
+        Error::require_support(settings.compression, self.folder.path())?;
         if settings != *current {
             self.store_settings(&settings)?;
             self.trim_history()?;

@@ -211,12 +211,11 @@ impl Store {
         if !self.is_guest() {
             return self.own_stats();
         }
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         let owner = self.refresh().and_then(|()| owner_stats(folder))?;
         let mut own = self.own_stats()?;
         if let Some(owner) = owner {
-            let synced =
-                head::read(folder, &folder.list()?.unwrap_or_default(), self.factory.store)?;
+            let synced = head::read(folder, &folder.list()?.unwrap_or_default(), self.id)?;
             let durable_commit =
                 synced.unwrap_or_default().max(self.view()?.flushed).max(owner.durable_commit);
             own = Stats {

@@ -34,7 +34,7 @@ impl Store {
             return Ok(number);
         }
         self.retire_deleted_ids(proposal)?;
-        proposal.hash_groups(self.factory.store);
+        proposal.hash_groups(self.id);
         if proposal.puts_entities() {
             self.fit_quota(proposal.size_bytes())?;
             self.keep_reserve(proposal.size_bytes() as u64)?;
@@ -51,7 +51,7 @@ impl Store {
             };
             drop(project);
             match outcome? {
-                Ok(number) => return self.journal.wait(number).map(|()| number),
+                Ok(number) => return self.log_writer.wait(number).map(|()| number),
                 Err(prerequisite) => self.fulfil(prerequisite)?,
             }
         }
@@ -78,9 +78,9 @@ impl Store {
             return Ok(Err(prerequisite));
         }
         proposal.add_index_changes(&mut changes)?;
-        let number = self.journal.next_number(self.factory.folder.unix_micros());
+        let number = self.journal.next_number(self.folder.unix_micros());
         let record_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
-        let written = Arc::new(Memtable::new(&self.factory, log, 0, record_bytes)?);
+        let written = Arc::new(self.tables.create(log, 0, record_bytes)?);
         written.apply(number, proposal.commit());
 
         let indexes = indexes_of(trees, &now);

@@ -102,7 +102,7 @@ impl Store {
             })
         });
         match applied {
-            Ok(number) => self.journal.wait(number).map(|()| number),
+            Ok(number) => self.log_writer.wait(number).map(|()| number),
             // A refusal tells of what it found, which must not be a commit that is then lost.
             Err(refusal) if refusal.tells_of_a_commit() => {
                 self.confirm(self.journal.applied()).and(Err(refusal))
@@ -151,7 +151,8 @@ impl Store {
     #[cold]
     fn count_conflict(&self, error: Error) -> Error {
         // The change may be one that was never stored, and no retry can succeed.
-        let failure = self.journal.has_failed().then(|| self.journal.check_open().err()).flatten();
+        let failure =
+            self.journal.has_failed().then(|| self.log_writer.check_open().err()).flatten();
         self.tallies.conflicts.add((failure.is_none() && error.is_conflict()).into());
         failure.unwrap_or(error)
     }
@@ -161,7 +162,7 @@ impl Store {
         let mut proposal = Proposal::new(0);
         proposal.write(key, key.len(), Some(record.body()))?;
         let number = self.apply(&mut proposal, Priority::Internal, false, |_, _| Ok(()))?;
-        self.journal.wait(number).and_then(|()| self.journal.sync()).map(|()| number)
+        self.log_writer.wait(number).and_then(|()| self.log_writer.sync()).map(|()| number)
     }
 
     #[inline]
@@ -174,7 +175,7 @@ impl Store {
     ) -> Result<CommitNumber> {
         proposal.check_size()?;
         self.retire_deleted_ids(proposal)?;
-        proposal.hash_groups(self.factory.store);
+        proposal.hash_groups(self.id);
         if let hashes @ [_, _, ..] = proposal.hashes() {
             let tables = &self.view.load().tables;
             for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
@@ -192,7 +193,7 @@ impl Store {
             if !std::mem::take(&mut is_ready) {
                 self.make_room(proposal.size_bytes(), growth)?;
             }
-            let unix_micros = self.factory.folder.unix_micros();
+            let unix_micros = self.folder.unix_micros();
             let project = self.hold_project(proposal)?;
 
             let mut locks = match locks_all || may_claim {

@@ -5,6 +5,7 @@
 
 mod buffer;
 mod dead;
+mod factory;
 mod indexes;
 mod losses;
 mod memtable;
@@ -17,10 +18,11 @@ mod view;
 
 pub(crate) use self::buffer::RecordBuffer;
 pub(crate) use self::dead::DeadRanges;
+pub(crate) use self::factory::SegmentFactory;
 pub(crate) use self::indexes::{EntryParts, Indexes, entity_of};
 pub(crate) use self::losses::Losses;
-pub(crate) use self::memtable::Memtable;
+pub(crate) use self::memtable::{Memtable, TableFactory};
 pub(crate) use self::merge::Merge;
-pub(crate) use self::output::{ENTRY_OVERHEAD_BYTES, Output, SegmentFactory};
+pub(crate) use self::output::{ENTRY_OVERHEAD_BYTES, Output, write_table};
 pub(crate) use self::run::{Part, Run, RunId};
 pub(crate) use self::view::{Moment, Past, View};

@@ -4,18 +4,13 @@
 
 use std::sync::Arc;
 
-use crossbeam::atomic::AtomicCell;
-use kindred_format::catalog::Compression;
-use kindred_format::manifest::SegmentRef;
-use kindred_format::{CommitNumber, FileNumber, StoreId, space};
+use kindred_format::{CommitNumber, FileNumber, space};
 
-use super::memtable::SpareMemory;
-use super::{Losses, Memtable, Merge, Part, Run, RunId, View, policy};
-use crate::files::segment::{FrameCache, Healer, Segment, SegmentWriter};
-use crate::files::{FileName, Folder};
+use super::{Losses, Memtable, Merge, Part, Run, SegmentFactory, View, policy};
+use crate::Result;
+use crate::files::FileName;
+use crate::files::segment::SegmentWriter;
 use crate::record::{HashedKey, KeyBuffer, Record};
-use crate::sync::Counter;
-use crate::{Options, ReadMode, Result};
 
 /// Bounds the memory in which a segment's directory is built, when entries are tiny.
 const MAX_SEGMENT_ENTRIES: u64 = 1 << 20;
@@ -27,89 +22,17 @@ const APPEND_WRITE_BYTES: usize = 64 << 10;
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;
 
-/// Numbers, makes and opens the files of one store.
-pub(crate) struct SegmentFactory {
-    pub folder: Folder,
-    pub store: StoreId,
-    /// What a table or a segment may take at most of a small disk.
-    pub max_file_bytes: AtomicCell<u64>,
-    segment_bytes: u64,
-    /// That of new segments. It follows the store's settings.
-    pub compression: AtomicCell<Compression>,
-    pub cache: Arc<FrameCache>,
-    pub healer: Arc<Healer>,
-    pub spare_memory: Arc<SpareMemory>,
-    read_mode: ReadMode,
-    next_file: Counter,
-    last_run: Counter,
-}
-
-impl SegmentFactory {
-    pub fn new(folder: Folder, store: StoreId, next_file: FileNumber, options: &Options) -> Self {
-        let factory = Self {
-            healer: Healer::new(folder.clone(), store),
-            folder,
-            store,
-            max_file_bytes: AtomicCell::new(u64::MAX),
-            segment_bytes: options.internals.segment_bytes,
-            compression: AtomicCell::default(),
-            cache: Arc::new(FrameCache::new(options.cache_bytes)),
-            spare_memory: Arc::default(),
-            read_mode: options.read_mode,
-            next_file: Counter::default(),
-            last_run: Counter::default(),
-        };
-        factory.next_file.add(next_file.0);
-        factory
-    }
-
-    /// The size at which a segment ends.
-    pub fn segment_bytes(&self) -> u64 {
-        self.segment_bytes.min(self.max_file_bytes.load())
-    }
-
-    /// A number above all that have been taken.
-    pub fn next_file(&self) -> FileNumber {
-        FileNumber(self.next_file.get())
-    }
-
-    /// Takes no number below `least` from now on.
-    pub fn number_files_from(&self, least: FileNumber) {
-        self.next_file.raise(least.0);
-    }
-
-    pub fn take_file_number(&self) -> FileNumber {
-        FileNumber(self.next_file.add(1) - 1)
-    }
-
-    pub fn new_run_id(&self) -> RunId {
-        RunId(self.last_run.add(1))
-    }
-
-    /// The run of `parts`, unless there are none.
-    pub fn run(&self, parts: Vec<Part>) -> Option<Arc<Run>> {
-        Run::of(self.new_run_id(), parts)
-    }
-
-    pub fn open(&self, described: SegmentRef) -> Result<Part> {
-        let segment = Segment::open(&self.healer, &described, self.read_mode, &self.cache)?;
-        Ok(Part { described, segment: Arc::new(segment) })
-    }
-
-    /// Writes what `table` held after the commit `at` as a run that is newer than those of `view`.
-    pub fn write_table(
-        &self,
-        table: &Memtable,
-        at: CommitNumber,
-        view: &View,
-    ) -> Result<Option<Arc<Run>>> {
-        let mut output = Output::new(self, (&view.runs, &view.losses), table.log_bytes());
-        table.for_each(
-            at,
-            |record| if output.keeps(record) { output.append(record) } else { Ok(()) },
-        )?;
-        Ok(self.run(output.finish()?))
-    }
+/// Writes what `table` held after the commit `at` as a run that is newer than those of `view`.
+pub(crate) fn write_table(
+    factory: &SegmentFactory,
+    table: &Memtable,
+    at: CommitNumber,
+    view: &View,
+) -> Result<Option<Arc<Run>>> {
+    let mut output = Output::new(factory, (&view.runs, &view.losses), table.log_bytes());
+    table
+        .for_each(at, |record| if output.keeps(record) { output.append(record) } else { Ok(()) })?;
+    Ok(factory.run(output.finish()?))
 }
 
 /// Segments in the making. Unless it is finished, dropping it removes them.
@@ -219,9 +142,7 @@ impl<'a> Output<'a> {
         let open = match &mut self.open {
             Some(open) => open,
             vacant => {
-                let SegmentFactory { folder, store, compression, .. } = self.factory;
-                let number = self.factory.take_file_number();
-                let mut writer = SegmentWriter::create(folder, *store, number, compression.load())?;
+                let (number, mut writer) = self.factory.create()?;
                 if self.is_bulk_load
                     || self.older.first().is_some_and(|run| run.ends_before(record.key))
                 {

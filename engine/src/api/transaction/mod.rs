@@ -139,7 +139,7 @@ impl Transaction {
             (self.end().ok_or(Error::TransactionEnded)?, &self.store);
         match applied {
             Ok(number) if has_writes => {
-                store.journal.wait(number).map(|()| number).inspect(|_| store.meters.stop(timer))
+                store.log_writer.wait(number).map(|()| number).inspect(|_| store.meters.stop(timer))
             }
             // The commit that won must not be one that is then lost.
             Err(refusal) if refusal.tells_of_a_commit() => {

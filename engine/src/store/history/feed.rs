@@ -67,7 +67,7 @@ pub(crate) enum Writes<'a> {
 impl Flag {
     fn raise(store: &Store, position: CommitNumber) -> Result<Self> {
         Ok(Self {
-            _raised: store.factory.folder.raise_follower(position)?,
+            _raised: store.folder.raise_follower(position)?,
             position,
             since: Instant::now(),
         })
@@ -203,7 +203,7 @@ impl Feed {
 
     /// Fails once for each loss of entities, since the commits no longer add up to the store.
     fn look_for_losses(&mut self) -> Result<()> {
-        let (store, folder) = (&self.store, &self.store.factory.folder);
+        let (store, folder) = (&self.store, &self.store.folder);
         if self.live.is_none() {
             self.live = LiveFile::open(folder, store.options.read_mode)?;
         }
@@ -226,7 +226,7 @@ impl Feed {
 
     /// Fails if the store has been removed, or another has taken its path. No commit would ever come then.
     fn look_for_replacement(&mut self) -> Result<()> {
-        let held = &self.store.factory.folder;
+        let held = &self.store.folder;
         let [before, by_path, after] = [held, &held.by_path(), held].map(manifest::header);
         let is_removed = self.live.as_ref().is_some_and(|live| live.check_present().is_err());
         if is_removed || before == after && by_path.is_some() && by_path != before {

@@ -58,7 +58,7 @@ impl Store {
 
     pub(in crate::store) fn is_wanted_in_history(&self, commit: CommitNumber) -> bool {
         !self.reserve.is_short()
-            && (self.history_micros() > 0 || self.factory.folder.has_follower_before(commit))
+            && (self.history_micros() > 0 || self.folder.has_follower_before(commit))
     }
 
     /// Runs `flush`, which writes the sealed `table` out, and gets its log ready for the history if that wants it.
@@ -68,8 +68,8 @@ impl Store {
         flush: impl FnOnce() -> Result<Option<Arc<Run>>>,
     ) -> Result<(Option<Arc<Run>>, Option<Addition<'a>>)> {
         let is_large = table.log_bytes() >= self.small_log_bytes();
-        let is_followed = || self.factory.folder.has_follower_before(table.last_commit());
-        let sync = || self.journal.sync_log(table.log, is_followed());
+        let is_followed = || self.folder.has_follower_before(table.last_commit());
+        let sync = || self.log_writer.sync_log(table.log, is_followed());
         let is_early = table.log_bytes() >= SMALL_LOG_BYTES && self.history_micros() > 0;
         let (run, synced) = thread::scope(|scope| {
             let thread = thread::Builder::new().name("kindred-write".into());
@@ -130,16 +130,13 @@ impl Store {
         let Some(position) = steps.iter().rposition(Step::is_base) else { return period > 0 };
         let log_bytes =
             steps[position + 1..].iter().map(|log| log.bytes).fold(0, u64::saturating_add);
-        let age = self.factory.folder.unix_micros().saturating_sub(steps[position].last.get());
+        let age = self.folder.unix_micros().saturating_sub(steps[position].last.get());
         log_bytes / TABLES_PER_BASE >= self.table_bytes()
             || period > 0 && log_bytes > 0 && age > period / BASES_PER_PERIOD
     }
 
     fn new_file(&self) -> Result<LogRef> {
-        Ok(LogRef {
-            number: self.factory.take_file_number(),
-            salt: self.factory.folder.new_salt()?,
-        })
+        Ok(LogRef { number: self.file_numbers.take(), salt: self.folder.new_salt()? })
     }
 
     fn add_base(
@@ -163,7 +160,7 @@ impl Store {
         table: &Memtable,
         flushed: CommitNumber,
     ) -> Result<(FileName, Vec<u8>)> {
-        let (id, folder, store) = (self.new_file()?, &self.factory.folder, self.factory.store);
+        let (id, folder, store) = (self.new_file()?, &self.folder, self.id);
         let start = |follows| (follows, LogBuilder::new(log::header(store, id), follows));
         let copy = |&Step { number, salt, follows, last, .. }: &Step| {
             let mut tail = LogTail::open(folder, store, LogRef { number, salt }).ok()?;
@@ -194,7 +191,7 @@ impl Store {
         if history.is_empty() {
             return;
         }
-        let (folder, steps) = (&self.factory.folder, &history.steps);
+        let (folder, steps) = (&self.folder, &history.steps);
         let is_read = |step: &Step| !folder.has_follower_before(step.last);
         let unwanted = steps[..self.first_in_period(steps)].partition_point(is_read);
         history.drop_oldest(unwanted.max(steps.len().saturating_sub(MAX_STEPS)));
@@ -214,7 +211,7 @@ impl Store {
     /// The position of the first step that is needed to read the store at the start of its period.
     fn first_in_period(&self, steps: &[Step]) -> usize {
         let period = self.history_micros();
-        let start = self.factory.folder.unix_micros().saturating_sub(period);
+        let start = self.folder.unix_micros().saturating_sub(period);
         let mut first = steps.partition_point(|step| period == 0 || step.last.get() < start);
         while let (Some(earlier), Some(step)) = (steps[..first].last(), steps.get(first))
             && earlier.last == step.follows
@@ -263,7 +260,7 @@ impl Store {
         let half_bytes = layout.history.bytes(&live) / 2;
         layout.history.drop_oldest(1);
         shorten(&mut layout.history, &live, half_bytes);
-        before.difference(&layout.file_names()).for_each(|&name| self.factory.folder.discard(name));
+        before.difference(&layout.file_names()).for_each(|&name| self.folder.discard(name));
         let past = layout.past();
         self.edit_view(|view| view.past = past);
         drop(publisher);

@@ -63,9 +63,7 @@ impl Store {
         let (last, bound) = (self.last_announced()?, point.bound());
         let unix_micros = match point {
             Point::Commit(number) if number > last => return Err(self.never_had(number)),
-            Point::Time(time)
-                if bound > last.max(CommitNumber::new(self.factory.folder.unix_micros())) =>
-            {
+            Point::Time(time) if bound > last.max(CommitNumber::new(self.folder.unix_micros())) => {
                 return Err(
                     self.not_in_history(format!("has no state at {time}, which is in the future"))
                 );

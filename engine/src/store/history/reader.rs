@@ -46,7 +46,7 @@ impl Reader {
             return Ok(Next::Logged(number));
         }
         loop {
-            let folder = &store.factory.folder;
+            let folder = &store.folder;
             let mut live = None;
             let found = store.with_manifest(|manifest, header| {
                 live = (self.position >= manifest.flushed).then_some(header);
@@ -102,9 +102,7 @@ impl Reader {
     fn open(&mut self, store: &Store, id: LogRef, end: CommitNumber) -> Result<()> {
         match &mut self.log {
             Some((log, own_end)) if log.id == id => *own_end = end,
-            log => {
-                *log = Some((LogTail::open(&store.factory.folder, store.factory.store, id)?, end))
-            }
+            log => *log = Some((LogTail::open(&store.folder, store.id, id)?, end)),
         }
         Ok(())
     }
@@ -126,7 +124,7 @@ impl Reader {
             fault = fault.or_else(|| Some(self.log.as_ref()?.0.damaged(UNREADABLE)));
         }
         self.log = None;
-        Err(fault.unwrap_or_else(|| store.factory.folder.damaged(FileName::Live, 0, UNREADABLE)))
+        Err(fault.unwrap_or_else(|| store.folder.damaged(FileName::Live, 0, UNREADABLE)))
     }
 
     fn find_in_history(&mut self, store: &Store, manifest: &Manifest) -> Result<Next> {
@@ -159,7 +157,7 @@ impl Store {
         &self,
         mut read: impl FnMut(&Manifest, Header) -> Result<T>,
     ) -> Result<T> {
-        let (folder, mut attempts) = (&self.factory.folder, 1..MAX_ATTEMPTS);
+        let (folder, mut attempts) = (&self.folder, 1..MAX_ATTEMPTS);
         loop {
             let Loaded { manifest, header, .. } = manifest::current(folder)?;
             self.check_own(&manifest)?;
@@ -172,11 +170,11 @@ impl Store {
     }
 
     pub(super) fn read_base(&self, base: &Step) -> Result<Manifest> {
-        past::read_base(&self.factory.folder, self.factory.store, base)
+        past::read_base(&self.folder, self.id, base)
     }
 
     pub(super) fn not_in_history(&self, reason: String) -> Error {
-        Error::NotInHistory { path: self.factory.folder.path().to_owned(), reason }
+        Error::NotInHistory { path: self.folder.path().to_owned(), reason }
     }
 
     pub(super) fn never_had(&self, commit: CommitNumber) -> Error {

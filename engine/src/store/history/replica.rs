@@ -2,6 +2,8 @@
 
 #![allow(missing_docs)]
 
+use std::sync::Arc;
+
 use kindred_format::catalog::Compression;
 use kindred_format::header::{FileKind, Header};
 use kindred_format::log::RECORD_HEADER_BYTES;
@@ -14,7 +16,7 @@ use crate::files::{FileName, Folder, manifest, replay};
 use crate::fs::LockGuard;
 use crate::store::Store;
 use crate::store::backup::{claim, remove_all};
-use crate::tree::{Memtable, Moment, SegmentFactory};
+use crate::tree::{Memtable, Moment, SegmentFactory, TableFactory};
 use crate::{Error, Options, ReadMode, Result};
 
 /// Gives a segment's bytes, once they have been checked.
@@ -57,7 +59,7 @@ impl Store {
         let mut manifest =
             Manifest { flushed: *at, runs: runs.collect(), damage, ..Manifest::new(view.store) };
         let highest = manifest.file_numbers().max().unwrap_or_default();
-        manifest.next_file = highest.next().max(self.factory.next_file());
+        manifest.next_file = highest.next().max(self.factory.file_numbers.peek());
         for table in view.tables.iter().rev() {
             let made = segment_of(
                 (table, *at),
@@ -78,6 +80,7 @@ impl Store {
 /// dropping it before that removes all the rest.
 pub struct Restoration {
     factory: SegmentFactory,
+    tables: Arc<TableFactory>,
     manifest: Manifest,
     table: Option<Memtable>,
     table_bytes: u64,
@@ -92,7 +95,8 @@ impl Restoration {
         let factory =
             SegmentFactory::new(folder.clone(), manifest.store, manifest.next_file, &options);
         let table_bytes = options.write_buffer_bytes;
-        Ok(Self { factory, manifest, table: None, table_bytes, is_finished: false, _lock })
+        let tables = TableFactory::new(folder.clone(), manifest.store);
+        Ok(Self { factory, tables, manifest, table: None, table_bytes, is_finished: false, _lock })
     }
 
     /// The last commit so far.
@@ -114,7 +118,7 @@ impl Restoration {
                 let log = LogRef { number: FileNumber(0), salt: self.factory.folder.new_salt()? };
                 let record_bytes =
                     self.table_bytes + (RECORD_HEADER_BYTES + payload.len()).max(1 << 20) as u64;
-                vacant.insert(Memtable::new(&self.factory, log, self.table_bytes, record_bytes)?)
+                vacant.insert(self.tables.create(log, self.table_bytes, record_bytes)?)
             }
         };
         table.apply(number, commit);

@@ -148,12 +148,12 @@ impl Store {
         if !is_stale && !has_losses && !catalog.has_leftovers && building.is_none() {
             // After a failed commit, the catalog may claim more than was stored.
             return if self.journal.has_failed() {
-                self.journal.check_open().map(|()| false)
+                self.log_writer.check_open().map(|()| false)
             } else {
                 Ok(false)
             };
         }
-        self.journal.check_open()?;
+        self.log_writer.check_open()?;
         match building {
             _ if is_stale => self.store_catalog(&mut indexing, self.current_catalog()?)?,
             _ if has_losses => self.forget_lost_entries(&now.view)?,
@@ -184,7 +184,7 @@ impl Store {
             .find(|index| index.id == id && places & !index.spelled != 0)
         {
             Some(index) => index.spelled |= places,
-            None => return self.journal.check_open(),
+            None => return self.log_writer.check_open(),
         }
         self.store_catalog(indexing, catalog)
     }
@@ -211,7 +211,7 @@ impl Store {
         let show = || self.edit_view(|view| view.indexes = Arc::clone(&indexes));
         self.commit_own(&mut proposal, &[], Growth::Frees, |_, _| Ok(()), show)?;
         self.wake(Job::Index);
-        self.journal.sync()
+        self.log_writer.sync()
     }
 
     /// Commits `proposal`, which has no entities, and waits for the outcome. `complete` runs while
@@ -224,7 +224,7 @@ impl Store {
         mut complete: impl FnMut(&mut Proposal, &Locks<'_>) -> Result<()>,
         show: impl Fn(),
     ) -> Result<()> {
-        proposal.hash_groups(self.factory.store);
+        proposal.hash_groups(self.id);
         let hashes = [held, proposal.hashes()].concat();
         let admit = || {
             show();
@@ -232,7 +232,7 @@ impl Store {
         };
         loop {
             self.make_room(proposal.size_bytes(), growth)?;
-            let unix_micros = self.factory.folder.unix_micros();
+            let unix_micros = self.folder.unix_micros();
             // No version of theirs is raised, so a transaction that has a turn loses nothing by this.
             let mut locks = self.groups.lock(&hashes, Priority::Internal);
             complete(proposal, &locks)?;
@@ -241,7 +241,7 @@ impl Store {
                 let pause = policy::pause_nanos_per_byte(&view);
                 drop((locks, view));
                 self.after_commit(proposal.size_bytes(), pause);
-                return self.journal.wait(number);
+                return self.log_writer.wait(number);
             }
         }
     }

@@ -130,7 +130,7 @@ impl Store {
                 return Ok(None);
             }
             let (start, now) = (Instant::now(), self.acknowledged()?);
-            proposal.hash_groups(self.factory.store);
+            proposal.hash_groups(self.id);
             for root in proposal.roots() {
                 if now.has_changed_since(first, root)? {
                     return Err(conflict(root.bytes));

@@ -24,7 +24,7 @@ use crate::fs::LockGuard;
 use crate::store::Store;
 use crate::store::load::{Opened, Unsynced};
 use crate::sync::locks::Mutex;
-use crate::tree::{Memtable, View};
+use crate::tree::View;
 use crate::{Error, Health, Result};
 
 /// How long a guest that finds the manifest ahead of the marks waits for its owner to announce that.
@@ -145,7 +145,7 @@ impl Store {
     }
 
     fn open_live(&self) -> Result<Option<LiveFile>> {
-        LiveFile::open(&self.factory.folder, self.options.read_mode)
+        LiveFile::open(&self.folder, self.options.read_mode)
     }
 
     fn update(&self, state: &mut Option<Follower>) -> Result<()> {
@@ -180,7 +180,7 @@ impl Store {
             let may_pass = match error {
                 // The same manifest twice shows that the fault is not a file that went by rights.
                 _ if error.is_damage() => {
-                    let (folder, timeout) = (&self.factory.folder, self.options.owner_timeout);
+                    let (folder, timeout) = (&self.folder, self.options.owner_timeout);
                     let header = manifest::header(folder);
                     last_header.replace(header) != Some(header)
                         || await_healing(
@@ -199,7 +199,7 @@ impl Store {
 
     /// Reads the store from nothing, unless an owner comes meanwhile.
     fn attach(&self, opened: &mut Opened) -> Result<Option<Follower>> {
-        let (folder, following) = (&self.factory.folder, &self.sharing.following);
+        let (folder, following) = (&self.folder, &self.sharing.following);
         let live = self.open_live()?.map(Arc::new);
         let marks = || live.as_ref().map_or(Ok(Marks::default()), |live| live.marks());
         let is_current = || Ok::<_, Error>(live.is_some() && LiveFile::is_current(folder)?);
@@ -243,16 +243,16 @@ impl Store {
     ) -> Result<()> {
         if follower.flag.is_none() {
             let flag = if self.options.read_only { Flag::ReadingGuest } else { Flag::WritingGuest };
-            follower.flag = Some(self.factory.folder.raise(flag)?);
+            follower.flag = Some(self.folder.raise(flag)?);
         }
         let is_same_layout = marks.has_layout_of(follower.marks);
         if is_same_layout {
             self.read_logs(follower, marks.acknowledged)?;
         }
         if !is_same_layout || follower.last != marks.acknowledged {
-            let Loaded { manifest, fault, .. } = manifest::current(&self.factory.folder)?;
+            let Loaded { manifest, fault, .. } = manifest::current(&self.folder)?;
             self.note_manifest_copy(fault.as_ref());
-            follower.damage_flag = fault.and_then(|_| self.factory.folder.raise(Flag::Damage).ok());
+            follower.damage_flag = fault.and_then(|_| self.folder.raise(Flag::Damage).ok());
             if manifest.flushed > marks.acknowledged {
                 marks = self.await_announcement(manifest.flushed)?.unwrap_or(marks);
             }
@@ -264,7 +264,7 @@ impl Store {
             let first = follower.logs.first().map(|log| (FileName::Log(log.number), 0));
             let (name, offset) = place.or(first).unwrap_or((FileName::Live, 0));
             let problem = "a commit that was acknowledged is unreadable";
-            return Err(self.factory.folder.damaged(name, offset, problem));
+            return Err(self.folder.damaged(name, offset, problem));
         }
         follower.marks = marks;
         self.show(follower)
@@ -283,7 +283,7 @@ impl Store {
                 _ => thread::sleep(ANNOUNCEMENT_WAIT / 1000),
             }
         }
-        self.factory.folder.settle().map(|()| None)
+        self.folder.settle().map(|()| None)
     }
 
     /// Takes the runs of `manifest`, and keeps the tables that lead on from them towards `target`.
@@ -298,7 +298,7 @@ impl Store {
         let Follower { view, last, tail, .. } = follower;
         opened.extend(view.parts().map(|part| (part.described.number, part.clone())));
         let runs = self.open_runs(&manifest, opened)?;
-        self.factory.number_files_from(manifest.next_file);
+        self.file_numbers.skip_to(manifest.next_file);
         // A new owner may have found less than the last one acknowledged, after a failed sync.
         let leads_on = |log: &LogRef| manifest.logs.contains(log) && *last <= target;
         tail.take_if(|tail| !leads_on(&tail.id));
@@ -333,7 +333,7 @@ impl Store {
             if before >= target {
                 break;
             }
-            let mut next = match LogTail::open(&self.factory.folder, self.factory.store, log) {
+            let mut next = match LogTail::open(&self.folder, self.id, log) {
                 // It has been flushed, or else the commits will be missed.
                 Err(Error::Damaged { .. }) => break,
                 other => other?,
@@ -358,7 +358,7 @@ impl Store {
             return Ok(false);
         }
         let record_bytes = self.table_bytes() + (RECORD_HEADER_BYTES + len).max(1 << 20) as u64;
-        let table = Memtable::new(&self.factory, log, self.table_bytes(), record_bytes)?;
+        let table = self.tables.create(log, self.table_bytes(), record_bytes)?;
         view.tables.insert(0, table.into());
         Ok(true)
     }

@@ -186,7 +186,7 @@ impl Store {
 
     /// The inner error says why there is no owner to be reached at the moment.
     fn dial(&self, patience: &Patience) -> Result<io::Result<Line>> {
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         let greeted = folder.connect(FileName::Socket).and_then(|channel| {
             let mut connection = Connection::new(channel);
             loop {
@@ -286,6 +286,6 @@ impl Store {
         let live = self.sharing.following.live();
         let id = live.and_then(|live| live.get(Word::ProcessId).ok()).filter(|&id| id != 0);
         let reason = id.map_or_else(|| reason.to_owned(), |id| format!("(process {id}) {reason}"));
-        Error::OwnerUnavailable { path: self.factory.folder.path().to_owned(), reason }
+        Error::OwnerUnavailable { path: self.folder.path().to_owned(), reason }
     }
 }

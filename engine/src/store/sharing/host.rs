@@ -99,7 +99,7 @@ impl Store {
         if self.journal.live().is_some() {
             return Ok(());
         }
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         let live = LiveFile::create(folder, self.options.read_mode)?;
         live.void_after(last)?;
         live.set(Word::Acknowledged, last.get())?;
@@ -124,7 +124,7 @@ impl Store {
         }
         let store = self.this.clone();
         let accept = move |channel| _ = store.upgrade().map(|store| store.admit(channel));
-        let folder = &self.factory.folder;
+        let folder = &self.folder;
         match folder.listen(FileName::Socket, FileName::Live, Box::new(accept)) {
             Ok(socket) => *listener = Listening::On(socket),
             Err(error) => {
@@ -162,7 +162,7 @@ impl Store {
     /// connection is ended after its present request, which makes room for the guest's next attempt.
     fn assign_seat(&self, seats: &Seats) -> Result<Option<Receipt>> {
         let Some(live) = self.journal.live().filter(|_| !seats.is_closed) else { return Ok(None) };
-        let token = self.factory.folder.random()?;
+        let token = self.folder.random()?;
         let mut all = Vec::from_iter(live.commits_of_seats()?.into_iter().zip(0..SEATS));
         all.sort_by_key(|&(commit, seat)| (commit, seat ^ (token as usize % SEATS)));
         let Some(&(_, seat)) = all.iter().find(|(_, seat)| !seats.taken.contains_key(seat)) else {
@@ -184,7 +184,7 @@ impl Store {
         let host = &self.sharing.host;
         let listener = std::mem::replace(&mut *host.listener.lock(), Listening::Never);
         if let Listening::On(_) | Listening::Failed = listener {
-            self.factory.folder.discard(FileName::Socket);
+            self.folder.discard(FileName::Socket);
         }
         let closed = Seats { taken: BTreeMap::new(), is_closed: true };
         let Seats { taken, .. } = std::mem::replace(&mut *host.seats.lock(), closed);

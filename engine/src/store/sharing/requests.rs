@@ -90,7 +90,7 @@ impl Store {
     #[cold]
     fn malformed(&self) -> Error {
         let cause = io::Error::other("the request is malformed");
-        Error::io("do what another process asks of", self.factory.folder.path(), cause)
+        Error::io("do what another process asks of", self.folder.path(), cause)
     }
 
     /// The commit of `payload`, if it breaks no rule. It is encoded afresh, so no byte goes unread into the log.
@@ -139,7 +139,7 @@ impl Store {
             }
         };
         if commit.is_synced {
-            self.journal.sync_through(number)?;
+            self.log_writer.sync_through(number)?;
         }
         self.meters.stop(timer);
         Ok(number)
@@ -165,7 +165,7 @@ impl Store {
                 if commit.has_turn {
                     self.groups.turns.end();
                 }
-                self.journal.wait(number).map(|()| number)
+                self.log_writer.wait(number).map(|()| number)
             }
             Err(refusal) if refusal.tells_of_a_commit() => {
                 self.confirm(self.journal.applied()).and(Err(refusal))
@@ -193,9 +193,9 @@ impl Store {
         let found = live.map(|live| live.look_up(receipt)).transpose()?.flatten();
         let forgotten = || self.owner_unavailable("went away too long ago to say what it did");
         let Some(commit) = found.ok_or_else(forgotten)? else { return Ok(None) };
-        self.journal
+        self.log_writer
             .wait(commit)
-            .and_then(|()| self.journal.sync_through(commit))
+            .and_then(|()| self.log_writer.sync_through(commit))
             .map(|()| Some(commit))
     }
 

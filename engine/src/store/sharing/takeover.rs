@@ -12,7 +12,7 @@ use crate::{Error, Result};
 impl Store {
     /// Becomes the owner if there is none, and says whether this handle is the owner now.
     pub(super) fn take_over(&self) -> Result<bool> {
-        let (following, folder) = (&self.sharing.following, &self.factory.folder);
+        let (following, folder) = (&self.sharing.following, &self.folder);
         let is_leaving = self.sharing.link.is_leaving.lock();
         if !self.is_guest() {
             return Ok(true);
@@ -45,7 +45,7 @@ impl Store {
 
     /// What a guest does at each tick. The next call that needs either will meet the same fault, and report it.
     pub(in crate::store) fn look_after_guest(&self) {
-        self.factory.spare_memory.free();
+        self.tables.free_spare_memory();
         if self.options.read_only || !self.take_over().unwrap_or(false) {
             let _ = self.drop_old_files();
         }

@@ -7,13 +7,13 @@
 //! file.
 
 mod cursor;
+mod factory;
 mod image;
 mod in_order;
 mod positions;
 mod roots;
 mod shard;
 mod sorted;
-mod spare;
 mod versions;
 
 use std::ops::Range;
@@ -27,19 +27,17 @@ use kindred_format::manifest::LogRef;
 use kindred_format::{CommitNumber, StoreId};
 
 pub(super) use self::cursor::TableCursor;
+use self::factory::Memory;
+pub(crate) use self::factory::TableFactory;
 use self::image::{Blank, Image};
 use self::positions::Whereabouts;
 use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
 use self::sorted::Place;
-pub(crate) use self::spare::SpareMemory;
 use self::versions::Versions;
-use super::SegmentFactory;
-use crate::files::FileName;
 use crate::fs::{Process, prefetch};
 use crate::record::{Direction, HashedKey, KeyRange, Version};
 use crate::sync::{BriefMutex, Counter, RwLock, Watermark};
-use crate::{Error, Result};
 
 const SHARDS: usize = 16;
 
@@ -66,7 +64,7 @@ pub(crate) struct Memtable {
     /// Whether it takes no more commits, though it is not full.
     is_sealed: AtomicBool,
     image: Arc<Image>,
-    spare_memory: Weak<SpareMemory>,
+    factory: Weak<TableFactory>,
     shards: Box<[CachePadded<RwLock<Shard>>]>,
     /// Where each shard's positions were last known to lie, so that they are prefetched with no lock.
     whereabouts: [Whereabouts; SHARDS],
@@ -87,27 +85,19 @@ struct Tallies {
 }
 
 impl Memtable {
-    /// An empty table that can hold `record_bytes`, and is full once it takes more than `capacity_bytes`.
-    pub fn new(
-        factory: &SegmentFactory,
-        log: LogRef,
+    fn new(
+        factory: &Arc<TableFactory>,
+        (log, log_path): (LogRef, PathBuf),
         capacity_bytes: u64,
-        record_bytes: u64,
-    ) -> Result<Self> {
-        let log_path = factory.folder.path_of(FileName::Log(log.number));
-        let fresh = || {
-            Ok((Image::new(record_bytes)?.into(), (0..SHARDS).map(|_| Shard::default()).collect()))
-        };
-        let memory = factory.spare_memory.take(record_bytes).map_or_else(fresh, Ok);
-        let (image, shards) =
-            memory.map_err(|cause| Error::io("find memory for", &log_path, cause))?;
+        (image, shards): Memory,
+    ) -> Self {
         let filter_words =
             (capacity_bytes / 1024).clamp(SHARDS as u64, 1 << 16).next_power_of_two();
-        Ok(Self {
+        Self {
             log,
             capacity_bytes,
             image,
-            spare_memory: Arc::downgrade(&factory.spare_memory),
+            factory: Arc::downgrade(factory),
             log_path,
             store: factory.store,
             process: Process::current(),
@@ -121,7 +111,7 @@ impl Memtable {
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),
             tallies: CachePadded::default(),
-        })
+        }
     }
 
     /// Has the memory of the records at these offsets from the first set up, before writers come to it.
@@ -368,9 +358,9 @@ impl Drop for Memtable {
     fn drop(&mut self) {
         // Only a store that has filled a table is likely to fill another.
         let is_full = self.size_bytes() > self.capacity_bytes && self.process.is_current();
-        if let Some(spare) = self.spare_memory.upgrade().filter(|_| is_full) {
+        if let Some(factory) = self.factory.upgrade().filter(|_| is_full) {
             let shards = self.shards.iter_mut().map(|shard| std::mem::take(shard.get_mut()));
-            spare.keep(Arc::clone(&self.image), shards.collect());
+            factory.keep((Arc::clone(&self.image), shards.collect()));
         }
     }
 }
