@@ -120,9 +120,9 @@ impl Meters {
         }
     }
 
-    /// How many calls of all sorts there have been.
-    pub fn calls(&self) -> u64 {
-        self.stripes.iter().flat_map(|stripe| stripe.iter()).map(|it| it.count.load(Relaxed)).sum()
+    /// How many such calls there have been.
+    pub fn count(&self, call: Call) -> u64 {
+        self.stripes.iter().map(|stripe| stripe[call as usize].count.load(Relaxed)).sum()
     }
 
     /// Each thread's next call is timed, so that even rare ones show between two looks.

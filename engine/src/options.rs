@@ -143,7 +143,8 @@ impl Options {
 
     /// How long a write waits for a sign of life from the store's [owner](crate::Db::open), before it gives
     /// [`Error::OwnerUnavailable`](crate::Error::OwnerUnavailable). The default is 10 seconds, and less
-    /// than one counts as that.
+    /// than one counts as that. A read waits as long if it needs commits from a damaged log, which the owner
+    /// then flushes.
     pub fn owner_timeout(self, timeout: Duration) -> Self {
         Self { owner_timeout: timeout.max(Duration::from_secs(1)), ..self }
     }

@@ -44,6 +44,8 @@ pub trait Upkeep {
     fn compaction_step(&self) -> Result<bool>;
     fn indexing_step(&self) -> Result<bool>;
     fn idle_step(&self) -> Result<()>;
+    /// What a store does every quarter of a second.
+    fn tick(&self);
     /// It also answers guests' flags, and gives the time until the next.
     fn scrub_step(&self) -> Result<Duration>;
 }
@@ -63,6 +65,10 @@ impl Upkeep for Db {
 
     fn idle_step(&self) -> Result<()> {
         self.store.idle_step()
+    }
+
+    fn tick(&self) {
+        self.store.tick();
     }
 
     fn scrub_step(&self) -> Result<Duration> {

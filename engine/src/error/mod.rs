@@ -275,7 +275,8 @@ pub enum Error {
         /// What it lacks, and what it has.
         reason: String,
     },
-    /// The process that makes the store's changes has not made this one. Reads go on.
+    /// The process that makes the store's changes has not made this one. Reads go on. The message gives its
+    /// process id, if that is known.
     #[error("the owner of the store {path:?} {reason}")]
     #[non_exhaustive]
     OwnerUnavailable {

@@ -15,7 +15,7 @@ use memmap2::{MmapOptions, MmapRaw};
 
 use super::system::Guard;
 use super::system::file::writes_in_place;
-use super::{Mapping, SharedWords, WritableMapping, populate, prefetch};
+use super::{Mapping, SharedWords, WritableMapping, populate, prefetch, prefetch_next_record};
 
 pub(super) struct OsMapping {
     /// It is unmapped before its guard frees what has taken its place.
@@ -106,6 +106,7 @@ impl WritableMapping for OsMapping {
         // elsewhere. To Rust it is another program's memory: nothing here reads it.
         self.guard
             .copy(|| unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) });
+        prefetch_next_record(target.wrapping_add(bytes.len()), bytes.len());
         !self.guard.has_faulted()
     }
 

@@ -26,7 +26,7 @@ use std::time::Duration;
 pub(crate) use self::memory::{populate, zeroed_memory};
 pub use self::os::OsFileSystem;
 pub(crate) use self::per_process::PerProcess;
-pub(crate) use self::prefetch::{prefetch, prefetch_end};
+pub(crate) use self::prefetch::{prefetch, prefetch_end, prefetch_next_record};
 pub use self::system::{Permissions, may_park};
 pub(crate) use self::system::{Process, is_bad_sector, is_out_of_descriptors};
 #[cfg(feature = "internals")]

@@ -2,6 +2,9 @@
 
 const LINE_BYTES: usize = 64;
 
+/// The processor follows a longer copy by itself.
+const MAX_RECORD_BYTES: usize = 4 << 10;
+
 /// Starts loading the `len` bytes at `start` into the cache. It never waits, and causes no page fault.
 #[inline(always)]
 pub(crate) fn prefetch(start: *const u8, len: usize) {
@@ -17,6 +20,12 @@ pub(crate) fn prefetch(start: *const u8, len: usize) {
 #[inline(always)]
 pub(crate) fn prefetch_end<T>(list: &[T]) {
     prefetch(list.as_ptr_range().end.cast::<u8>().wrapping_add(LINE_BYTES), size_of::<T>());
+}
+
+/// The same for a log, after a record of `len` bytes that ends at `end`. The next is likely to be of that size.
+#[inline(always)]
+pub(crate) fn prefetch_next_record(end: *const u8, len: usize) {
+    prefetch(end.wrapping_add(LINE_BYTES), len.min(MAX_RECORD_BYTES));
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -25,6 +25,10 @@ const GUEST_TICK: Duration = Duration::from_millis(500);
 /// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
 const TICKS_TO_FLUSH_DELETES: u64 = 120;
 
+/// A store is write-heavy for this many ticks after one that saw a flush, and this many commits for each read.
+const WRITE_HEAVY_TICKS: u64 = 4;
+const WRITE_HEAVY_COMMITS_PER_READ: u64 = 8;
+
 /// Another program may fill the disk, make room on it, or remove files. That is looked for this often.
 const TICKS_TO_LOOK_AROUND: u64 = 20;
 
@@ -50,6 +54,7 @@ pub(super) struct Background {
     /// The pass that is under way, and the time that it has taken.
     expiry: Mutex<(Expiry, Duration)>,
     ticks: Counter,
+    write_heavy_until_tick: Counter,
     at_last_tick: Mutex<Activity>,
     /// Whether the next tick may be a `QUIET_TICK` away.
     is_quiet: AtomicBool,
@@ -116,6 +121,11 @@ impl Store {
         self.background.member.get().inspect(|member| member.wake(job));
     }
 
+    pub(super) fn is_write_heavy(&self) -> bool {
+        let Background { ticks, write_heavy_until_tick, .. } = &self.background;
+        ticks.get() < write_heavy_until_tick.get() && !self.closing.load(Ordering::Relaxed)
+    }
+
     /// Ends a quiet spell, after a commit or a sync.
     #[inline]
     pub(super) fn stir(&self) {
@@ -167,13 +177,16 @@ impl Store {
     }
 
     /// A quiet store seldom makes a system call, so that a process can have thousands.
-    fn tick(&self) -> Duration {
+    pub(crate) fn tick(&self) -> Duration {
         // A commit from here on either shows below, or finds this set.
         self.background.is_quiet.store(true, Ordering::SeqCst);
         let (now, mut before) = (self.activity(), self.background.at_last_tick.lock());
         let view = self.view.load();
         let is_quiet = now == *before && !view.tables.iter().any(|table| table.has_tombstones());
         let is_flushing = now.flushes != before.flushes || view.tables.len() > 1;
+        let is_write_heavy = is_flushing
+            && now.writes - before.writes
+                > WRITE_HEAVY_COMMITS_PER_READ * (now.reads - before.reads);
         let has_written = !view.tables.is_empty();
         let is_quiet = is_quiet && self.journal.applied() == self.journal.acknowledged();
         self.background.is_quiet.fetch_and(is_quiet, Ordering::SeqCst);
@@ -183,6 +196,11 @@ impl Store {
             self.tables.free_spare_memory();
         }
         let ticks = self.background.ticks.add(1);
+        if is_write_heavy {
+            self.background.write_heavy_until_tick.raise(ticks + WRITE_HEAVY_TICKS);
+        } else if ticks == self.background.write_heavy_until_tick.get() {
+            self.wake(Job::Compact);
+        }
         let looks_around = ticks.is_multiple_of(TICKS_TO_LOOK_AROUND);
         if ticks == 1 || looks_around {
             self.listen();

@@ -14,6 +14,7 @@ use super::{Request, Store};
 use crate::interrupt;
 use crate::record::{Direction, KeyBuffer, KeyRange};
 use crate::sync::Ordering;
+use crate::tree::policy::Tolerance;
 use crate::tree::{Losses, Merge, Output, Part, Run, RunId, policy};
 use crate::{Error, Result};
 
@@ -110,7 +111,7 @@ impl Store {
             let runs = self.view()?.runs.clone();
             let Some(inputs) = self.due_merge(&runs, &[]) else { return Ok(()) };
             let cost = self.due_merge_bytes(&runs);
-            if cost > policy::MAX_TIDYING_BYTES && runs.len() <= policy::SLOWING_RUNS {
+            if cost > policy::MAX_TIDYING_BYTES && runs.len() <= policy::MAX_CLOSED_RUNS {
                 return Ok(());
             }
             let compaction = self.begin_compaction(inputs);
@@ -138,18 +139,24 @@ impl Store {
     /// The runs whose merge should begin now, beside those that have `begun`.
     fn due_merge<'a>(&self, runs: &'a [Arc<Run>], begun: &[Compaction]) -> Option<&'a [Arc<Run>]> {
         let garbage_percent = policy::garbage_percent(runs, &self.factory);
-        if begun.is_empty() && garbage_percent >= policy::MERGING_GARBAGE_PERCENT {
+        let tolerance =
+            if self.is_write_heavy() { Tolerance::WRITE_HEAVY } else { Tolerance::USUAL };
+        if begun.is_empty() && garbage_percent >= tolerance.garbage_percent {
             return Some(runs);
         }
         let crowded = runs.len() > policy::COMFORTABLE_RUNS;
         let is_free = |run: &&Arc<Run>| !begun.iter().any(|compaction| compaction.owns(run));
         let sizes: Vec<u64> = runs.iter().take_while(is_free).map(|run| run.file_bytes()).collect();
         let chosen = policy::choose(&sizes, crowded).filter(|_| begun.is_empty() || crowded)?;
-        let is_full_merge_near = garbage_percent >= policy::NEAR_GARBAGE_PERCENT;
+        // The next merge of everything is near, or follows one that is under way.
+        let is_full_merge_near = garbage_percent >= tolerance.near_percent
+            || !begun.is_empty() && sizes.len() <= policy::COMFORTABLE_RUNS;
         let can_wait = !crowded
-            || is_full_merge_near && runs.len() <= policy::SLOWING_RUNS
+            || is_full_merge_near && runs.len() <= tolerance.waiting_runs
             || sizes.len() < policy::MIN_TIER_RUNS;
-        Some(&runs[chosen]).filter(|tier| !(can_wait && policy::mostly_overwrites(tier)))
+        // The oldest run has nothing to overwrite.
+        let newer = &runs[chosen.start..chosen.end.min(runs.len() - 1)];
+        Some(&runs[chosen]).filter(|_| !(can_wait && policy::mostly_overwrites(newer)))
     }
 
     /// Does and publishes one step, and says whether more remain.

@@ -72,7 +72,7 @@ impl Store {
     /// Does the upkeep without which one more table would be too many.
     fn catch_up(&self) -> Result<()> {
         let is_flush_behind = || self.view.load().tables.len() > policy::MAX_SEALED_TABLES;
-        let is_merging_behind = self.view.load().runs.len() > policy::MAX_RUNS;
+        let is_merging_behind = policy::backlog(&self.view.load().runs) > policy::MAX_BACKLOG;
         let reason = match (is_flush_behind(), is_merging_behind) {
             (false, false) => return Ok(()),
             (true, _) => "flushing is behind",

@@ -55,7 +55,7 @@ pub use self::write::{Condition, Expectation};
 use crate::commit::{GroupTable, Journal, LogWriter};
 use crate::files::log::LogFile;
 use crate::files::{FileNumbers, Folder};
-use crate::fs::LockGuard;
+use crate::fs::{LockGuard, Process};
 use crate::meter::Meters;
 use crate::sync::{ArcSwap, AtomicBool, Mutex, RwLock};
 use crate::tree::{Moment, SegmentFactory, TableFactory, View};
@@ -64,6 +64,7 @@ use crate::{Error, Options, Result};
 pub(crate) struct Store {
     this: Weak<Store>,
     pub options: Options,
+    process: Process,
     pub id: StoreId,
     pub folder: Folder,
     file_numbers: Arc<FileNumbers>,
@@ -106,7 +107,7 @@ impl Store {
     /// Fails in a forked child, which must touch no lock and no file.
     #[inline]
     pub fn check_process(&self) -> Result<()> {
-        self.view.load().check_process()
+        if self.process.is_current() { Ok(()) } else { Err(Error::Forked) }
     }
 
     /// Fails unless the store takes writes.

@@ -176,6 +176,7 @@ impl Store {
         let store = Arc::new_cyclic(|this| Self {
             this: Weak::clone(this),
             options: options.clone(),
+            process: view.process,
             id,
             folder: folder.clone(),
             file_numbers: Arc::clone(&factory.file_numbers),

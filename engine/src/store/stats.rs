@@ -328,7 +328,9 @@ impl Store {
         let Tallies { conflicts, segment_bytes_written, scrubbed_bytes, .. } = &self.tallies;
         let upkeep = segment_bytes_written.get() + scrubbed_bytes.get();
         Activity {
-            work: self.meters.calls() + conflicts.get() + upkeep,
+            reads: self.meters.count(Call::Get) + self.meters.count(Call::Query),
+            writes: self.meters.count(Call::Commit),
+            work: conflicts.get() + upkeep,
             healings: self.view.load().healings,
             history_bytes: self.view.load().past.bytes,
             flushes: self.tallies.flushes.get(),
@@ -346,6 +348,8 @@ fn lost_ranges(view: &View) -> usize {
 
 #[derive(Default, PartialEq, Eq)]
 pub(super) struct Activity {
+    pub reads: u64,
+    pub writes: u64,
     work: u64,
     healings: u64,
     history_bytes: u64,

@@ -176,8 +176,9 @@ impl Store {
         proposal.check_size()?;
         self.retire_deleted_ids(proposal)?;
         proposal.hash_groups(self.id);
+        let view = self.view.load();
         if let hashes @ [_, _, ..] = proposal.hashes() {
-            let tables = &self.view.load().tables;
+            let tables = &view.tables;
             for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
                 tables.iter().for_each(|table| table.prefetch_filter(hash));
                 tables.first().inspect(|active| active.prefetch_position(hash));
@@ -185,7 +186,8 @@ impl Store {
         }
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };
         let mut is_ready = self.check_process().map(|()| self.is_likely_ready(growth))?;
-        let mut may_claim = Claims::may_be_in(proposal.commit(), &self.view.load().indexes);
+        let mut may_claim = Claims::may_be_in(proposal.commit(), &view.indexes);
+        drop(view);
         loop {
             if growth == Growth::Adds {
                 self.fit_quota(proposal.size_bytes())?;

@@ -30,6 +30,8 @@ pub(crate) fn write_table(
     view: &View,
 ) -> Result<Option<Arc<Run>>> {
     let mut output = Output::new(factory, (&view.runs, &view.losses), table.log_bytes());
+    output.full_bytes =
+        policy::flushed_segment_bytes(&view.runs, table.log_bytes(), output.full_bytes);
     table
         .for_each(at, |record| if output.keeps(record) { output.append(record) } else { Ok(()) })?;
     Ok(factory.run(output.finish()?))

@@ -5,6 +5,8 @@
 //!
 //! Runs that mostly overwrite older ones wait for that if it is near, which saves writing them twice. Each segment
 //! has an estimate of the bytes that it hides, from a sample of its keys.
+//!
+//! A store that is written fast and hardly read lets more of them pile up, since what a merge writes is soon outdated.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,18 +16,33 @@ use super::{Memtable, Part, Run, SegmentFactory, View};
 /// Runs of like size wait until there are this many.
 pub(crate) const MIN_TIER_RUNS: usize = 4;
 
-/// With this much garbage everything is merged, and from a little less smaller merges wait for that.
-pub(crate) const MERGING_GARBAGE_PERCENT: u64 = 50;
-pub(crate) const NEAR_GARBAGE_PERCENT: u64 = 43;
+/// How much may pile up before it is merged.
+#[derive(Clone, Copy)]
+pub(crate) struct Tolerance {
+    /// With this much garbage everything is merged.
+    pub garbage_percent: u64,
+    /// From this much on, smaller merges wait for that.
+    pub near_percent: u64,
+    /// They do so while there are at most so many runs.
+    pub waiting_runs: usize,
+}
+
+impl Tolerance {
+    pub const USUAL: Self = Self { garbage_percent: 50, near_percent: 43, waiting_runs: 12 };
+    pub const WRITE_HEAVY: Self = Self { garbage_percent: 57, near_percent: 33, waiting_runs: 28 };
+}
 
 /// With more runs than this, some are merged whatever their sizes, even beside a longer merge.
 pub(crate) const COMFORTABLE_RUNS: usize = 8;
 
-/// With more runs than this, writers are slowed, and a close waits for merges.
-pub(crate) const SLOWING_RUNS: usize = 12;
+/// With more runs than this, a close waits for merges.
+pub(crate) const MAX_CLOSED_RUNS: usize = 12;
 
-/// With more runs than this, a writer that needs a new table first does a step of merging itself.
-pub(crate) const MAX_RUNS: usize = 24;
+/// With a larger [`backlog`] than this, writers are slowed.
+const SLOWING_BACKLOG: usize = 12;
+
+/// With a larger one than this, a writer that needs a new table first does a step of merging itself.
+pub(crate) const MAX_BACKLOG: usize = 24;
 
 /// The most full tables that may wait for their flush.
 pub(crate) const MAX_SEALED_TABLES: usize = 2;
@@ -44,7 +61,16 @@ pub(crate) fn pause_nanos_per_byte(View { runs, tables, .. }: &View) -> u64 {
     let is_nearly_full = |last: &Arc<Memtable>| last.size_bytes() > last.capacity_bytes / 4 * 3;
     let flush_is_behind =
         tables.len() > MAX_SEALED_TABLES && tables.first().is_some_and(is_nearly_full);
-    4 * (runs.len().saturating_sub(SLOWING_RUNS) as u64 + u64::from(flush_is_behind))
+    let excess = match runs.len() {
+        ..=SLOWING_BACKLOG => 0,
+        _ => backlog(runs).saturating_sub(SLOWING_BACKLOG),
+    };
+    4 * (excess as u64 + u64::from(flush_is_behind))
+}
+
+/// How many runs there are to merge. One that mostly overwrites counts for a third, since little of it is written again.
+pub(crate) fn backlog(runs: &[Arc<Run>]) -> usize {
+    runs.len() - runs.iter().filter(|run| run.mostly_overwrites).count() * 2 / 3
 }
 
 /// A merge's segments in order of first key, each with whether it can stay as it is.
@@ -87,7 +113,20 @@ pub(crate) fn garbage_percent(runs: &[Arc<Run>], factory: &SegmentFactory) -> u6
 /// Whether the runs of `tier` mostly replace older entries. Everything is then merged before long,
 /// and merging these first would only write them twice.
 pub(crate) fn mostly_overwrites(tier: &[Arc<Run>]) -> bool {
-    tier.iter().all(|run| run.reclaimable_bytes() > run.file_bytes() / 2)
+    tier.iter().all(|run| run.mostly_overwrites)
+}
+
+/// The size at which a segment ends in the flush of `table_bytes` onto `runs`. A merge frees a file only once it has passed
+/// its last key, so what is likely to be garbage soon is cut up.
+pub(crate) fn flushed_segment_bytes(
+    runs: &[Arc<Run>],
+    table_bytes: u64,
+    segment_bytes: u64,
+) -> u64 {
+    match runs.first_chunk::<2>().is_some_and(|newest| mostly_overwrites(newest)) {
+        true => (table_bytes / 6).clamp(large_segment_bytes(segment_bytes), segment_bytes),
+        false => segment_bytes,
+    }
 }
 
 /// The size at which a merge ends a step. Until then both its input and its output take space, so

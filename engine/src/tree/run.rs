@@ -73,6 +73,8 @@ pub(crate) struct Run {
     /// The [`hint`] after that of each one's first and last key.
     hints: Vec<(u64, u64)>,
     pub has_tombstones: bool,
+    /// Whether it hides more than half its size in older runs.
+    pub mostly_overwrites: bool,
 }
 
 impl Run {
@@ -95,8 +97,17 @@ impl Run {
             (hint(part.first_key(), shared.len()), hint(part.last_key(), shared.len()))
         };
         let hints = hinted.iter().map(ends).collect();
-        (!parts.is_empty())
-            .then(|| Arc::new(Self { id, parts, first_hinted, shared, hints, has_tombstones }))
+        let mut run = Self {
+            id,
+            parts,
+            first_hinted,
+            shared,
+            hints,
+            has_tombstones,
+            mostly_overwrites: false,
+        };
+        run.mostly_overwrites = run.reclaimable_bytes() > run.file_bytes() / 2;
+        (!run.parts.is_empty()).then(|| Arc::new(run))
     }
 
     pub fn file_bytes(&self) -> u64 {

@@ -123,7 +123,7 @@ impl View {
             return Ok(());
         }
         // Every run's bucket is asked for first, so that the waits for memory overlap.
-        let mut segments = SmallVec::<[&Segment; 16]>::new();
+        let mut segments = SmallVec::<[&Segment; 32]>::new();
         for Part { segment, .. } in self.runs.iter().filter_map(|run| run.part_covering(key)) {
             if segment.prepare_search(hashed) {
                 segments.push(segment);

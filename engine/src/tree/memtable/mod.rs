@@ -10,6 +10,7 @@ mod cursor;
 mod factory;
 mod image;
 mod in_order;
+mod key_filter;
 mod positions;
 mod roots;
 mod shard;
@@ -35,7 +36,7 @@ use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
 use self::sorted::Place;
 use self::versions::Versions;
-use crate::fs::{Process, prefetch};
+use crate::fs::{Process, prefetch, prefetch_next_record};
 use crate::record::{Direction, HashedKey, KeyRange, Version};
 use crate::sync::{BriefMutex, Counter, RwLock, Watermark};
 
@@ -236,10 +237,18 @@ impl Memtable {
         read(shard.group(root, &self.image)?, &shard)
     }
 
+    #[inline]
+    fn key_hash(&self, root: HashedKey<'_>, suffix: &[u8]) -> u64 {
+        root.hash ^ self.store.hash(suffix)
+    }
+
     /// The newest version, as of the commit `at`, of the key that is `root` and then `suffix`.
     #[inline]
     pub fn get(&self, root: HashedKey<'_>, suffix: &[u8], at: CommitNumber) -> Option<Version<'_>> {
-        let version = self.with_group(root, |group, Shard { versions, .. }| {
+        let version = self.with_group(root, |group, Shard { versions, key_filter, .. }| {
+            if group.is_filtered(root) && !key_filter.may_have(self.key_hash(root, suffix)) {
+                return None;
+            }
             versions.as_of(group.keys.locate(suffix, suffixes(versions, &self.image)).found?, at)
         })?;
         Some(Version { commit: version.commit, body: version.read(&self.image).body })
@@ -302,6 +311,7 @@ impl Memtable {
         commit: Commit<'_>,
     ) -> &'a [u8] {
         let record = place.fill(header, commit.bytes());
+        prefetch_next_record(record.as_ptr_range().end, record.len());
         // The original is read, since the copy may still be on its way to memory.
         let copy_of = |part: &[u8]| {
             let start = part.as_ptr().addr() - commit.bytes().as_ptr().addr();
@@ -337,14 +347,25 @@ impl Memtable {
             shard.untallied_bytes += Shard::GROUP_BYTES + Versions::NODE_BYTES;
             position
         });
-        let Shard { groups, versions, untallied_bytes, .. } = &mut *shard;
+        let Shard { groups, versions, key_filter, untallied_bytes, .. } = &mut *shard;
         for (suffix, version) in writes {
             let group = &mut groups[position as usize];
             // An index has no lock of its own, so commits reach it in any order.
             group.last_commit = group.last_commit.max(commit);
             let place = group.keys.locate(suffix, suffixes(versions, image));
             let address = versions.push(position, version, place.found);
+            let was_filtered = group.is_filtered(root);
             group.keys.set(place, address, suffixes(versions, image));
+            let mut add_to_filter = |suffix| {
+                *untallied_bytes +=
+                    key_filter.add(self.key_hash(root, suffix), self.capacity_bytes);
+            };
+            if was_filtered {
+                add_to_filter(suffix);
+            } else if group.is_filtered(root) {
+                let all = group.keys.between(group.keys.start(), group.keys.end());
+                all.map(suffixes(versions, image)).for_each(add_to_filter);
+            }
             *untallied_bytes +=
                 Versions::NODE_BYTES + place.found.map_or(KEY_OVERHEAD_BYTES, |_| 0);
         }

@@ -1,8 +1,9 @@
 //! The groups of a table whose hashes begin alike, under one lock.
 
-use kindred_format::{CommitNumber, is_same};
+use kindred_format::{CommitNumber, is_same, space};
 
 use super::image::{Image, Span};
+use super::key_filter::KeyFilter;
 use super::positions::Positions;
 use super::sorted::{Place, SortedKeys};
 use super::versions::{Address, Version, Versions};
@@ -15,6 +16,8 @@ pub(super) struct Shard {
     /// In the order in which they came, which spares a large hash table most of its misses.
     pub groups: Vec<Group>,
     pub versions: Versions,
+    /// It has every key of each group that [`is_filtered`](Group::is_filtered).
+    pub key_filter: KeyFilter,
     /// Memory that the table's total does not count yet.
     pub untallied_bytes: usize,
 }
@@ -24,6 +27,14 @@ pub(super) struct Group {
     pub last_commit: CommitNumber,
     /// The newest version of each key.
     pub keys: SortedKeys<Address>,
+}
+
+impl Group {
+    /// An index is read in ranges, which a filter does not help.
+    #[inline]
+    pub fn is_filtered(&self, root: HashedKey<'_>) -> bool {
+        self.keys.has_been_split() && !space::is_index_entry(root.bytes)
+    }
 }
 
 /// What follows the root in the key of each address.
@@ -41,6 +52,7 @@ impl Shard {
         self.positions.clear();
         self.groups.clear();
         self.versions.clear();
+        self.key_filter.clear();
         self.untallied_bytes = 0;
     }
 

@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 
 use smallvec::SmallVec;
 
+use crate::fs::prefetch;
 use crate::record::hint;
 
 const MAX_LEAF_LEN: usize = 128;
@@ -63,6 +64,11 @@ impl<A: Copy> SortedKeys<A> {
     }
 
     #[inline]
+    pub fn has_been_split(&self) -> bool {
+        self.later.is_some()
+    }
+
+    #[inline]
     fn later(&self) -> &[Leaf<A>] {
         self.later.as_ref().map_or(&[], |later| &later.0)
     }
@@ -92,6 +98,10 @@ impl<A: Copy> SortedKeys<A> {
             later => later.len(),
         };
         let (slots, shared_len) = self.leaf(leaf);
+        if leaf < self.later().len() {
+            // Each step of the search would wait for memory in turn.
+            prefetch(slots.as_ptr().cast(), size_of_val(slots));
+        }
         let hint = hint(suffix, shared_len);
         let mut index = match slots.last() {
             Some(last) if last.hint < hint => slots.len(),
