@@ -7,7 +7,7 @@ use kindred_format::CommitNumber;
 use kindred_format::catalog::{Rules, Settings};
 use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property};
 use kindred_format::key::{EncodedKey, Key};
-use kindred_format::log::Write;
+use kindred_format::log::{Mark, Write};
 use kindred_format::typed;
 
 use super::model::KeepUnknown;
@@ -48,10 +48,19 @@ pub struct Batch {
     modern_key: Option<Key>,
     /// The writes that save a model, by their place among all.
     saves: BTreeMap<usize, KeepUnknown>,
+    /// While a bulk load lends it, where the writes of the item in hand start.
+    item_start: Option<ItemStart>,
     encoder: Encoder,
     /// For sorting: the proposal to come, and where each write's root and bytes lie in the present one.
     sorted: Proposal,
     places: Vec<Place>,
+}
+
+#[derive(Clone, Copy)]
+struct ItemStart {
+    mark: Mark,
+    len: usize,
+    has_modern_key: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -131,12 +140,31 @@ impl Batch {
         self.proposal.size_bytes()
     }
 
-    /// Takes them all back.
+    /// Takes them all back. In a [bulk load](Db::bulk_load), it takes back those of the item in hand.
     pub fn clear(&mut self) {
+        if let Some(ItemStart { mark, len, has_modern_key }) = self.item_start {
+            self.proposal.rewind(mark);
+            self.saves.split_off(&len);
+            self.modern_key.take_if(|_| !has_modern_key);
+            self.len = len;
+            return;
+        }
         self.proposal.clear();
         self.last_key.clear();
         self.saves.clear();
         (self.len, self.is_unsorted, self.modern_key) = (0, false, None);
+    }
+
+    /// Has `add` add the writes of one item of a bulk load, and keeps it from dropping those of the others.
+    #[inline]
+    pub(super) fn add_item<T>(&mut self, add: impl FnOnce(&mut Self) -> T) -> T {
+        let (mark, len, has_modern_key) =
+            (self.proposal.mark(), self.len, self.modern_key.is_some());
+        self.item_start = Some(ItemStart { mark, len, has_modern_key });
+        let outcome = add(self);
+        let is_same = self.item_start.take().is_some_and(|start| start.len == len);
+        assert!(is_same, "the batch of a bulk load was replaced; only add to it");
+        outcome
     }
 
     /// Lends `take` the writes as `db` holds them, in order, and the conditions under which those stand.
@@ -287,11 +315,13 @@ impl fmt::Debug for Batch {
 
 impl Db {
     /// Commits all of `batch` or none, and gives the commit's number, which is the new version of each
-    /// entity that was put. The batch is then empty. After an error it is as it was.
+    /// entity that was put. The batch is then empty. After an error it is as it was. An empty batch commits nothing,
+    /// and gives the number of the last commit.
     ///
     /// This is not a transaction, so under either rule set it may span groups, and it meets no conflict.
     #[inline]
     pub fn write(&self, batch: &mut Batch) -> Result<CommitNumber> {
+        assert!(batch.item_start.is_none(), "a bulk load writes its batch itself; only add to it");
         if batch.is_empty() {
             return self.store.check_writable().and_then(|()| self.store.last_commit());
         }

@@ -1,4 +1,4 @@
-//! Loads sorted entities past the log. The caller encodes one batch while a thread writes the one before.
+//! Loads sorted entities with no log. The caller encodes one batch while a thread writes the one before.
 
 use std::thread;
 
@@ -20,12 +20,14 @@ impl Db {
     /// atomic, and durable on return. It gives their version.
     ///
     /// `add` is called for each of `items`, and adds any number of puts and deletes to the batch. Each key must
-    /// be above the one before. A put replaces an entity that was there before the load.
+    /// be above the one before, in the order in which a `Vec<Key>` sorts. A put replaces an entity that was there before the load.
     ///
     /// The load takes effect at its end, and only then do other writers wait for it. It fails, and stores
     /// nothing, if `add` does, or if one of its kinds has an index. It gives [`Error::Conflict`] rather than
     /// replace an entity that has been put since it began, and may after a delete of one of its keys.
     /// To try again, start the input from its beginning.
+    ///
+    /// The batch may hold the writes of earlier items. To write it or to replace it is a panic, which stores nothing.
     ///
     /// ```
     /// # use kindred_db::{Db, Key};
@@ -52,7 +54,7 @@ impl Db {
             while batch.size_bytes() < BATCH_BYTES
                 && let Some(item) = items.next()
             {
-                add(&mut batch, item)?;
+                batch.add_item(|batch| add(batch, item))?;
             }
             Ok::<_, E>(Some(batch).filter(|it| !it.is_empty()))
         };

@@ -31,6 +31,7 @@ pub struct Scan {
 
 impl Scan {
     pub(super) fn new(source: Source, range: KeyRange) -> Self {
+        source.moment.view.meters.count_scan();
         let may_expire = source.moment.view.indexes.may_expire();
         Self { source, range, front: None, back: None, may_expire, finished: false }
     }

@@ -50,6 +50,16 @@ impl Proposal {
         (self.highest_deleted_id, self.index_start) = (0, None);
     }
 
+    #[inline]
+    pub fn mark(&self) -> Mark {
+        self.builder.mark()
+    }
+
+    /// Takes back the writes since `mark`. What it has noted of them stays, which only makes a commit more careful.
+    pub fn rewind(&mut self, mark: Mark) {
+        self.builder.rewind(mark);
+    }
+
     /// Makes the commit depend on the group of `root`, whether or not writes to it follow.
     #[inline(always)]
     pub fn enter(&mut self, root: &[u8]) {

@@ -1,4 +1,4 @@
-//! Writes sorted entities straight into segments, past the log and the memory table.
+//! Writes sorted entities straight into segments, bypassing the log and the memory table.
 //!
 //! Their version is the number of a commit that is made first and changes nothing. They appear together
 //! when their run is published, for which alone other writers wait. Until then its files are strays, like
@@ -88,7 +88,7 @@ pub(crate) fn check_order(last: &[u8], key: &[u8]) -> Result<()> {
 fn out_of_order(last: &[u8], key: &[u8]) -> Error {
     let fault = match Key::from_encoded(last).filter(|_| last != key) {
         Some(last) => {
-            format!("it sorts before {last}, which the bulk load has had; sort the input")
+            format!("it sorts before {last}, which the bulk load has had; sort the input by key")
         }
         None => "the bulk load has had it already; drop repeats".to_owned(),
     };
@@ -101,7 +101,10 @@ fn refusal(key: &[u8], reason: &str) -> Error {
 }
 
 fn has_indexes(key: &[u8]) -> Error {
-    refusal(key, "its kind has indexes, which a bulk load does not keep; create them afterwards")
+    refusal(
+        key,
+        "its kind has indexes, which a bulk load does not keep; drop them and create them afterwards, or write a batch",
+    )
 }
 
 impl Store {
@@ -166,7 +169,7 @@ impl Store {
         })?;
         let number = self.journal.next_number(self.folder.unix_micros());
         let is_kept = self.is_wanted_in_history(number);
-        self.publish_past_log((number, receipt), is_kept, |layout| {
+        self.publish_unlogged((number, receipt), is_kept, |layout| {
             layout.runs.insert(0, Arc::clone(run))
         })?;
         locks.raise_all(number);

@@ -26,6 +26,42 @@ fn load(db: &Db, lists: &[&[&str]], meanwhile: impl Fn() -> Result<()>) -> Resul
 }
 
 #[test]
+fn clearing_the_batch_of_a_bulk_load_takes_back_only_the_item_in_hand() {
+    let db = classic();
+    let is_skipped = |id: &i64| id % 1000 == 3;
+    db.bulk_load(1..=20_003, |batch, id| {
+        batch.put(&Key::id("A", 1)?.child_id("B", id)?, &numbered(id))?;
+        if is_skipped(&id) {
+            // This one is out of order for the next item, and against the store's rules.
+            batch.put(&Key::name("Z", "1")?, &numbered(id))?;
+            batch.clear();
+        }
+        Ok::<_, Error>(())
+    })
+    .unwrap();
+    let ids = db.scan(..).unwrap().map(|entity| entity.unwrap().key.as_id().unwrap());
+    assert!(ids.eq((1..=20_003).filter(|id| !is_skipped(id))));
+}
+
+#[test]
+fn a_bulk_load_whose_batch_is_written_or_replaced_stores_nothing() {
+    let misuses: [fn(&Db, &mut Batch); 2] =
+        [|db, batch| drop(db.write(batch)), |_, batch| *batch = Batch::new()];
+    for misuse in misuses {
+        let db = modern();
+        let load = || {
+            db.bulk_load(1..=20_000, |batch, id| {
+                (id == 19_000).then(|| misuse(&db, batch));
+                batch.put(&Key::id("A", id)?, &numbered(id))
+            })
+        };
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(load)).is_err());
+        assert_eq!(keys(db.scan(..)), [""; 0]);
+        db.put(&key("A:1"), &numbered(1)).and_then(|_| db.close()).unwrap();
+    }
+}
+
+#[test]
 fn a_batch_that_is_used_again_and_again_writes_what_a_map_would_hold() {
     let (db, mut rng) = (open(|it| it.write_buffer_bytes(20_000)), fastrand::Rng::with_seed(1));
     db.create_index(Index::new("B", ["n"])).unwrap();

@@ -141,11 +141,8 @@ impl Transaction {
             Ok(number) if has_writes => {
                 store.log_writer.wait(number).map(|()| number).inspect(|_| store.meters.stop(timer))
             }
-            // The commit that won must not be one that is then lost.
-            Err(refusal) if refusal.tells_of_a_commit() => {
-                store.confirm(store.journal.applied()).and(Err(refusal))
-            }
-            other => store.confirm(seen).and(other),
+            Ok(number) => store.confirm(seen).map(|()| number),
+            Err(refusal) => Err(store.confirm_refusal(refusal, seen)),
         }
     }
 
