@@ -276,7 +276,7 @@ pub fn store_id(db: &Db) -> StoreId {
 pub enum RawCommit<'a> {
     /// Its number and its payload.
     Logged(CommitNumber, &'a [u8]),
-    /// It passed the log by, and left the store so.
+    /// It bypassed the log, and left the store so.
     Unlogged(Snapshot),
 }
 

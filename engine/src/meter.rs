@@ -61,6 +61,8 @@ pub(crate) enum Call {
     Get,
     Query,
     Commit,
+    /// These are only counted.
+    Scan,
 }
 
 /// A call that has begun.
@@ -73,7 +75,7 @@ pub(crate) struct Timer {
 
 #[derive(Default)]
 pub(crate) struct Meters {
-    stripes: [CachePadded<[Tally; 3]>; STRIPES],
+    stripes: [CachePadded<[Tally; 4]>; STRIPES],
     histograms: [Histogram; 3],
 }
 
@@ -118,6 +120,11 @@ impl Meters {
         if let Some(start) = start {
             self.histograms[call as usize].add(tally, count, start.elapsed());
         }
+    }
+
+    #[inline]
+    pub fn count_scan(&self) {
+        self.stripes[own_stripe()][Call::Scan as usize].count.fetch_add(1, Relaxed);
     }
 
     /// How many such calls there have been.

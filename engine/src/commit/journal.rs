@@ -35,7 +35,7 @@ const PREPARED_STEPS: u64 = 3;
 pub(crate) struct Journal {
     tail: CachePadded<BriefMutex<Tail>>,
     /// Lends the log that takes commits, with no count to fight over.
-    active: ArcSwap<Option<Arc<Pair>>>,
+    active: ArcSwap<Option<Arc<LogAndTable>>>,
     pub(super) progress: Progress,
     pub(super) durable: Watermark,
     /// Whether the log has failed, or its last write found the disk full.
@@ -60,7 +60,7 @@ struct Tail {
 }
 
 /// A log, and the table that holds the same records.
-pub(super) struct Pair {
+pub(super) struct LogAndTable {
     pub log: LogFile,
     pub table: Arc<Memtable>,
 }
@@ -72,7 +72,7 @@ impl Tail {
     }
 }
 
-impl Pair {
+impl LogAndTable {
     /// Where the next record will start.
     pub fn end(&self) -> u64 {
         LogFile::START + self.table.log_bytes()
@@ -175,7 +175,7 @@ impl Journal {
     }
 
     /// Sends later commits to `next`, or takes none. `between` runs while no commit is under way.
-    pub(super) fn switch(&self, next: Option<Arc<Pair>>, between: impl FnOnce()) {
+    pub(super) fn switch(&self, next: Option<Arc<LogAndTable>>, between: impl FnOnce()) {
         let mut tail = self.tail.lock();
         self.progress.wait(tail.reserved);
         between();
@@ -193,13 +193,13 @@ impl Journal {
         }
     }
 
-    /// The number of a commit that passes the log by, while the journal is sealed.
+    /// The number of a commit that bypasses the log, while the journal is sealed.
     pub fn next_number(&self, unix_micros: u64) -> CommitNumber {
         self.tail.lock().next_number(unix_micros)
     }
 
-    /// Notes that segments hold every commit up to `flushed`. That may be one which has passed the log
-    /// by: `show` shows it before anyone can build on it. If guests cannot be told of it, nothing is
+    /// Notes that segments hold every commit up to `flushed`. That may be one which has bypassed the
+    /// log: `show` shows it before anyone can build on it. If guests cannot be told of it, nothing is
     /// done, unless for a full disk. It is then applied, and whoever waits tries again.
     pub(super) fn note_flushed(&self, flushed: CommitNumber, show: impl FnOnce()) -> Result<()> {
         let mut tail = self.tail.lock();
@@ -225,7 +225,7 @@ impl Journal {
         Ok(())
     }
 
-    fn active(&self) -> Option<Arc<Pair>> {
+    fn active(&self) -> Option<Arc<LogAndTable>> {
         Option::clone(&self.active.load())
     }
 
@@ -253,13 +253,15 @@ impl Journal {
         if let Some(refusal) = &tail.refusal {
             return Err(refusal.clone());
         }
-        let is_ready = |Pair { log, table }: &&Pair| {
+        let is_ready = |LogAndTable { log, table }: &&LogAndTable| {
             tail.active == Some(log.id)
                 && table.has_room(commit.bytes().len())
                 && !self.has_failed()
         };
         let (follows, number) = (tail.reserved, tail.next_number(unix_micros));
-        let Some(Pair { log, table }) = active.as_deref().filter(is_ready) else { return Ok(None) };
+        let Some(LogAndTable { log, table }) = active.as_deref().filter(is_ready) else {
+            return Ok(None);
+        };
         if !admit(number)? {
             return Ok(None);
         }

@@ -12,7 +12,7 @@ use kindred_format::CommitNumber;
 use kindred_format::manifest::LogRef;
 use smallvec::SmallVec;
 
-use super::journal::{Journal, Pair};
+use super::journal::{Journal, LogAndTable};
 use crate::files::head::HeadFile;
 use crate::files::log::LogFile;
 use crate::sync::thread::{self, Thread};
@@ -27,8 +27,8 @@ pub(crate) struct LogWriter {
     state: CachePadded<BriefMutex<State>>,
     /// Mirrors `State::writing`, for those who spin without the lock.
     writing: CachePadded<AtomicBool>,
-    /// Held across a barrier, so that a second one does not return while the first still syncs.
-    barrier: Mutex<()>,
+    /// Held across an explicit sync, so that a second one does not return while the first still syncs.
+    syncing: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -44,13 +44,13 @@ struct State {
 }
 
 struct OpenLog {
-    pair: Arc<Pair>,
+    pair: Arc<LogAndTable>,
     /// Up to here it needs no write.
     stored_end: u64,
 }
 
 impl State {
-    fn unwritten(&self) -> SmallVec<[(Arc<Pair>, Range<u64>); 2]> {
+    fn unwritten(&self) -> SmallVec<[(Arc<LogAndTable>, Range<u64>); 2]> {
         let each = self.logs.iter().map(|open| (&open.pair, open.stored_end..open.pair.end()));
         let unwritten = each.filter(|(_, bytes)| !bytes.is_empty());
         unwritten.map(|(pair, bytes)| (Arc::clone(pair), bytes)).collect()
@@ -64,7 +64,7 @@ impl LogWriter {
             durability,
             state: Default::default(),
             writing: AtomicBool::new(false).into(),
-            barrier: Mutex::new(()),
+            syncing: Mutex::new(()),
         }
     }
 
@@ -88,7 +88,7 @@ impl LogWriter {
     /// Sends later commits to `log` and `table`. `show` runs while no commit is under way, so
     /// whoever learns of the new table from it can take the one before as complete.
     pub fn switch(&self, log: LogFile, table: Arc<Memtable>, show: impl FnOnce()) {
-        let (pair, mut state) = (Arc::new(Pair { log, table }), self.state.lock());
+        let (pair, mut state) = (Arc::new(LogAndTable { log, table }), self.state.lock());
         self.journal.switch(Some(Arc::clone(&pair)), || {
             self.note_stored(&mut state);
             show();
@@ -212,7 +212,7 @@ impl LogWriter {
 
         journal.progress.wait(last);
         let outcome = unwritten.iter().try_for_each(|(pair, Range { start, end })| {
-            let Pair { log, table } = &**pair;
+            let LogAndTable { log, table } = &**pair;
             #[allow(unsafe_code)]
             // SAFETY: these are the places of commits up to `last`, which have all been published.
             let records = unsafe { table.records(start - LogFile::START..end - LogFile::START) };
@@ -233,17 +233,17 @@ impl LogWriter {
         match &outcome {
             Err(fault) if fault.is_shortage() => journal.set_failed(true),
             Err(fault) => self.fail(&mut state, fault.clone()),
-            // A barrier has failed meanwhile, and these commits have been told so.
+            // An explicit sync has failed meanwhile, and these commits have been told so.
             Ok(()) if state.fault.is_some() => {}
             Ok(()) => {
                 for (pair, bytes) in &unwritten {
                     let open = state.logs.iter_mut().filter(|open| Arc::ptr_eq(&open.pair, pair));
                     open.for_each(|open| open.stored_end = open.stored_end.max(bytes.end));
                 }
-                journal.progress.acknowledge(last);
                 if self.durability == Durability::Synced {
                     journal.durable.raise(last);
                 }
+                journal.progress.acknowledge(last);
                 if journal.has_failed() {
                     journal.set_failed(false);
                 }
@@ -285,7 +285,7 @@ impl LogWriter {
 
     /// The same, unless those up to `number` are durable already, or become so meanwhile.
     pub fn sync_through(&self, number: CommitNumber) -> Result<()> {
-        let _barrier = self.barrier.lock();
+        let _syncing = self.syncing.lock();
         let (journal, state) = (&*self.journal, self.state.lock());
         let (target, durable) = (journal.acknowledged(), journal.durable());
         match &state.fault {
@@ -315,7 +315,7 @@ impl LogWriter {
 
     /// Makes a sealed log durable as a file, for the history, and gives its size. One of an earlier opening has none.
     pub fn sync_log(&self, log: LogRef, will_be_read: bool) -> Result<Option<u64>> {
-        let _barrier = self.barrier.lock();
+        let _syncing = self.syncing.lock();
         let state = self.state.lock();
         let open = state.logs.iter().find(|open| open.pair.log.id == log && state.fault.is_none());
         let (pair, durable) = (open.map(|open| Arc::clone(&open.pair)), self.journal.durable());

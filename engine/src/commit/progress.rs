@@ -82,7 +82,7 @@ impl Progress {
 
     #[cold]
     fn announced(&self, own: CommitNumber, announcing: CommitNumber) -> CommitNumber {
-        // One that has passed the log by is announced just before the view that has it is shown.
+        // One that has bypassed the log is announced just before the view that has it is shown.
         while self.marks.announcing.get() > self.applied() && self.process.is_current() {
             thread::yield_now();
         }
@@ -126,7 +126,7 @@ impl Progress {
         self.marks.stored_end.store(0, Ordering::Release);
     }
 
-    /// For a commit that has passed this journal by. No other is under way.
+    /// For a commit that has bypassed this journal. No other is under way.
     pub fn skip_to(&self, number: CommitNumber) {
         self.marks.applied.set(number);
         self.marks.acknowledged.set(number);

@@ -9,8 +9,10 @@ use super::Store;
 use super::expiry::Expiry;
 use super::pool::{Job, Member, Worked};
 use super::stats::Activity;
+use crate::files::Flag;
 use crate::sync::locks::Mutex;
 use crate::sync::{Counter, Ordering};
+use crate::tree::policy::Workload;
 use crate::{Error, Result};
 
 /// How soon after a sync of the log `HEAD` is synced too.
@@ -25,8 +27,10 @@ const GUEST_TICK: Duration = Duration::from_millis(500);
 /// A few deletes may hide much data and never fill a table, so it is flushed after this many ticks.
 const TICKS_TO_FLUSH_DELETES: u64 = 120;
 
-/// A store is write-heavy for this many ticks after one that saw a flush, and this many commits for each read.
+/// A store is write-heavy for this many ticks after one that found it so.
 const WRITE_HEAVY_TICKS: u64 = 4;
+
+/// That takes a flush, and more than this many commits for each read.
 const WRITE_HEAVY_COMMITS_PER_READ: u64 = 8;
 
 /// Another program may fill the disk, make room on it, or remove files. That is looked for this often.
@@ -121,9 +125,18 @@ impl Store {
         self.background.member.get().inspect(|member| member.wake(job));
     }
 
-    pub(super) fn is_write_heavy(&self) -> bool {
+    pub(super) fn workload(&self) -> Workload {
         let Background { ticks, write_heavy_until_tick, .. } = &self.background;
-        ticks.get() < write_heavy_until_tick.get() && !self.closing.load(Ordering::Relaxed)
+        let is_write_heavy =
+            ticks.get() < write_heavy_until_tick.get() && !self.closing.load(Ordering::Relaxed);
+        if is_write_heavy { Workload::WriteHeavy } else { Workload::Mixed }
+    }
+
+    /// Garbage would cost a store its quota, and guests may read without the owner's knowing.
+    fn is_write_heavy(&self, before: &Activity, now: &Activity) -> bool {
+        now.writes - before.writes > WRITE_HEAVY_COMMITS_PER_READ * (now.reads - before.reads)
+            && self.options.quota_bytes.is_none()
+            && matches!(self.folder.has(Flag::WritingGuest..=Flag::ReadingGuest), Ok(false))
     }
 
     /// Ends a quiet spell, after a commit or a sync.
@@ -180,20 +193,18 @@ impl Store {
     pub(crate) fn tick(&self) -> Duration {
         // A commit from here on either shows below, or finds this set.
         self.background.is_quiet.store(true, Ordering::SeqCst);
-        let (now, mut before) = (self.activity(), self.background.at_last_tick.lock());
+        let (mut before, now) = (self.background.at_last_tick.lock(), self.activity());
         let view = self.view.load();
         let is_quiet = now == *before && !view.tables.iter().any(|table| table.has_tombstones());
         let is_flushing = now.flushes != before.flushes || view.tables.len() > 1;
-        let is_write_heavy = is_flushing
-            && now.writes - before.writes
-                > WRITE_HEAVY_COMMITS_PER_READ * (now.reads - before.reads);
+        let is_write_heavy = is_flushing && self.is_write_heavy(&before, &now);
         let has_written = !view.tables.is_empty();
         let is_quiet = is_quiet && self.journal.applied() == self.journal.acknowledged();
         self.background.is_quiet.fetch_and(is_quiet, Ordering::SeqCst);
         *before = now;
         drop((view, before));
         if !is_flushing {
-            self.tables.free_spare_memory();
+            self.table_factory.free_spare_memory();
         }
         let ticks = self.background.ticks.add(1);
         if is_write_heavy {

@@ -44,7 +44,7 @@ impl Store {
             });
         });
         self.log_writer.release();
-        self.tables.free_spare_memory();
+        self.table_factory.free_spare_memory();
         self.spare_log.lock().take();
         if !self.options.read_only {
             self.folder.sweep();

@@ -14,7 +14,6 @@ use super::{Request, Store};
 use crate::interrupt;
 use crate::record::{Direction, KeyBuffer, KeyRange};
 use crate::sync::Ordering;
-use crate::tree::policy::Tolerance;
 use crate::tree::{Losses, Merge, Output, Part, Run, RunId, policy};
 use crate::{Error, Result};
 
@@ -138,25 +137,15 @@ impl Store {
 
     /// The runs whose merge should begin now, beside those that have `begun`.
     fn due_merge<'a>(&self, runs: &'a [Arc<Run>], begun: &[Compaction]) -> Option<&'a [Arc<Run>]> {
-        let garbage_percent = policy::garbage_percent(runs, &self.factory);
-        let tolerance =
-            if self.is_write_heavy() { Tolerance::WRITE_HEAVY } else { Tolerance::USUAL };
-        if begun.is_empty() && garbage_percent >= tolerance.garbage_percent {
-            return Some(runs);
-        }
-        let crowded = runs.len() > policy::COMFORTABLE_RUNS;
         let is_free = |run: &&Arc<Run>| !begun.iter().any(|compaction| compaction.owns(run));
-        let sizes: Vec<u64> = runs.iter().take_while(is_free).map(|run| run.file_bytes()).collect();
-        let chosen = policy::choose(&sizes, crowded).filter(|_| begun.is_empty() || crowded)?;
-        // The next merge of everything is near, or follows one that is under way.
-        let is_full_merge_near = garbage_percent >= tolerance.near_percent
-            || !begun.is_empty() && sizes.len() <= policy::COMFORTABLE_RUNS;
-        let can_wait = !crowded
-            || is_full_merge_near && runs.len() <= tolerance.waiting_runs
-            || sizes.len() < policy::MIN_TIER_RUNS;
-        // The oldest run has nothing to overwrite.
-        let newer = &runs[chosen.start..chosen.end.min(runs.len() - 1)];
-        Some(&runs[chosen]).filter(|_| !(can_wait && policy::mostly_overwrites(newer)))
+        let free_runs = runs.iter().take_while(is_free).count();
+        let garbage_percent = policy::garbage_percent(runs, &self.factory);
+        policy::due_merge(
+            runs,
+            (!begun.is_empty()).then_some(free_runs),
+            garbage_percent,
+            self.workload(),
+        )
     }
 
     /// Does and publishes one step, and says whether more remain.

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::LogRef;
 
 use super::pool::Job;
@@ -18,7 +17,6 @@ use crate::{Durability, ReadMode, Result};
 
 /// A table takes the addresses for all its records at once.
 const MAX_TABLE_BYTES: u64 = 4 << 30;
-const LAST_COMMIT_BYTES: usize = 1 << 20;
 
 impl Store {
     /// Starts a new table and log that take a commit of `commit_bytes`, if `is_needed` still says so
@@ -42,16 +40,14 @@ impl Store {
         let mut spare = self.spare_log.lock();
         let mut log = spare.take().map_or_else(|| self.create_log(), Ok)?;
         self.fit_files_to_disk();
-        // The commit that fills a table still goes into it, unless it is large.
-        let record_bytes =
-            self.table_bytes() + (RECORD_HEADER_BYTES + commit_bytes).max(LAST_COMMIT_BYTES) as u64;
-        let table = match self.tables.create(log.id, self.table_bytes(), record_bytes) {
-            Ok(table) => Arc::new(table),
-            Err(no_memory) => {
-                *spare = Some(log);
-                return Err(no_memory);
-            }
-        };
+        let table =
+            match self.table_factory.create_for_commits(log.id, self.table_bytes(), commit_bytes) {
+                Ok(table) => Arc::new(table),
+                Err(no_memory) => {
+                    *spare = Some(log);
+                    return Err(no_memory);
+                }
+            };
         drop(spare);
         if (self.options.durability, self.options.read_mode)
             == (Durability::Buffered, ReadMode::Mapped)

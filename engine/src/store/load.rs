@@ -157,7 +157,8 @@ impl Store {
         let (mut tables, mut commits) = (Vec::new(), 0);
         for &log in &manifest.logs {
             let file_bytes = folder.open_file(FileName::Log(log.number))?.len()?;
-            let table = self.tables.create(log, self.options.write_buffer_bytes, file_bytes)?;
+            let table =
+                self.table_factory.create(log, self.options.write_buffer_bytes, file_bytes)?;
             replay.read(log, file_bytes, |number, commit| {
                 table.apply(number, commit);
                 commits += 1;

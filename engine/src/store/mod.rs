@@ -19,7 +19,6 @@ mod ids;
 pub(crate) mod indexing;
 mod load;
 mod open;
-mod past_log;
 mod pool;
 mod prometheus;
 mod publish;
@@ -31,6 +30,7 @@ mod settings;
 pub(crate) mod sharing;
 mod stats;
 mod trees;
+mod unlogged;
 mod write;
 
 use std::sync::{Arc, Weak};
@@ -68,7 +68,7 @@ pub(crate) struct Store {
     pub id: StoreId,
     pub folder: Folder,
     file_numbers: Arc<FileNumbers>,
-    tables: Arc<TableFactory>,
+    table_factory: Arc<TableFactory>,
     pub factory: SegmentFactory,
     pub journal: Arc<Journal>,
     pub log_writer: LogWriter,

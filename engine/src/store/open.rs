@@ -180,7 +180,7 @@ impl Store {
             id,
             folder: folder.clone(),
             file_numbers: Arc::clone(&factory.file_numbers),
-            tables: TableFactory::new(folder.clone(), id),
+            table_factory: TableFactory::new(folder.clone(), id),
             factory,
             log_writer: LogWriter::new(Arc::clone(&journal), options.durability),
             journal,

@@ -14,7 +14,7 @@ use crate::files::head;
 use crate::files::live::Word;
 use crate::meter::Call;
 use crate::sync::Counter;
-use crate::tree::View;
+use crate::tree::{View, policy};
 use crate::{Error, Latencies, Result};
 
 /// Leaves room for the other figures where the owner reports them.
@@ -28,22 +28,16 @@ const MAX_CAUSE_CHARS: usize = 500;
 #[non_exhaustive]
 pub struct Stats {
     /// Whether the store takes writes.
-    #[serde(default)]
     pub health: Health,
     /// Whether this is the handle that changes the files, for itself and for all others.
-    #[serde(default)]
     pub is_owner: bool,
     /// How many connections the owner has from guests that have lately written.
-    #[serde(default)]
     pub guest_connections: usize,
     /// Reads of one entity by its key, in transactions and snapshots too.
-    #[serde(default)]
     pub gets: Latencies,
     /// Queries and aggregates, each until its first result.
-    #[serde(default)]
     pub queries: Latencies,
     /// Commits, each until it is acknowledged. The owner's include those of its guests.
-    #[serde(default)]
     pub commits: Latencies,
     /// The last commit that has been acknowledged.
     pub last_commit: CommitNumber,
@@ -54,7 +48,6 @@ pub struct Stats {
     /// An estimate of what [`Db::compact`](crate::Db::compact) would free of the segments.
     pub reclaimable_bytes: u64,
     /// What the flushes and the merge that are due have yet to read. If it keeps growing, writers will stall.
-    #[serde(default)]
     pub compaction_debt_bytes: u64,
     /// The memory that the tables of recent commits take.
     pub table_bytes: u64,
@@ -79,31 +72,23 @@ pub struct Stats {
     /// The bytes that flushes and merges have written.
     pub segment_bytes_written: u64,
     /// How often a writer has been held back because flushes or merges were behind.
-    #[serde(default)]
     pub stalls: u64,
     /// How long that took in all.
     pub stall_time: Duration,
     /// How many damaged files have been replaced with nothing lost, in the store's whole life. Any means that
     /// the disk is suspect.
-    #[serde(default)]
     pub healings: u64,
     /// How many files are known to be damaged, and have yet to be replaced.
-    #[serde(default)]
     pub damaged_files: usize,
     /// In how many ranges of keys entities are [lost](Error::Damaged).
-    #[serde(default)]
     pub lost_ranges: usize,
     /// The bytes that the [scrub](crate::Db::scrub) has checked.
-    #[serde(default)]
     pub scrubbed_bytes: u64,
     /// When the last scrub to have ended began.
-    #[serde(default)]
     pub last_scrub: Option<Timestamp>,
     /// The time from which on every [earlier state](crate::Db::snapshot_at) can be read, if the store keeps a history.
-    #[serde(default)]
     pub history_since: Option<Timestamp>,
     /// The disk space that only the history takes, or that is kept for [followers](crate::Db::changes).
-    #[serde(default)]
     pub history_bytes: u64,
 }
 
@@ -256,7 +241,8 @@ impl Store {
             let longest = pinned().map(|retired| retired.since.elapsed()).max();
             (pinned().map(|retired| retired.bytes).sum(), longest.unwrap_or_default())
         };
-        let durable_commit = self.journal.durable();
+        let last_commit = self.journal.acknowledged();
+        let durable_commit = self.journal.durable().min(last_commit);
         let view = self.view()?;
         let unflushed_bytes: u64 = view.tables.iter().skip(1).map(|table| table.log_bytes()).sum();
         Ok(Stats {
@@ -266,14 +252,10 @@ impl Store {
             gets: self.meters.read(Call::Get),
             queries: self.meters.read(Call::Query),
             commits: self.meters.read(Call::Commit),
-            last_commit: self.journal.acknowledged(),
+            last_commit: last_commit.max(view.flushed),
             durable_commit: durable_commit.max(view.flushed),
             stored_bytes: view.stored_bytes(),
-            reclaimable_bytes: view
-                .runs
-                .iter()
-                .map(|run| run.reclaimable_bytes())
-                .fold(0, u64::saturating_add),
+            reclaimable_bytes: policy::reclaimable_bytes(&view.runs),
             compaction_debt_bytes: unflushed_bytes + self.due_merge_bytes(&view.runs),
             table_bytes: view.tables.iter().map(|table| table.size_bytes()).sum(),
             cache_bytes: self.factory.cache.used_bytes(),
@@ -328,7 +310,10 @@ impl Store {
         let Tallies { conflicts, segment_bytes_written, scrubbed_bytes, .. } = &self.tallies;
         let upkeep = segment_bytes_written.get() + scrubbed_bytes.get();
         Activity {
-            reads: self.meters.count(Call::Get) + self.meters.count(Call::Query),
+            reads: [Call::Get, Call::Query, Call::Scan]
+                .map(|call| self.meters.count(call))
+                .iter()
+                .sum(),
             writes: self.meters.count(Call::Commit),
             work: conflicts.get() + upkeep,
             healings: self.view.load().healings,

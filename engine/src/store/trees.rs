@@ -1,7 +1,7 @@
 //! Commits a transaction that deletes more than a table or a log record can list, or keys that are lost.
 //!
 //! Segments are dropped or clipped as far as they hold only what is deleted, and tombstones for the rest are written
-//! straight into a new run. For a history, which has to list the keys, there is a tombstone for each. All of that is one commit, [past the log](super::past_log).
+//! straight into a new run. For a history, which has to list the keys, there is a tombstone for each. All of that is one commit, [which bypasses the log](super::unlogged).
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -43,9 +43,9 @@ impl Store {
             let project = self.hold_project(proposal)?;
             // Turns are waited for now, since their holders cannot commit once the journal is sealed.
             drop(self.groups.lock(proposal.hashes(), priority));
-            let outcome = match self.commit_past_log(trees, proposal, basis) {
+            let outcome = match self.commit_unlogged(trees, proposal, basis) {
                 Err(full) if full.is_disk_full() && !proposal.puts_entities() => {
-                    self.spend_reserve(|_| self.commit_past_log(trees, proposal, basis))
+                    self.spend_reserve(|_| self.commit_unlogged(trees, proposal, basis))
                 }
                 other => other,
             };
@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// The sealed journal takes no other commit, so this one needs no lock but its own groups'.
-    fn commit_past_log(
+    fn commit_unlogged(
         &self,
         trees: &[KeyRange],
         proposal: &mut Proposal,
@@ -80,7 +80,7 @@ impl Store {
         proposal.add_index_changes(&mut changes)?;
         let number = self.journal.next_number(self.folder.unix_micros());
         let record_bytes = (RECORD_HEADER_BYTES + proposal.size_bytes()) as u64;
-        let written = Arc::new(self.tables.create(log, 0, record_bytes)?);
+        let written = Arc::new(self.table_factory.create(log, 0, record_bytes)?);
         written.apply(number, proposal.commit());
 
         let indexes = indexes_of(trees, &now);
@@ -93,7 +93,7 @@ impl Store {
         };
         // With only lost keys to delete, there is no run, and the history has a gap.
         let is_kept = is_kept && runs.len() > now.view.runs.len();
-        self.publish_past_log((number, proposal.receipt), is_kept, |layout| {
+        self.publish_unlogged((number, proposal.receipt), is_kept, |layout| {
             (layout.runs, layout.losses) = (runs, layout.losses.without(trees));
         })?;
         let of_trees =

@@ -26,7 +26,7 @@ impl Store {
         Ok((rotation, log))
     }
 
-    /// Takes back the note of a guest's commit that has failed to pass the log by, since after a later commit the next
+    /// Takes back the note of a guest's commit that has failed to bypass the log, since after a later commit the next
     /// owner would take it for made. The caller holds the rotation of a store with no tables, as any later commit has to.
     pub(super) fn void_unmade(&self) -> Result<()> {
         let voided = self.journal.live().map(|live| live.void_after(self.journal.applied()));
@@ -35,7 +35,7 @@ impl Store {
 
     /// Makes what `edit` does to the sealed store its commit `number`. The history gets it if it `is_kept`, and
     /// then the first run must have all its writes and no others.
-    pub(super) fn publish_past_log(
+    pub(super) fn publish_unlogged(
         &self,
         (number, receipt): (CommitNumber, Option<Receipt>),
         is_kept: bool,

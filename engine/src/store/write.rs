@@ -103,12 +103,14 @@ impl Store {
         });
         match applied {
             Ok(number) => self.log_writer.wait(number).map(|()| number),
-            // A refusal tells of what it found, which must not be a commit that is then lost.
-            Err(refusal) if refusal.tells_of_a_commit() => {
-                self.confirm(self.journal.applied()).and(Err(refusal))
-            }
-            Err(refusal) => self.confirm(seen).and(Err(refusal)),
+            Err(refusal) => Err(self.confirm_refusal(refusal, seen)),
         }
+    }
+
+    /// Gives `refusal` once the commits up to `seen`, and any that it tells of, can no longer be lost. If they are, it gives that.
+    pub fn confirm_refusal(&self, refusal: Error, seen: CommitNumber) -> Error {
+        let seen = if refusal.tells_of_a_commit() { self.journal.applied() } else { seen };
+        self.confirm(seen).err().unwrap_or(refusal)
     }
 
     /// Applies a transaction, unless one of its groups has changed since `basis`.

@@ -213,7 +213,7 @@ impl DeadRanges {
         }
     }
 
-    /// For keys that enter the store past the log, as of the commit `number`.
+    /// For keys that bypass the log, as of the commit `number`.
     pub fn forget(&self, number: CommitNumber) {
         let state = &mut *self.state.lock();
         *state = State { watched_after: state.watched_after.map(|_| number), ..State::default() };

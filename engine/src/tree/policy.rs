@@ -14,26 +14,37 @@ use std::sync::Arc;
 use super::{Memtable, Part, Run, SegmentFactory, View};
 
 /// Runs of like size wait until there are this many.
-pub(crate) const MIN_TIER_RUNS: usize = 4;
+const MIN_TIER_RUNS: usize = 4;
 
-/// How much may pile up before it is merged.
-#[derive(Clone, Copy)]
-pub(crate) struct Tolerance {
-    /// With this much garbage everything is merged.
-    pub garbage_percent: u64,
-    /// From this much on, smaller merges wait for that.
-    pub near_percent: u64,
-    /// They do so while there are at most so many runs.
-    pub waiting_runs: usize,
+/// Decides how much may pile up before it is merged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Workload {
+    Mixed,
+    WriteHeavy,
 }
 
-impl Tolerance {
-    pub const USUAL: Self = Self { garbage_percent: 50, near_percent: 43, waiting_runs: 12 };
-    pub const WRITE_HEAVY: Self = Self { garbage_percent: 57, near_percent: 33, waiting_runs: 28 };
+struct Tolerance {
+    /// With this much garbage everything is merged.
+    garbage_percent: u64,
+    /// From this much on, smaller merges wait for that.
+    near_percent: u64,
+    /// They do so while there are at most so many runs.
+    waiting_runs: usize,
+}
+
+impl Workload {
+    fn tolerance(self) -> Tolerance {
+        match self {
+            Self::Mixed => Tolerance { garbage_percent: 50, near_percent: 43, waiting_runs: 12 },
+            Self::WriteHeavy => {
+                Tolerance { garbage_percent: 57, near_percent: 33, waiting_runs: 28 }
+            }
+        }
+    }
 }
 
 /// With more runs than this, some are merged whatever their sizes, even beside a longer merge.
-pub(crate) const COMFORTABLE_RUNS: usize = 8;
+const COMFORTABLE_RUNS: usize = 8;
 
 /// With more runs than this, a close waits for merges.
 pub(crate) const MAX_CLOSED_RUNS: usize = 12;
@@ -102,9 +113,13 @@ pub(crate) fn merge_cost(inputs: &[Arc<Run>], is_oldest: bool, factory: &Segment
     rewritten.map(|(part, _)| part.file_bytes()).sum()
 }
 
+pub(crate) fn reclaimable_bytes(runs: &[Arc<Run>]) -> u64 {
+    runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add)
+}
+
 /// How much of what it reads a merge of all a store's `runs` would free.
 pub(crate) fn garbage_percent(runs: &[Arc<Run>], factory: &SegmentFactory) -> u64 {
-    match runs.iter().map(|run| run.reclaimable_bytes()).fold(0, u64::saturating_add) {
+    match reclaimable_bytes(runs) {
         0 => 0,
         garbage => garbage.saturating_mul(100) / merge_cost(runs, true, factory).max(1),
     }
@@ -112,7 +127,7 @@ pub(crate) fn garbage_percent(runs: &[Arc<Run>], factory: &SegmentFactory) -> u6
 
 /// Whether the runs of `tier` mostly replace older entries. Everything is then merged before long,
 /// and merging these first would only write them twice.
-pub(crate) fn mostly_overwrites(tier: &[Arc<Run>]) -> bool {
+fn mostly_overwrites(tier: &[Arc<Run>]) -> bool {
     tier.iter().all(|run| run.mostly_overwrites)
 }
 
@@ -136,9 +151,42 @@ pub(crate) fn step_bytes(runs: &[Arc<Run>], segment_bytes: u64) -> u64 {
     (stored_bytes / 16).clamp(segment_bytes.div_ceil(4), segment_bytes)
 }
 
+/// The runs whose merge should begin now. If merges are under way, only the `free_runs` that are newer than those can be.
+pub(crate) fn due_merge(
+    runs: &[Arc<Run>],
+    free_runs: Option<usize>,
+    garbage_percent: u64,
+    workload: Workload,
+) -> Option<&[Arc<Run>]> {
+    let tolerance = workload.tolerance();
+    if free_runs.is_none() && garbage_percent >= tolerance.garbage_percent {
+        return Some(runs);
+    }
+    let crowded = runs.len() > COMFORTABLE_RUNS;
+    let free = runs.iter().take(free_runs.unwrap_or(runs.len()));
+    let sizes = Vec::from_iter(free.map(|run| run.file_bytes()));
+    let tier = choose(&sizes, crowded).filter(|_| free_runs.is_none() || crowded)?;
+    // The merge that is under way will end the crowd, or one of everything soon will.
+    let is_relief_near = free_runs.is_some_and(|free_runs| free_runs <= COMFORTABLE_RUNS)
+        || garbage_percent >= tolerance.near_percent;
+    let can_wait = !crowded
+        || sizes.len() < MIN_TIER_RUNS
+        || is_relief_near
+            && runs.len() <= tolerance.waiting_runs
+            && backlog(runs) <= SLOWING_BACKLOG;
+    // The oldest run overwrites nothing, so a tier that reaches it waits only if it is left out. Garbage is
+    // underestimated in small files, so that ends once the others are twice its size.
+    let (oldest, newer) = runs.split_last()?;
+    let spares_oldest = workload == Workload::WriteHeavy
+        && newer.iter().map(|run| run.file_bytes()).sum::<u64>() < 2 * oldest.file_bytes();
+    let judged_end = runs.len() - usize::from(spares_oldest);
+    let judged = &runs[tier.start..tier.end.min(judged_end)];
+    Some(&runs[tier]).filter(|_| !(can_wait && mostly_overwrites(judged)))
+}
+
 /// Which adjacent runs to merge, given their sizes, newest first. `crowded` asks for some merge
 /// even if no sizes are alike.
-pub(crate) fn choose(sizes: &[u64], crowded: bool) -> Option<Range<usize>> {
+fn choose(sizes: &[u64], crowded: bool) -> Option<Range<usize>> {
     let tier_from = |start: usize| {
         let mut total = sizes[start];
         let joins = |&&size: &&u64| {

@@ -103,7 +103,7 @@ fn an_id_that_the_store_has_held_is_not_handed_out_once_its_entity_is_deleted() 
         |db, key| db.delete_tree(&key.root()).map(drop),
         |db, key| db.delete_kind("", key.kind()).map(drop),
     ];
-    // With no room in a table, trees are deleted past the log.
+    // With no room in a table, trees are deleted with no log.
     for (delete, write_buffer_bytes) in routes.into_iter().flat_map(|it| [(it, 0), (it, 1 << 20)]) {
         let disk = stopped_disk();
         let db = disk.options().write_buffer_bytes(write_buffer_bytes).open(STORE).unwrap();

@@ -100,6 +100,62 @@ fn a_queue_and_overwrites_stay_near_the_size_of_their_live_data() {
 }
 
 #[test]
+fn overwrites_that_nobody_reads_are_merged_less_often_and_tidied_when_they_end() {
+    let overwrite = |reads: bool| {
+        let db = open(|options| {
+            options
+                .durability(Durability::Buffered)
+                .write_buffer_bytes(100_000)
+                .segment_bytes(1 << 20)
+        });
+        db.put_many(ids(1..4000).map(|id| (id, sized(200)))).and_then(|_| db.compact()).unwrap();
+        let (live_bytes, mut rng) = (db.stats().unwrap().stored_bytes, fastrand::Rng::with_seed(1));
+        let overwrite_some = |rng: &mut fastrand::Rng| {
+            for id in (0..100).map(|_| Key::id("A", rng.i64(1..4000)).unwrap()) {
+                db.put(&id, &sized(200)).unwrap();
+                assert!(!reads || db.get(&id).unwrap().is_some());
+            }
+            db.tick();
+            settle(&db);
+            db.stats().unwrap()
+        };
+        let most_bytes = (0..600).map(|_| overwrite_some(&mut rng).stored_bytes).max().unwrap();
+        assert!(most_bytes < live_bytes * 10 / 3, "{most_bytes} of {live_bytes}");
+        let written_bytes = db.stats().unwrap().segment_bytes_written;
+
+        // It stops where a store that is being read would have merged.
+        while !reads && overwrite_some(&mut rng).stored_bytes < most_bytes * 19 / 20 {}
+        let runs = db.stats().unwrap().runs;
+        (0..5).for_each(|_| db.tick());
+        settle(&db);
+        assert!(reads || runs > 12 && db.stats().unwrap().runs == 1, "{runs}");
+        written_bytes
+    };
+    let (unread, read) = (overwrite(false), overwrite(true));
+    assert!(unread < read * 9 / 10, "{unread} and {read}");
+}
+
+#[test]
+fn a_large_group_in_memory_has_its_own_keys_and_no_others() {
+    let db = modern();
+    let child = |root: &str, id: i64| key(&format!("{root}/B:{id}"));
+    let empty = db.snapshot().unwrap();
+    // It passes the size from which a group's keys are filtered, and every key is read at each size up to there.
+    for id in (2..4000).step_by(2) {
+        db.put_many([(child("A:1", id), numbered(id)), (child("A:2", id + 1), numbered(id))])
+            .unwrap();
+        let mut checked = if id < 400 { 2..=id } else { id - 1..=id };
+        assert!(checked.all(|id| number(&db, &child("A:1", id)) == (id % 2 == 0).then_some(id)));
+    }
+    db.delete(&child("A:2", 3)).unwrap();
+    for id in 2..4000 {
+        assert_eq!(number(&db, &child("A:1", id)), (id % 2 == 0).then_some(id));
+        assert_eq!(number(&db, &child("A:2", id)), (id % 2 == 1 && id > 3).then_some(id - 1));
+        assert_eq!(empty.get(&child("A:1", id)).unwrap(), None);
+    }
+}
+
+#[test]
 fn a_load_in_key_order_is_not_rewritten() {
     let db = open(|options| {
         options.durability(Durability::Buffered).write_buffer_bytes(1 << 20).segment_bytes(2 << 20)

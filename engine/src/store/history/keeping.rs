@@ -5,7 +5,7 @@
 //!
 //! A flushed log is renamed rather than removed. Small ones are joined, so a program that opens the store for each
 //! commit keeps few files. A base comes after two tables' worth of logs, so a read of the past replays little, and
-//! after each commit that passes the log by.
+//! after each commit that bypasses the log.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ const FOLLOWER_BYTES: u64 = 1 << 30;
 pub(in crate::store) enum Addition<'a> {
     /// Those of a table that has been flushed, with the size of its log if that can be kept as it is.
     Log(&'a Memtable, Option<u64>),
-    /// One that passes the log by.
+    /// One that bypasses the log.
     FirstRun,
 }
 

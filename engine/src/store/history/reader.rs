@@ -31,7 +31,7 @@ pub(super) struct Reader {
 #[derive(Clone, Copy)]
 pub(super) enum Next {
     Logged(CommitNumber),
-    /// It passed the log by, and this is its base.
+    /// It bypassed the log, and this is its base.
     Unlogged(Step),
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use kindred_format::catalog::Compression;
 use kindred_format::header::{FileKind, Header};
-use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::{DamageRecord, LogRef, Manifest, SegmentRef};
 use kindred_format::segment::SegmentBuilder;
 use kindred_format::{CommitNumber, FileNumber};
@@ -80,7 +79,7 @@ impl Store {
 /// dropping it before that removes all the rest.
 pub struct Restoration {
     factory: SegmentFactory,
-    tables: Arc<TableFactory>,
+    table_factory: Arc<TableFactory>,
     manifest: Manifest,
     table: Option<Memtable>,
     table_bytes: u64,
@@ -95,8 +94,16 @@ impl Restoration {
         let factory =
             SegmentFactory::new(folder.clone(), manifest.store, manifest.next_file, &options);
         let table_bytes = options.write_buffer_bytes;
-        let tables = TableFactory::new(folder.clone(), manifest.store);
-        Ok(Self { factory, tables, manifest, table: None, table_bytes, is_finished: false, _lock })
+        let table_factory = TableFactory::new(folder.clone(), manifest.store);
+        Ok(Self {
+            factory,
+            table_factory,
+            manifest,
+            table: None,
+            table_bytes,
+            is_finished: false,
+            _lock,
+        })
     }
 
     /// The last commit so far.
@@ -116,9 +123,11 @@ impl Restoration {
             Some(table) => table,
             vacant => {
                 let log = LogRef { number: FileNumber(0), salt: self.factory.folder.new_salt()? };
-                let record_bytes =
-                    self.table_bytes + (RECORD_HEADER_BYTES + payload.len()).max(1 << 20) as u64;
-                vacant.insert(self.tables.create(log, self.table_bytes, record_bytes)?)
+                vacant.insert(self.table_factory.create_for_commits(
+                    log,
+                    self.table_bytes,
+                    payload.len(),
+                )?)
             }
         };
         table.apply(number, commit);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use kindred_format::header::Header;
-use kindred_format::log::{Commit, RECORD_HEADER_BYTES};
+use kindred_format::log::Commit;
 use kindred_format::manifest::{LogRef, Manifest};
 use kindred_format::{CommitNumber, space};
 
@@ -270,7 +270,7 @@ impl Store {
         self.show(follower)
     }
 
-    /// A manifest may hold a commit that passed the log by, or that a new owner has recovered, just before the
+    /// A manifest may hold a commit that bypassed the log, or that a new owner has recovered, just before the
     /// marks do. Should they not follow, its owner may not have synced it either.
     fn await_announcement(&self, flushed: CommitNumber) -> Result<Option<Marks>> {
         let (start, live) = (Instant::now(), self.open_live()?);
@@ -357,8 +357,7 @@ impl Store {
         if view.tables.first().is_some_and(|table| table.log == log && !table.is_full_for(len)) {
             return Ok(false);
         }
-        let record_bytes = self.table_bytes() + (RECORD_HEADER_BYTES + len).max(1 << 20) as u64;
-        let table = self.tables.create(log, self.table_bytes(), record_bytes)?;
+        let table = self.table_factory.create_for_commits(log, self.table_bytes(), len)?;
         view.tables.insert(0, table.into());
         Ok(true)
     }

@@ -167,10 +167,7 @@ impl Store {
                 }
                 self.log_writer.wait(number).map(|()| number)
             }
-            Err(refusal) if refusal.tells_of_a_commit() => {
-                self.confirm(self.journal.applied()).and(Err(refusal))
-            }
-            Err(refusal) => Err(refusal),
+            Err(refusal) => Err(self.confirm_refusal(refusal, CommitNumber::ZERO)),
         }
     }
 

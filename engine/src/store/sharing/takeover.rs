@@ -45,7 +45,7 @@ impl Store {
 
     /// What a guest does at each tick. The next call that needs either will meet the same fault, and report it.
     pub(in crate::store) fn look_after_guest(&self) {
-        self.tables.free_spare_memory();
+        self.table_factory.free_spare_memory();
         if self.options.read_only || !self.take_over().unwrap_or(false) {
             let _ = self.drop_old_files();
         }

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use kindred_format::StoreId;
+use kindred_format::log::RECORD_HEADER_BYTES;
 use kindred_format::manifest::LogRef;
 
 use super::image::Image;
@@ -13,6 +14,9 @@ use super::{Memtable, SHARDS};
 use crate::files::{FileName, Folder};
 use crate::sync::locks::Mutex;
 use crate::{Error, Result};
+
+/// The commit that fills a table still goes into it, unless it is larger than this.
+const LAST_COMMIT_BYTES: usize = 1 << 20;
 
 pub(super) type Memory = (Arc<Image>, Vec<Shard>);
 
@@ -43,6 +47,17 @@ impl TableFactory {
         let memory = spare.filter(fits).map_or_else(fresh, Ok);
         let memory = memory.map_err(|cause| Error::io("find memory for", &log_path, cause))?;
         Ok(Memtable::new(self, (log, log_path), capacity_bytes, memory))
+    }
+
+    /// The same, for commits to come, of which the first has `commit_bytes`.
+    pub fn create_for_commits(
+        self: &Arc<Self>,
+        log: LogRef,
+        capacity_bytes: u64,
+        commit_bytes: usize,
+    ) -> Result<Memtable> {
+        let last_bytes = (RECORD_HEADER_BYTES + commit_bytes).max(LAST_COMMIT_BYTES);
+        self.create(log, capacity_bytes, capacity_bytes + last_bytes as u64)
     }
 
     /// The table that had this is being dropped, so nothing is lent from it any more.

@@ -1,4 +1,4 @@
-//! Tells most absent keys of a shard's large groups, where a search would miss the cache several times.
+//! A blocked Bloom filter of the keys in a shard's large groups, where a search would miss the cache several times.
 
 /// It has a word for so many bytes of its table.
 const TABLE_BYTES_PER_WORD: u64 = 2048;
@@ -8,8 +8,9 @@ const MAX_WORDS: u64 = 1 << 16;
 #[derive(Default)]
 pub(super) struct KeyFilter(Vec<u64>);
 
+/// Those that stand for `hash` in its word.
 #[inline]
-fn bits(hash: u64) -> u64 {
+pub(super) fn bits(hash: u64) -> u64 {
     1 << (hash >> 32 & 63) | 1 << (hash >> 38 & 63)
 }
 

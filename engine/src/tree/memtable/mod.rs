@@ -69,8 +69,8 @@ pub(crate) struct Memtable {
     shards: Box<[CachePadded<RwLock<Shard>>]>,
     /// Where each shard's positions were last known to lie, so that they are prefetched with no lock.
     whereabouts: [Whereabouts; SHARDS],
-    /// Two bits for each group's hash, so that most misses take no lock.
-    filter: Box<[AtomicU64]>,
+    /// A blocked Bloom filter, so that most misses take no lock.
+    group_filter: Box<[AtomicU64]>,
     /// All of them, and those of each kind.
     roots: [BriefMutex<Roots>; 2],
     has_tombstones: AtomicBool,
@@ -107,7 +107,7 @@ impl Memtable {
             whereabouts: Default::default(),
             shards: shards.into_iter().map(|shard| RwLock::new(shard).into()).collect(),
             // Zeroed memory takes no pages until it is written.
-            filter: vec![0; filter_words as usize].into_iter().map(AtomicU64::new).collect(),
+            group_filter: vec![0; filter_words as usize].into_iter().map(AtomicU64::new).collect(),
             roots: Default::default(),
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),
@@ -198,9 +198,9 @@ impl Memtable {
     /// A word and its bits for `hash`. Each word belongs to one shard, whose writer alone changes it.
     #[inline]
     fn filter_bits(&self, hash: u64) -> (&AtomicU64, u64) {
-        let word =
-            &self.filter[(hash >> (u64::BITS - self.filter.len().trailing_zeros())) as usize];
-        (word, 1 << (hash >> 32 & 63) | 1 << (hash >> 38 & 63))
+        let word = &self.group_filter
+            [(hash >> (u64::BITS - self.group_filter.len().trailing_zeros())) as usize];
+        (word, key_filter::bits(hash))
     }
 
     /// Asks memory for what tells whether it has a group with `hash`.
