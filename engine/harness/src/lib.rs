@@ -3,6 +3,7 @@
 //! Everything here follows from a seed or from a fuzzer's bytes, so every failure can be replayed.
 //! A broken promise is a panic.
 
+mod constraints;
 mod disk;
 mod history;
 mod indexes;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use kindred_db::{Key, Properties};
 
+use crate::constraints::has_expired;
+
 pub(crate) type State = BTreeMap<Key, Properties>;
 
 /// One commit's puts and deletes, in the order that they were made.
@@ -23,7 +25,7 @@ pub(crate) struct Oracle {
 pub(crate) fn apply(state: &mut State, writes: Writes) -> Writes {
     let mut undo: Writes = Vec::new();
     for (key, properties) in writes {
-        let before = match properties {
+        let before = match properties.filter(|properties| !has_expired(&key, properties)) {
             Some(properties) => state.insert(key.clone(), properties),
             None => state.remove(&key),
         };

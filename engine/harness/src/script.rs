@@ -38,6 +38,9 @@ pub enum Op {
     DropIndex(u8),
     IndexingStep,
     CheckQueries,
+    /// These two do nothing unless the script [has constraints](Script::has_constraints).
+    PutDuplicate,
+    DeleteExpired,
     TakeSnapshot,
     CheckSnapshot,
     FlushStep,
@@ -71,6 +74,8 @@ pub struct Script {
     pub owner: Option<Durability>,
     /// Whether the store keeps a history, which is then checked too.
     pub keeps_history: bool,
+    /// Whether the store has a unique index, and entities that expire.
+    pub has_constraints: bool,
     /// Whether a simulated disk is [as strict as Windows](crate::SimDisk::keep_files_in_use).
     pub keeps_files_in_use: bool,
     compression: Compression,
@@ -190,6 +195,7 @@ impl Script {
             durability,
             owner: None,
             keeps_history: false,
+            has_constraints: false,
             keeps_files_in_use: false,
             compression,
             read_mode: dice.pick(&[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Unmapped]),

@@ -161,6 +161,7 @@ fn recover(world: &mut World, disk: &SimDisk, rng: &mut Rng) {
         Op::Get(key.clone()),
         Op::CutPower,
         Op::AllocateId,
+        Op::PutDuplicate,
         Op::Write((key, Some(20))),
         Op::Sync,
         Op::CutPower,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use kindred_db::{Changes, CommitNumber, Db, Error, Mutation, Result, Scope, SettingsChange};
 
+use crate::constraints::has_expired;
 use crate::oracle::State;
 use crate::{contents, indexes};
 
@@ -28,6 +29,9 @@ pub fn follow(
         let commit = commit?;
         for mutation in commit.mutations() {
             match mutation? {
+                Mutation::Put(entity) if has_expired(&entity.key, &entity) => {
+                    state.remove(&entity.key)
+                }
                 Mutation::Put(entity) => state.insert(entity.key, entity.properties),
                 Mutation::Delete(key) => state.remove(&key),
             };

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use kindred_db::internals::is_guest;
+use kindred_db::internals::{delete_expired, is_guest};
 use kindred_db::testing::{TestOptions, Upkeep};
 use kindred_db::{Batch, Db, Durability, EntityRef, Error, Key, Options, Properties, Result};
 use kindred_db::{Scan, Snapshot, Value};
@@ -14,7 +14,7 @@ use crate::indexes::{self, Declared};
 use crate::oracle::{self, Oracle, State, Writes};
 use crate::script::Write;
 use crate::timeline::Timeline;
-use crate::{Op, Script, SimDisk};
+use crate::{Op, Script, SimDisk, constraints};
 
 /// Every entity that `scan` gives.
 pub fn contents(scan: Result<Scan>) -> Result<BTreeMap<Key, Properties>> {
@@ -40,6 +40,7 @@ pub struct World {
     owner: Option<(Db, SimDisk)>,
     oracle: Oracle,
     declared: Declared,
+    has_constraints: bool,
     pub(crate) timeline: Option<Timeline>,
     /// Whether, since the store was last opened, the system may have lost what was not synced.
     pub(crate) may_lose_unsynced: bool,
@@ -80,6 +81,7 @@ impl World {
             owner: None,
             oracle: Oracle::default(),
             declared: Declared::none(),
+            has_constraints: script.has_constraints,
             timeline: script.keeps_history.then(Timeline::default),
             may_lose_unsynced: false,
             doubts_manifest: false,
@@ -138,6 +140,7 @@ impl World {
         indexes::check(&db, &found)?;
         self.oracle.restart_from(found);
         self.timeline.as_mut().map(|it| it.resume(&db, self.may_lose_unsynced)).transpose()?;
+        self.has_constraints.then(|| constraints::ensure(&db)).transpose()?;
         (self.may_lose_unsynced, self.doubts_manifest) = (false, false);
         Ok(self.db.insert(db).clone())
     }
@@ -309,6 +312,11 @@ impl World {
             Op::DropIndex(number) => self.declared.change(db, *number, false)?,
             Op::IndexingStep => drop(db.indexing_step()?),
             Op::CheckQueries => indexes::check(db, state)?,
+            Op::PutDuplicate if !self.has_constraints => {}
+            Op::PutDuplicate => {
+                constraints::check_duplicate_refused(db, state, self.stamp as usize)?
+            }
+            Op::DeleteExpired => delete_expired(db)?,
             Op::TakeSnapshot => {
                 self.snapshots.push_front((db.snapshot()?, state.clone()));
                 self.snapshots.truncate(3);
@@ -362,9 +370,12 @@ impl World {
     /// A value that no other write has.
     fn value(&mut self, size: usize) -> Properties {
         self.stamp += 1;
-        let properties = Properties::new()
+        let mut properties = Properties::new()
             .with("stamp", self.stamp)
             .with("tags", Value::array(indexes::tags(self.stamp)));
+        if self.has_constraints {
+            properties = constraints::constrained(properties, self.stamp);
+        }
         if size == 0 {
             properties
         } else {

@@ -7,7 +7,7 @@
 //! crashed up to three times more. The store must open, hold a prefix of whole commits with every acknowledged one,
 //! have indexes that agree with it, and take writes that survive another power cut.
 //!
-//! Half of the workloads keep a history, whose states and feed are checked too. Some are a guest's, and one test
+//! Half of the workloads keep a history, whose states and feed are checked too. Most have a unique index and expiry. Some are a guest's, and one test
 //! kills the owner at each of its steps, which the guest must not notice.
 
 use kindred_db::{Durability, Key, ReadMode};
@@ -25,6 +25,7 @@ fn workload(seed: u64) -> Script {
     script.keeps_history = seed % 2 == seed / 1_000_000 % 2;
     script.keeps_files_in_use = seed % 5 % 3 == seed / 2_000_000 % 3;
     let mut rng = fastrand::Rng::with_seed(seed);
+    script.has_constraints = rng.u8(..3) > 0;
     let large_put = |n| Op::Write((Key::id("Large", n).unwrap(), Some(7000)));
     let stages = [
         Op::Flush,
@@ -34,6 +35,8 @@ fn workload(seed: u64) -> Script {
         Op::CutPower,
         Op::AllocateId,
         Op::IdleStep,
+        Op::PutDuplicate,
+        Op::DeleteExpired,
         Op::BulkLoad((1..=6).map(|id| (Key::id("Group", id).unwrap(), Some(60))).collect()),
         Op::DeleteTree(Key::id("Group", 1).unwrap()),
     ];

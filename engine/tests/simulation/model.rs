@@ -10,7 +10,8 @@ use kindred_harness::{Op, Script, SimDisk, World};
 fn a_store_agrees_with_the_model_across_flushes_compactions_snapshots_and_reopens() {
     for seed in 0..150 {
         println!("seed {seed}");
-        let script = Script::from_seed(seed, 600);
+        let mut script = Script::from_seed(seed, 600);
+        script.has_constraints = seed % 5 == 0;
         World::simulated(&SimDisk::new(seed), &script).run(&script.ops);
     }
 }
