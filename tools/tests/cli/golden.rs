@@ -1,20 +1,26 @@
 //! Stores that a release has written open, whole, in every later one. See `../golden/README.md`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use kindred_db::{Db, Entity, Index, IndexState, Key, Op, Options, Properties, Query, ReadMode};
+use kindred_db::testing::Plans;
+use kindred_db::{Db, Entity, Error, Index, IndexState, Key, Op, Options};
+use kindred_db::{Properties, Query, ReadMode};
 use serde_json::Value as Json;
 
 use crate::shell::Shell;
 
-/// Each store, with the CRC-32 of its list of entities and then of each file's name and bytes.
-pub const STORES: [(&str, u32); 4] = [
-    ("v1/closed", 0x52b1_041d),
-    ("v1/crashed", 0x6f13_a8d8),
-    ("v1/indexed", 0xe576_bf49),
-    ("v1/compressed", 0x1f14_4fb0),
-];
+pub const VERSION_1: [&str; 4] = ["v1/closed", "v1/crashed", "v1/indexed", "v1/compressed"];
+const VERSION_2: [&str; 3] = ["v2/closed", "v2/crashed", "v2/compressed"];
+
+/// Each folder, with the CRC-32 of each of its files' path and bytes.
+const CHECKSUMS: [(&str, u32); 2] = [("v1", 0x71ec_6845), ("v2", 0x6f2d_e6fc)];
+
+/// Those that have a list of their entities.
+fn stores() -> impl Iterator<Item = &'static str> {
+    VERSION_1.into_iter().chain(VERSION_2)
+}
 
 fn golden(name: &str) -> PathBuf {
     std::path::absolute(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name))
@@ -63,7 +69,7 @@ fn assert_whole(sh: &Shell, name: &str) {
         for entity in &all {
             assert_eq!(db.get(&entity.key).unwrap().as_ref(), Some(entity), "{name}");
         }
-        for gone in ["Customer:c1", "A:255", "Torn:1"] {
+        for gone in ["Customer:c1", "A:255", "Torn:1", "Session:3"] {
             assert_eq!(db.get(&gone.parse().unwrap()).unwrap(), None, "{name}");
         }
     }
@@ -72,18 +78,30 @@ fn assert_whole(sh: &Shell, name: &str) {
 
 #[test]
 fn the_golden_stores_are_the_bytes_that_were_released() {
-    for (name, checksum) in STORES {
-        let mut all = fs::read(golden(&format!("{name}.jsonl"))).unwrap();
-        for (file, bytes) in copy_of(name).files("s") {
-            all.extend(file.bytes().chain(bytes));
+    for (name, checksum) in CHECKSUMS {
+        let mut files = BTreeMap::new();
+        for entry in walkdir::WalkDir::new(golden(name)).into_iter().map(Result::unwrap) {
+            let path = entry
+                .path()
+                .strip_prefix(golden(name))
+                .unwrap()
+                .to_str()
+                .unwrap()
+                .replace('\\', "/");
+            files.extend(
+                entry.file_type().is_file().then(|| (path, fs::read(entry.path()).unwrap())),
+            );
         }
+        let all = Vec::from_iter(
+            files.into_iter().flat_map(|(path, bytes)| [path.into_bytes(), bytes].concat()),
+        );
         assert_eq!(crc32fast::hash(&all), checksum, "{name} has changed; restore it from git");
     }
 }
 
 #[test]
 fn every_entity_is_there_before_and_after_recovery_and_compaction() {
-    for (name, _) in STORES {
+    for name in stores() {
         let sh = copy_of(name);
         let before = sh.files("s");
         assert_whole(&sh, name);
@@ -98,11 +116,13 @@ fn every_entity_is_there_before_and_after_recovery_and_compaction() {
 }
 
 #[test]
-fn the_crashed_store_has_commits_that_only_its_log_holds() {
-    let sh = copy_of("v1/crashed");
-    assert!(sh.run("verify s").ok().contains("a torn write"));
-    let history = sh.run("history s Customer:\"4711\"").ok();
-    assert!(history.contains(".wal") && !history.contains(".seg"), "{history}");
+fn the_crashed_stores_have_commits_that_only_their_logs_hold() {
+    for (name, key) in [("v1/crashed", "Customer:\"4711\""), ("v2/crashed", "Session:3")] {
+        let sh = copy_of(name);
+        assert!(sh.run("verify s").ok().contains("a torn write"));
+        let history = sh.run(&format!("history s {key}")).ok();
+        assert!(history.contains(".wal") && !history.contains(".seg"), "{history}");
+    }
 }
 
 #[test]
@@ -112,8 +132,11 @@ fn settings_and_ids_carry_over() {
         r#""modern","collation":"natural","compression":"none""#,
         r#""classic","collation":"natural","compression":"none""#,
         r#""modern","collation":"datastore","compression":"zstd""#,
+        r#""modern","collation":"natural","compression":"none""#,
+        r#""modern","collation":"natural","compression":"none""#,
+        r#""modern","collation":"datastore","compression":"zstd""#,
     ];
-    for ((name, _), settings) in STORES.into_iter().zip(settings) {
+    for (name, settings) in stores().zip(settings) {
         let sh = copy_of(name);
         let shown = sh.run("configure s").ok();
         assert!(shown.contains(settings) && shown.contains(r#""project":"example""#), "{shown}");
@@ -161,6 +184,76 @@ fn stored_indexes_are_built_again_and_queries_give_the_same_meanwhile() {
 }
 
 #[test]
+fn indexes_of_version_2_are_read_as_they_are_and_still_hold_values_unique() {
+    for name in VERSION_2 {
+        let sh = copy_of(name);
+        let db = Options::new().read_only(true).open(sh.path("s")).unwrap();
+        let query =
+            Query::kind("Order").filter("status", Op::Eq, "open").order_by_desc("total").limit(5);
+        let results = |query: &Query| Vec::from_iter(db.query(query).unwrap().map(Result::unwrap));
+        assert_eq!(db.explain(&query).unwrap().indexes_used.len(), 1, "{name}");
+        assert_eq!(
+            (results(&query).len(), results(&query)),
+            (5, results(&query.clone().by_scan()))
+        );
+
+        let db = db.close().and_then(|()| Db::open(sh.path("s"))).unwrap();
+        let twin = Properties::new().with("email", "c0@example.com");
+        let outcome = db.put(&Key::name("Customer", "twin").unwrap(), &twin);
+        assert!(matches!(outcome, Err(Error::Duplicate { .. })), "{name}: {outcome:?}");
+    }
+}
+
+#[test]
+fn a_stored_history_gives_each_entity_from_its_own_commit_on() {
+    let sh = copy_of("v2/closed");
+    let db = Db::open(sh.path("s")).unwrap();
+    let all = Vec::from_iter(db.scan(..).unwrap().map(Result::unwrap));
+    let mut versions = Vec::from_iter(all.iter().map(|entity| entity.version));
+    versions.sort();
+    versions.dedup();
+    assert!(versions.len() > 5);
+    for at in versions {
+        let then = db.snapshot_at(at).unwrap();
+        for entity in &all {
+            let found = then.get(&entity.key).unwrap();
+            match entity.version <= at {
+                true => assert_eq!(found.as_ref(), Some(entity)),
+                false => assert!(found.is_none_or(|earlier| earlier.get("stale").is_some())),
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg(feature = "replicate")]
+fn a_stored_replica_is_restored() {
+    let (sh, replica) = (Shell::new(), golden("v2/closed.replica"));
+    let mut restore = sh.command("restore");
+    restore.arg(replica).arg("s");
+    crate::shell::Outcome::of(restore, "").ok();
+    assert_whole(&sh, "v2/closed");
+}
+
+#[test]
+fn what_a_store_has_lost_stays_lost_and_the_rest_is_read() {
+    let sh = copy_of("v2/lost");
+    let db = Db::open(sh.path("s")).unwrap();
+    for _ in 0..2 {
+        for id in 1..=300 {
+            match (db.get(&Key::id("A", id).unwrap()), id) {
+                (Err(Error::Damaged { .. }), 75..=94 | 113..=132) => {}
+                (Ok(Some(entity)), ..75 | 95..113 | 133..) => {
+                    assert_eq!(entity.get_i64("n"), Some(id))
+                }
+                (other, _) => panic!("A:{id} gives {other:?}"),
+            }
+        }
+        db.put(&Key::id("B", 1).unwrap(), &Properties::new()).and_then(|_| db.compact()).unwrap();
+    }
+}
+
+#[test]
 fn a_cursor_that_a_program_kept_still_finds_its_place() {
     let sh = copy_of("v1/indexed");
     let cursor = "AQMCKWn7vz-pL_________9DdXN0b21lcgAwYzkAT3JkZXIAGQIAVYjm0w".parse().unwrap();
@@ -172,7 +265,7 @@ fn a_cursor_that_a_program_kept_still_finds_its_place() {
 
 #[test]
 fn stored_parity_gives_back_the_exact_bytes() {
-    for (name, _) in STORES {
+    for name in stores() {
         let sh = copy_of(name);
         let segments = || sh.files("s").into_iter().filter(|(file, _)| file.ends_with(".seg"));
         let before = Vec::from_iter(segments());

@@ -4,7 +4,7 @@ use kindred_db::{Db, Entity, Error, Key, Options, Properties, Result};
 use kindred_format::header::Header;
 use kindred_harness::{Fault, SimDisk};
 
-use crate::golden::{STORES, copy_of};
+use crate::golden::{VERSION_1, copy_of};
 
 const STORE: &str = "/store";
 
@@ -47,7 +47,7 @@ fn a_crash_or_a_fault_at_any_step_of_a_migration_loses_nothing() {
         (Fault::ErrorAfterEffect, true),
         (Fault::DiskFull, true),
     ];
-    for (seed, (name, _)) in (0..).zip(STORES) {
+    for (seed, name) in (0..).zip(VERSION_1) {
         let original = on_simulated_disk(name, seed);
         let stored = entities(&original.options().read_only(true).open(STORE).unwrap());
         assert_eq!(stored.len(), crate::golden::expected(name).1.len());
@@ -82,7 +82,7 @@ fn a_crash_or_a_fault_at_any_step_of_a_migration_loses_nothing() {
 /// Release 1.0.0 goes by the manifests, so they must refuse it before anything that it would misread is named.
 #[test]
 fn the_manifests_are_of_version_2_before_any_commit_is() {
-    for (name, _) in STORES {
+    for name in VERSION_1 {
         let disk = on_simulated_disk(name, 0);
         let versions = || {
             let files = disk.files(STORE);
