@@ -17,7 +17,7 @@ const BATCH_BYTES: usize = 192 << 10;
 
 impl Db {
     /// Stores any number of entities in key order, faster than commits can and in little memory. It is
-    /// atomic, and durable on return. It gives their version.
+    /// atomic, and durable on return. It gives the commit at which they appear.
     ///
     /// `add` is called for each of `items`, and adds any number of puts and deletes to the batch. Each key must
     /// be above the one before, in the order in which a `Vec<Key>` sorts. A put replaces an entity that was there before the load.

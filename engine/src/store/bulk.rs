@@ -108,7 +108,7 @@ fn has_indexes(key: &[u8]) -> Error {
 }
 
 impl Store {
-    /// Stores all that `fill` adds, durably, or none of it. Gives the version of its entities.
+    /// Stores all that `fill` adds, durably, or none of it. Gives the commit from which on the store has it.
     pub(crate) fn bulk_load<E: From<Error>>(
         &self,
         fill: impl FnOnce(&mut Load<'_>) -> Result<(), E>,
@@ -133,16 +133,14 @@ impl Store {
         };
         fill(&mut load)?;
         match load.sink {
-            Sink::Owner(load) => load.finish()?,
+            Sink::Owner(load) => Ok(load.finish()?),
             Sink::Segments(output) => {
                 let _loading = self.loading.read();
                 self.log_writer.check_open()?;
-                if let Some(run) = self.factory.run(output.finish()?) {
-                    self.publish_load(&run, version, load.receipt)?;
-                }
+                let Some(run) = self.factory.run(output.finish()?) else { return Ok(version) };
+                Ok(self.publish_load(&run, version, load.receipt)?)
             }
         }
-        Ok(version)
     }
 
     fn prepare_load(&self) -> Result<CommitNumber> {
@@ -157,7 +155,7 @@ impl Store {
         run: &Arc<Run>,
         version: CommitNumber,
         receipt: Option<Receipt>,
-    ) -> Result<()> {
+    ) -> Result<CommitNumber> {
         let _project = self.configuring.read();
         let checked = self.seal_and_flush().and_then(|(rotation, _)| {
             let locks = self.groups.lock_all();
@@ -174,7 +172,7 @@ impl Store {
         })?;
         locks.raise_all(number);
         self.tallies.segment_bytes_written.add(run.file_bytes());
-        self.log_writer.wait(number)
+        self.log_writer.wait(number).map(|()| number)
     }
 
     /// Fails if the store has changed during the load in a way that `run` does not fit.

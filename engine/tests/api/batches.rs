@@ -259,13 +259,17 @@ fn a_bulk_load_appears_at_once_beside_other_writes_and_conflicts_with_its_reader
         tx.put(&key(text), &numbered(9)).map(|_| tx).unwrap()
     });
     let snapshot = db.snapshot().unwrap();
-    let version = load(&db, &[&["A:1", "A:2"], &[], &["A:3", "B:1"]], || {
+    let commit = load(&db, &[&["A:1", "A:2"], &[], &["A:3", "B:1"]], || {
         assert_eq!(keys(db.scan(..)), ["A:1", "A:5"]);
         db.put(&key("A:4"), &numbered(1)).and_then(|_| db.compact())
     });
     assert_eq!(keys(db.scan(..)), ["A:1", "A:2", "A:3", "A:4", "A:5", "B:1"]);
     let first = db.get(&key("A:1")).unwrap().unwrap();
-    assert_eq!((first.version, first.get_i64("n")), (version.unwrap(), Some(2)));
+    assert_eq!(
+        (commit.unwrap(), first.get_i64("n")),
+        (db.snapshot().unwrap().last_commit(), Some(2))
+    );
+    assert!(first.version > snapshot.last_commit());
     assert_eq!(keys(snapshot.scan(..)), ["A:1", "A:5"]);
     assert!(reader.commit().unwrap_err().is_conflict());
     bystander.commit().unwrap();

@@ -22,6 +22,19 @@ fn is_owner(db: &Db) -> bool {
 }
 
 #[test]
+fn the_store_at_the_commit_that_a_bulk_load_gives_has_that_load() {
+    let (owner, guest, _process) = pair(&SimDisk::new(1), |options| options);
+    owner.configure(&SettingsChange::new().history(std::time::Duration::from_hours(1000))).unwrap();
+    let load =
+        |db: &Db, keys: &[&str]| db.bulk_load(keys, |batch, it| batch.put_values(&key(it), &[]));
+    let commits =
+        [load(&owner, &["A:1"]), load(&guest, &["A:2"]), load(&guest, &[]), load(&owner, &["A:3"])];
+    let then =
+        commits.map(|commit| keys(owner.snapshot_at(commit.unwrap()).unwrap().scan(..)).join(" "));
+    assert_eq!(then, ["A:1", "A:1 A:2", "A:1 A:2", "A:1 A:2 A:3"]);
+}
+
+#[test]
 fn a_guest_has_the_whole_api_however_long_the_path_is() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("long".repeat(50));

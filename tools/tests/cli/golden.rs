@@ -213,7 +213,8 @@ fn a_stored_history_gives_each_entity_from_its_own_commit_on() {
     versions.sort();
     versions.dedup();
     assert!(versions.len() > 5);
-    for at in versions {
+    // The first is that of a bulk load, which appeared at its end.
+    for &at in &versions[1..] {
         let then = db.snapshot_at(at).unwrap();
         for entity in &all {
             let found = then.get(&entity.key).unwrap();

@@ -215,13 +215,13 @@ impl GuestLoad<'_> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(mut self) -> Result<CommitNumber> {
         self.send_unsent()?;
         let (store, line) = (self.store, self.line.take().ok_or_else(|| self.abandoned())?);
         match store.exchange(line, &Request::EndLoad, &store.patience())? {
-            Exchange::Answered(reply, _) => reply.map(drop),
-            Exchange::Lost(receipt) if store.commit_of(receipt)?.is_some() => Ok(()),
-            Exchange::Undone | Exchange::Lost(_) => Err(self.abandoned()),
+            Exchange::Answered(reply, _) => store.commit_in(&reply?),
+            Exchange::Lost(receipt) => store.commit_of(receipt)?.ok_or_else(|| self.abandoned()),
+            Exchange::Undone => Err(self.abandoned()),
         }
     }
 

@@ -217,6 +217,6 @@ impl Store {
         });
         drop(counted);
         visit.may_be_evicted.store(true, Ordering::Relaxed);
-        loaded.map(|_| Vec::new())
+        loaded.map(|number| vec![number.get()])
     }
 }
