@@ -5,7 +5,7 @@ use std::fmt;
 
 use kindred_format::CommitNumber;
 use kindred_format::catalog::{Rules, Settings};
-use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property};
+use kindred_format::entity::{EncodedProperties, Encoder, Properties, Property, Value};
 use kindred_format::key::{EncodedKey, Key};
 use kindred_format::log::{Mark, Write};
 use kindred_format::typed;
@@ -13,9 +13,12 @@ use kindred_format::typed;
 use super::model::KeepUnknown;
 use super::{Confinement, Db, Model, model, writes};
 use crate::commit::Proposal;
+use crate::fs::prefetch;
 use crate::record::{KeyBuffer, joined};
 use crate::store::{Condition, Expectation, bulk};
 use crate::{Error, Result, rules};
+
+const PREFETCHED_TEXT_BYTES: usize = 128;
 
 /// Puts and deletes in any groups, for [`Db::write`] to commit together. Of writes to one key, the last counts.
 ///
@@ -90,6 +93,12 @@ impl Batch {
     /// Like [`put`](Self::put), with no [`Properties`] to build first. Of properties with one name, the last counts.
     #[inline]
     pub fn put_values(&mut self, key: &Key, properties: &[(&str, Property<'_>)]) -> Result<()> {
+        for (_, property) in properties {
+            // Each copy would otherwise wait for memory in turn.
+            if let Value::String(text) = &property.value {
+                prefetch(text.as_ptr(), text.len().min(PREFETCHED_TEXT_BYTES));
+            }
+        }
         let (is_modern, properties) = (check_put(key)?, (&mut self.encoder, properties));
         let refusal = |cause| Error::InvalidEntity { key: key.clone().into(), cause };
         self.proposal.encode(key.encoded(), key.encoded_root().len(), properties, refusal)?;

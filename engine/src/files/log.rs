@@ -36,6 +36,8 @@ pub(crate) struct LogFile {
     allocated_len: Counter,
     /// How far it is known to have done so. What is copied past the file's end would be lost.
     mappable_len: Counter,
+    /// How far its mapping's pages have been set up.
+    prepared_len: Counter,
 }
 
 pub(crate) fn header(store: StoreId, LogRef { number, salt }: LogRef) -> Header {
@@ -49,10 +51,10 @@ impl LogFile {
     /// Creates a log with a synced header. No record may be written until a manifest names it.
     pub fn create(folder: &Folder, store: StoreId, number: FileNumber) -> Result<Self> {
         let id = LogRef { number, salt: folder.new_salt()? };
-        let (name, (len, allocated_len, mappable_len)) =
+        let (name, (len, allocated_len, mappable_len, prepared_len)) =
             (FileName::Log(number), Default::default());
         let file = folder.create_file(name)?;
-        let log = Self { id, file, mapping: None, len, allocated_len, mappable_len };
+        let log = Self { id, file, mapping: None, len, allocated_len, mappable_len, prepared_len };
         let written = log.write(&header(store, id).encode(), 0).and_then(|()| log.file.sync());
         written.inspect_err(|_| folder.discard(name)).map(|()| log)
     }
@@ -87,7 +89,9 @@ impl LogFile {
     /// Has the pages of `bytes` set up, if they are mapped, before writers come to them.
     pub fn prepare(&self, bytes: Range<u64>) {
         let end = bytes.end.min(self.mappable_len.get());
-        self.mapping.as_ref().inspect(|mapping| mapping.will_write(bytes.start..end));
+        let start = bytes.start.max(self.prepared_len.get());
+        self.prepared_len.raise(end);
+        self.mapping.as_ref().inspect(|mapping| mapping.will_write(start..end));
     }
 
     /// Only one thread writes at a time.

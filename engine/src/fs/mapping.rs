@@ -13,9 +13,10 @@ use std::{fs, io, ptr};
 use memmap2::Advice;
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::memory::populate;
 use super::system::Guard;
 use super::system::file::writes_in_place;
-use super::{Mapping, SharedWords, WritableMapping, populate, prefetch, prefetch_next_record};
+use super::{Mapping, SharedWords, WritableMapping, prefetch, prefetch_next_record};
 
 pub(super) struct OsMapping {
     /// It is unmapped before its guard frees what has taken its place.

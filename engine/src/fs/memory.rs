@@ -21,6 +21,23 @@ pub(crate) fn zeroed_memory(len: usize) -> io::Result<MmapRaw> {
     Ok(memory)
 }
 
+/// Like [`populate`], for [`zeroed_memory`]. A huge page can take milliseconds to get. For all that time the system
+/// call would keep every thread of the process from mapping or growing its heap, and a page fault does not.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+pub(crate) fn populate_zeroed(memory: &MmapRaw, bytes: Range<u64>) {
+    const PAGE_BYTES: usize = 4096;
+    for offset in (bytes.start as usize..memory.len().min(bytes.end as usize)).step_by(PAGE_BYTES) {
+        let byte = memory.as_mut_ptr().wrapping_add(offset);
+        // SAFETY: the byte is mapped for writing. The instruction is atomic and changes no bit, so whatever other
+        // threads read or write there meanwhile, to them it does nothing.
+        unsafe { std::arch::asm!("lock or byte ptr [{}], 0", in(reg) byte, options(nostack)) }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) use self::populate as populate_zeroed;
+
 /// Hints that `bytes` are about to be written, so that the system sets up their pages all at once.
 #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub(crate) fn populate(memory: &MmapRaw, bytes: Range<u64>) {

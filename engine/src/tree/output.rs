@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use kindred_format::{CommitNumber, FileNumber, space};
+use kindred_format::{FileNumber, space};
 
 use super::{Losses, Memtable, Merge, Part, Run, SegmentFactory, View, policy};
 use crate::Result;
@@ -22,18 +22,23 @@ const APPEND_WRITE_BYTES: usize = 64 << 10;
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;
 
-/// Writes what `table` held after the commit `at` as a run that is newer than those of `view`.
-pub(crate) fn write_table(
+/// Writes `table` as a run that is newer than those of `view`.
+///
+/// # Safety
+/// It is [sealed](Memtable::for_each_sealed).
+#[allow(unsafe_code)]
+pub(crate) unsafe fn write_table(
     factory: &SegmentFactory,
     table: &Memtable,
-    at: CommitNumber,
     view: &View,
 ) -> Result<Option<Arc<Run>>> {
     let mut output = Output::new(factory, (&view.runs, &view.losses), table.log_bytes());
     output.full_bytes =
         policy::flushed_segment_bytes(&view.runs, table.log_bytes(), output.full_bytes);
-    table
-        .for_each(at, |record| if output.keeps(record) { output.append(record) } else { Ok(()) })?;
+    let write =
+        |record: Record<'_>| if output.keeps(record) { output.append(record) } else { Ok(()) };
+    // SAFETY: that is what the caller has promised.
+    unsafe { table.for_each_sealed(write) }?;
     Ok(factory.run(output.finish()?))
 }
 
@@ -55,6 +60,8 @@ pub(crate) struct Output<'a> {
 
 struct OpenSegment {
     writer: SegmentWriter,
+    /// Whether its keys may be in older runs.
+    may_hide: bool,
     puts: Sample,
     tombstones: Sample,
     tombstone_bytes: u64,
@@ -152,14 +159,24 @@ impl<'a> Output<'a> {
                 }
                 self.created.push(number);
                 let (puts, tombstones) = Default::default();
-                vacant.insert(OpenSegment { writer, puts, tombstones, tombstone_bytes: 0 })
+                let may_hide = self
+                    .older
+                    .iter()
+                    .any(|run| run.parts.last().is_some_and(|last| last.last_key() >= record.key));
+                vacant.insert(OpenSegment {
+                    writer,
+                    may_hide,
+                    puts,
+                    tombstones,
+                    tombstone_bytes: 0,
+                })
             }
         };
         let key = || HashedKey::new(self.factory.store, record.key);
         if is_garbage {
             open.tombstones.offer(key());
             open.tombstone_bytes += (record.key.len() + ENTRY_OVERHEAD_BYTES) as u64;
-        } else if !self.older.is_empty() && !space::is_index_entry(record.key) {
+        } else if open.may_hide && !space::is_index_entry(record.key) {
             // An index entry is seldom put twice, and is slow to look up.
             open.puts.offer(key());
         }
@@ -167,7 +184,7 @@ impl<'a> Output<'a> {
     }
 
     fn end_segment(&mut self) -> Result<()> {
-        let Some(OpenSegment { writer, puts, tombstones, tombstone_bytes }) = self.open.take()
+        let Some(OpenSegment { writer, puts, tombstones, tombstone_bytes, .. }) = self.open.take()
         else {
             return Ok(());
         };

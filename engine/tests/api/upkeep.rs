@@ -156,6 +156,27 @@ fn a_large_group_in_memory_has_its_own_keys_and_no_others() {
 }
 
 #[test]
+fn a_table_whose_keys_rise_or_nearly_do_is_flushed_in_order() {
+    let in_order: &[&[&str]] = &[&["A:1", "A:1/B:1"], &["A:2", "A:3"], &["A:5/B:2"], &["C:1"]];
+    for straggler in [None, Some("A:1"), Some("A:3"), Some("A:4"), Some("A:5/B:1"), Some("A:5/B:2")]
+    {
+        let (db, mut expected) = (modern(), std::collections::BTreeMap::new());
+        let commits = [&in_order[..3], &[straggler.as_slice()], &in_order[3..]].concat();
+        for (n, commit) in (1..).zip(commits) {
+            let puts = Vec::from_iter(commit.iter().map(|text| (key(text), numbered(n))));
+            db.put_many(puts.iter().cloned()).unwrap();
+            expected.extend(puts);
+            // The store's own records come between the others.
+            db.reserve_ids((1 << 51) + n..=(1 << 51) + n).unwrap();
+        }
+        db.flush().unwrap();
+        assert_eq!(kindred_harness::contents(db.scan(..)).unwrap(), expected, "{straggler:?}");
+        assert!(keys(db.scan(..)).into_iter().eq(expected.keys().map(Key::to_string)));
+        assert_eq!(db.settings().unwrap().rules, kindred_db::Rules::Modern);
+    }
+}
+
+#[test]
 fn a_load_in_key_order_is_not_rewritten() {
     let db = open(|options| {
         options.durability(Durability::Buffered).write_buffer_bytes(1 << 20).segment_bytes(2 << 20)

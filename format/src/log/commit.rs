@@ -129,7 +129,7 @@ pub struct Mark {
 /// A well-formed payload.
 #[derive(Clone, Copy, Debug)]
 pub struct Commit<'a> {
-    bytes: &'a [u8],
+    pub(super) bytes: &'a [u8],
 }
 
 /// One group's part in a commit.

@@ -4,6 +4,7 @@
 //! before it, which shows a hole, and the last one known to be durable, which is how recovery tells
 //! damage from a torn tail.
 
+use super::Commit;
 use crate::CommitNumber;
 use crate::bytes::{Reader, patch};
 use crate::checksum::Salt;
@@ -85,13 +86,13 @@ impl RecordHeader {
         out
     }
 
-    /// The number and the payload of each of `records`, which have never left memory and are not checked.
-    pub fn trusted(records: &[u8]) -> impl Iterator<Item = (CommitNumber, &[u8])> {
+    /// The number and the commit of each of `records`, which have never left memory and are not checked.
+    pub fn trusted(records: &[u8]) -> impl Iterator<Item = (CommitNumber, Commit<'_>)> {
         let mut reader = Reader::new(records);
         std::iter::from_fn(move || {
             let mut fields = Reader::new(reader.take(RECORD_HEADER_BYTES)?.get(4..)?);
             let (len, number) = (fields.u32()?, CommitNumber::new(fields.u64()?));
-            Some((number, reader.take(len as usize)?))
+            Some((number, Commit { bytes: reader.take(len as usize)? }))
         })
     }
 

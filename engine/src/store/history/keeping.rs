@@ -180,7 +180,7 @@ impl Store {
         #[allow(unsafe_code)]
         // SAFETY: the table is being flushed, so it is sealed and all its commits have been published.
         let records = unsafe { table.records(0..table.log_bytes()) };
-        RecordHeader::trusted(records).for_each(|(number, payload)| log.add(number, payload));
+        RecordHeader::trusted(records).for_each(|(number, commit)| log.add(number, commit.bytes()));
         let (kind, last, bytes) = (StepKind::Log, log.last(), log.size_bytes() as u64);
         history.steps.push(Step { kind, number: id.number, salt: id.salt, follows, last, bytes });
         Ok((FileName::Past(id.number), log.finish()))

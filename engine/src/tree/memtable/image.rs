@@ -18,6 +18,8 @@ const LEN_BITS: u32 = 25;
 
 pub(super) struct Image {
     memory: MmapRaw,
+    /// Up to here its pages have been set up, for this table or an earlier one.
+    prepared_len: AtomicU64,
 }
 
 /// Bytes that have been handed out, and not filled.
@@ -35,7 +37,8 @@ impl Image {
     /// Memory is taken only as it is filled.
     pub fn new(len: u64) -> io::Result<Self> {
         let len = usize::try_from(len).ok().filter(|_| len < 1 << (u64::BITS - LEN_BITS));
-        Ok(Self { memory: fs::zeroed_memory(len.ok_or(io::ErrorKind::OutOfMemory)?)? })
+        let memory = fs::zeroed_memory(len.ok_or(io::ErrorKind::OutOfMemory)?)?;
+        Ok(Self { memory, prepared_len: AtomicU64::new(0) })
     }
 
     pub fn len(&self) -> u64 {
@@ -43,7 +46,8 @@ impl Image {
     }
 
     pub fn prepare(&self, bytes: Range<u64>) {
-        fs::populate(&self.memory, bytes);
+        let start = self.prepared_len.fetch_max(bytes.end, Ordering::Relaxed).max(bytes.start);
+        fs::populate_zeroed(&self.memory, start..bytes.end);
     }
 
     /// The next `len` bytes.

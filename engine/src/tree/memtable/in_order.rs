@@ -5,14 +5,15 @@
 
 use std::ops::Range;
 
-use kindred_format::CommitNumber;
+use kindred_format::log::RecordHeader;
+use kindred_format::{CommitNumber, space};
 
 use super::Memtable;
 use super::image::{Image, Span};
 use super::shard::Shard;
 use super::versions::Version;
 use crate::Result;
-use crate::record::{Record, hint};
+use crate::record::{HashedKey, Record, hint};
 
 /// So many groups ahead of the one in hand, memory is asked for its bytes.
 const LOOKAHEAD: usize = 8;
@@ -29,6 +30,40 @@ struct Listed {
 }
 
 impl Memtable {
+    /// Visits the last version of each key, in order.
+    ///
+    /// # Safety
+    /// The table takes no more commits, and all that it has were [filled](Self::fill) before this call.
+    #[allow(unsafe_code)]
+    pub unsafe fn for_each_sealed(
+        &self,
+        mut visit: impl FnMut(Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if !self.arrival.is_ordered() {
+            return self.for_each(self.last_commit(), visit);
+        }
+        for root in &self.arrival.catalog_keys() {
+            if let Some(found) = self.get(HashedKey::new(self.store, root), &[], self.last_commit())
+            {
+                visit(Record { key: root, commit: found.commit, body: found.body })?;
+            }
+        }
+        // SAFETY: that is what the caller has promised.
+        let records = unsafe { self.records(0..self.log_bytes()) };
+        let mut key = Vec::new();
+        for (number, commit) in RecordHeader::trusted(records) {
+            for group in commit.groups().filter(|it| it.root.first() != Some(&space::CATALOG)) {
+                group.root.clone_into(&mut key);
+                for write in group.writes() {
+                    key.truncate(group.root.len());
+                    key.extend_from_slice(write.suffix);
+                    visit(Record { key: &key, commit: number, body: write.body })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Visits the version that each key had after the commit `at`, in order.
     pub fn for_each(
         &self,

@@ -6,6 +6,7 @@
 //! So a commit allocates nothing, the log is written straight from the table, and no read depends on the log's
 //! file.
 
+mod arrival;
 mod cursor;
 mod factory;
 mod image;
@@ -25,8 +26,9 @@ use std::sync::{Arc, Weak};
 use crossbeam::utils::CachePadded;
 use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES, RecordHeader};
 use kindred_format::manifest::LogRef;
-use kindred_format::{CommitNumber, StoreId};
+use kindred_format::{CommitNumber, StoreId, space};
 
+use self::arrival::Arrival;
 pub(super) use self::cursor::TableCursor;
 use self::factory::Memory;
 pub(crate) use self::factory::TableFactory;
@@ -73,6 +75,7 @@ pub(crate) struct Memtable {
     group_filter: Box<[AtomicU64]>,
     /// All of them, and those of each kind.
     roots: [BriefMutex<Roots>; 2],
+    arrival: Arrival,
     has_tombstones: AtomicBool,
     ticks_with_tombstones: Counter,
     tallies: CachePadded<Tallies>,
@@ -109,6 +112,7 @@ impl Memtable {
             // Zeroed memory takes no pages until it is written.
             group_filter: vec![0; filter_words as usize].into_iter().map(AtomicU64::new).collect(),
             roots: Default::default(),
+            arrival: Arrival::default(),
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),
             tallies: CachePadded::default(),
@@ -317,8 +321,16 @@ impl Memtable {
             let start = part.as_ptr().addr() - commit.bytes().as_ptr().addr();
             &record[RECORD_HEADER_BYTES + start..][..part.len()]
         };
+        let mut roots = None;
         for group in commit.groups().filter(|group| !group.is_read_only()) {
             self.insert(number, group, copy_of);
+            match group.root.first() {
+                Some(&space::CATALOG) => self.arrival.note_catalog_key(group.root),
+                _ => roots = Some((roots.map_or(group.root, |(first, _)| first), group.root)),
+            }
+        }
+        if let Some((first, last)) = roots.filter(|_| self.arrival.is_ordered()) {
+            self.arrival.note(number, first, self.image.span_of(copy_of(last)), &self.image);
         }
         record
     }
