@@ -67,6 +67,8 @@ fn a_batch_that_is_used_again_allocates_nothing_for_each_entity() {
     let commit = || {
         fill(&mut batch);
         db.write(&mut batch).unwrap();
+        // Unread, the first commit would be indexed only along with the second.
+        db.get_with(&key(0), |_| ()).unwrap();
     };
     // The table's lists grow now and then.
     assert!(allocations(commit) < ENTITIES / 50);

@@ -67,6 +67,38 @@ fn upkeep(db: &Db) -> Result<()> {
 }
 
 #[test]
+fn rising_keys_are_all_found_whenever_their_table_is_first_read_or_flushed() {
+    explore(|seed| {
+        let db = with_some_log(options(&SimDisk::new(seed)), seed)
+            .write_buffer_bytes(1500)
+            .open(STORE)
+            .unwrap();
+        let (key, last_id) = (|id| Key::id("A", id).unwrap(), std::sync::atomic::AtomicI64::new(0));
+        let client = |rng: &mut fastrand::Rng| {
+            let put = |_| {
+                let id = last_id.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+                db.put(&key(id), &Properties::new()).unwrap()
+            };
+            let own = Vec::from_iter((0..3).map(put));
+            match rng.u8(..3) {
+                0 => assert!(own.iter().all(|key| db.get(key).unwrap().is_some())),
+                1 => assert_eq!(
+                    db.scan(..)
+                        .unwrap()
+                        .filter(|it| own.contains(&it.as_ref().unwrap().key))
+                        .count(),
+                    3
+                ),
+                _ => {}
+            }
+        };
+        concurrently(seed, client, || db.flush().unwrap());
+        db.flush().unwrap();
+        assert!(db.scan(..).unwrap().map(|found| found.unwrap().key).eq((1..=9).map(key)));
+    });
+}
+
+#[test]
 fn an_index_that_is_declared_built_and_dropped_amid_writes_has_exactly_its_entities() {
     explore(|seed| {
         let db = with_some_log(options(&SimDisk::new(seed)), seed)

@@ -51,6 +51,7 @@ impl Db {
         };
         let mut items = items.into_iter().fuse();
         let mut next = |mut batch: Batch| {
+            batch.claim_memory();
             while batch.size_bytes() < BATCH_BYTES
                 && let Some(item) = items.next()
             {

@@ -157,10 +157,8 @@ impl Store {
     fn flush_table(&self, table: &Arc<Memtable>, view: &View) -> Result<()> {
         let (start, flushed) = (Instant::now(), view.flushed.max(table.last_commit()));
         self.log_writer.wait(flushed)?;
-        #[allow(unsafe_code)]
-        // SAFETY: only a sealed table is flushed, and a table is sealed once all its commits have been published.
-        let write = || unsafe { write_table(&self.factory, table, view) };
-        let (run, addition) = self.keeping_log(table, write)?;
+        let (run, addition) =
+            self.keeping_log(table, || write_table(&self.factory, table, flushed, view))?;
         let bytes = run.as_ref().map_or(0, |run| run.file_bytes());
         self.publish_keeping(addition, |layout| {
             layout.logs.retain(|log| *log != table.log);

@@ -180,10 +180,13 @@ impl Store {
         proposal.hash_groups(self.id);
         let view = self.view.load();
         if let hashes @ [_, _, ..] = proposal.hashes() {
-            let tables = &view.tables;
-            for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
-                tables.iter().for_each(|table| table.prefetch_filter(hash));
-                tables.first().inspect(|active| active.prefetch_position(hash));
+            for (age, table) in
+                view.tables.iter().enumerate().filter(|(_, table)| table.is_indexed())
+            {
+                for &GroupHash(hash) in hashes.iter().take(MAX_PREFETCHED_GROUPS) {
+                    table.prefetch_filter(hash);
+                    (age == 0).then(|| table.prefetch_position(hash));
+                }
             }
         }
         let growth = if proposal.puts_entities() { Growth::Adds } else { Growth::Frees };

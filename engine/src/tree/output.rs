@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use kindred_format::{FileNumber, space};
+use kindred_format::{CommitNumber, FileNumber, space};
 
 use super::{Losses, Memtable, Merge, Part, Run, SegmentFactory, View, policy};
 use crate::Result;
@@ -22,23 +22,18 @@ const APPEND_WRITE_BYTES: usize = 64 << 10;
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;
 
-/// Writes `table` as a run that is newer than those of `view`.
-///
-/// # Safety
-/// It is [sealed](Memtable::for_each_sealed).
-#[allow(unsafe_code)]
-pub(crate) unsafe fn write_table(
+/// Writes what `table` held after the commit `at` as a run that is newer than those of `view`.
+pub(crate) fn write_table(
     factory: &SegmentFactory,
     table: &Memtable,
+    at: CommitNumber,
     view: &View,
 ) -> Result<Option<Arc<Run>>> {
     let mut output = Output::new(factory, (&view.runs, &view.losses), table.log_bytes());
     output.full_bytes =
         policy::flushed_segment_bytes(&view.runs, table.log_bytes(), output.full_bytes);
-    let write =
-        |record: Record<'_>| if output.keeps(record) { output.append(record) } else { Ok(()) };
-    // SAFETY: that is what the caller has promised.
-    unsafe { table.for_each_sealed(write) }?;
+    table
+        .for_each(at, |record| if output.keeps(record) { output.append(record) } else { Ok(()) })?;
     Ok(factory.run(output.finish()?))
 }
 

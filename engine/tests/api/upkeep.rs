@@ -156,9 +156,14 @@ fn a_large_group_in_memory_has_its_own_keys_and_no_others() {
 }
 
 #[test]
-fn a_table_whose_keys_rise_or_nearly_do_is_flushed_in_order() {
+fn a_table_whose_keys_rise_or_nearly_do_is_read_and_flushed_in_order() {
     let in_order: &[&[&str]] = &[&["A:1", "A:1/B:1"], &["A:2", "A:3"], &["A:5/B:2"], &["C:1"]];
-    for straggler in [None, Some("A:1"), Some("A:3"), Some("A:4"), Some("A:5/B:1"), Some("A:5/B:2")]
+    let stragglers =
+        [None, Some("A:1"), Some("A:3"), Some("A:4"), Some("A:5/B:1"), Some("A:5/B:2")];
+    let first_reads =
+        [None, Some("A:-1"), Some("A:1"), Some("A:4"), Some("C:1"), Some("C:1/B:1"), Some("C:2")];
+    for (straggler, first_read) in
+        stragglers.into_iter().flat_map(|it| first_reads.map(|read| (it, read)))
     {
         let (db, mut expected) = (modern(), std::collections::BTreeMap::new());
         let commits = [&in_order[..3], &[straggler.as_slice()], &in_order[3..]].concat();
@@ -169,6 +174,9 @@ fn a_table_whose_keys_rise_or_nearly_do_is_flushed_in_order() {
             // The store's own records come between the others.
             db.reserve_ids((1 << 51) + n..=(1 << 51) + n).unwrap();
         }
+        first_read
+            .map(key)
+            .inspect(|key| assert_eq!(db.get(key).unwrap().as_deref(), expected.get(key)));
         db.flush().unwrap();
         assert_eq!(kindred_harness::contents(db.scan(..)).unwrap(), expected, "{straggler:?}");
         assert!(keys(db.scan(..)).into_iter().eq(expected.keys().map(Key::to_string)));

@@ -30,7 +30,7 @@ pub(crate) struct Blank<'a> {
 }
 
 /// Where some filled bytes lie. It serves only the image that it came from, and never leaves its table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Span(u64);
 
 impl Image {
@@ -66,7 +66,7 @@ impl Image {
     #[inline]
     pub fn span_of(&self, bytes: &[u8]) -> Span {
         let start = bytes.as_ptr().addr().wrapping_sub(self.memory.as_ptr().addr());
-        assert!(start < self.memory.len() && bytes.len() < 1 << LEN_BITS);
+        assert!(start < self.memory.len() && bytes.len() <= Span::MAX_LEN);
         Span((start as u64) << LEN_BITS | bytes.len() as u64)
     }
 
@@ -99,6 +99,8 @@ impl Image {
 }
 
 impl Span {
+    pub const MAX_LEN: usize = (1 << LEN_BITS) - 1;
+
     #[inline(always)]
     fn bytes(self) -> Range<u64> {
         let start = self.0 >> LEN_BITS;

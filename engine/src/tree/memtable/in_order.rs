@@ -5,15 +5,15 @@
 
 use std::ops::Range;
 
-use kindred_format::log::RecordHeader;
-use kindred_format::{CommitNumber, space};
+use kindred_format::CommitNumber;
 
 use super::Memtable;
 use super::image::{Image, Span};
 use super::shard::Shard;
+use super::unindexed::is_catalog;
 use super::versions::Version;
 use crate::Result;
-use crate::record::{HashedKey, Record, hint};
+use crate::record::{Record, hint};
 
 /// So many groups ahead of the one in hand, memory is asked for its bytes.
 const LOOKAHEAD: usize = 8;
@@ -30,29 +30,23 @@ struct Listed {
 }
 
 impl Memtable {
-    /// Visits the last version of each key, in order.
-    ///
-    /// # Safety
-    /// The table takes no more commits, and all that it has were [filled](Self::fill) before this call.
-    #[allow(unsafe_code)]
-    pub unsafe fn for_each_sealed(
+    /// Visits the version that each key had after the commit `at`, in order.
+    pub fn for_each(
         &self,
+        at: CommitNumber,
         mut visit: impl FnMut(Record<'_>) -> Result<()>,
     ) -> Result<()> {
-        if !self.arrival.is_ordered() {
-            return self.for_each(self.last_commit(), visit);
-        }
-        for root in &self.arrival.catalog_keys() {
-            if let Some(found) = self.get(HashedKey::new(self.store, root), &[], self.last_commit())
-            {
-                visit(Record { key: root, commit: found.commit, body: found.body })?;
-            }
-        }
-        // SAFETY: that is what the caller has promised.
-        let records = unsafe { self.records(0..self.log_bytes()) };
+        let Some(commits) = self.unindexed_commits() else {
+            return self.for_each_indexed(at, visit);
+        };
+        // A reader may have the others indexed meanwhile.
+        self.for_each_indexed(
+            at,
+            |record| if is_catalog(record.key) { visit(record) } else { Ok(()) },
+        )?;
         let mut key = Vec::new();
-        for (number, commit) in RecordHeader::trusted(records) {
-            for group in commit.groups().filter(|it| it.root.first() != Some(&space::CATALOG)) {
+        for (number, commit) in commits.take_while(|(number, _)| *number <= at) {
+            for group in commit.groups() {
                 group.root.clone_into(&mut key);
                 for write in group.writes() {
                     key.truncate(group.root.len());
@@ -64,8 +58,7 @@ impl Memtable {
         Ok(())
     }
 
-    /// Visits the version that each key had after the commit `at`, in order.
-    pub fn for_each(
+    fn for_each_indexed(
         &self,
         at: CommitNumber,
         mut visit: impl FnMut(Record<'_>) -> Result<()>,

@@ -6,7 +6,6 @@
 //! So a commit allocates nothing, the log is written straight from the table, and no read depends on the log's
 //! file.
 
-mod arrival;
 mod cursor;
 mod factory;
 mod image;
@@ -16,6 +15,7 @@ mod positions;
 mod roots;
 mod shard;
 mod sorted;
+mod unindexed;
 mod versions;
 
 use std::ops::Range;
@@ -26,9 +26,8 @@ use std::sync::{Arc, Weak};
 use crossbeam::utils::CachePadded;
 use kindred_format::log::{self, Commit, RECORD_HEADER_BYTES, RecordHeader};
 use kindred_format::manifest::LogRef;
-use kindred_format::{CommitNumber, StoreId, space};
+use kindred_format::{CommitNumber, StoreId};
 
-use self::arrival::Arrival;
 pub(super) use self::cursor::TableCursor;
 use self::factory::Memory;
 pub(crate) use self::factory::TableFactory;
@@ -37,6 +36,7 @@ use self::positions::Whereabouts;
 use self::roots::Roots;
 use self::shard::{Group, Shard, suffixes};
 use self::sorted::Place;
+use self::unindexed::Unindexed;
 use self::versions::Versions;
 use crate::fs::{Process, prefetch, prefetch_next_record};
 use crate::record::{Direction, HashedKey, KeyRange, Version};
@@ -75,7 +75,7 @@ pub(crate) struct Memtable {
     group_filter: Box<[AtomicU64]>,
     /// All of them, and those of each kind.
     roots: [BriefMutex<Roots>; 2],
-    arrival: Arrival,
+    unindexed: CachePadded<Unindexed>,
     has_tombstones: AtomicBool,
     ticks_with_tombstones: Counter,
     tallies: CachePadded<Tallies>,
@@ -112,7 +112,7 @@ impl Memtable {
             // Zeroed memory takes no pages until it is written.
             group_filter: vec![0; filter_words as usize].into_iter().map(AtomicU64::new).collect(),
             roots: Default::default(),
-            arrival: Arrival::default(),
+            unindexed: Default::default(),
             has_tombstones: AtomicBool::new(false),
             ticks_with_tombstones: Counter::default(),
             tallies: CachePadded::default(),
@@ -234,7 +234,7 @@ impl Memtable {
         root: HashedKey<'_>,
         read: impl FnOnce(&Group, &Shard) -> Option<T>,
     ) -> Option<T> {
-        if !self.may_have(root) {
+        if !self.prepare_lookup(root.bytes) || !self.may_have(root) {
             return None;
         }
         let shard = self.shard(root.hash).read();
@@ -305,7 +305,7 @@ impl Memtable {
         self.fill(self.reserve(number, commit), &header, number, commit);
     }
 
-    /// Copies `commit` into its place, inserts its writes, and gives the whole record. Every earlier
+    /// Copies `commit` into its place, has it indexed, and gives the whole record. Every earlier
     /// commit to the same keys has been inserted.
     pub fn fill<'a>(
         &'a self,
@@ -321,18 +321,30 @@ impl Memtable {
             let start = part.as_ptr().addr() - commit.bytes().as_ptr().addr();
             &record[RECORD_HEADER_BYTES + start..][..part.len()]
         };
-        let mut roots = None;
-        for group in commit.groups().filter(|group| !group.is_read_only()) {
-            self.insert(number, group, copy_of);
-            match group.root.first() {
-                Some(&space::CATALOG) => self.arrival.note_catalog_key(group.root),
-                _ => roots = Some((roots.map_or(group.root, |(first, _)| first), group.root)),
-            }
-        }
-        if let Some((first, last)) = roots.filter(|_| self.arrival.is_ordered()) {
-            self.arrival.note(number, first, self.image.span_of(copy_of(last)), &self.image);
+        if self.is_indexed() || !self.defer(record, number, commit, copy_of) {
+            self.index(number, commit, copy_of);
         }
         record
+    }
+
+    /// `copy_of` gives the place in the image of a part of `commit`.
+    #[inline]
+    fn index<'a>(
+        &'a self,
+        number: CommitNumber,
+        commit: Commit<'_>,
+        copy_of: impl Fn(&[u8]) -> &'a [u8],
+    ) {
+        for group in commit.groups().filter(|group| !group.is_read_only()) {
+            self.insert(number, group, &copy_of);
+        }
+    }
+
+    #[inline]
+    fn note_tombstone(&self, write: &log::Write<'_>) {
+        if write.body.is_none() && !self.has_tombstones() {
+            self.has_tombstones.store(true, Ordering::Relaxed);
+        }
     }
 
     #[inline]
@@ -344,9 +356,7 @@ impl Memtable {
     ) {
         let (image, root) = (&*self.image, HashedKey::new(self.store, written.root));
         let mut writes = written.encoded_writes().map(|(write, bytes)| {
-            if write.body.is_none() && !self.has_tombstones() {
-                self.has_tombstones.store(true, Ordering::Relaxed);
-            }
+            self.note_tombstone(&write);
             (write.suffix, versions::Version { commit, write: image.span_of(copy_of(bytes)) })
         });
         let mut shard = self.shard(root.hash).write();

@@ -57,6 +57,7 @@ impl Memtable {
     }
 
     fn roots_as_of(&self, by_kind: bool, at: CommitNumber) -> MutexGuard<'_, Roots> {
+        self.index_all();
         let (mut roots, at) = (self.roots[usize::from(by_kind)].lock(), at.min(self.last_commit()));
         if roots.seen_commit >= at {
             return roots;
