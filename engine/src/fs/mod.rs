@@ -23,7 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::memory::{populate_zeroed, zeroed_memory};
+pub(crate) use self::memory::{populate, zeroed_memory};
 pub use self::os::OsFileSystem;
 pub(crate) use self::per_process::PerProcess;
 pub(crate) use self::prefetch::{prefetch, prefetch_end, prefetch_next_record};

@@ -47,7 +47,7 @@ impl Image {
 
     pub fn prepare(&self, bytes: Range<u64>) {
         let start = self.prepared_len.fetch_max(bytes.end, Ordering::Relaxed).max(bytes.start);
-        fs::populate_zeroed(&self.memory, start..bytes.end);
+        fs::populate(&self.memory, start..bytes.end);
     }
 
     /// The next `len` bytes.
