@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from conventions import HEADER_SIZE, Cursor, StoreError, read_header, require, unseal
+from expiry import EPOCH
 from logs import Record, find_records, replay
 from manifest import Manifest, current_manifest, parse_manifest
 from store import Store, blaming
@@ -35,6 +37,9 @@ class PastStore(EarlierStore):
                 base = parse_manifest(path.read_bytes())
                 require(base.generation == bases[-1].number, "this is not the base that is named")
         self.build(base, self.all_records(current), commit)
+
+    def time(self) -> datetime:
+        return EPOCH + timedelta(microseconds=self.replayed.last_commit)
 
     def path_of(self, number: int, salt: int, suffix: str) -> Path:
         own = super().path_of(number, salt, suffix)

@@ -6,18 +6,21 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
 from conventions import HEADER_SIZE, DamagedError, Header, StoreError, read_header, require
 from entities import Body, Decoder, Json
+from expiry import expiring_properties, has_expired
 from keys import CATALOG, ENTITY
 from logs import Record, Write, find_records, head_durable, replay
 from manifest import ListedSegment, current_manifest
 from segments import PAGE_SIZE, Segment, data_pages_from_length, file_pages
 
 SETTINGS_KEY = CATALOG + b"settings\x00"
+INDEXES_KEY = CATALOG + b"indexes\x00"
 SETTINGS = {
     "rules": ("classic", "modern"),
     "collation": ("natural", "datastore"),
@@ -139,17 +142,25 @@ class Store:
         ):
             yield next(versions)
 
+    def time(self) -> datetime:
+        """The one by which entities have expired."""
+        return datetime.now(UTC)
+
     def entities(self) -> Iterator[Json]:
         lost = [start for start, _end in self.manifest.lost_ranges if start.startswith(ENTITY)]
         require(not lost, f"entities are lost in {len(lost)} ranges")
-        decoder = None
+        decoder, expiring, now = None, [], self.time()
         for key, body in self.current_versions():
             if body is None:
                 continue
             if key == SETTINGS_KEY:  # The catalog sorts before the entities.
                 decoder = Decoder(own_project(body))
+            elif key == INDEXES_KEY:
+                expiring = expiring_properties(body)
             elif key.startswith(ENTITY) and decoder is not None:
-                yield decoder.entity(key, body)
+                entity = decoder.entity(key, body)
+                if not has_expired(entity, expiring, now):
+                    yield entity
         require(decoder is not None, "the store has no settings")
 
 
