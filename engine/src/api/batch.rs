@@ -164,11 +164,6 @@ impl Batch {
         (self.len, self.is_unsorted, self.modern_key) = (0, false, None);
     }
 
-    /// For one that another thread has just read.
-    pub(super) fn claim_memory(&mut self) {
-        self.proposal.claim_memory();
-    }
-
     /// Has `add` add the writes of one item of a bulk load, and keeps it from dropping those of the others.
     #[inline]
     pub(super) fn add_item<T>(&mut self, add: impl FnOnce(&mut Self) -> T) -> T {

@@ -1,23 +1,25 @@
 //! Loads sorted entities with no log. The caller encodes one batch while a thread writes the one before.
 
 use std::thread;
+use std::time::Duration;
 
 use crossbeam::channel;
 use kindred_format::CommitNumber;
 
 use super::{Batch, Db};
-use crate::fs::may_park;
 use crate::store::bulk::Load;
-use crate::sync::locks::POLL;
 use crate::{Error, Result};
 
 /// So many batches may wait for the writing thread, which stops now and then to write or to sync.
 const WAITING_BATCHES: usize = 4;
-const BATCH_BYTES: usize = 192 << 10;
+const BATCH_BYTES: usize = 512 << 10;
+
+/// The caller naps while no batch has room. Waking it would cost the writing thread, which is the limit, a sixth of its speed.
+const NAP: Duration = Duration::from_micros(500);
 
 impl Db {
     /// Stores any number of entities in key order, faster than commits can and in little memory. It is
-    /// atomic, and durable on return. It gives the commit at which they appear.
+    /// atomic, and durable on return. It gives the commit at which they appear, which is their version.
     ///
     /// `add` is called for each of `items`, and adds any number of puts and deletes to the batch. Each key must
     /// be above the one before, in the order in which a `Vec<Key>` sorts. A put replaces an entity that was there before the load.
@@ -51,7 +53,6 @@ impl Db {
         };
         let mut items = items.into_iter().fuse();
         let mut next = |mut batch: Batch| {
-            batch.claim_memory();
             while batch.size_bytes() < BATCH_BYTES
                 && let Some(item) = items.next()
             {
@@ -77,8 +78,8 @@ impl Db {
                     while let Some(batch) = next(empty.try_recv().unwrap_or_default())?
                         && full.send(batch).is_ok()
                     {
-                        while !may_park() && full.is_full() && !writer.is_finished() {
-                            thread::sleep(POLL);
+                        while full.is_full() && !writer.is_finished() {
+                            thread::sleep(NAP);
                         }
                     }
                     Ok::<_, E>(())

@@ -50,10 +50,6 @@ impl Proposal {
         (self.highest_deleted_id, self.index_start) = (0, None);
     }
 
-    pub fn claim_memory(&mut self) {
-        self.builder.claim_memory();
-    }
-
     #[inline]
     pub fn mark(&self) -> Mark {
         self.builder.mark()

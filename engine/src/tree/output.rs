@@ -17,7 +17,7 @@ const MAX_SEGMENT_ENTRIES: u64 = 1 << 20;
 
 /// Keys that rise come faster than segments can be written in huge pages, which are slow to get in a virtual
 /// machine that gives its free ones back to the host. Small writes cost their gets about a fifth.
-const APPEND_WRITE_BYTES: usize = 64 << 10;
+const APPEND_WRITE_BYTES: usize = 256 << 10;
 
 /// What an entry takes beside its key and values: lengths, checksum and directory slot.
 pub(crate) const ENTRY_OVERHEAD_BYTES: usize = 20;

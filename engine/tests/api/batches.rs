@@ -304,7 +304,8 @@ fn a_bulk_load_keeps_to_the_quota_and_the_rules() {
     let (db, mut ids) = (open(|it| it.quota_bytes(200_000)), 1..);
     let put = |batch: &mut Batch, id| batch.put(&Key::id("A", id)?, &sized(1000));
     assert!(matches!(db.bulk_load(&mut ids, put), Err(Error::QuotaExceeded { .. })));
-    assert!(ids.next() < Some(2000));
+    // It reads at most 3 MiB ahead of what it has written.
+    assert!(ids.next() < Some(3200));
     assert_eq!(db.scan(..).unwrap().count(), 0);
     let refusal = load(&classic(), &[&["A:\"1st\""]], || Ok(()));
     assert!(matches!(refusal, Err(Error::ClassicRule { .. })));

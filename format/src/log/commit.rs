@@ -97,14 +97,6 @@ impl CommitBuilder {
         }
     }
 
-    /// Writes to all its spare memory. If another core has read that, it comes to this one far faster
-    /// so than line by line.
-    pub fn claim_memory(&mut self) {
-        let len = self.bytes.len();
-        self.bytes.resize(self.bytes.capacity(), 0);
-        self.bytes.truncate(len);
-    }
-
     /// The state to which [`rewind`](Self::rewind) goes back.
     #[inline]
     pub fn mark(&self) -> Mark {

@@ -23,6 +23,8 @@ pub(crate) struct SegmentWriter {
     builder: SegmentBuilder,
     file: Arc<OpenFile>,
     written_bytes: u64,
+    /// How far the disk has been asked to set space aside. The file may be that long.
+    allocated_bytes: u64,
     /// The size of each write: a whole number of pages.
     pub write_bytes: usize,
     /// A sync of what has been written so far leaves little for the last one to wait for. The system
@@ -73,6 +75,7 @@ impl SegmentWriter {
             builder: SegmentBuilder::new(header, compression),
             file: Arc::new(file),
             written_bytes: 0,
+            allocated_bytes: 0,
             write_bytes: WRITE_BYTES,
             early_sync: EarlySync::default(),
         })
@@ -87,8 +90,14 @@ impl SegmentWriter {
     pub fn add(&mut self, record: Record<'_>) -> Result<()> {
         self.builder.add(record.key, record.commit, record.body);
         self.builder.drain(self.write_bytes, |bytes| {
+            let end = self.written_bytes + bytes.len() as u64;
+            // The system then does not account for each page as it comes. If this fails, the write tells why.
+            if end > self.allocated_bytes.max(WRITE_BYTES as u64) {
+                self.allocated_bytes = end.next_multiple_of(WRITE_BYTES as u64);
+                let _ = self.file.allocate(self.written_bytes..self.allocated_bytes);
+            }
             self.file.write(bytes, self.written_bytes)?;
-            self.written_bytes += bytes.len() as u64;
+            self.written_bytes = end;
             let has_passed_a_mark = self.written_bytes % (WRITE_BYTES as u64) < bytes.len() as u64;
             if has_passed_a_mark { self.early_sync.renew(&self.file) } else { Ok(()) }
         })
@@ -100,6 +109,9 @@ impl SegmentWriter {
         let offsets = (self.written_bytes..).step_by(self.write_bytes);
         for (bytes, offset) in tail.chunks(self.write_bytes).zip(offsets) {
             self.file.write(bytes, offset)?;
+        }
+        if self.allocated_bytes > described.geometry.file_bytes() {
+            self.file.truncate(described.geometry.file_bytes())?;
         }
         self.file.sync().and(self.early_sync.wait()).map(|()| described)
     }
