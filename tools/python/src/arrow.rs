@@ -2,7 +2,7 @@
 //!
 //! Entities have no schema, so all are read before any column has a type. A column keeps its values exactly, or is refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
@@ -11,13 +11,13 @@ use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::{ArrowError, Field, Fields, Schema};
 use kindred_db::internals::check_interrupt;
 use kindred_db::{Properties, PropertiesIter, Property, Value};
-use kindred_format::entity::quantity::{self, BigDecimal, Quantity};
+use kindred_format::entity::quantity::BigDecimal;
 use kindred_format::index::KEY_PROPERTY;
 
 use crate::calls::{Failure, MismatchError, Result, misuse};
 use crate::rows::{Row, parse_key};
 use crate::times::{DAY_MICROS, Time};
-use crate::values::{Place, inner_array};
+use crate::values::{Place, inner_array, is_decimal};
 
 /// Every row takes room in every column, so entities that each have names of their own would take the square of their size.
 const FREE_CELLS: usize = 1 << 24;
@@ -53,11 +53,7 @@ impl Type {
             (_, Some(Time::Naive(_))) => Self::Naive,
             (_, Some(Time::Date(_))) => Self::Date,
             (_, Some(Time::Span(_))) => Self::Span,
-            (Value::String(_), _)
-                if matches!(quantity::of(property), Some(Quantity::Decimal(_))) =>
-            {
-                Self::Decimal
-            }
+            (Value::String(_), _) if is_decimal(property) => Self::Decimal,
             (Value::String(_) | Value::Null, _) => Self::Text,
             (Value::Boolean(_), _) => Self::Boolean,
             (Value::Integer(_), _) => Self::Integer,
@@ -274,8 +270,8 @@ pub fn stream(
     let mut columns = Vec::from_iter(has_keys.then_some((KEY_PROPERTY, keys)));
     match names {
         Some(names) => {
-            let names =
-                names.iter().map(String::as_str).filter(|&name| !has_keys || name != KEY_PROPERTY);
+            let mut seen = BTreeSet::from_iter(has_keys.then_some(KEY_PROPERTY));
+            let names = names.iter().map(String::as_str).filter(|&name| seen.insert(name));
             columns.extend(names.map(|name| (name, found.remove(name).unwrap_or_default())));
         }
         None => columns.extend(found),

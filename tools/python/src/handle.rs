@@ -13,13 +13,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
 use crate::calls::{Detached, Failure, Result, call, guarded, misuse};
-use crate::entities::{self, to_properties};
+use crate::from_python::{to_properties, with_listed};
 use crate::key::PyKey;
 use crate::link::{Choices, Link, Reach, given};
 use crate::query::PyQuery;
 use crate::results::Results;
 use crate::rows::Rows;
 use crate::times;
+use crate::to_python::row_to_python;
 
 enum Target {
     Store(Reach),
@@ -77,7 +78,7 @@ pub fn to_point(point: &Bound<'_, PyAny>) -> Result<Point> {
 }
 
 pub fn entity_to_python(py: Python<'_>, entity: Entity) -> Result<Bound<'_, PyDict>> {
-    entities::to_python(py, (&entity).into())
+    row_to_python(py, (&entity).into())
 }
 
 fn to_keys(keys: &Bound<'_, PyAny>) -> PyResult<Vec<Key>> {
@@ -200,7 +201,7 @@ impl Handle {
         const MAX_SPARE_BYTES: usize = 64 << 10;
         let mut found = SPARE.try_with(Cell::take).unwrap_or_default();
         read_on!(self, py, |it| it.get_with(&key.0, |entity| found.push(entity)))?;
-        let entity = found.get(0).map(|row| entities::to_python(py, row)).transpose();
+        let entity = found.get(0).map(|row| row_to_python(py, row)).transpose();
         if found.size_bytes() <= MAX_SPARE_BYTES {
             found.clear();
             let _ = SPARE.try_with(|spare| spare.set(found));
@@ -400,9 +401,7 @@ impl Batch {
     }
 
     fn put(&mut self, key: &PyKey, entity: &Bound<'_, PyAny>) -> Result<()> {
-        guarded(|| {
-            entities::with_listed(entity, 0, |listed| Ok(self.0.put_values(&key.0, listed)?))
-        })
+        guarded(|| with_listed(entity, 0, |listed| Ok(self.0.put_values(&key.0, listed)?)))
     }
 
     fn delete(&mut self, key: &PyKey) -> Result<()> {

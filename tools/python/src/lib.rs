@@ -2,16 +2,18 @@
 
 mod arrow;
 mod calls;
-mod entities;
 mod feed;
+mod from_python;
 mod handle;
 mod key;
 mod link;
+mod origin;
 mod query;
 mod results;
 mod rows;
 mod shapes;
 mod times;
+mod to_python;
 mod upkeep;
 mod values;
 
@@ -19,10 +21,10 @@ mod values;
 mod native {
     #[pymodule_export]
     use crate::{
-        entities::Origin,
         feed::Feed,
         handle::{Batch, Handle},
         key::PyKey,
+        origin::Origin,
         query::PyQuery,
         results::Results,
         upkeep::{Upkeep, verify},

@@ -7,9 +7,10 @@ use kindred_db::{Change, Gql, Op, Query, Statement};
 use pyo3::prelude::*;
 
 use crate::calls::{Result, guarded, misuse};
+use crate::from_python::to_property;
 use crate::key::PyKey;
 use crate::link::given;
-use crate::values::{Place, to_property};
+use crate::values::Place;
 
 const OPERATORS: [(&str, Op); 12] = [
     ("=", Op::Eq),

@@ -7,7 +7,8 @@ use pyo3::types::{PyCapsule, PyDict};
 
 use crate::calls::{Detached, Result, call, misuse};
 use crate::rows::{Row, Rows};
-use crate::{arrow, entities};
+use crate::to_python::row_to_python;
+use crate::{arrow, origin};
 
 /// A scan reads ahead, twice as far each time, so that it seldom has to wait for the GIL.
 const MAX_AHEAD: usize = 256;
@@ -131,8 +132,8 @@ impl Results {
             return self.check_whole(py).map(|()| None);
         };
         let is_partial = self.columns.is_some() && !row.key.is_empty();
-        let version = if is_partial { entities::PARTIAL } else { row.version };
-        let entity = entities::to_python(py, Row { version, ..row })?;
+        let version = if is_partial { origin::PARTIAL } else { row.version };
+        let entity = row_to_python(py, Row { version, ..row })?;
         self.given += 1;
         Ok(Some(entity))
     }

@@ -130,6 +130,10 @@ def test_a_table_has_the_columns_that_were_asked_for(shop):
     assert takings.to_dict("list") == {"status": ["open", "paid"], "n": [5, 5]}
     empty = frame(shop.query("SELECT total, day FROM Order WHERE total < 0"))
     assert (list(empty), len(empty)) == (["__key__", "total", "day"], 0)
+    twice = frame(shop.query(Query("Order").select("total", "total")))
+    assert (list(twice), twice["total"].sum()) == (["__key__", "total"], Decimal("13.75"))
+    with pytest.raises(kindred.UsageError, match="run it with `query`"):
+        shop.count("SELECT status, COUNT(*) FROM Order GROUP BY status")
     first = frame(page := shop.query(Query("Order").limit(4)))
     assert (len(first), shop.count(Query("Order").start_at(page.cursor))) == (4, 6)
     assert frame(shop.scan())["total"].sum() == Decimal("13.75")

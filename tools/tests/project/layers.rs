@@ -6,7 +6,7 @@ use std::fs;
 use regex_lite::Regex;
 
 /// Each crate's top-level modules. One may import only those after it.
-const LAYERS: [(&str, &str); 8] = [
+const LAYERS: [(&str, &str); 9] = [
     (
         "format/src",
         "json replica manifest history head segment log index typed catalog entity space key header checksum bytes limits numbers error",
@@ -17,6 +17,10 @@ const LAYERS: [(&str, &str); 8] = [
     ),
     ("tools/cloud/src", "migrate calls store transaction results query remote options"),
     ("tools/offline/src", "explain repair survey log segment report files handle error"),
+    (
+        "tools/python/src",
+        "feed upkeep handle results arrow query link from_python to_python origin values rows shapes times key calls",
+    ),
     ("tools/replica/src", "donor replicate verify restore retention segments entries bucket error"),
     ("tools/server/src", "client http service"),
     ("tools/wire/src", "encoding json scope limits queries messages room fault"),
