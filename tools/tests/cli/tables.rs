@@ -121,6 +121,8 @@ fn a_declared_type_overrides_the_inferred_one() {
     for (cell, flags, expected) in [
         ("007", "--type c=integer", json!({"integerValue": "7"})),
         ("12.0", "--type 2=integer", json!({"integerValue": "12"})),
+        ("1.250e2", "--type c=integer", json!({"integerValue": "125"})),
+        ("1200e-2", "--type c=integer", json!({"integerValue": "12"})),
         ("7", "--type c=string", json!({"stringValue": "7"})),
         ("7", "--type c=double", json!({"doubleValue": 7.0})),
         ("Yes", "--type c=boolean", json!({"booleanValue": true})),
@@ -352,6 +354,9 @@ fn exported_text_cannot_run_as_a_formula_and_comes_back_unchanged() {
 #[test]
 fn a_comma_that_may_be_no_decimal_mark_is_refused_until_a_flag_says() {
     import("a,c\nx,\"1,2\"", "").0.fails(1, "is either a number or text");
+    for inexact in ["1e-400", "1.00000000000000001e2", "125e-1"] {
+        import(format!("c\n{inexact}"), "--type c=integer").0.fails(1, "integer");
+    }
     import("c\n1.000", "--type c=integer").0.fails(1, "either a fraction or thousands");
     import("a,c\n04/13/2025,03.04.2025", "").0.fails(1, "--dates");
     for text in ["a,c\nx,\"1,2\"", "c\n1,2"] {

@@ -118,7 +118,9 @@ impl Number<'_> {
     #[inline]
     pub fn integer(&self) -> Option<i64> {
         if !self.exponent.is_empty() {
-            let exact = |value: &f64| value.fract() == 0.0 && value.abs() < 1e15;
+            let point = self.whole.len().saturating_add_signed(self.exponent[1..].parse().ok()?);
+            let mut fraction = self.whole.bytes().chain(self.fraction.bytes()).skip(point);
+            let exact = |value: &f64| value.abs() < 1e15 && fraction.all(|digit| digit == b'0');
             return self.double().filter(exact).map(|value| value as i64);
         }
         let magnitude = i128::from(self.whole.parse::<u64>().ok()?);
