@@ -12,7 +12,7 @@ use super::stats::Activity;
 use crate::files::Flag;
 use crate::sync::locks::Mutex;
 use crate::sync::{Counter, Ordering};
-use crate::tree::policy::Workload;
+use crate::tree::policy::{self, Workload};
 use crate::{Error, Result};
 
 /// How soon after a sync of the log `HEAD` is synced too.
@@ -155,6 +155,10 @@ impl Store {
     }
 
     fn compact_a_little(&self) -> Option<Duration> {
+        // Each flush wakes this job again.
+        if policy::yields_to_flush(&self.view.load()) {
+            return None;
+        }
         match self.compaction_step() {
             Err(error) if !matches!(error, Error::Stopped { .. } | Error::Closed) => {
                 tracing::warn!(%error, "cannot go on merging for now");

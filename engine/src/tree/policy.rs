@@ -79,6 +79,13 @@ pub(crate) fn pause_nanos_per_byte(View { runs, tables, .. }: &View) -> u64 {
     4 * (excess as u64 + u64::from(flush_is_behind))
 }
 
+/// Whether merges leave the disk and the cores to flushes, which writers are about to wait for. So a burst is merged afterwards.
+pub(crate) fn yields_to_flush(view: &View) -> bool {
+    view.tables.len() > MAX_SEALED_TABLES
+        && view.runs.len() < SLOWING_BACKLOG
+        && !view.needs_mending()
+}
+
 /// How many runs there are to merge. One that mostly overwrites counts for a third, since little of it is written again.
 pub(crate) fn backlog(runs: &[Arc<Run>]) -> usize {
     runs.len() - runs.iter().filter(|run| run.mostly_overwrites).count() * 2 / 3
