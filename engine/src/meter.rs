@@ -61,8 +61,6 @@ pub(crate) enum Call {
     Get,
     Query,
     Commit,
-    /// These are only counted.
-    Scan,
 }
 
 /// A call that has begun.
@@ -75,8 +73,15 @@ pub(crate) struct Timer {
 
 #[derive(Default)]
 pub(crate) struct Meters {
-    stripes: [CachePadded<[Tally; 4]>; STRIPES],
+    stripes: [CachePadded<Stripe>; STRIPES],
     histograms: [Histogram; 3],
+}
+
+#[derive(Default)]
+struct Stripe {
+    tallies: [Tally; 3],
+    /// These are only counted.
+    scans: AtomicU64,
 }
 
 #[derive(Default)]
@@ -107,7 +112,7 @@ impl Meters {
     #[inline(always)]
     pub fn start(&self, call: Call) -> Timer {
         let stripe = own_stripe();
-        let tally = &self.stripes[stripe][call as usize];
+        let tally = &self.stripes[stripe].tallies[call as usize];
         let is_timed = tally.count.load(Relaxed) >= tally.next_timed.load(Relaxed);
         Timer { call, stripe, start: is_timed.then(Instant::now) }
     }
@@ -115,7 +120,7 @@ impl Meters {
     /// Counts a call that has succeeded.
     #[inline(always)]
     pub fn stop(&self, Timer { call, stripe, start }: Timer) {
-        let tally = &self.stripes[stripe][call as usize];
+        let tally = &self.stripes[stripe].tallies[call as usize];
         let count = tally.count.fetch_add(1, Relaxed) + 1;
         if let Some(start) = start {
             self.histograms[call as usize].add(tally, count, start.elapsed());
@@ -124,18 +129,24 @@ impl Meters {
 
     #[inline]
     pub fn count_scan(&self) {
-        self.stripes[own_stripe()][Call::Scan as usize].count.fetch_add(1, Relaxed);
+        self.stripes[own_stripe()].scans.fetch_add(1, Relaxed);
     }
 
     /// How many such calls there have been.
     pub fn count(&self, call: Call) -> u64 {
-        self.stripes.iter().map(|stripe| stripe[call as usize].count.load(Relaxed)).sum()
+        self.stripes.iter().map(|stripe| stripe.tallies[call as usize].count.load(Relaxed)).sum()
+    }
+
+    /// How many gets, queries and scans there have been.
+    pub fn reads(&self) -> u64 {
+        let scans: u64 = self.stripes.iter().map(|stripe| stripe.scans.load(Relaxed)).sum();
+        scans + self.count(Call::Get) + self.count(Call::Query)
     }
 
     /// Each thread's next call is timed, so that even rare ones show between two looks.
     pub fn read(&self, call: Call) -> Latencies {
         let Histogram { total_nanos, buckets } = &self.histograms[call as usize];
-        let tallies = self.stripes.iter().map(|stripe| &stripe[call as usize]);
+        let tallies = self.stripes.iter().map(|stripe| &stripe.tallies[call as usize]);
         let tallies = tallies.inspect(|tally| tally.next_timed.store(0, Relaxed));
         Latencies {
             total: Duration::from_nanos(total_nanos.load(Relaxed)),

@@ -31,6 +31,12 @@ pub fn shared_root(bytes: &[u8]) -> Option<&[u8]> {
     if is_index_entry(bytes) { bytes.get(..INDEX_ROOT_BYTES) } else { entity_root(bytes) }
 }
 
+/// Whether `key` lies among the store's own records.
+#[inline]
+pub fn is_catalog(key: &[u8]) -> bool {
+    key.first() == Some(&CATALOG)
+}
+
 /// Whether `key` lies among the index entries.
 #[inline]
 pub fn is_index_entry(key: &[u8]) -> bool {
@@ -55,7 +61,6 @@ pub const SUBTREE_END: u8 = 0xff;
 /// Whether `key` is well formed as that of one of the store's own records or of an index entry.
 #[inline]
 pub fn is_internal(key: &[u8]) -> bool {
-    let is_tagged =
-        key.first() == Some(&CATALOG) || is_index_entry(key) && key.len() >= INDEX_ROOT_BYTES;
+    let is_tagged = is_catalog(key) || is_index_entry(key) && key.len() >= INDEX_ROOT_BYTES;
     is_tagged && key.len() <= MAX_STORED_KEY_BYTES
 }

@@ -159,10 +159,6 @@ impl Journal {
         read(tail.reserved)
     }
 
-    pub(super) fn reserved(&self) -> CommitNumber {
-        self.tail.lock().reserved
-    }
-
     /// Refuses all later commits with `refusal`, and gives any earlier reason for refusing them.
     /// That one stays, unless the store is now closed. Commits already taken are still written.
     pub fn refuse(&self, refusal: Error) -> Option<Error> {

@@ -4,6 +4,7 @@
 //! straight from the table. A write that finds the disk full is tried again by whoever waits next, and no
 //! commit is taken meanwhile. After any other fault nothing more is written, since a retried sync lies.
 
+use std::convert::identity;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -79,7 +80,7 @@ impl LogWriter {
     pub fn check_open(&self) -> Result<()> {
         self.journal.refusal().map_or(Ok(()), Err)?;
         if self.journal.has_failed() {
-            self.write_until(self.journal.reserved()).map_err(Error::into_stopped)
+            self.write_until(self.journal.with_reserved(identity)).map_err(Error::into_stopped)
         } else {
             Ok(())
         }
@@ -151,7 +152,7 @@ impl LogWriter {
 
     fn write_until(&self, number: CommitNumber) -> Result<()> {
         let journal = &*self.journal;
-        if journal.applied() < number && journal.reserved() < number {
+        if journal.applied() < number && journal.with_reserved(identity) < number {
             return Ok(());
         }
         journal.progress.wait(number);
@@ -269,7 +270,7 @@ impl LogWriter {
 
     /// Waits until nothing is left to write, or being written. No commit can be taken any more.
     pub fn drain(&self) -> Result<()> {
-        let outcome = self.write_until(self.journal.reserved());
+        let outcome = self.write_until(self.journal.with_reserved(identity));
         let mut state = self.state.lock();
         while state.writing {
             Self::sleep(state, CommitNumber::ZERO);

@@ -25,7 +25,8 @@ impl Store {
         let folder = Folder::new(Arc::clone(&self.options.internals.file_system), destination)?;
         let folder = folder.limited_to(self.folder.copy_permissions()?);
         let _lock = claim(&folder)?;
-        let factory = SegmentFactory::new(folder, self.id, self.file_numbers.peek(), &self.options);
+        let factory =
+            SegmentFactory::new(folder, self.id, self.factory.file_numbers.peek(), &self.options);
         let losses = copy(moment, &factory).inspect_err(|_| remove_all(&factory.folder))?;
         tracing::info!(?destination, last_commit = moment.at.get(), "made a backup");
         // Whoever rotates backups must not take this for one that can replace the last.

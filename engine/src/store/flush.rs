@@ -96,7 +96,7 @@ impl Store {
         let head = |durable| HeadFile::create(folder, store, durable, self.options.read_mode);
         let log = (self.announce(self.journal.durable(), self.view()?.epoch))
             .and_then(|()| self.log_writer.ensure_head(head))
-            .and_then(|()| LogFile::create(folder, store, self.file_numbers.take()))
+            .and_then(|()| LogFile::create(folder, store, self.factory.file_numbers.take()))
             .and_then(|log| self.publish(|layout| layout.logs.push(log.id)).map(|()| log));
         log.map_err(|fault| self.stop(fault))
     }

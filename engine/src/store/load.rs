@@ -87,7 +87,7 @@ impl Store {
         }
 
         let next_file = listing.highest_number().map_or(FileNumber(1), FileNumber::next);
-        self.file_numbers.skip_to(next_file.max(manifest.next_file));
+        self.factory.file_numbers.skip_to(next_file.max(manifest.next_file));
         let runs = self.open_runs(&manifest, &mut Opened::new())?;
         let (tables, last) = self.replay(listing, &manifest)?;
         let mut view = View { tables, ..View::clone(&self.view.load()) };

@@ -53,8 +53,8 @@ pub use self::stats::{Health, Stats};
 pub(crate) use self::write::{Basis, Recheck};
 pub use self::write::{Condition, Expectation};
 use crate::commit::{GroupTable, Journal, LogWriter};
+use crate::files::Folder;
 use crate::files::log::LogFile;
-use crate::files::{FileNumbers, Folder};
 use crate::fs::{LockGuard, Process};
 use crate::meter::Meters;
 use crate::sync::{ArcSwap, AtomicBool, Mutex, RwLock};
@@ -67,7 +67,6 @@ pub(crate) struct Store {
     process: Process,
     pub id: StoreId,
     pub folder: Folder,
-    file_numbers: Arc<FileNumbers>,
     table_factory: Arc<TableFactory>,
     pub factory: SegmentFactory,
     pub journal: Arc<Journal>,

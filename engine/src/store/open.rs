@@ -179,7 +179,6 @@ impl Store {
             process: view.process,
             id,
             folder: folder.clone(),
-            file_numbers: Arc::clone(&factory.file_numbers),
             table_factory: TableFactory::new(folder.clone(), id),
             factory,
             log_writer: LogWriter::new(Arc::clone(&journal), options.durability),

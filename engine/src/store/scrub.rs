@@ -117,7 +117,7 @@ impl Store {
         let age = now.checked_sub(began).map_or(Duration::MAX, Duration::from_micros);
         let mut pause = STEP;
         if age < Duration::MAX
-            && (1..=self.file_numbers.peek().0).contains(&live.get(Word::ScrubBelow)?)
+            && (1..=self.factory.file_numbers.peek().0).contains(&live.get(Word::ScrubBelow)?)
         {
             let step_bytes = (rate as f64 * STEP.as_secs_f64()).ceil() as u64;
             read_bytes += self.go_on_with_pass(live, state, step_bytes)?;
@@ -125,7 +125,7 @@ impl Store {
             self.check_manifest(&disk)?;
             live.set(Word::ScrubBegan, now)?;
             live.set(Word::ScrubFrom, 0)?;
-            live.set(Word::ScrubBelow, self.file_numbers.peek().0)?;
+            live.set(Word::ScrubBelow, self.factory.file_numbers.peek().0)?;
         } else {
             pause = (interval - age).min(log_interval).max(STEP);
         }

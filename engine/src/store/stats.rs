@@ -310,10 +310,7 @@ impl Store {
         let Tallies { conflicts, segment_bytes_written, scrubbed_bytes, .. } = &self.tallies;
         let upkeep = segment_bytes_written.get() + scrubbed_bytes.get();
         Activity {
-            reads: [Call::Get, Call::Query, Call::Scan]
-                .map(|call| self.meters.count(call))
-                .iter()
-                .sum(),
+            reads: self.meters.reads(),
             writes: self.meters.count(Call::Commit),
             work: conflicts.get() + upkeep,
             healings: self.view.load().healings,

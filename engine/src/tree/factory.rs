@@ -24,7 +24,7 @@ pub(crate) struct SegmentFactory {
     pub compression: AtomicCell<Compression>,
     pub cache: Arc<FrameCache>,
     pub healer: Arc<Healer>,
-    pub file_numbers: Arc<FileNumbers>,
+    pub file_numbers: FileNumbers,
     read_mode: ReadMode,
     last_run: Counter,
 }
@@ -39,7 +39,7 @@ impl SegmentFactory {
             segment_bytes: options.internals.segment_bytes,
             compression: AtomicCell::default(),
             cache: Arc::new(FrameCache::new(options.cache_bytes)),
-            file_numbers: FileNumbers::starting_at(next_file).into(),
+            file_numbers: FileNumbers::starting_at(next_file),
             read_mode: options.read_mode,
             last_run: Counter::default(),
         }

@@ -205,7 +205,7 @@ impl SegmentBuilder {
     /// The base is the commit of the first entry that is likely to be typical.
     #[inline]
     fn stored_commit(&mut self, key: &[u8], commit: CommitNumber) -> StoredCommit {
-        if self.base.is_none() && commit >= LEAST_BASE && key.first() != Some(&space::CATALOG) {
+        if self.base.is_none() && commit >= LEAST_BASE && !space::is_catalog(key) {
             self.dictionary.set_base(*self.base.insert(commit));
         }
         let stored = StoredCommit::of(commit, self.base);

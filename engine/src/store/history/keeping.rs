@@ -136,7 +136,7 @@ impl Store {
     }
 
     fn new_file(&self) -> Result<LogRef> {
-        Ok(LogRef { number: self.file_numbers.take(), salt: self.folder.new_salt()? })
+        Ok(LogRef { number: self.factory.file_numbers.take(), salt: self.folder.new_salt()? })
     }
 
     fn add_base(

@@ -298,7 +298,7 @@ impl Store {
         let Follower { view, last, tail, .. } = follower;
         opened.extend(view.parts().map(|part| (part.described.number, part.clone())));
         let runs = self.open_runs(&manifest, opened)?;
-        self.file_numbers.skip_to(manifest.next_file);
+        self.factory.file_numbers.skip_to(manifest.next_file);
         // A new owner may have found less than the last one acknowledged, after a failed sync.
         let leads_on = |log: &LogRef| manifest.logs.contains(log) && *last <= target;
         tail.take_if(|tail| !leads_on(&tail.id));
@@ -320,7 +320,7 @@ impl Store {
             tail.read(last, target, |follows, number, commit| {
                 *has_new_view |= self.make_table(view, log, commit)?;
                 *has_new_catalog |=
-                    commit.groups().next().is_some_and(|it| it.root[0] == space::CATALOG);
+                    commit.groups().next().is_some_and(|it| space::is_catalog(it.root));
                 view.tables[0].apply(number, commit);
                 view.dead_ranges.note(follows, number, commit);
                 Ok(())

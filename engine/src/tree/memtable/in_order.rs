@@ -10,10 +10,10 @@ use kindred_format::CommitNumber;
 use super::Memtable;
 use super::image::{Image, Span};
 use super::shard::Shard;
-use super::unindexed::is_catalog;
 use super::versions::Version;
 use crate::Result;
 use crate::record::{Record, hint};
+use kindred_format::space::is_catalog;
 
 /// So many groups ahead of the one in hand, memory is asked for its bytes.
 const LOOKAHEAD: usize = 8;

@@ -44,9 +44,6 @@ use crate::sync::{BriefMutex, Counter, RwLock, Watermark};
 
 const SHARDS: usize = 16;
 
-/// What a key costs beside its versions: its hint and address in a list that is partly empty.
-const KEY_OVERHEAD_BYTES: usize = 24;
-
 /// A shard adds to the table's total once it has grown by such a share of the table.
 const TALLIES_PER_TABLE: u64 = 1 << 12;
 
@@ -329,11 +326,11 @@ impl Memtable {
 
     /// `copy_of` gives the place in the image of a part of `commit`.
     #[inline]
-    fn index<'a>(
+    fn index<'a, 'b>(
         &'a self,
         number: CommitNumber,
-        commit: Commit<'_>,
-        copy_of: impl Fn(&[u8]) -> &'a [u8],
+        commit: Commit<'b>,
+        copy_of: impl Fn(&'b [u8]) -> &'a [u8],
     ) {
         for group in commit.groups().filter(|group| !group.is_read_only()) {
             self.insert(number, group, &copy_of);
@@ -348,11 +345,11 @@ impl Memtable {
     }
 
     #[inline]
-    fn insert<'a>(
+    fn insert<'a, 'b>(
         &'a self,
         commit: CommitNumber,
-        written: log::Group<'_>,
-        copy_of: impl Fn(&[u8]) -> &'a [u8],
+        written: log::Group<'b>,
+        copy_of: impl Fn(&'b [u8]) -> &'a [u8],
     ) {
         let (image, root) = (&*self.image, HashedKey::new(self.store, written.root));
         let mut writes = written.encoded_writes().map(|(write, bytes)| {
@@ -366,7 +363,7 @@ impl Memtable {
             self.whereabouts[Self::shard_number(root.hash)].follow(&shard.positions);
             let (word, bits) = self.filter_bits(root.hash);
             word.store(word.load(Ordering::Relaxed) | bits, Ordering::Relaxed);
-            shard.untallied_bytes += Shard::GROUP_BYTES + Versions::NODE_BYTES;
+            shard.untallied_bytes += Shard::GROUP_BYTES;
             position
         });
         let Shard { groups, versions, key_filter, untallied_bytes, .. } = &mut *shard;
@@ -388,8 +385,7 @@ impl Memtable {
                 let all = group.keys.between(group.keys.start(), group.keys.end());
                 all.map(suffixes(versions, image)).for_each(add_to_filter);
             }
-            *untallied_bytes +=
-                Versions::NODE_BYTES + place.found.map_or(KEY_OVERHEAD_BYTES, |_| 0);
+            *untallied_bytes += place.found.map_or(Shard::KEY_BYTES, |_| Versions::NODE_BYTES);
         }
         if *untallied_bytes as u64 > self.capacity_bytes / TALLIES_PER_TABLE {
             self.tallies.index_bytes.add(std::mem::take(untallied_bytes) as u64);

@@ -44,8 +44,12 @@ pub(super) fn suffixes<'a>(versions: &Versions, image: &'a Image) -> impl Fn(Add
 }
 
 impl Shard {
-    /// About what a group costs beside its keys.
-    pub const GROUP_BYTES: usize = size_of::<Group>() + Positions::GROUP_BYTES;
+    /// About what a group costs with its first key.
+    pub const GROUP_BYTES: usize =
+        size_of::<Group>() + Positions::GROUP_BYTES + Versions::NODE_BYTES;
+
+    /// What each further key costs: a version, and its hint and address in a list that is partly empty.
+    pub const KEY_BYTES: usize = Versions::NODE_BYTES + 24;
 
     /// Empties it, and keeps its memory.
     pub fn clear(&mut self) {

@@ -4,13 +4,13 @@
 //! it, and from then on each commit indexes itself. The store's own records are always indexed at once.
 
 use crossbeam::atomic::AtomicCell;
+use kindred_format::CommitNumber;
 use kindred_format::log::{Commit, RecordHeader};
-use kindred_format::{CommitNumber, space};
+use kindred_format::space::is_catalog;
 
+use super::Memtable;
 use super::image::Span;
 use super::shard::Shard;
-use super::versions::Versions;
-use super::{KEY_OVERHEAD_BYTES, Memtable};
 use crate::sync::{AtomicBool, BriefMutex, Ordering};
 
 #[derive(Default)]
@@ -31,11 +31,6 @@ struct Records {
     index_bytes: usize,
 }
 
-#[inline]
-pub(super) fn is_catalog(root: &[u8]) -> bool {
-    root.first() == Some(&space::CATALOG)
-}
-
 impl Memtable {
     #[inline]
     pub fn is_indexed(&self) -> bool {
@@ -54,9 +49,7 @@ impl Memtable {
         for group in commit.groups().filter(|group| !group.is_read_only()) {
             roots = Some((roots.map_or(group.root, |(first, _)| first), group.root));
             let writes = group.writes().inspect(|write| self.note_tombstone(write)).count();
-            index_bytes +=
-                Shard::GROUP_BYTES + writes * (Versions::NODE_BYTES + KEY_OVERHEAD_BYTES);
-            index_bytes -= KEY_OVERHEAD_BYTES;
+            index_bytes += Shard::GROUP_BYTES + (writes - 1) * Shard::KEY_BYTES;
         }
         let Some((first, last)) = roots.filter(|(_, last)| !is_catalog(last)) else { return false };
         let Unindexed { first_root, last_root, records, .. } = &*self.unindexed;
@@ -99,10 +92,7 @@ impl Memtable {
         let Records { spans, index_bytes, .. } = std::mem::take(records);
         self.tallies.index_bytes.add((index_bytes as u64).wrapping_neg());
         for (number, commit) in self.commits_of(spans) {
-            let start = commit.bytes().as_ptr().addr();
-            self.index(number, commit, |part| {
-                &commit.bytes()[part.as_ptr().addr() - start..][..part.len()]
-            });
+            self.index(number, commit, |part| part);
         }
         self.unindexed.has_ended.store(true, Ordering::Release);
     }
