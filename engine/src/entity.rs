@@ -23,7 +23,6 @@ pub struct Entity {
     pub key: Key,
     /// The commit that last wrote it. It is zero for a transaction's own write, and for a result of
     /// [`select`](crate::Query::select) or [`keys_only`](crate::Query::keys_only), which is not the whole entity.
-    /// A [bulk load](crate::Db::bulk_load) gives its entities the number of the commit with which it began.
     pub version: CommitNumber,
     /// Its properties.
     pub properties: Properties,

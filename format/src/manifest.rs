@@ -7,7 +7,7 @@ use crate::checksum::Salt;
 use crate::header::{FileKind, HEADER_BYTES, Header};
 use crate::history::History;
 use crate::segment::salvage::{Image, LostRange, Walk};
-use crate::segment::{Built, Geometry, Summary};
+use crate::segment::{Built, Geometry, SegmentBuilder, Summary};
 use crate::{CommitNumber, Damage, FileError, FileNumber, StoreId, space};
 
 /// The largest manifest that a reader takes in. It is enough for terabytes of segments.
@@ -76,7 +76,7 @@ pub struct SegmentRef {
     pub salt: Salt,
     /// Its size and the layout of its parity.
     pub geometry: Geometry,
-    /// Its totals, which its footer repeats.
+    /// Its totals, which [agree with](Summary::agrees_with) its footer's.
     pub summary: Summary,
     /// An estimate of the bytes that merging it with the older runs would free.
     pub reclaimable_bytes: u64,
@@ -243,6 +243,13 @@ impl SegmentRef {
     pub fn of(Header { number, salt, .. }: Header, built: Built) -> (Self, Vec<u8>) {
         let Built { tail, geometry, summary, first_key, last_key } = built;
         (Self { number, salt, geometry, summary, reclaimable_bytes: 0, first_key, last_key }, tail)
+    }
+
+    /// The same for one that is built in memory, unless it has no entry. Any tombstone calls for a merge.
+    pub fn of_whole(header: Header, builder: SegmentBuilder) -> Option<(Self, Vec<u8>)> {
+        let (described, bytes) =
+            (builder.entries() > 0).then(|| Self::of(header, builder.finish()))?;
+        Some((Self { reclaimable_bytes: described.summary.tombstones, ..described }, bytes))
     }
 
     fn put(&self, out: &mut Vec<u8>) {

@@ -274,7 +274,11 @@ impl World {
                     Vec::from_iter(BTreeMap::from_iter(self.values(writes).into_iter().map(child)));
                 let outcome = db.bulk_load(writes.chunks(4), add);
                 self.doubts_manifest |= matches!(outcome, Err(Error::OutcomeUnknown { .. }));
+                let (version, first) = (outcome.as_ref().ok().copied(), writes.first().cloned());
                 self.settle(outcome, writes).map(|()| self.oracle.promise_durable())?;
+                if let Some((key, Some(_))) = first {
+                    assert!(db.get(&key)?.is_none_or(|entity| Some(entity.version) == version));
+                }
             }
             Op::Transact { reads, writes, rival } => {
                 self.transact(db, reads, writes, rival.as_ref())?

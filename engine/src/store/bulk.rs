@@ -1,13 +1,14 @@
 //! Writes sorted entities straight into segments, bypassing the log and the memory table.
 //!
-//! Their version is the number of a commit that is made first and changes nothing. They appear together
-//! when their run is published, for which alone other writers wait. Until then its files are strays, like
-//! those of an unfinished merge.
+//! They appear together when their run is published, for which alone other writers wait. Until then its files are
+//! strays, like those of an unfinished merge. The files have the number of a commit that is made first and changes
+//! nothing. The manifest gives them that of the commit which publishes them, and that is their version.
 
 use std::sync::Arc;
 
 use kindred_format::entity::Body;
 use kindred_format::key::{EncodedKey, Key, stored};
+use kindred_format::manifest::SegmentRef;
 use kindred_format::{CommitNumber, space};
 
 use super::Store;
@@ -138,7 +139,7 @@ impl Store {
                 let _loading = self.loading.read();
                 self.log_writer.check_open()?;
                 let Some(run) = self.factory.run(output.finish()?) else { return Ok(version) };
-                Ok(self.publish_load(&run, version, load.receipt)?)
+                Ok(self.publish_load(run, version, load.receipt)?)
             }
         }
     }
@@ -152,26 +153,33 @@ impl Store {
 
     fn publish_load(
         &self,
-        run: &Arc<Run>,
+        run: Arc<Run>,
         version: CommitNumber,
         receipt: Option<Receipt>,
     ) -> Result<CommitNumber> {
         let _project = self.configuring.read();
+        let described = Vec::from_iter(run.parts.iter().map(|part| part.described.clone()));
+        let file_bytes = run.file_bytes();
         let checked = self.seal_and_flush().and_then(|(rotation, _)| {
             let locks = self.groups.lock_all();
-            self.check_load(run, version, &self.applied()?).map(|()| (rotation, locks))
+            self.check_load(&run, version, &self.applied()?)?;
+            // Its files are closed first, since each may take a descriptor.
+            drop(run);
+            let number = self.journal.next_number(self.folder.unix_micros());
+            let renumber = |it: &SegmentRef| {
+                self.factory.open(SegmentRef { summary: it.summary.at(number), ..it.clone() })
+            };
+            Ok((rotation, locks, number, described.iter().map(renumber).collect::<Result<_>>()?))
         });
-        let (_rotation, mut locks) = checked.inspect_err(|_| {
-            let names = run.parts.iter().map(|part| FileName::Segment(part.described.number));
-            names.for_each(|name| self.folder.discard(name));
+        let (_rotation, mut locks, number, parts) = checked.inspect_err(|_| {
+            described.iter().for_each(|it| self.folder.discard(FileName::Segment(it.number)));
         })?;
-        let number = self.journal.next_number(self.folder.unix_micros());
         let is_kept = self.is_wanted_in_history(number);
         self.publish_unlogged((number, receipt), is_kept, |layout| {
-            layout.runs.insert(0, Arc::clone(run))
+            layout.runs.splice(..0, self.factory.run(parts));
         })?;
         locks.raise_all(number);
-        self.tallies.segment_bytes_written.add(run.file_bytes());
+        self.tallies.segment_bytes_written.add(file_bytes);
         self.log_writer.wait(number).map(|()| number)
     }
 
@@ -198,7 +206,7 @@ impl Store {
                 return Err(Error::SettingsChanged);
             }
         }
-        // An entity that has been written meanwhile would go back to an earlier version.
+        // What has been written meanwhile is not replaced unseen. Without the manifest it would also pass for the later.
         for other in &now.view.runs {
             let newer =
                 other.parts.iter().filter(|part| part.described.summary.newest_commit > version);

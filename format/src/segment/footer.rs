@@ -54,6 +54,23 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// The commit of every entry, if they all have one. A manifest's counts before what the file says.
+    pub fn sole_commit(&self) -> Option<CommitNumber> {
+        Some(self.newest_commit).filter(|&newest| newest == self.oldest_commit)
+    }
+
+    /// The same totals, for entries that were all written by `commit`.
+    pub fn at(self, commit: CommitNumber) -> Self {
+        Self { oldest_commit: commit, newest_commit: commit, ..self }
+    }
+
+    /// Whether a manifest may say this of a segment whose footer has `stored`. A bulk load writes its
+    /// files before it has its commit, so the manifest gives a later one than they do.
+    pub fn agrees_with(&self, stored: &Self) -> bool {
+        let is_loaded = stored.sole_commit().is_some_and(|commit| commit < self.newest_commit);
+        *self == if is_loaded { stored.at(self.newest_commit) } else { *stored }
+    }
+
     pub(crate) fn put(&self, out: &mut Vec<u8>) {
         [self.entries, self.tombstones, self.oldest_commit.get(), self.newest_commit.get()]
             .into_iter()

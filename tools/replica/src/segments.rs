@@ -44,7 +44,7 @@ impl Replica {
         let is_short = (bytes.len() as u64) < geometry.file_bytes();
         let image = Image::new(bytes, Some((salt, geometry)));
         let is_it = image.header == Some(Header { kind: FileKind::Segment, store, number, salt })
-            && image.footer.is_some_and(|footer| footer.summary == summary);
+            && image.footer.is_some_and(|footer| summary.agrees_with(&footer.summary));
         if !(image.is_exact && is_it) {
             return Err(self.damaged(&name, "is damaged beyond its parity"));
         }

@@ -15,7 +15,7 @@ pub const VERSION_1: [&str; 4] = ["v1/closed", "v1/crashed", "v1/indexed", "v1/c
 const VERSION_2: [&str; 3] = ["v2/closed", "v2/crashed", "v2/compressed"];
 
 /// Each folder, with the CRC-32 of each of its files' path and bytes.
-const CHECKSUMS: [(&str, u32); 2] = [("v1", 0x71ec_6845), ("v2", 0x6f2d_e6fc)];
+const CHECKSUMS: [(&str, u32); 2] = [("v1", 0x71ec_6845), ("v2", 0x4bfb_9f56)];
 
 /// Those that have a list of their entities.
 fn stores() -> impl Iterator<Item = &'static str> {
@@ -213,8 +213,7 @@ fn a_stored_history_gives_each_entity_from_its_own_commit_on() {
     versions.sort();
     versions.dedup();
     assert!(versions.len() > 5);
-    // The first is that of a bulk load, which appeared at its end.
-    for &at in &versions[1..] {
+    for at in versions {
         let then = db.snapshot_at(at).unwrap();
         for entity in &all {
             let found = then.get(&entity.key).unwrap();

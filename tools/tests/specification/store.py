@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import groupby
 from operator import itemgetter
@@ -109,7 +110,10 @@ class Store:
             length = file_pages(listed.data_pages, listed.stripes) * PAGE_SIZE
             require(path.stat().st_size == length, "the length is not the manifest's")
             segment = Segment(path, listed.salt, listed.data_pages)
-            require(segment.summary == listed.summary, "the summary is not the manifest's")
+            summary, commit = segment.summary, listed.summary.highest_commit
+            if summary.lowest_commit == summary.highest_commit < commit:
+                summary = replace(summary, lowest_commit=commit, highest_commit=commit)
+            require(summary == listed.summary, "the summary is not the manifest's")
         return segment
 
     def log_records(self) -> Iterator[Record]:

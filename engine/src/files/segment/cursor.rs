@@ -156,7 +156,7 @@ impl SegmentCursor {
             && let Some(Item::Entry(entry)) = Item::unchecked(item)
             && let Some((Shape::Fragment(shape_fragment), values)) = entry.content
             && (entry.key_fragment, shape_fragment) == (self.key_fragment, place.shape_fragment)
-            && let Some(commit) = entry.commit.resolve(self.base)
+            && let Some(commit) = segment.sole_commit.or_else(|| entry.commit.resolve(self.base))
             && end.is_none_or(|end| is_below(&self.key[..self.key_start_len], entry.key_rest, end))
         {
             self.key.truncate(self.key_start_len);

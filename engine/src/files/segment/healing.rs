@@ -172,7 +172,7 @@ impl Origin {
             let mut builder = SegmentBuilder::new(header, Compression::None);
             // A segment must have an entry. This one lies below every live range.
             builder.add(&[0], summary.newest_commit, None);
-            let walk = image.walk(Some(summary.newest_commit), |met| match met {
+            let walk = image.walk(Some(&summary), |met| match met {
                 Met::Entry(found) => builder.add(found.key, found.commit, found.body),
                 Met::Frame(_) => has_met_frames = true,
             });
@@ -188,7 +188,8 @@ impl Origin {
         let footer = Footer::decode(&storage.read_to_vec(offset, FOOTER_BYTES)?, salt, offset);
         let footer = footer.map_err(|damage| storage.damaged(damage))?;
         let cache = Arc::new(FrameCache::new(STAND_IN_CACHE_BYTES));
-        let segment = Segment::new(storage, (salt, geometry, footer), (number, &cache)).into();
+        let segment =
+            Segment::new(storage, (salt, geometry, footer), &self.described, &cache).into();
         Ok(Arc::new(StandIn { segment, loss: loss.map(Arc::new), is_exact, entries }))
     }
 }

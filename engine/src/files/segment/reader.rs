@@ -15,7 +15,7 @@ use kindred_format::segment::{self, BlockIndex, Dictionary};
 use kindred_format::segment::{
     ENTRY_PREFIX_BYTES, Entry, FOOTER_BYTES, Footer, Geometry, Item, Kinds, Section,
 };
-use kindred_format::{CommitNumber, Damage, FileNumber};
+use kindred_format::{CommitNumber, Damage};
 
 use super::blocks::{BlockOutline, Blocks};
 use super::filter::Filter;
@@ -37,6 +37,8 @@ pub(crate) struct Segment {
     /// What the geometry comes to, or less if the file was found shorter. No claim makes a store take more space.
     pub file_bytes: u64,
     pub(super) items_end: u64,
+    /// From the manifest. It counts before what an entry says.
+    pub(super) sole_commit: Option<CommitNumber>,
     /// Most entries are no longer than this.
     pub(super) usual_entry_bytes: usize,
     pub(super) filter: Filter,
@@ -88,7 +90,7 @@ impl Segment {
         let fault = header.clone().err().or(wrong_len).or(footer.clone().err());
         if let Some(refusal) = fault.as_ref().filter(|fault| !fault.is_damage()) {
             return Err(refusal.clone());
-        } else if footer.as_ref().is_ok_and(|footer| footer.summary != summary) {
+        } else if footer.as_ref().is_ok_and(|footer| !summary.agrees_with(&footer.summary)) {
             let problem = "the footer disagrees with the manifest";
             return Err(file.fault(Damage::at(footer_offset, problem)));
         }
@@ -103,7 +105,7 @@ impl Segment {
                 found => found.original_footer().unwrap_or_default(),
             },
         };
-        let mut segment = Self::new(storage, (salt, geometry, footer), (number, cache));
+        let mut segment = Self::new(storage, (salt, geometry, footer), described, cache);
         (segment.origin, segment.file_bytes) = (Some(origin.into()), segment.file_bytes.min(len));
         fault.inspect(|fault| segment.report(fault));
         Error::require_support(segment.compression(), healer.folder.path()).map(|()| segment)
@@ -112,7 +114,8 @@ impl Segment {
     pub(super) fn new(
         storage: Storage,
         (salt, geometry, footer): (Salt, Geometry, Footer),
-        (number, cache): (FileNumber, &Arc<FrameCache>),
+        &SegmentRef { number, summary, .. }: &SegmentRef,
+        cache: &Arc<FrameCache>,
     ) -> Self {
         storage.expect_lookups(footer.stored_items_end());
         let frames = footer.framing.map(|framing| {
@@ -124,6 +127,7 @@ impl Segment {
         Self {
             storage,
             items_end: footer.items_end(),
+            sole_commit: summary.sole_commit(),
             footer,
             salt,
             geometry,
@@ -347,7 +351,7 @@ impl Segment {
         };
         let segment::Resolved { commit, key_start, body } =
             entry.resolve(self.dictionary()?, offset).map_err(damaged)?;
-        Ok(Some(Resolved { entry, commit, key_start, body }))
+        Ok(Some(Resolved { entry, commit: self.sole_commit.unwrap_or(commit), key_start, body }))
     }
 
     /// Asks memory for the `len` bytes of items at `offset`, if they are mapped.

@@ -35,11 +35,7 @@ fn segment_of(
         builder.add(record.key, record.commit, record.body);
         Ok(())
     })?;
-    if builder.entries() == 0 {
-        return Ok(None);
-    }
-    let (described, bytes) = SegmentRef::of(header, builder.finish());
-    let described = SegmentRef { reclaimable_bytes: described.summary.tombstones, ..described };
+    let Some((described, bytes)) = SegmentRef::of_whole(header, builder) else { return Ok(None) };
     manifest.runs.insert(0, vec![described.clone()]);
     manifest.next_file = number.next();
     Ok(Some((described, bytes)))

@@ -90,11 +90,16 @@ impl Walk {
 }
 
 impl Image {
-    /// Entries from commits after `newest` cannot be this segment's, and are left out.
-    pub fn walk(&self, newest: Option<CommitNumber>, mut visit: impl FnMut(Met<'_>)) -> Walk {
+    /// Entries from commits after those that a manifest has `listed` cannot be this segment's, and are left out.
+    pub fn walk(&self, listed: Option<&Summary>, mut visit: impl FnMut(Met<'_>)) -> Walk {
         let (mut walk, items, mut key) = (Walk::default(), self.items(), Vec::new());
         let (mut gap, searched_bytes) = (None::<Range<u64>>, items.bytes.len() as u64);
-        let newest = newest.unwrap_or(CommitNumber::END);
+        let newest = listed.map_or(CommitNumber::END, |listed| listed.newest_commit);
+        // An entry that disagrees with its own footer keeps its commit, so that the totals show it.
+        let renumber = |commit| {
+            let fits = self.footer.is_none_or(|it| it.summary.sole_commit() == Some(commit));
+            listed.and_then(Summary::sole_commit).filter(|_| fits).unwrap_or(commit)
+        };
         let end = items.walk(&self.dictionary, |step| {
             let mut widen_gap =
                 |bytes: Range<u64>| gap.get_or_insert(bytes.clone()).end = bytes.end;
@@ -117,7 +122,7 @@ impl Image {
                 entity: entity.as_ref(),
                 previous_key: &[],
                 starts_group: entry.starts_group,
-                commit,
+                commit: renumber(commit),
                 body,
             };
             if let Some(gap) = gap.take() {

@@ -1,6 +1,6 @@
 //! Traces one key through every file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kindred_db::internals::{FileName, Listing};
 use kindred_db::{CommitNumber, Key, Properties};
@@ -13,7 +13,7 @@ use crate::log::{self, LogImage};
 use crate::report::Report;
 use crate::segment::{Found, Image};
 use crate::survey::{named_files, read_log};
-use crate::{Error, Offline, RepairOptions, Result};
+use crate::{Error, Offline, RepairOptions, Result, files};
 
 /// How a version stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -137,10 +137,15 @@ impl Offline {
     ) -> Result<BTreeSet<FileName>> {
         let (history, live) = (&manifest.history, BTreeSet::from_iter(manifest.file_numbers()));
         let mut own = Trace { key: trace.key, versions: Vec::new() };
+        // The bases come before the segments that they list.
+        let mut listed = BTreeMap::new();
         for number in history.file_numbers().filter(|number| !live.contains(number)) {
             let name = FileName::Past(number);
             let read = match history.steps.iter().find(|step| step.number == number) {
-                Some(step) if step.is_base() => continue,
+                Some(step) if step.is_base() => files::read_all(&self.folder, name).map(|file| {
+                    let runs = Manifest::decode(&file.bytes).into_iter().flat_map(|base| base.runs);
+                    listed.extend(runs.flatten().map(|segment| (segment.number, segment.summary)));
+                }),
                 Some(step) => read_log(&self.folder, FileName::Log(number)).map(|log| {
                     let standing = |commit| {
                         if commit <= step.last { Standing::Past } else { Standing::NotReplayed }
@@ -149,7 +154,9 @@ impl Offline {
                 }),
                 None => Image::load(&self.folder, FileName::Segment(number), None, Vec::new()).map(
                     |image| {
-                        drop(image.entries(None, |found| own.entry(name, found, Standing::Past)))
+                        drop(image.entries(listed.get(&number), |found| {
+                            own.entry(name, found, Standing::Past)
+                        }))
                     },
                 ),
             };

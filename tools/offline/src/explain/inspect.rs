@@ -203,7 +203,7 @@ fn describe_file(
             Ok(replay_alone(&log, false).findings)
         }
         FileKind::Segment => {
-            let mut segments = manifest.iter().flat_map(|manifest| manifest.runs.iter().flatten());
+            let mut segments = manifest.iter().flat_map(|manifest| manifest.segments());
             let described = segments.find(|segment| is_this(segment.number, segment.salt));
             Ok(describe_segment(
                 &Image::load(file, FileName::Itself, described, Vec::new())?,
@@ -246,7 +246,8 @@ fn describe_segment(image: &Image, described: Option<&SegmentRef>, sink: Sink<'_
         );
     };
     if let (Some(footer), Some(geometry)) = (image.footer, image.geometry) {
-        let (summary, start) = (footer.summary, HEADER_BYTES as u64);
+        let (summary, start) =
+            (described.map_or(footer.summary, |it| it.summary), HEADER_BYTES as u64);
         let totals = format!(
             "entries: {}, tombstones: {}, commits {} to {}",
             summary.entries, summary.tombstones, summary.oldest_commit, summary.newest_commit

@@ -55,8 +55,8 @@ impl Plan {
         Ok(())
     }
 
-    /// The history that the `repaired` store keeps. It may well have what the store has lost.
-    pub fn history_for(&self, repaired: &Manifest) -> History {
+    /// The history that the repaired store keeps. It may well have what the store has lost.
+    pub fn kept_history(&self) -> History {
         let Some(manifest) = &self.survey.manifest else { return History::default() };
         let mut history = manifest.history.clone();
         let own = self.survey.segments().filter(|state| state.restored_in.is_none());
@@ -66,7 +66,7 @@ impl Plan {
         history.drop_needing(|it| {
             replaced.contains(&it) || self.damaged_past.get(&it) == Some(&false)
         });
-        history.retain(|step| step.last <= repaired.flushed);
+        history.retain(|step| step.last <= self.last_commit);
         history
     }
 }

@@ -17,7 +17,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use kindred_db::internals::{FileName, Folder, Listing, LockMode, store_manifest};
 use kindred_db::{Key, Properties, Rules, Settings};
 use kindred_format::entity::EncodedProperties;
-use kindred_format::history::History;
 use kindred_format::manifest::{DamageRecord, Manifest};
 use kindred_format::{FileNumber, json};
 use serde_json::Value as Json;
@@ -207,20 +206,19 @@ impl Offline {
             );
         }
         runs.retain(|run| !run.is_empty());
-        let mut manifest = Manifest {
+        let manifest = Manifest {
             store: survey.store,
             generation: survey.manifests.best().map_or(FileNumber(0), |old| old.generation),
             flushed: plan.last_commit,
             next_file: writer.next,
             logs: Vec::new(),
-            runs: if survey.manifest.is_some() { runs } else { arrange(runs.concat()) },
+            runs: if survey.manifest.is_some() { runs } else { arrange(folder, runs.concat())? },
             damage: DamageRecord {
                 healings: survey.manifests.best().map_or(0, |old| old.damage.healings),
                 losses: Vec::new(),
             },
-            history: History::default(),
+            history: plan.kept_history(),
         };
-        manifest.history = plan.history_for(&manifest);
         self.switch(listing, manifest, mark)
     }
 
@@ -269,14 +267,15 @@ fn replaced_files(plan: &Plan, listing: &Listing) -> Vec<FileName> {
         .map(|state| (state.name(), state.condition))
         .collect();
     let rewrites = plan.rewrites || listing.unfinished_repair().is_some();
+    let history = BTreeSet::from_iter(plan.kept_history().file_numbers());
     let is_replaced = |name: &FileName| match name {
         FileName::Manifest | FileName::ManifestCopy => {
             rewrites || survey.manifests.twin_to_restore().is_some_and(|(twin, _)| twin == *name)
         }
         FileName::Head => rewrites,
-        // With no manifest the history goes, though it may have what is lost.
+        // What the history drops may have what is lost.
         FileName::Past(number) => {
-            plan.damaged_past.contains_key(number) || survey.manifests.best().is_none()
+            plan.damaged_past.contains_key(number) || rewrites && !history.contains(number)
         }
         _ if name.number().is_none() => false,
         _ => conditions.get(name).map_or(rewrites, |condition| *condition != Condition::Sound),

@@ -1,5 +1,8 @@
 //! Writes the segments of a repaired store, and puts them into runs.
 
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeSet;
+
 use kindred_db::internals::{FileName, Folder};
 use kindred_db::{CommitNumber, Compression};
 use kindred_format::entity::{Body, EncodedProperties};
@@ -10,6 +13,7 @@ use kindred_format::{FileNumber, StoreId};
 
 use crate::Result;
 use crate::log::Writes;
+use crate::segment::Image;
 use crate::survey::{Condition, SegmentState};
 
 /// Writes new segments.
@@ -29,13 +33,12 @@ impl Writer<'_> {
         let header = Header { kind: FileKind::Segment, store: self.store, number, salt };
         let mut builder = SegmentBuilder::new(header, self.compression);
         fill(&mut |key, commit, body| builder.add(key, commit, body))?;
-        if builder.entries() == 0 {
+        let Some((described, bytes)) = SegmentRef::of_whole(header, builder) else {
             return Ok(None);
-        }
-        let (described, bytes) = SegmentRef::of(header, builder.finish());
+        };
         self.folder.write_file(FileName::Segment(number), &bytes)?;
         self.next = number.next();
-        Ok(Some(SegmentRef { reclaimable_bytes: described.summary.tombstones, ..described }))
+        Ok(Some(described))
     }
 
     /// The run of `writes`.
@@ -80,19 +83,49 @@ impl Writer<'_> {
 /// Puts segments into runs so that each key's newest version comes first.
 ///
 /// A segment has the last version that each of its keys had at some commit, and none later. So if
-/// another has a newer version of one, that other's highest commit is above all of this one's.
-pub(super) fn arrange(mut segments: Vec<SegmentRef>) -> Vec<Vec<SegmentRef>> {
-    segments.sort_by_key(|segment| std::cmp::Reverse(segment.summary.newest_commit));
+/// another has a newer version of one, that other's highest commit is above all of this one's. Only a bulk load breaks that: see [`rank`].
+pub(super) fn arrange(folder: &Folder, segments: Vec<SegmentRef>) -> Result<Vec<Vec<SegmentRef>>> {
+    let ranks = segments.iter().map(|segment| rank(folder, segment, &segments));
+    let mut ranked = Vec::from_iter(ranks.collect::<Result<Vec<_>>>()?.into_iter().zip(segments));
+    ranked.sort_by_key(|(rank, _)| Reverse(*rank));
     let mut runs: Vec<Vec<SegmentRef>> = Vec::new();
-    for segment in segments {
-        let overlaps = |other: &SegmentRef| {
-            other.first_key <= segment.last_key && segment.first_key <= other.last_key
-        };
+    for (_, segment) in ranked {
+        let overlaps = |other: &SegmentRef| overlap(other, &segment);
         let position =
             runs.iter().rposition(|run| run.iter().any(overlaps)).map_or(0, |newer| newer + 1);
         runs.resize_with(runs.len().max(position + 1), Vec::new);
         let run = &mut runs[position];
         run.insert(run.partition_point(|other| other.last_key < segment.first_key), segment);
     }
-    runs
+    Ok(runs)
+}
+
+fn overlap(one: &SegmentRef, other: &SegmentRef) -> bool {
+    one.first_key <= other.last_key && other.first_key <= one.last_key
+}
+
+/// The highest commit of `segment`, unless it is from a bulk load. Those files have the commit with which the load began, so
+/// one that was merged meanwhile can have later commits, and yet entities that the load replaced. It ranks just above any
+/// such, unless that would hide a later write: the load was then never published.
+fn rank(folder: &Folder, segment: &SegmentRef, all: &[SegmentRef]) -> Result<(CommitNumber, bool)> {
+    let commit = segment.summary.newest_commit;
+    let is_rival = |it: &&SegmentRef| overlap(segment, it) && it.summary.newest_commit >= commit;
+    let rivals = all.iter().filter(is_rival).filter(|_| segment.summary.sole_commit().is_some());
+    let straddling = rivals.clone().filter(|it| it.summary.oldest_commit < commit);
+    let Some(limit) = straddling.map(|it| it.summary.newest_commit).max() else {
+        return Ok((commit, false));
+    };
+    let load =
+        |it: &SegmentRef| Image::load(folder, FileName::Segment(it.number), Some(it), Vec::new());
+    let (mut keys, mut replaced, mut later) = (BTreeSet::new(), None, CommitNumber::END);
+    load(segment)?.entries(None, |found| _ = keys.insert(found.key.to_vec()));
+    for rival in rivals.filter(|it| it.summary.newest_commit <= limit) {
+        let newest = rival.summary.newest_commit;
+        load(rival)?.entries(None, |found| match found.commit.cmp(&commit) {
+            Ordering::Less if keys.contains(found.key) => replaced = replaced.max(Some(newest)),
+            Ordering::Greater if keys.contains(found.key) => later = later.min(newest),
+            _ => {}
+        });
+    }
+    Ok(replaced.filter(|&newest| newest < later).map_or((commit, false), |newest| (newest, true)))
 }

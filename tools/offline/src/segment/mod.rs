@@ -4,9 +4,9 @@ mod sections;
 
 use std::ops::{Bound, Deref, Range};
 
-use kindred_db::CommitNumber;
 use kindred_db::internals::{Contents, FileName, Folder};
 use kindred_format::manifest::SegmentRef;
+use kindred_format::segment::Summary;
 pub(crate) use kindred_format::segment::salvage::Found;
 use kindred_format::segment::salvage::{self, Gap, Met, Walk};
 use kindred_format::{Damage, StoreId};
@@ -48,9 +48,9 @@ impl Image {
         self.header.map(|header| header.store)
     }
 
-    /// Visits each entry up to the commit `newest` that can be trusted.
-    pub fn entries(&self, newest: Option<CommitNumber>, mut visit: impl FnMut(&Found<'_>)) -> Walk {
-        self.walk(newest, |met| {
+    /// Visits each entry that can be trusted, and fits what a manifest has `listed`.
+    pub fn entries(&self, listed: Option<&Summary>, mut visit: impl FnMut(&Found<'_>)) -> Walk {
+        self.walk(listed, |met| {
             if let Met::Entry(found) = met {
                 visit(found);
             }
@@ -60,11 +60,11 @@ impl Image {
     /// The same, and also gives the first way in which the other sections disagree with the entries.
     pub fn checked_entries(
         &self,
-        newest: Option<CommitNumber>,
+        listed: Option<&Summary>,
         mut visit: impl FnMut(&Found<'_>),
     ) -> (Walk, Option<Damage>) {
         let mut check = self.is_exact.then(|| SectionCheck::new(self));
-        let walk = self.walk(newest, |met| match met {
+        let walk = self.walk(listed, |met| match met {
             Met::Frame(place) => check.iter_mut().for_each(|check| check.add_frame(place)),
             Met::Entry(found) => {
                 check.iter_mut().for_each(|check| check.add(found));

@@ -226,7 +226,7 @@ impl<'a> SectionCheck<'a> {
                 "the directory has slots that lead to no entry",
             ));
         }
-        (footer.summary != *summary).then(|| {
+        (!summary.agrees_with(&footer.summary)).then(|| {
             Damage::at(
                 self.image.geometry.map_or(0, |geometry| geometry.footer_offset()),
                 "the footer's totals are wrong",

@@ -39,7 +39,7 @@ impl Survey {
             if self.inventory.files.contains_key(&name) {
                 let image = Image::load(&offline.folder, name, Some(segment), Vec::new())?;
                 let recovered = &mut self.recovered;
-                let walk = image.entries(Some(newest_commit), |found| {
+                let walk = image.entries(Some(&segment.summary), |found| {
                     recover(loss, self.store, found, recovered)
                 });
                 self.advance(offline, image.file_bytes);

@@ -59,8 +59,8 @@ impl SegmentState {
 
     /// Reads the segment again, and visits the same entries as the survey did.
     pub fn revisit(&self, folder: &Folder, visit: impl FnMut(&Found<'_>)) -> Result<()> {
-        let newest = self.described.summary.newest_commit;
-        self.load(folder).map(|image| drop(image.map(|image| image.entries(Some(newest), visit))))
+        let listed = Some(&self.described.summary);
+        self.load(folder).map(|image| drop(image.map(|image| image.entries(listed, visit))))
     }
 }
 
@@ -93,8 +93,8 @@ impl Image {
     ) -> Examined {
         let (mut mended_keys, mut next_mended) = (vec![None; self.mended.len()], 0);
         let (mut live_entries, mut entry_bytes, mut catalog) = (0, 0, Vec::new());
-        let newest = described.map(|described| described.summary.newest_commit);
-        let (walk, disagreement) = self.checked_entries(newest, |found| {
+        let listed = described.map(|described| &described.summary);
+        let (walk, disagreement) = self.checked_entries(listed, |found| {
             while self.mended.get(next_mended).is_some_and(|range| range.end <= found.bytes.start) {
                 next_mended += 1;
             }
@@ -110,7 +110,7 @@ impl Image {
                 &live.first_key[..] <= found.key && found.key <= &live.last_key[..]
             }) {
                 live_entries += 1;
-                if found.key.first() == Some(&space::CATALOG) {
+                if space::is_catalog(found.key) {
                     catalog.push((
                         found.key.to_vec(),
                         found.commit,

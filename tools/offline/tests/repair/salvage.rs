@@ -1,9 +1,13 @@
 //! Damage beyond parity: what is saved, and how exactly the loss is told.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
+use std::time::Duration;
 
 use fastrand::Rng;
-use kindred_db::{Compression, Key, Rules};
+use kindred_db::testing::TestOptions;
+use kindred_db::{Compression, Db, Error, Key, Rules, SettingsChange};
+use kindred_format::entity::EncodedProperties;
 use kindred_format::header::{HEADER_BYTES, Header};
 use kindred_format::manifest::Manifest;
 use kindred_format::segment::{Dictionary, Frame, Item, item_len};
@@ -174,6 +178,78 @@ fn without_a_manifest_each_key_gets_its_newest_version_and_only_deletes_are_undo
                 && report.warnings[0].contains("may be back")
         );
     }
+}
+
+#[test]
+fn without_a_manifest_a_bulk_load_still_replaces_what_was_merged_while_it_ran() {
+    let (disk, _, mut state) = one_segment(100);
+    let (db, newer) = (disk.options().open(STORE).unwrap(), entity(&mut Rng::with_seed(9), 5));
+    let [loaded, put] = [key(0, 0), key(0, 1)];
+    db.bulk_load([&loaded], |batch, key| {
+        db.put(&put, &newer).and_then(|_| db.compact()).and_then(|()| batch.put(key, &newer))
+    })
+    .unwrap();
+    state.extend([loaded, put].map(|key| (key, newer.clone())));
+    let disk = disk.fork();
+    remove_manifests(&disk);
+    let (_, db) = repair_and_check(&disk, RepairOptions::default());
+    assert!(contents(db.scan(..)).unwrap() == state);
+}
+
+#[test]
+fn without_a_manifest_a_bulk_load_that_failed_hides_no_later_write() {
+    let (disk, rng) = (one_segment(100).0, &mut Rng::with_seed(9));
+    let (db, later, mut crashed) =
+        (disk.options().segment_bytes(8 << 10).open(STORE).unwrap(), entity(rng, 5), None);
+    let fillers = (1..100).map(|id| Key::id("Zone", id).unwrap());
+    let keys = Vec::from_iter([key(0, 0), key(0, 1)].into_iter().chain(fillers));
+    let outcome = kindred_db::internals::bulk_load(&db, |put| {
+        db.put(&keys[1], &later).and_then(|_| db.compact())?;
+        keys.iter().try_for_each(|key| put(key, entity(rng, 200).body()))?;
+        crashed = Some(disk.fork());
+        Ok::<_, Error>(())
+    });
+    assert!(matches!(outcome, Err(Error::Conflict { .. })));
+    let disk = crashed.unwrap();
+    remove_manifests(&disk);
+    let (_, db) = repair_and_check(&disk, RepairOptions::default());
+    assert_eq!(db.get(&keys[1]).unwrap().unwrap().properties, later);
+}
+
+#[test]
+fn a_loaded_entity_keeps_its_version_through_damage_a_merge_and_the_history() {
+    let (disk, rng) = (SimDisk::new(0), &mut Rng::with_seed(9));
+    let db = disk.options().open(STORE).unwrap();
+    db.configure(&SettingsChange::new().history(Duration::from_secs(3600))).unwrap();
+    let keys = Vec::from_iter(BTreeSet::from_iter((0..500).map(|group| key(group, 0))));
+    let version = db.bulk_load(&keys, |batch, key| batch.put(key, &entity(rng, 200))).unwrap();
+    let check = |db: &Db| {
+        assert_eq!(db.get(&keys[499]).unwrap().unwrap().version, version);
+        let last = Vec::from_iter(db.scan(keys[400].clone()..).unwrap().map(Result::unwrap));
+        assert!(last.len() == 100 && last.iter().all(|entity| entity.version == version));
+    };
+    check(&db);
+    assert!(db.snapshot_at(version).unwrap().get(&keys[0]).unwrap().is_some());
+    db.close().unwrap();
+    assert_eq!(offline(&disk).verify().unwrap().outcome, Outcome::Clean);
+
+    let name = names(&disk, ".seg").pop().unwrap();
+    for damaged in [100..101, 100..20_000] {
+        let harmed =
+            edited(&disk, &name, |bytes| bytes[damaged].iter_mut().for_each(|it| *it ^= 1));
+        check(&repair_and_check(&harmed.fork(), RepairOptions::default()).1);
+        let db = harmed.options().open(STORE).unwrap();
+        let _ = db.get(&keys[0]);
+        db.compact().unwrap();
+        check(&db);
+    }
+
+    let db = disk.options().open(STORE).unwrap();
+    db.put(&keys[0], &entity(rng, 5)).and_then(|_| db.compact()).unwrap();
+    check(&db);
+    db.close().unwrap();
+    let traced = offline(&disk).history(&keys[1]).unwrap().versions;
+    assert_eq!(Vec::from_iter(traced.iter().map(|it| it.commit)), [version]);
 }
 
 #[test]
