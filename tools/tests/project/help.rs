@@ -73,13 +73,11 @@ fn every_command_has_examples_and_they_work() {
 }
 
 #[test]
+#[cfg(all(feature = "cloud", feature = "replicate", feature = "serve"))]
 fn every_released_command_and_flag_is_still_there() {
     let commands = commands(&Folder::new(), "");
     let released = include_str!("released_flags.txt").lines().filter(|line| !line.starts_with('#'));
     for (name, flags) in released.map(|line| line.split_once(':').unwrap()) {
-        if name == "serve" && !cfg!(feature = "serve") {
-            continue;
-        }
         let found = commands.iter().find(|(own, _)| own == name);
         let (_, help) = found.unwrap_or_else(|| panic!("the command {name} is gone"));
         let offered =
