@@ -121,7 +121,7 @@ fn a_declared_type_overrides_the_inferred_one() {
     for (cell, flags, expected) in [
         ("007", "--type c=integer", json!({"integerValue": "7"})),
         ("12.0", "--type 2=integer", json!({"integerValue": "12"})),
-        ("1.250e2", "--type c=integer", json!({"integerValue": "125"})),
+        ("1.25e2", "--type c=integer", json!({"integerValue": "125"})),
         ("1200e-2", "--type c=integer", json!({"integerValue": "12"})),
         ("7", "--type c=string", json!({"stringValue": "7"})),
         ("7", "--type c=double", json!({"doubleValue": 7.0})),
