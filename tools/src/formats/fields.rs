@@ -10,7 +10,7 @@ use clap::ValueEnum;
     next_help_heading = "Columns, or members of JSON (a COLUMN is a name, or in a table a position from 1)"
 )]
 pub struct FieldOptions {
-    /// Read it as string, integer, double, boolean, timestamp, key, blob or json
+    /// Read it as string, integer, double, decimal, boolean, timestamp, key, blob or json
     #[arg(long = "type", value_name = "COLUMN=TYPE", value_parser = typed_column)]
     pub(super) types: Vec<(String, Type)>,
     /// Store no property for it; it can still give the key or the parent
@@ -19,6 +19,13 @@ pub struct FieldOptions {
     /// Give it another name
     #[arg(long, value_name = "COLUMN=NAME", value_parser = renamed_column)]
     pub(super) rename: Vec<(String, String)>,
+}
+
+impl FieldOptions {
+    /// The name under which the member `name` is stored.
+    pub(super) fn renamed<'a>(&'a self, name: &'a String) -> &'a String {
+        self.rename.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new)
+    }
 }
 
 /// What a column or a member can be declared to hold.
@@ -30,6 +37,7 @@ pub enum Type {
     Integer,
     #[value(alias = "float")]
     Double,
+    Decimal,
     #[value(alias = "bool")]
     Boolean,
     #[value(alias = "date")]
@@ -48,8 +56,7 @@ impl fmt::Display for Type {
 }
 
 fn typed_column(text: &str) -> Result<(String, Type), &'static str> {
-    const FORM: &str =
-        "write COLUMN=TYPE, with string, integer, double, boolean, timestamp, key, blob or json";
+    const FORM: &str = "write COLUMN=TYPE, with string, integer, double, decimal, boolean, timestamp, key, blob or json";
     let (column, name) = text.rsplit_once('=').ok_or(FORM)?;
     Ok((column.to_owned(), Type::from_str(name, true).map_err(|_| FORM)?))
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use kindred_format::entity::quantity;
 use serde_json::{Value as Json, json};
 
 use crate::shell::{Outcome, Shell, without_new_ids};
@@ -118,11 +119,24 @@ fn a_cell_far_down_decides_its_column_and_is_named() {
 
 #[test]
 fn a_declared_type_overrides_the_inferred_one() {
+    let decimal = |text| json!({"stringValue": text, "meaning": quantity::DECIMAL});
+    assert_eq!(column("a;c\n1;1.234,50\n", "--type c=decimal"), json!([decimal("1234.50")]));
+    import("c\nNaN", "--type c=decimal").0.fails(1, "not of the type decimal");
+    let sh = Shell::new();
+    let record = r#"{"__key__":"A:1","old":[0.10000000000000000001,"2.50",null]}"#;
+    sh.pipe(record, "import s - --type old=decimal --rename old=c").ok();
+    let stored: Json = serde_json::from_str(&sh.run("export s").ok()).unwrap();
+    let elements = json!([decimal("0.10000000000000000001"), decimal("2.50"), {"nullValue": null}]);
+    assert_eq!(stored["properties"]["c"]["arrayValue"]["values"], elements);
+
     for (cell, flags, expected) in [
         ("007", "--type c=integer", json!({"integerValue": "7"})),
         ("12.0", "--type 2=integer", json!({"integerValue": "12"})),
         ("1.25e2", "--type c=integer", json!({"integerValue": "125"})),
         ("1200e-2", "--type c=integer", json!({"integerValue": "12"})),
+        ("19.50", "--type c=decimal", decimal("19.50")),
+        ("-12345678901234567890.01", "--type c=decimal", decimal("-12345678901234567890.01")),
+        (".5", "--type c=decimal", decimal("0.5")),
         ("7", "--type c=string", json!({"stringValue": "7"})),
         ("7", "--type c=double", json!({"doubleValue": 7.0})),
         ("Yes", "--type c=boolean", json!({"booleanValue": true})),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail};
 use kindred_db::Value;
+use kindred_format::entity::quantity;
 
 use super::node::{InProperty, Shape};
 use super::{KEY, Node, Objects, Record, plain, types};
@@ -101,10 +102,11 @@ impl RecordReader {
             key.map_or_else(|| self.rule.apply(&properties), |key| Ok((key, false)))?;
         self.rule.parent.as_ref().filter(|_| has_parent).map(|name| self.unmet.remove(name));
         for name in &self.fields.skip {
-            let renamed = self.fields.rename.iter().find(|(old, _)| old == name);
-            properties.remove(renamed.map_or(name, |(_, new)| new));
+            properties.remove(self.fields.renamed(name));
         }
-        take(place, key, properties)
+        let decimals = self.fields.types.iter().filter(|(_, it)| *it == Type::Decimal);
+        let decimals = decimals.map(|(name, _)| self.fields.renamed(name));
+        take(place, key, types::mark_decimals(decimals, properties)?)
     }
 
     /// The way to the records, if `object` may be no more than a wrapper around them.
@@ -151,6 +153,9 @@ fn read_as(node: Node<'_>, declared: Option<Type>) -> Result<Value<'static>> {
         (None, _) | (_, Shape::Null) => plain::read_value(node),
         (Some(Type::String), shape) if shape != Shape::String => Ok(node.text().to_owned().into()),
         (Some(Type::Double), Shape::Number) => Ok(node.double()?.into()),
+        (Some(Type::Decimal), Shape::Number) if quantity::is_decimal(node.text()) => {
+            Ok(node.text().to_owned().into())
+        }
         (Some(wanted), Shape::Array) if wanted != Type::Json => {
             Ok(Value::array(node.elements(|element| read_as(element, declared))?))
         }

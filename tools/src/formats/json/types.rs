@@ -88,6 +88,15 @@ pub(super) fn restore(members: &Map<String, Json>, properties: &Properties) -> R
     properties.iter().map(restore).collect()
 }
 
+/// Marks the properties with these `names`, whose values have been [converted](convert) to decimals.
+pub fn mark_decimals<'a>(
+    names: impl Iterator<Item = &'a String>,
+    properties: Properties,
+) -> Result<Properties> {
+    let members = Map::from_iter(names.map(|name| (name.clone(), "decimal".into())));
+    if members.is_empty() { Ok(properties) } else { restore(&members, &properties) }
+}
+
 fn apply(description: &Json, property: &mut Property<'_>) -> Result<()> {
     match (description, &mut property.value) {
         (Json::Null, _) => Ok(()),
@@ -153,6 +162,7 @@ pub fn convert(value: &Value<'_>, wanted: Type) -> Option<Value<'static>> {
         }
         (Type::Integer, _) => text?.parse::<i64>().ok()?.into(),
         (Type::Double, _) => text?.parse::<f64>().ok()?.into(),
+        (Type::Decimal, _) => quantity::to_decimal(value)?.value,
         (Type::Boolean, _) => text?.parse::<bool>().ok()?.into(),
         (Type::Timestamp, _) => table::parse_iso(text?)?.timestamp(&TimeZone::UTC)?.into(),
         (Type::Key, _) => keys::parse(text?).ok().filter(kindred_db::Key::is_complete)?.into(),

@@ -79,6 +79,8 @@ impl Reading {
                 numbers::parse(cell, mark).and_then(|it| it.integer()).map(Value::from)
             }
             Type::Double => numbers::parse(cell, mark).and_then(|it| it.double()).map(Value::from),
+            Type::Decimal => numbers::parse(cell, mark)
+                .and_then(|it| types::convert(&it.plain().into(), value_type)),
             Type::Boolean => boolean(cell, true).map(Value::from),
             Type::Timestamp => {
                 dates::parse(cell, order).and_then(|it| it.timestamp(zone)).map(Value::from)

@@ -264,7 +264,7 @@ impl Evidence {
             None if is_date => Type::Timestamp,
             None => Type::String,
         };
-        if matches!(value_type, Type::Integer | Type::Double) {
+        if matches!(value_type, Type::Integer | Type::Double | Type::Decimal) {
             mark = self.settle_mark(file, mark)?;
             if self.declared.is_none() && self.needs_double[mark] {
                 value_type = Type::Double;
@@ -404,7 +404,7 @@ impl Evidence {
             self.has(DateByEachOrder) || self.has(NotDayFirst) != self.has(NotMonthFirst);
         let first = ["day first", "month first", "year first"][order as usize];
         let remarks = [
-            (value_type == Type::Double && mark == DecimalMark::Comma)
+            (matches!(value_type, Type::Double | Type::Decimal) && mark == DecimalMark::Comma)
                 .then(|| "with a decimal comma".into()),
             (is_date && has_order).then(|| first.into()),
             (is_date && self.has(NoZone)).then(|| format!("in {zone}")),

@@ -128,14 +128,19 @@ impl Number<'_> {
         value.try_into().ok().filter(|_| self.fraction.bytes().all(|digit| digit == b'0'))
     }
 
+    /// Its digits with a point, and no marks between thousands.
+    #[inline]
+    pub fn plain(&self) -> String {
+        let sign = if self.is_negative { "-" } else { "" };
+        let whole = if self.whole.is_empty() { "0" } else { &self.whole };
+        let point = if self.fraction.is_empty() { "" } else { "." };
+        [sign, whole, point, self.fraction, self.exponent].concat()
+    }
+
     /// The nearest double, unless it is too large for one.
     #[inline]
     pub fn double(&self) -> Option<f64> {
-        let point = if self.fraction.is_empty() { "" } else { "." };
-        let magnitude: f64 =
-            [&self.whole, point, self.fraction, self.exponent].concat().parse().ok()?;
-        let value = if self.is_negative { -magnitude } else { magnitude };
-        (value.is_finite() || self.is_word()).then_some(value)
+        self.plain().parse().ok().filter(|value: &f64| value.is_finite() || self.is_word())
     }
 
     /// Whether it is a double's own digits, or has no more than tell doubles apart.

@@ -16,6 +16,7 @@ use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
 use crate::formats::json::KEY;
+use crate::formats::json::types::mark_decimals;
 use crate::formats::key_rule::joined;
 use crate::formats::{
     FieldOptions, Form, KeyRule, Place, Precedent, Source, Take, Type, are_comparable,
@@ -251,6 +252,8 @@ fn written_key(text: &str) -> Result<Key> {
 impl Source for TableSource {
     fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
         let mut properties = InOrder::default();
+        let decimals = self.columns.all.iter().filter(|it| it.declared == Some(Type::Decimal));
+        let decimals = Vec::from_iter(decimals.map(|column| &column.name));
         let take_row = |row: &Row| {
             let key = self.key(row)?;
             for &position in &self.stored {
@@ -258,7 +261,11 @@ impl Source for TableSource {
                     properties.push(&self.columns.all[position].name, &value);
                 }
             }
-            take(Place(row.line, 0), key, properties.take())
+            take(
+                Place(row.line, 0),
+                key,
+                mark_decimals(decimals.iter().copied(), properties.take())?,
+            )
         };
         self.for_each_row("Checking", take_row).map(drop)
     }
