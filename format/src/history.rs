@@ -101,6 +101,12 @@ impl History {
         self.steps.get(gap.map_or(0, |gap| gap + 1)..).unwrap_or_default()
     }
 
+    /// The commit from which on it has every state of a store whose segments end with `flushed`.
+    pub fn oldest(&self, flushed: CommitNumber) -> CommitNumber {
+        let base = self.leading_to(flushed).iter().find(|step| step.is_base());
+        base.map_or(flushed, |base| base.last)
+    }
+
     /// Adds a base that names `segments`, each with its size.
     pub fn add_base(&mut self, base: Step, segments: impl Iterator<Item = (FileNumber, u64)>) {
         let named =

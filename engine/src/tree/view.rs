@@ -58,8 +58,7 @@ pub(crate) struct Past {
 impl Past {
     /// That of a store with the `live` segments, which hold the commits up to `flushed`.
     pub fn of(history: &History, flushed: CommitNumber, live: &BTreeSet<FileNumber>) -> Self {
-        let base = history.leading_to(flushed).iter().find(|step| step.is_base());
-        Self { oldest: base.map_or(flushed, |base| base.last), bytes: history.bytes(live) }
+        Self { oldest: history.oldest(flushed), bytes: history.bytes(live) }
     }
 }
 

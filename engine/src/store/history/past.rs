@@ -139,9 +139,8 @@ impl Store {
     }
 
     fn not_kept(&self, manifest: &Manifest, point: Point) -> Error {
-        let base = manifest.history.leading_to(manifest.flushed).iter().find(|step| step.is_base());
         let keeps_any = !self.view.load().settings.history.is_zero();
-        let way_out = match base.map_or(manifest.flushed, |base| base.last) {
+        let way_out = match manifest.history.oldest(manifest.flushed) {
             _ if !keeps_any => "it keeps no history, which `kindred configure STORE --history 7d` changes from now on".into(),
             oldest if oldest > point.bound() && oldest.time().is_some() => {
                 format!("its history reaches back to {}", Point::Commit(oldest))

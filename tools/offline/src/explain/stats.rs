@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use kindred_db::internals::{self, Listing};
 use kindred_db::{Index, Key, Timestamp};
+use kindred_format::catalog::SETTINGS_KEY;
 use kindred_format::key::EncodedKey;
+use kindred_format::manifest::Manifest;
 use serde::Serialize;
 
 use crate::report::Report;
@@ -101,9 +103,15 @@ impl Offline {
             ]);
         }
 
+        // These are the store's own, since a repair may cut its history short.
+        if let Some(manifest @ Manifest { history, flushed, .. }) = &survey.manifest {
+            let configured = || survey.catalog.get(SETTINGS_KEY)?.0.time();
+            let since = history.oldest(*flushed).time().or_else(configured);
+            stats.history_since = since.filter(|_| !plan.settings.history.is_zero());
+            stats.history_bytes = history.bytes(&manifest.file_numbers().collect());
+        }
+
         let salvaged = self.salvage(plan, listing)?;
-        let live = salvaged.db.stats()?;
-        (stats.history_since, stats.history_bytes) = (live.history_since, live.history_bytes);
         let (mut largest, mut group) = (BinaryHeap::new(), None::<(Share, Key)>);
         let mut end_group = |group: Option<(Share, Key)>| {
             largest.extend(group.map(|(share, root)| (Reverse(share), root)));

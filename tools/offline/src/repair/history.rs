@@ -40,6 +40,11 @@ impl Plan {
             self.damaged_past.insert(number, verdict == Verdict::Healable);
             report.findings.push(Finding::new(name, offset..offset, verdict, problem));
         }
+        if self.rewrites && !history.is_empty() {
+            report.warnings.push(
+                "States from before this repair may no longer be read or reverted to. A replica still has them, for `kindred restore --at`.".into(),
+            );
+        }
         report.conclude();
         Ok(())
     }

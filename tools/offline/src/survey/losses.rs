@@ -50,7 +50,11 @@ impl Survey {
                     old.iter().filter_map(|old| old.within(&new.start, &new.end))
                 });
                 rest = loss.with_ranges(in_both);
-                entries = segment.summary.entries.saturating_sub(walk.summary.entries);
+                // Where the file has been damaged since, the store has the entries elsewhere.
+                let bounds = |it: &LostRange| (it.start.clone(), it.end.clone());
+                if rest.iter().flat_map(|it| &it.ranges).map(bounds).eq(again.iter().map(bounds)) {
+                    entries = segment.summary.entries.saturating_sub(walk.summary.entries);
+                }
             }
             let Some(Loss { ranges, .. }) = rest else {
                 let problem = "entries that the store has set aside can be read again";

@@ -237,7 +237,10 @@ fn a_loaded_entity_keeps_its_version_through_damage_a_merge_and_the_history() {
     for damaged in [100..101, 100..20_000] {
         let harmed =
             edited(&disk, &name, |bytes| bytes[damaged].iter_mut().for_each(|it| *it ^= 1));
-        check(&repair_and_check(&harmed.fork(), RepairOptions::default()).1);
+        let (report, repaired) = repair_and_check(&harmed.fork(), RepairOptions::default());
+        check(&repaired);
+        let is_warned = report.warnings.iter().any(|it| it.contains("before this repair"));
+        assert_eq!(is_warned, repaired.snapshot_at(version).is_err());
         let db = harmed.options().open(STORE).unwrap();
         let _ = db.get(&keys[0]);
         db.compact().unwrap();
@@ -250,6 +253,18 @@ fn a_loaded_entity_keeps_its_version_through_damage_a_merge_and_the_history() {
     db.close().unwrap();
     let traced = offline(&disk).history(&keys[1]).unwrap().versions;
     assert_eq!(Vec::from_iter(traced.iter().map(|it| it.commit)), [version]);
+}
+
+#[test]
+fn later_damage_to_a_file_that_is_set_aside_does_not_count_as_lost() {
+    let (disk, name, state) = one_segment(2000);
+    let disk = edited(&disk, &name, |bytes| bytes[20_000..60_000].fill(0));
+    let db = disk.options().open(STORE).unwrap();
+    let lost = state.keys().filter(|key| db.get(key).is_err()).count() as u64;
+    db.compact().and_then(|()| db.close()).unwrap();
+    assert!((1..=lost).contains(&offline(&disk).verify().unwrap().lost_entries));
+    let disk = edited(&disk, &name, |bytes| bytes[100_000..140_000].fill(0));
+    assert!(offline(&disk).verify().unwrap().lost_entries <= lost);
 }
 
 #[test]
