@@ -249,17 +249,21 @@ pub fn put_unless_changed(
     db.write_all(&Vec::from_iter(writes)).map(drop)
 }
 
-/// Shows `take` each write that [`Db::revert`] would make, and whether there is an entity under its key now.
+/// Shows `take` each write that [`Db::revert`] or [`Db::revert_until`] would make, and whether there is an entity under its key now.
 pub fn preview_revert<E: From<Error>>(
     db: &Db,
-    point: Point,
+    (point, until): (Point, Option<Point>),
     scope: &Scope,
     mut take: impl FnMut(Mutation, bool) -> Result<(), E>,
 ) -> Result<(), E> {
-    let states = States::new(db, point, scope)?;
-    states
-        .differences()
-        .try_for_each(|found| found.map(|it| take(it.mutation, it.found.is_some()))?)
+    for difference in States::new(db, (point, until), scope)?.differences() {
+        let difference = difference?;
+        let version = || db.get_with(difference.mutation.key(), |entity| entity.version());
+        if until.is_none() || version()? == difference.found {
+            take(difference.mutation, difference.found.is_some())?;
+        }
+    }
+    Ok(())
 }
 
 /// The commit from which on the store can give all later ones.

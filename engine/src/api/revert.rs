@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kindred_format::CommitNumber;
 use kindred_format::key::{EncodedKey, Key};
@@ -28,7 +29,7 @@ pub struct Reverted {
     pub restored: u64,
     /// How many it has deleted, since they were not there then.
     pub deleted: u64,
-    /// How many it has left alone, because another writer changed them while it ran.
+    /// How many it has left alone, because they were written after the changes that it undoes.
     pub skipped: u64,
 }
 
@@ -55,8 +56,23 @@ impl Db {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn revert(&self, point: impl Into<Point>, scope: &Scope) -> Result<Reverted> {
+        self.revert_states(point.into(), None, scope)
+    }
+
+    /// Like [`revert`](Self::revert), but undoes only what changed between `point` and `until`. An entity that
+    /// has been written since then stays as it is, and if it was among those changes counts as [skipped](Reverted::skipped).
+    pub fn revert_until(
+        &self,
+        point: impl Into<Point>,
+        until: impl Into<Point>,
+        scope: &Scope,
+    ) -> Result<Reverted> {
+        self.revert_states(point.into(), Some(until.into()), scope)
+    }
+
+    fn revert_states(&self, point: Point, until: Option<Point>, scope: &Scope) -> Result<Reverted> {
         self.store.check_writable()?;
-        let states = States::new(self, point.into(), scope)?;
+        let states = States::new(self, (point, until), scope)?;
         let mut revert =
             Revert { db: self, states: &states, done: Reverted::default(), has_cleared: false };
         revert.in_batches(&states.keys.range, |_| true).map(|()| revert.done)
@@ -66,6 +82,7 @@ impl Db {
 /// The two states of a revert.
 pub(crate) struct States {
     then: Moment,
+    /// The end of the changes that are undone.
     now: Moment,
     keys: ScopedKeys,
 }
@@ -78,9 +95,18 @@ pub(crate) struct Difference {
 }
 
 impl States {
-    pub fn new(db: &Db, point: Point, scope: &Scope) -> Result<Self> {
-        let (then, now) = (db.store.moment_at(point)?, db.store.acknowledged()?.clone());
-        Ok(Self { keys: scope.keys(&now.view, &db.confinement)?, then, now })
+    pub fn new(db: &Db, (point, until): (Point, Option<Point>), scope: &Scope) -> Result<Self> {
+        let then = db.store.moment_at(point)?;
+        let now = match until {
+            Some(until) if until.bound() < point.bound() => {
+                let problem =
+                    format!("has no changes from {point} until {until}, which is earlier");
+                return Err(db.store.not_in_history(problem));
+            }
+            Some(until) => db.store.moment_at(until)?,
+            None => db.store.acknowledged()?.clone(),
+        };
+        Ok(Self { keys: scope.keys(&*db.store.current_view()?, &db.confinement)?, then, now })
     }
 
     /// All that differs, in key order. It must not be asked again after an error.
@@ -240,11 +266,11 @@ impl Revert<'_> {
     /// Makes the later deletes first, where an index is unique. Otherwise each would be found by a commit that fails.
     fn clear_unique_values(&mut self, batch: &Batch) -> Result<()> {
         self.has_cleared = true;
-        let (States { now, keys, .. }, last) =
+        let view = Arc::clone(&*self.db.store.current_view()?);
+        let (States { keys, .. }, last) =
             (self.states, batch.keys().next_back().expect("it has failed"));
-        let is_unique = |key: &Key| {
-            now.view.indexes.kept_for(key.encoded()).any(|it| it.definition.is_unique())
-        };
+        let is_unique =
+            |key: &Key| view.indexes.kept_for(key.encoded()).any(|it| it.definition.is_unique());
         let later = keys.range.beyond(&KeyRange::only(last.encoded()), Direction::Forward);
         self.in_batches(&later, |it| matches!(it, Mutation::Delete(key) if is_unique(key)))
     }

@@ -270,7 +270,7 @@ pub enum Command {
     Changes(Changes),
     /// Make entities what they were at an earlier commit or time, by new commits, even in a store that is in use
     ///
-    /// It undoes every change to them since, whoever made it. The store has to have been keeping a history:
+    /// Without --until it undoes every change to them since, whoever made it. The store has to have been keeping a history:
     /// `kindred configure STORE --history 7d`.
     #[command(after_help = examples!(
         r#"kindred revert shop.db --kind Order --to "10m ago" --dry-run"#,

@@ -104,8 +104,11 @@ fn write_elements(
 
 /// A command may make several commits, so the point before them all is hard to find later.
 pub fn offer_undo(db: &Db, before: CommitNumber) -> Result<()> {
-    if !db.settings()?.history.is_zero() && db.snapshot()?.last_commit() > before {
-        message(format_args!("To take this back, revert to {before}."));
+    let after = db.snapshot()?.last_commit();
+    if !db.settings()?.history.is_zero() && after > before {
+        message(format_args!(
+            "To take this back, use `kindred revert` with --to {before} --until {after}"
+        ));
     }
     Ok(())
 }
@@ -116,19 +119,24 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
     }
     let db = open_existing(&args.target)?;
     let (scope, before) = (scope(&args.scope, &db)?, db.snapshot()?.last_commit());
-    let Reverted { restored, deleted, skipped, .. } =
-        db.revert(args.to, &scope).map_err(|error| {
-            match db.snapshot().is_ok_and(|now| now.last_commit() == before) {
-                true => anyhow::Error::from(error),
-                false => anyhow::Error::from(error)
-                    .context("some entities may be reverted, and the same command does the rest"),
-            }
-        })?;
+    let reverted = match args.until {
+        Some(until) => db.revert_until(args.to, until, &scope),
+        None => db.revert(args.to, &scope),
+    };
+    let Reverted { restored, deleted, skipped, .. } = reverted.map_err(|error| {
+        let is_untouched = matches!(error, Error::NotInHistory { .. })
+            || db.snapshot().is_ok_and(|now| now.last_commit() == before);
+        match is_untouched {
+            true => anyhow::Error::from(error),
+            false => anyhow::Error::from(error)
+                .context("some entities may be reverted, and the same command does the rest"),
+        }
+    })?;
     offer_undo(&db, before)?;
     db.close()?;
     if skipped > 0 {
         message(format_args!(
-            "{} changed meanwhile, and left alone.",
+            "{} written later, and left alone.",
             counted(skipped, "entity was", "entities were")
         ));
     }
@@ -142,7 +150,7 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
 
 fn preview(args: &Revert, output: &mut Output) -> Result<()> {
     let (db, mut counts) = (open_read_only(&args.target.store)?, [0; 2]);
-    preview_revert(&db, args.to, &scope(&args.scope, &db)?, |mutation, is_there| {
+    preview_revert(&db, (args.to, args.until), &scope(&args.scope, &db)?, |mutation, is_there| {
         let (change, properties) = match &mutation {
             Mutation::Put(entity) => (
                 if is_there { "replace" } else { "put back" },

@@ -25,6 +25,54 @@ fn after_a_mistake(sh: &Shell) -> u64 {
     good.trim().parse().unwrap()
 }
 
+/// The flags with which a command says that it can be taken back.
+fn offered_undo(messages: &str) -> String {
+    let line = messages.lines().find(|line| line.contains("To take this back")).unwrap();
+    line[line.find("--to").unwrap()..].to_owned()
+}
+
+#[test]
+fn an_update_or_an_import_is_undone_alone_and_later_writes_stay() {
+    let sh = Shell::new();
+    sh.run("init s --history 7d").ok();
+    let orders = |ids: &[u32], total: u32| {
+        String::from_iter(
+            ids.iter().map(|id| format!("{{\"__key__\":\"Order:{id}\",\"total\":{total}}}\n")),
+        )
+    };
+    let totals =
+        || Vec::from_iter(sh.run("scan s").ok().lines().map(|it| json(it)["total"].clone()));
+    sh.pipe(orders(&[1, 2, 3], 5), "import s -").ok();
+    let update = offered_undo(&sh.query("s", "UPDATE Order SET total = total * 100", &[]).stderr);
+    let import = offered_undo(&sh.pipe(orders(&[2, 4], 7), "import s -").stderr);
+    sh.pipe(orders(&[5], 9), "import s -").ok();
+
+    assert_eq!(sh.run(&format!("revert s {update} --dry-run")).ok().lines().count(), 2);
+    let done = json(&sh.run(&format!("revert s {update}")).ok());
+    assert_eq!(done, json!({"restored": 2, "deleted": 0, "skipped": 1}));
+    assert_eq!(totals(), [5, 7, 5, 7, 9]);
+    sh.run(&format!("revert s {import}")).ok();
+    assert_eq!(totals(), [5, 500, 5, 9]);
+
+    let [_, to, _, until] = Vec::from_iter(update.split(' '))[..] else { panic!("{update}") };
+    sh.run(&format!("revert s --to {until} --until {to}")).fails(1, "which is earlier");
+}
+
+#[test]
+fn the_stats_of_a_damaged_store_have_its_own_history() {
+    let sh = Shell::new();
+    after_a_mistake(&sh);
+    let history =
+        |text: &str| ["history_since", "history_bytes"].map(|name| json(text)[name].clone());
+    let sound = history(&sh.run("stats s").ok());
+    for (name, mut bytes) in sh.files("s").into_iter().filter(|(name, _)| name.ends_with(".seg")) {
+        bytes[64..].fill(0);
+        std::fs::write(sh.path("s").join(name), bytes).unwrap();
+    }
+    let damaged = history(&sh.run("stats s").fails(3, "may not save everything"));
+    assert!(sound[0].is_string() && sound[1].as_u64() > Some(0) && damaged[1] == sound[1]);
+}
+
 #[test]
 fn the_past_is_read_by_commit_or_time_and_a_mistake_is_undone() {
     let sh = Shell::new();
@@ -54,10 +102,10 @@ fn the_past_is_read_by_commit_or_time_and_a_mistake_is_undone() {
     );
     assert_eq!(sh.keys("scan s"), ["Customer:1"]);
     let done = sh.run(&format!("revert s --kind Order --to {good}"));
-    let before = done.stderr.trim().trim_end_matches('.').rsplit(' ').next().unwrap().to_owned();
+    let undo = offered_undo(&done.stderr);
     assert_eq!(json(&done.ok()), json!({"restored": 2000, "deleted": 0, "skipped": 0}));
     assert_eq!(json(&sh.run("get s Customer:1").ok())["name"], "Bo");
-    assert_eq!(json(&sh.run(&format!("revert s --to {before}")).ok())["deleted"], 2000);
+    assert_eq!(json(&sh.run(&format!("revert s {undo}")).ok())["deleted"], 2000);
     sh.run("verify s").ok();
 }
 

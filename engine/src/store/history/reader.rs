@@ -173,7 +173,7 @@ impl Store {
         past::read_base(&self.folder, self.id, base)
     }
 
-    pub(super) fn not_in_history(&self, reason: String) -> Error {
+    pub fn not_in_history(&self, reason: String) -> Error {
         Error::NotInHistory { path: self.folder.path().to_owned(), reason }
     }
 
