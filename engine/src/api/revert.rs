@@ -79,11 +79,10 @@ impl Db {
     }
 }
 
-/// The two states of a revert.
+/// The states on both sides of the changes that a revert undoes.
 pub(crate) struct States {
-    then: Moment,
-    /// The end of the changes that are undone.
-    now: Moment,
+    before: Moment,
+    after: Moment,
     keys: ScopedKeys,
 }
 
@@ -96,8 +95,8 @@ pub(crate) struct Difference {
 
 impl States {
     pub fn new(db: &Db, (point, until): (Point, Option<Point>), scope: &Scope) -> Result<Self> {
-        let then = db.store.moment_at(point)?;
-        let now = match until {
+        let before = db.store.moment_at(point)?;
+        let after = match until {
             Some(until) if until.bound() < point.bound() => {
                 let problem =
                     format!("has no changes from {point} until {until}, which is earlier");
@@ -106,7 +105,7 @@ impl States {
             Some(until) => db.store.moment_at(until)?,
             None => db.store.acknowledged()?.clone(),
         };
-        Ok(Self { keys: scope.keys(&*db.store.current_view()?, &db.confinement)?, then, now })
+        Ok(Self { keys: scope.keys(&*db.store.current_view()?, &db.confinement)?, before, after })
     }
 
     /// All that differs, in key order. It must not be asked again after an error.
@@ -120,7 +119,7 @@ impl States {
         range: &KeyRange,
     ) -> impl Iterator<Item = Result<Difference>> + use<'_> {
         let range = range.intersection(&self.keys.range);
-        let [mut old, mut new] = [&self.then, &self.now].map(|moment| {
+        let [mut old, mut new] = [&self.before, &self.after].map(|moment| {
             let merge =
                 moment.merge(range.clone(), Direction::Forward).of_kind(self.keys.kind.as_deref());
             Side { merge, has_record: true, is_used: true }
@@ -128,10 +127,10 @@ impl States {
         let mut next = move || loop {
             old.refill(|it| {
                 self.keys.contains(it.key)
-                    && !has_expired(&self.then, it)
-                    && !has_expired(&self.now, it)
+                    && !has_expired(&self.before, it)
+                    && !has_expired(&self.after, it)
             })?;
-            new.refill(|it| self.keys.contains(it.key) && !has_expired(&self.now, it))?;
+            new.refill(|it| self.keys.contains(it.key) && !has_expired(&self.after, it))?;
             let order = match (old.has_record, new.has_record) {
                 (false, false) => return Ok(None),
                 (true, true) => old.merge.key().cmp(new.merge.key()),

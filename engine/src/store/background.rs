@@ -53,6 +53,8 @@ const EXPIRY_TICK: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Background {
     member: OnceLock<Member>,
+    /// Whether the last flush has met a shortage, which a merge may end.
+    is_flush_stuck: AtomicBool,
     /// How many steps of merging in a row have met a shortage.
     shortages: Counter,
     /// The pass that is under way, and the time that it has taken.
@@ -68,7 +70,7 @@ impl Worked for Store {
     fn step(&self, job: Job) -> Option<Duration> {
         match job {
             _ if self.closing.load(Ordering::Acquire) => None,
-            Job::Flush => self.flush_step().map_or_else(retry_shortage, go_on_if),
+            Job::Flush => self.flush_a_little(),
             Job::Compact => self.compact_a_little(),
             Job::Index => self.index_a_little(),
             Job::Prepare => {
@@ -154,9 +156,20 @@ impl Store {
         self.background.member.get().inspect(|member| member.leave());
     }
 
+    fn flush_a_little(&self) -> Option<Duration> {
+        let outcome = self.flush_step();
+        let was_stuck = self.background.is_flush_stuck.swap(outcome.is_err(), Ordering::AcqRel);
+        if outcome.is_err() && !was_stuck {
+            self.wake(Job::Compact);
+        }
+        outcome.map_or_else(retry_shortage, go_on_if)
+    }
+
     fn compact_a_little(&self) -> Option<Duration> {
-        // Each flush wakes this job again.
-        if policy::yields_to_flush(&self.view.load()) {
+        // A flush wakes this job again when it ends or gets stuck.
+        if policy::yields_to_flush(&self.view.load())
+            && !self.background.is_flush_stuck.load(Ordering::Acquire)
+        {
             return None;
         }
         match self.compaction_step() {

@@ -107,7 +107,7 @@ pub fn offer_undo(db: &Db, before: CommitNumber) -> Result<()> {
     let after = db.snapshot()?.last_commit();
     if !db.settings()?.history.is_zero() && after > before {
         message(format_args!(
-            "To take this back, use `kindred revert` with --to {before} --until {after}"
+            "To take this back, with all else that was written meanwhile, use `kindred revert` with --to {before} --until {after}"
         ));
     }
     Ok(())

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use kindred_format::CommitNumber;
+use kindred_format::space::is_catalog;
 
 use super::Memtable;
 use super::image::{Image, Span};
@@ -13,7 +14,6 @@ use super::shard::Shard;
 use super::versions::Version;
 use crate::Result;
 use crate::record::{Record, hint};
-use kindred_format::space::is_catalog;
 
 /// So many groups ahead of the one in hand, memory is asked for its bytes.
 const LOOKAHEAD: usize = 8;
