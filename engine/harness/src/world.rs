@@ -420,6 +420,8 @@ impl World {
         rival: Option<&Write>,
     ) -> Result<()> {
         let (mut tx, mut seen) = (db.begin()?, self.oracle.state.clone());
+        // A delete of nothing need not count as a change.
+        let is_change = rival.is_some_and(|(key, size)| size.is_some() || seen.contains_key(key));
         rival.map_or(Ok(()), |rival| self.write(db, rival))?;
         let writes = self.values(writes);
         for (key, properties) in &writes {
@@ -435,12 +437,12 @@ impl World {
         }
 
         let mut touched = reads.iter().chain(writes.iter().map(|(key, _)| key));
-        let must_conflict =
+        let may_conflict =
             rival.is_some_and(|(rival, _)| touched.any(|key| key.root() == rival.root()));
         let outcome = tx.commit();
         match &outcome {
-            Ok(_) => assert!(!must_conflict, "a conflict was missed"),
-            Err(Error::Conflict { .. }) if must_conflict => return Ok(()),
+            Ok(_) => assert!(!(may_conflict && is_change), "a conflict was missed"),
+            Err(Error::Conflict { .. }) if may_conflict => return Ok(()),
             Err(error) => {
                 assert!(!error.is_conflict(), "a commit to another group caused a conflict")
             }
