@@ -201,13 +201,13 @@ impl Db {
     /// Makes every write that has returned survive a power cut. Only
     /// [`Durability::Buffered`](crate::Durability::Buffered) leaves it anything to do.
     pub fn sync(&self) -> Result<()> {
-        self.store.sync()
+        self.store.confirming_durable(|| self.store.sync())
     }
 
     /// Moves every write that has returned from the logs into segments. The store does this by
     /// itself as its tables fill, and on closing.
     pub fn flush(&self) -> Result<()> {
-        self.store.flush()
+        self.store.confirming_durable(|| self.store.flush())
     }
 
     /// Merges all that is stored, which frees the space of deleted and overwritten entities. The

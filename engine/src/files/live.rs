@@ -41,6 +41,8 @@ pub(crate) enum Word {
     ScrubBelow,
     /// The time at which the last one to have ended began.
     Scrubbed,
+    /// How many owners have recovered less than had been acknowledged.
+    Rollbacks,
     /// A connection's guest writes its token here, to show that it may write.
     Proof(usize),
     /// A random number of each connection.
@@ -64,6 +66,7 @@ impl Word {
             Self::ScrubFrom => 6 * WORD_BYTES,
             Self::ScrubBelow => 7 * WORD_BYTES,
             Self::Scrubbed => 8 * WORD_BYTES,
+            Self::Rollbacks => 9 * WORD_BYTES,
             Self::Proof(seat) => of_seat(seat, 0),
             Self::Token(seat) => of_seat(seat, 1),
             Self::Request(seat) => of_seat(seat, 2),

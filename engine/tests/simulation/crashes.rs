@@ -10,8 +10,8 @@
 //! Half of the workloads keep a history, whose states and feed are checked too. Most have a unique index and expiry. Some are a guest's, and one test
 //! kills the owner at each of its steps, which the guest must not notice.
 
-use kindred_db::{Durability, Key, ReadMode};
-use kindred_harness::{Fault, Op, Script, Trouble, sweep};
+use kindred_db::{Durability, Key, Properties, ReadMode};
+use kindred_harness::{Fault, Op, Script, SimDisk, Trouble, sweep};
 
 /// A random script that is sure to pass through every stage of a store's life.
 fn workload(seed: u64) -> Script {
@@ -136,6 +136,29 @@ fn a_guests_load_that_finds_the_disk_full_does_not_stop_the_store() {
     let mut script = script_of([load(1), load(2)]);
     script.owner = Some(Durability::Buffered);
     assert!(sweep(&script, 1, Trouble::Fault(Fault::DiskFull), 1) > 50);
+}
+
+#[test]
+fn a_guests_sync_fails_if_a_failed_one_has_taken_its_commits() {
+    let mut refusals = 0;
+    for (seed, step, takes_over) in
+        (0..8).flat_map(|seed| (0..4).map(move |step| (seed, step, seed % 2 == 0)))
+    {
+        let disk = SimDisk::new(seed);
+        let open = || disk.options().durability(Durability::Buffered).open("/store").unwrap();
+        let (owner, guest, key) = (open(), open(), Key::id("A", 1).unwrap());
+        guest.put(&key, &Properties::new().with("text", "x".repeat(9000))).unwrap();
+        disk.plan(step, Fault::Error);
+        let _ = owner.sync();
+        disk.clear_faults();
+        drop(owner);
+        let _next_owner = (!takes_over).then(open);
+        let synced = guest.sync();
+        let is_there = guest.get(&key).unwrap().is_some();
+        assert_eq!([synced.is_ok(), guest.flush().is_ok(), guest.close().is_ok()], [is_there; 3]);
+        refusals |= u8::from(!is_there) << u8::from(takes_over);
+    }
+    assert_eq!(refusals, 0b11, "no commit was lost under one of the two next owners");
 }
 
 #[test]

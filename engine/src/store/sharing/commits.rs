@@ -162,9 +162,18 @@ impl Store {
             return Err(Error::ReadOnly);
         }
         let is_buffered = !commit.is_synced;
-        let reply = self.ask(&Request::Commit(commit))?;
-        self.sharing.link.has_buffered.fetch_or(is_buffered, Ordering::Relaxed);
-        reply.map(|numbers| self.commit_in(&numbers)).transpose()
+        let Some((reply, line)) = self.ask_on_any_line(&Request::Commit(commit))? else {
+            return Ok(None);
+        };
+        let number = self.commit_in(&reply)?;
+        // With no line it has been looked up, and is durable.
+        if let Some(line) = line {
+            if is_buffered {
+                self.sharing.link.unsynced.add(line.rollbacks, number);
+            }
+            self.put_back(line);
+        }
+        Ok(Some(number))
     }
 
     fn commit_in(&self, reply: &[u64]) -> Result<CommitNumber> {

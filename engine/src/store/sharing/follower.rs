@@ -144,7 +144,7 @@ impl Store {
         self.sharing.following.live()
     }
 
-    fn open_live(&self) -> Result<Option<LiveFile>> {
+    pub(super) fn open_live(&self) -> Result<Option<LiveFile>> {
         LiveFile::open(&self.folder, self.options.read_mode)
     }
 

@@ -15,6 +15,7 @@ use kindred_format::CommitNumber;
 
 use super::connection::{Connection, is_slow};
 use super::protocol::{MAX_REPLY_BYTES, PROTOCOL, Reply, Request, Welcome};
+use super::unsynced::Unsynced;
 use super::wire;
 use crate::files::FileName;
 use crate::files::live::{LiveFile, Receipt, SEATS, Word};
@@ -35,8 +36,7 @@ pub(super) struct Link {
     overdue: Mutex<Vec<Line>>,
     /// Whether the last wait for the owner was in vain.
     pub is_unanswered: AtomicBool,
-    /// Whether a commit has not been asked to be synced.
-    pub has_buffered: AtomicBool,
+    pub unsynced: Unsynced,
     /// Held during a takeover. It is set once the handle is being closed, and may begin none.
     pub is_leaving: Mutex<bool>,
 }
@@ -54,6 +54,8 @@ pub(super) struct Line {
     /// That of the last request.
     pub receipt: Receipt,
     epoch: u64,
+    /// Their count while this owner lives.
+    pub rollbacks: u64,
 }
 
 /// How long a call waits for a sign of life from the owner.
@@ -202,7 +204,8 @@ impl Store {
                 connection,
             )) => {
                 LiveFile::prove(folder, seat, token)?;
-                Ok(Ok(Line { connection, receipt: Receipt { seat, token, request: 0 }, epoch }))
+                let receipt = Receipt { seat, token, request: 0 };
+                Ok(Ok(Line { connection, receipt, epoch, rollbacks: self.rollbacks()? }))
             }
             Ok((Some(Err(Error::OwnerUnavailable { .. })), _)) => {
                 patience.since.set(Instant::now());

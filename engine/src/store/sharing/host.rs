@@ -102,6 +102,9 @@ impl Store {
         let folder = &self.folder;
         let live = LiveFile::create(folder, self.options.read_mode)?;
         live.void_after(last)?;
+        if live.get(Word::Acknowledged)? > last.get() {
+            live.set(Word::Rollbacks, live.get(Word::Rollbacks)?.wrapping_add(1))?;
+        }
         live.set(Word::Acknowledged, last.get())?;
         live.set(Word::ProcessId, std::process::id().into())?;
         live.set(Word::Epoch, epoch)?;

@@ -14,6 +14,7 @@ mod host;
 mod protocol;
 mod requests;
 mod takeover;
+mod unsynced;
 mod wire;
 
 use std::sync::atomic::{AtomicBool, Ordering};

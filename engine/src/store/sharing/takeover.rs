@@ -54,8 +54,10 @@ impl Store {
     /// Makes a guest's commits durable, and keeps it from becoming the owner from then on.
     pub(in crate::store) fn leave(&self) -> Result<()> {
         let link = &self.sharing.link;
-        let is_due = self.is_guest() && link.has_buffered.swap(false, Ordering::Relaxed);
-        let synced = if is_due { self.ask(&Request::Sync).map(drop) } else { Ok(()) };
+        let is_due = self.is_guest() && !link.unsynced.is_empty();
+        let synced = self.confirming_durable(|| {
+            if is_due { self.ask(&Request::Sync).map(drop) } else { Ok(()) }
+        });
         *link.is_leaving.lock() = true;
         link.hang_up();
         synced
