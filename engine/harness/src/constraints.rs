@@ -38,9 +38,8 @@ pub(crate) fn check_duplicate_refused(db: &Db, state: &State, choice: usize) -> 
     let Some((holder, properties)) = holders.cycle().nth(choice) else { return Ok(()) };
     match db.put(&Key::name(KIND, "duplicate")?, properties) {
         Err(Error::Duplicate { .. }) => Ok(()),
-        Ok(_) | Err(Error::OutcomeUnknown { .. }) => {
-            panic!("the serial number of {holder} was taken")
-        }
+        Ok(_) => panic!("the serial number of {holder} was taken"),
+        // A guest may get no answer. If the entity was stored all the same, the next opening shows it.
         Err(other) => Err(other),
     }
 }

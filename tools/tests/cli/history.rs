@@ -69,7 +69,7 @@ fn the_stats_of_a_damaged_store_have_its_own_history() {
         bytes[64..].fill(0);
         std::fs::write(sh.path("s").join(name), bytes).unwrap();
     }
-    let damaged = history(&sh.run("stats s").fails(3, "may not save everything"));
+    let damaged = history(&sh.run("stats s").fails(3, "may not save everything").stdout);
     assert!(sound[0].is_string() && sound[1].as_u64() > Some(0) && damaged[1] == sound[1]);
 }
 
