@@ -25,12 +25,13 @@ impl Store {
         drop(self.loading.write());
         let drained = self.using_reserve(|| self.log_writer.drain().map_err(Error::into_stopped));
         let outcome = match earlier_refusal {
-            Some(Error::ReadOnly) => left,
+            Some(Error::ReadOnly) => Ok(()),
             Some(stopped) => Err(stopped),
             None => ids.and(drained).and_then(|()| self.settle()).map_err(Error::into_cause),
         };
         // What could not be flushed is in the logs, and the next open replays it.
         let outcome = if self.is_guest() { outcome } else { outcome.and(self.log_writer.sync()) };
+        let outcome = left.and(outcome);
 
         // Other threads may still be in a flush or a merge, and must be out before the lock goes.
         self.reserve.close();
