@@ -33,13 +33,21 @@ pub(crate) fn has_expired(key: &Key, properties: &Properties) -> bool {
 }
 
 /// Checks that a new entity is refused the serial number of one in `state`, which `choice` picks.
-pub(crate) fn check_duplicate_refused(db: &Db, state: &State, choice: usize) -> Result<()> {
+pub(crate) fn check_duplicate_refused(
+    db: &Db,
+    state: &State,
+    choice: usize,
+    may_be_guest: bool,
+) -> Result<()> {
     let holders = state.iter().filter(|(key, _)| key.kind() == KIND && key.namespace().is_empty());
     let Some((holder, properties)) = holders.cycle().nth(choice) else { return Ok(()) };
     match db.put(&Key::name(KIND, "duplicate")?, properties) {
         Err(Error::Duplicate { .. }) => Ok(()),
-        Ok(_) => panic!("the serial number of {holder} was taken"),
         // A guest may get no answer. If the entity was stored all the same, the next opening shows it.
+        Err(unknown @ Error::OutcomeUnknown { .. }) if may_be_guest => Err(unknown),
+        Ok(_) | Err(Error::OutcomeUnknown { .. }) => {
+            panic!("the serial number of {holder} was taken")
+        }
         Err(other) => Err(other),
     }
 }

@@ -277,7 +277,7 @@ impl World {
                 let (version, first) = (outcome.as_ref().ok().copied(), writes.first().cloned());
                 self.settle(outcome, writes).map(|()| self.oracle.promise_durable())?;
                 if let Some((key, Some(_))) = first {
-                    assert!(db.get(&key)?.is_none_or(|entity| Some(entity.version) == version));
+                    assert_eq!(db.get(&key)?.map(|entity| entity.version), version);
                 }
             }
             Op::Transact { reads, writes, rival } => {
@@ -318,7 +318,8 @@ impl World {
             Op::CheckQueries => indexes::check(db, state)?,
             Op::PutDuplicate if !self.has_constraints => {}
             Op::PutDuplicate => {
-                constraints::check_duplicate_refused(db, state, self.stamp as usize)?
+                let may_be_guest = self.owner_options.is_some();
+                constraints::check_duplicate_refused(db, state, self.stamp as usize, may_be_guest)?
             }
             Op::DeleteExpired => delete_expired(db)?,
             Op::TakeSnapshot => {
@@ -420,8 +421,9 @@ impl World {
         rival: Option<&Write>,
     ) -> Result<()> {
         let (mut tx, mut seen) = (db.begin()?, self.oracle.state.clone());
-        // A delete of nothing need not count as a change.
-        let is_change = rival.is_some_and(|(key, size)| size.is_some() || seen.contains_key(key));
+        // A guest may compare the group with its snapshot, and a delete of nothing leaves that the same.
+        let is_change = self.owner_options.is_none()
+            || rival.is_some_and(|(key, size)| size.is_some() || seen.contains_key(key));
         rival.map_or(Ok(()), |rival| self.write(db, rival))?;
         let writes = self.values(writes);
         for (key, properties) in &writes {
