@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::encoding::{put_content, put_descriptor, read_descriptor};
-use super::{EncodedProperties, Properties, Value};
+use super::{EncodedProperties, Properties, Property, Value};
 use crate::bytes::{Reader, Writer};
 
 /// Where one property lies in the scratch buffer: its sized name, then descriptor and value.
@@ -66,7 +66,7 @@ impl Builder {
     }
 }
 
-/// Makes one set of properties after another, from unmarked values that come in order of name.
+/// Makes one set of properties after another, from those that come in order of name.
 /// A set that is out of order fails [`Body::check`](super::Body::check).
 #[derive(Debug, Default)]
 pub struct InOrder {
@@ -81,10 +81,10 @@ pub struct InOrder {
 impl InOrder {
     /// Adds a property.
     #[inline]
-    pub fn push(&mut self, name: &str, value: &Value<'_>) {
+    pub fn push(&mut self, name: &str, Property { value, unindexed, meaning }: &Property<'_>) {
         self.shape.put_sized(name.as_bytes());
-        put_descriptor(&mut self.shape, value, false, None);
-        put_content(&mut self.values, value, false);
+        put_descriptor(&mut self.shape, value, *unindexed, *meaning);
+        put_content(&mut self.values, value, *unindexed);
         self.has_doubtful_value |=
             matches!(value, Value::Key(_) | Value::Entity(_) | Value::Array(_));
     }

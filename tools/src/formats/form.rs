@@ -88,8 +88,8 @@ impl Form {
             (Value::String(_) | Value::Entity(_), model) => hidden_type(model),
             _ => None,
         };
-        if let Some(value) = wanted.and_then(|wanted| convert(&new.value, wanted)) {
-            new.value = value;
+        if let Some(converted) = wanted.and_then(|wanted| convert(&new.value, wanted)) {
+            new.value = converted.value;
         }
         if new.value.type_name() == stored.value.type_name() {
             (new.unindexed, new.meaning) = (stored.unindexed, stored.meaning);

@@ -150,6 +150,22 @@ fn a_declared_type_overrides_the_inferred_one() {
 }
 
 #[test]
+fn the_types_that_a_record_lists_follow_a_rename_and_yield_to_a_declared_type() {
+    let record = r#"{"__key__":"A:1","at":"2025-03-04T10:00:00Z","sum":2.0,
+        "__types__":{"at":"timestamp","sum":"double unindexed"}}"#;
+    for (flags, name, expected) in [
+        ("--rename at=when", "when", json!("timestamp")),
+        ("--type at=string", "at", Json::Null),
+        ("--type sum=decimal", "sum", json!("unindexed decimal")),
+    ] {
+        let sh = Shell::new();
+        sh.pipe(record, &format!("import s - {flags}")).ok();
+        let stored: Json = serde_json::from_str(&sh.run("get s A:1").ok()).unwrap();
+        assert_eq!(stored["__types__"][name], expected, "{flags}");
+    }
+}
+
+#[test]
 fn times_without_a_zone_take_the_one_given() {
     if !fs::exists("/usr/share/zoneinfo/Europe/Berlin").unwrap() {
         return eprintln!("skipped: the system has no time zones");

@@ -10,7 +10,8 @@ pub mod types;
 use std::borrow::Cow;
 
 use anyhow::{Context, Result};
-use kindred_db::{Key, Properties, Value};
+use kindred_db::{Key, Properties, Property};
+use serde_json::{Map, Value as Json};
 
 pub use self::node::{Members, Node};
 pub use self::reader::Objects;
@@ -37,16 +38,20 @@ impl Record {
     /// Reads an object in either form. Key values of the project `own_project` lose their project
     /// id, as the keys of its entities do in the store.
     pub fn read(node: Node<'_>, own_project: &str) -> Result<Self> {
-        Self::read_with(node, own_project, |name, node| {
-            plain::check_name(name).and_then(|()| plain::read_value(node))
+        Self::read_with(node, own_project, |name, node, _| {
+            plain::check_name(name).and_then(|()| plain::read_value(node)).map(Property::from)
         })
     }
 
-    /// The same, with `read_member` for each member of a plain object, whose name it may change.
+    /// The same, with `read_member` for each member of a plain object, whose name and description it may change.
     fn read_with(
         node: Node<'_>,
         own_project: &str,
-        read_member: impl FnMut(&mut Cow<'_, str>, Node<'_>) -> Result<Value<'static>>,
+        mut read_member: impl FnMut(
+            &mut Cow<'_, str>,
+            Node<'_>,
+            Option<&mut Json>,
+        ) -> Result<Property<'static>>,
     ) -> Result<Self> {
         let mut members = node.check_size()?.object()?;
         let origin = members.take(Origin::MEMBER, |node| Origin::parse(node.text()))?;
@@ -73,8 +78,14 @@ impl Record {
             serde_json::from_str(node.text())
                 .with_context(|| format!("\"{}\" must be an object", types::TYPES))
         });
-        let listed: serde_json::Map<_, _> = listed?.unwrap_or_default();
-        let members = members.properties(read_member)?;
+        let (mut by_given_name, mut listed): (Map<_, _>, _) =
+            (listed?.unwrap_or_default(), Map::new());
+        let members = members.properties(|name, node| {
+            let mut description = by_given_name.remove(&**name);
+            let property = read_member(name, node, description.as_mut())?;
+            listed.extend(description.map(|it| (name.to_string(), it)));
+            Ok(property)
+        })?;
         let (count, mut properties) = (members.len(), Properties::from_iter(members));
         anyhow::ensure!(properties.len() == count, "--rename gives two members one name");
         if !listed.is_empty() {

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail};
-use kindred_db::Value;
-use kindred_format::entity::quantity;
+use kindred_db::{Property, Value};
+use kindred_format::entity::quantity::{self, DECIMAL};
+use serde_json::Value as Json;
 
 use super::node::{InProperty, Shape};
 use super::{KEY, Node, Objects, Record, plain, types};
@@ -74,20 +75,26 @@ impl RecordReader {
         take: Take<'_>,
     ) -> Result<()> {
         let Self { fields: FieldOptions { types, skip, rename }, unmet, .. } = self;
-        let read_member = |name: &mut Cow<'_, str>, node: Node<'_>| {
-            let given = name.to_string();
-            if let Some((_, new)) = rename.iter().find(|(old, _)| *old == given) {
-                *name = new.clone().into();
-            }
-            let is_named = |wanted: &String| *wanted == given || **wanted == **name;
-            unmet.retain(|wanted| !is_named(wanted));
-            let value =
-                read_as(node, types.iter().find(|(wanted, _)| is_named(wanted)).map(|it| it.1));
-            match skip.iter().any(is_named) {
-                true => Ok(value.unwrap_or(Value::Null)),
-                false => plain::check_name(name).and(value),
-            }
-        };
+        let read_member =
+            |name: &mut Cow<'_, str>, node: Node<'_>, description: Option<&mut Json>| {
+                let given = name.to_string();
+                if let Some((_, new)) = rename.iter().find(|(old, _)| *old == given) {
+                    *name = new.clone().into();
+                }
+                let is_named = |wanted: &String| *wanted == given || **wanted == **name;
+                unmet.retain(|wanted| !is_named(wanted));
+                let declared = types.iter().find(|(wanted, _)| is_named(wanted)).map(|it| it.1);
+                if let Some(description) =
+                    description.filter(|_| declared.is_some_and(|it| it != Type::Json))
+                {
+                    *description = types::without_types(description);
+                }
+                let value = read_as(node, declared);
+                match skip.iter().any(is_named) {
+                    true => Ok(value.unwrap_or(Value::Null.into())),
+                    false => plain::check_name(name).and(value),
+                }
+            };
         let record = match types.is_empty() && skip.is_empty() && rename.is_empty() {
             true => Record::read(node, own_project),
             false => Record::read_with(node, own_project, read_member),
@@ -104,9 +111,7 @@ impl RecordReader {
         for name in &self.fields.skip {
             properties.remove(self.fields.renamed(name));
         }
-        let decimals = self.fields.types.iter().filter(|(_, it)| *it == Type::Decimal);
-        let decimals = decimals.map(|(name, _)| self.fields.renamed(name));
-        take(place, key, types::mark_decimals(decimals, properties)?)
+        take(place, key, properties)
     }
 
     /// The way to the records, if `object` may be no more than a wrapper around them.
@@ -148,16 +153,16 @@ impl RecordReader {
     }
 }
 
-fn read_as(node: Node<'_>, declared: Option<Type>) -> Result<Value<'static>> {
+fn read_as(node: Node<'_>, declared: Option<Type>) -> Result<Property<'static>> {
     match (declared, node.shape()) {
-        (None, _) | (_, Shape::Null) => plain::read_value(node),
+        (None, _) | (_, Shape::Null) => Ok(plain::read_value(node)?.into()),
         (Some(Type::String), shape) if shape != Shape::String => Ok(node.text().to_owned().into()),
         (Some(Type::Double), Shape::Number) => Ok(node.double()?.into()),
         (Some(Type::Decimal), Shape::Number) if quantity::is_decimal(node.text()) => {
-            Ok(node.text().to_owned().into())
+            Ok(quantity::marked(node.text().to_owned(), DECIMAL))
         }
         (Some(wanted), Shape::Array) if wanted != Type::Json => {
-            Ok(Value::array(node.elements(|element| read_as(element, declared))?))
+            Ok(Value::Array(node.elements(|element| read_as(element, declared))?).into())
         }
         (Some(wanted), _) => types::convert(&plain::read_value(node)?, wanted)
             .with_context(|| format!("{} is not of the type {wanted}", quoted_start(node.text()))),

@@ -78,6 +78,15 @@ fn description(property: &Property<'_>, names_doubles: bool) -> Json {
     }
 }
 
+/// What is left of `description` for a value whose type the user has given.
+pub(super) fn without_types(description: &Json) -> Json {
+    match description {
+        Json::Array(each) => each.iter().map(without_types).collect(),
+        Json::String(words) => words.split_whitespace().find(|word| *word == "unindexed").into(),
+        _ => Json::Null,
+    }
+}
+
 /// Gives `properties`, which were read as plain JSON, the types and marks that `members` describe.
 pub(super) fn restore(members: &Map<String, Json>, properties: &Properties) -> Result<Properties> {
     let restore = |(name, mut property)| {
@@ -86,15 +95,6 @@ pub(super) fn restore(members: &Map<String, Json>, properties: &Properties) -> R
         restored.with_context(|| InProperty(String::from(name))).map(|()| (name, property))
     };
     properties.iter().map(restore).collect()
-}
-
-/// Marks the properties with these `names`, whose values have been [converted](convert) to decimals.
-pub fn mark_decimals<'a>(
-    names: impl Iterator<Item = &'a String>,
-    properties: Properties,
-) -> Result<Properties> {
-    let members = Map::from_iter(names.map(|name| (name.clone(), "decimal".into())));
-    if members.is_empty() { Ok(properties) } else { restore(&members, &properties) }
 }
 
 fn apply(description: &Json, property: &mut Property<'_>) -> Result<()> {
@@ -130,9 +130,10 @@ fn apply_word(word: &str, property: &mut Property<'_>) -> Result<()> {
         (property.value, property.meaning) = (marked.value, marked.meaning);
     } else if ["decimal", "time"].contains(&word) {
     } else if let Ok(wanted) = Type::from_str(word, false) {
-        property.value = convert(&property.value, wanted).with_context(|| {
+        let converted = convert(&property.value, wanted).with_context(|| {
             format!("it is not of the type {wanted}, as \"{TYPES}\" says; change the value, or that entry")
-        })?;
+        });
+        property.value = converted?.value;
     } else {
         ensure!(word == "unindexed", "{} in \"{TYPES}\" is no type or mark", quoted_start(word));
         property.unindexed = true;
@@ -141,9 +142,9 @@ fn apply_word(word: &str, property: &mut Property<'_>) -> Result<()> {
 }
 
 /// The value of the type `wanted` that `value` stands for, if it stands for one exactly. Null stays null.
-pub fn convert(value: &Value<'_>, wanted: Type) -> Option<Value<'static>> {
+pub fn convert(value: &Value<'_>, wanted: Type) -> Option<Property<'static>> {
     let text = value.as_str();
-    Some(match (wanted, value) {
+    let converted: Value<'static> = match (wanted, value) {
         (Type::Json, _)
         | (_, Value::Null)
         | (Type::String, Value::String(_))
@@ -162,11 +163,12 @@ pub fn convert(value: &Value<'_>, wanted: Type) -> Option<Value<'static>> {
         }
         (Type::Integer, _) => text?.parse::<i64>().ok()?.into(),
         (Type::Double, _) => text?.parse::<f64>().ok()?.into(),
-        (Type::Decimal, _) => quantity::to_decimal(value)?.value,
+        (Type::Decimal, _) => return quantity::to_decimal(value),
         (Type::Boolean, _) => text?.parse::<bool>().ok()?.into(),
         (Type::Timestamp, _) => table::parse_iso(text?)?.timestamp(&TimeZone::UTC)?.into(),
         (Type::Key, _) => keys::parse(text?).ok().filter(kindred_db::Key::is_complete)?.into(),
         (Type::Blob, _) => Value::blob(BASE64_STANDARD.decode(text?).ok()?),
         (Type::String | Type::Geo, _) => return None,
-    })
+    };
+    Some(converted.into())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::tz::TimeZone;
-use kindred_db::Value;
+use kindred_db::{Property, Value};
 
 use super::dates::{self, DateOrder};
 use super::numbers::{self, DecimalMark};
@@ -59,33 +59,35 @@ pub fn boolean(cell: &str, is_declared: bool) -> Option<bool> {
 impl Reading {
     /// `zone` is that of times which name none.
     #[inline(always)]
-    pub fn read<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Option<Value<'a>>> {
+    pub fn read<'a>(self, cell: &'a str, zone: &TimeZone) -> Result<Option<Property<'a>>> {
         let plain = match (self.value_type, self.mark) {
             (Type::String, _) => return Ok(Some(cell.into())),
             (Type::Integer, _) | (Type::Double, DecimalMark::Point) => numbers::parse_plain(cell),
             _ => None,
         };
         match (self.value_type, plain) {
-            (Type::Integer, Some((value, 0))) => Ok(Some(Value::Integer(value as i64))),
+            (Type::Integer, Some((value, 0))) => Ok(Some(Value::Integer(value as i64).into())),
             (Type::Double, Some((value, _))) => Ok(Some(value.into())),
             _ => self.read_any(cell.trim(), zone),
         }
     }
 
-    fn read_any(self, cell: &str, zone: &TimeZone) -> Result<Option<Value<'static>>> {
+    fn read_any(self, cell: &str, zone: &TimeZone) -> Result<Option<Property<'static>>> {
         let Self { value_type, mark, order } = self;
         let value = match value_type {
             Type::Integer => {
-                numbers::parse(cell, mark).and_then(|it| it.integer()).map(Value::from)
+                numbers::parse(cell, mark).and_then(|it| it.integer()).map(Property::from)
             }
-            Type::Double => numbers::parse(cell, mark).and_then(|it| it.double()).map(Value::from),
+            Type::Double => {
+                numbers::parse(cell, mark).and_then(|it| it.double()).map(Property::from)
+            }
             Type::Decimal => numbers::parse(cell, mark)
                 .and_then(|it| types::convert(&it.plain().into(), value_type)),
-            Type::Boolean => boolean(cell, true).map(Value::from),
+            Type::Boolean => boolean(cell, true).map(Property::from),
             Type::Timestamp => {
-                dates::parse(cell, order).and_then(|it| it.timestamp(zone)).map(Value::from)
+                dates::parse(cell, order).and_then(|it| it.timestamp(zone)).map(Property::from)
             }
-            Type::Json => Some(plain::read_value(Node::parse(cell)?)?),
+            Type::Json => Some(plain::read_value(Node::parse(cell)?)?.into()),
             _ => types::convert(&cell.into(), value_type),
         };
         ensure!(

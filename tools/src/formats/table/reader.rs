@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::tz::TimeZone;
-use kindred_db::{Key, Value};
+use kindred_db::{Key, Property, Value};
 use kindred_format::entity::InOrder;
 use unicode_width::UnicodeWidthStr;
 
@@ -16,7 +16,6 @@ use super::layout::{Layout, line_of};
 use super::options::TableOptions;
 use super::rows::Row;
 use crate::formats::json::KEY;
-use crate::formats::json::types::mark_decimals;
 use crate::formats::key_rule::joined;
 use crate::formats::{
     FieldOptions, Form, KeyRule, Place, Precedent, Source, Take, Type, are_comparable,
@@ -197,7 +196,7 @@ impl TableSource {
     }
 
     #[inline(always)]
-    fn value<'a>(&self, row: &'a Row, position: usize) -> Result<Option<Value<'a>>> {
+    fn property<'a>(&self, row: &'a Row, position: usize) -> Result<Option<Property<'a>>> {
         let Some(cell) = self.cell(row, position) else { return Ok(None) };
         self.readings[position].read(cell, &self.zone).map_err(|error| {
             error.context(format!("column {}", quoted_start(&self.columns.all[position].name)))
@@ -211,7 +210,7 @@ impl TableSource {
         position: usize,
         is_whole: bool,
     ) -> Result<Option<Value<'a>>> {
-        Ok(match self.value(row, position)? {
+        Ok(match self.property(row, position)?.map(|it| it.value) {
             Some(Value::Double(_)) if is_whole => bail!(
                 "the column {} has fractions, so it can give no id; give --type {1}=integer for ids, or --type {1}=string for names",
                 quoted_start(&self.columns.all[position].name),
@@ -252,20 +251,14 @@ fn written_key(text: &str) -> Result<Key> {
 impl Source for TableSource {
     fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
         let mut properties = InOrder::default();
-        let decimals = self.columns.all.iter().filter(|it| it.declared == Some(Type::Decimal));
-        let decimals = Vec::from_iter(decimals.map(|column| &column.name));
         let take_row = |row: &Row| {
             let key = self.key(row)?;
             for &position in &self.stored {
-                if let Some(value) = self.value(row, position)? {
-                    properties.push(&self.columns.all[position].name, &value);
+                if let Some(property) = self.property(row, position)? {
+                    properties.push(&self.columns.all[position].name, &property);
                 }
             }
-            take(
-                Place(row.line, 0),
-                key,
-                mark_decimals(decimals.iter().copied(), properties.take())?,
-            )
+            take(Place(row.line, 0), key, properties.take())
         };
         self.for_each_row("Checking", take_row).map(drop)
     }
