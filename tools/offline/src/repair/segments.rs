@@ -109,8 +109,11 @@ fn overlap(one: &SegmentRef, other: &SegmentRef) -> bool {
 /// such, unless that would hide a later write: the load was then never published.
 fn rank(folder: &Folder, segment: &SegmentRef, all: &[SegmentRef]) -> Result<(CommitNumber, bool)> {
     let commit = segment.summary.newest_commit;
+    if segment.summary.sole_commit().is_none() {
+        return Ok((commit, false));
+    }
     let is_rival = |it: &&SegmentRef| overlap(segment, it) && it.summary.newest_commit >= commit;
-    let rivals = all.iter().filter(is_rival).filter(|_| segment.summary.sole_commit().is_some());
+    let rivals = all.iter().filter(is_rival);
     let straddling = rivals.clone().filter(|it| it.summary.oldest_commit < commit);
     let Some(limit) = straddling.map(|it| it.summary.newest_commit).max() else {
         return Ok((commit, false));
