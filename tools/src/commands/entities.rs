@@ -5,7 +5,7 @@ use kindred_db::internals::{check_put, unless_lost};
 use kindred_db::{Key, Properties, Remedy, Rules};
 use serde_json::json;
 
-use super::history::offer_undo;
+use super::history::offering_undo;
 use super::sample::note_on_absent_kind;
 use super::{open_existing, open_if_present, open_read_only, select, snapshot};
 use crate::args::{Delete, Get, Put, Scan};
@@ -74,36 +74,34 @@ pub fn delete(args: &Delete, output: &mut Output) -> Result<()> {
     let key = keys::complete_argument(key, namespace)?;
     let db = open_existing(&args.target)?;
     let key = keys::locate(&db.snapshot()?, key)?;
-    let before = db.snapshot()?.last_commit();
-    let deleted = match args.tree {
-        true => db.delete_tree(&key)?,
+    let delete = || match args.tree {
+        true => db.delete_tree(&key),
         false => match db.get(&key) {
-            Ok(None) => 0,
+            Ok(None) => Ok(0),
             // One that is lost may be there.
-            found => unless_lost(found).and_then(|_| db.delete(&key)).map(|()| 1)?,
+            found => unless_lost(found).and_then(|_| db.delete(&key)).map(|()| 1),
         },
     };
+    let deleted = offering_undo(&db, || Ok(delete()?), |&count| count > 0)?;
     if !args.tree && db.scan_tree(&key)?.next().is_some_and(|found| found.is_ok()) {
         message(format_args!("The descendants of {key} stay; --tree deletes them too."));
     }
-    offer_undo(&db, before)?;
     db.close()?;
     output.value(&json!({"deleted": deleted}))
 }
 
 fn delete_all(args: &Delete, namespace: &str, output: &mut Output) -> Result<()> {
     let db = open_existing(&args.target)?;
-    let before = db.snapshot()?.last_commit();
-    let deleted = match &args.kind {
+    let delete = || match &args.kind {
         Some(kind) => db.delete_kind(namespace, kind),
         None => db.delete_namespace(namespace),
     };
-    let deleted = deleted.map_err(|error| match error.remedy() {
+    let explain = |error: kindred_db::Error| match error.remedy() {
         Remedy::FixCall => Error::from(error),
         _ => Error::from(error)
             .context("some entities may be deleted, and the same command deletes the rest"),
-    })?;
-    offer_undo(&db, before)?;
+    };
+    let deleted = offering_undo(&db, || delete().map_err(explain), |&count| count > 0)?;
     db.close()?;
     match (deleted, &args.kind) {
         (0, Some(kind)) => message(note_on_absent_kind(kind)),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kindred_db::internals::{preview_revert, start_of_changes};
-use kindred_db::{Commit, CommitNumber, Db, Error, Mutation, Reverted};
+use kindred_db::{Commit, Db, Error, Mutation, Reverted};
 use serde_json::{Value as Json, json};
 
 use super::{ancestor, open_existing, open_read_only};
@@ -102,15 +102,24 @@ fn write_elements(
     Ok(())
 }
 
-/// A command may make several commits, so the point before them all is hard to find later.
-pub fn offer_undo(db: &Db, before: CommitNumber) -> Result<()> {
-    let after = db.snapshot()?.last_commit();
-    if !db.settings()?.history.is_zero() && after > before {
+/// Runs `change`, and says how to take back what it has written, if anything. It may make several commits,
+/// so the point before them all is hard to find later.
+pub fn offering_undo<T>(
+    db: &Db,
+    change: impl FnOnce() -> Result<T>,
+    has_written: impl FnOnce(&T) -> bool,
+) -> Result<T> {
+    if db.settings()?.history.is_zero() {
+        return change();
+    }
+    let before = db.snapshot()?.last_commit();
+    let (outcome, after) = (change()?, db.snapshot()?.last_commit());
+    if after > before && has_written(&outcome) {
         message(format_args!(
             "To take this back, with all else that was written meanwhile, use `kindred revert` with --to {before} --until {after}"
         ));
     }
-    Ok(())
+    Ok(outcome)
 }
 
 pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
@@ -119,11 +128,11 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
     }
     let db = open_existing(&args.target)?;
     let (scope, before) = (scope(&args.scope, &db)?, db.snapshot()?.last_commit());
-    let reverted = match args.until {
+    let revert = || match args.until {
         Some(until) => db.revert_until(args.to, until, &scope),
         None => db.revert(args.to, &scope),
     };
-    let Reverted { restored, deleted, skipped, .. } = reverted.map_err(|error| {
+    let explain = |error: Error| {
         let is_untouched = matches!(error, Error::NotInHistory { .. })
             || db.snapshot().is_ok_and(|now| now.last_commit() == before);
         match is_untouched {
@@ -131,8 +140,9 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
             false => anyhow::Error::from(error)
                 .context("some entities may be reverted, and the same command does the rest"),
         }
-    })?;
-    offer_undo(&db, before)?;
+    };
+    let Reverted { restored, deleted, skipped, .. } =
+        offering_undo(&db, || revert().map_err(explain), |it| it.restored + it.deleted > 0)?;
     db.close()?;
     if skipped > 0 {
         message(format_args!(

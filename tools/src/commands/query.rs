@@ -7,7 +7,7 @@ use kindred_db::{
 };
 use serde_json::json;
 
-use super::history::offer_undo;
+use super::history::offering_undo;
 use super::results::{Found, Printer};
 use super::{advice, snapshot};
 use crate::args::{Query, QueryFormat};
@@ -74,11 +74,7 @@ pub fn run(args: &Query, output: &mut Output) -> Result<()> {
         }
         // It would keep the space of what is deleted from being freed.
         drop(store);
-        let before = db.snapshot()?.last_commit();
-        let count = db.change(&query, change)?;
-        if count > 0 {
-            offer_undo(&db, before)?;
-        }
+        let count = offering_undo(&db, || Ok(db.change(&query, change)?), |&count| count > 0)?;
         db.clone().close()?;
         printer.output.value(&json!({past_tense(change): count}))
     } else if has_one_row || !parts.group_by.is_empty() {

@@ -68,7 +68,7 @@ pub fn fail_if_damaged_or(printed: Result<()>, report: &Report, store: &Path) ->
         Outcome::Clean => return printed,
         Outcome::Healed => "will heal it with no loss",
         Outcome::Lossy => {
-            "will make it usable, and may not save everything. If you have a replica, give `--from` on that first repair"
+            "will make it usable, and may not save everything. A recent backup may have more. If you have a replica, give `--from` on that first repair"
         }
     };
     let owner = Folder::new(Arc::new(OsFileSystem), store).and_then(|folder| owner_stats(&folder));

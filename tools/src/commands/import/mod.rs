@@ -24,7 +24,7 @@ use serde_json::json;
 use self::check::{Checked, is_lost};
 use self::overlap::Overlap;
 use self::staging::Wave;
-use super::history::offer_undo;
+use super::history::offering_undo;
 use super::{create, open_if_present};
 use crate::args::Import;
 use crate::formats::{Form, Origin};
@@ -72,10 +72,8 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
     };
     keys::adopt_project(&db, adopted.as_deref().unwrap_or_default())?;
     let overlap = Overlap::new(args, source.form(), &db)?;
-    let before = db.snapshot()?.last_commit();
-    load(&db, &checked, &overlap, args)
+    offering_undo(&db, || load(&db, &checked, &overlap, args), |()| true)
         .context("the import stopped, and the store may hold part of it")?;
-    offer_undo(&db, before)?;
     db.close()?;
     if checked.needing_ids > 0 {
         let given = counted(
