@@ -8,7 +8,7 @@ use kindred_format::index::Entries;
 use kindred_format::key::EncodedKey;
 use kindred_format::manifest::{Manifest, SegmentRef};
 
-use crate::api::revert::States;
+use crate::api::revert::{Standing, States};
 pub use crate::api::transaction::retry::transact_numbered;
 pub use crate::api::writes::{Write, get_or_insert, with_deletes, with_puts};
 use crate::entity::LentKey;
@@ -249,18 +249,21 @@ pub fn put_unless_changed(
     db.write_all(&Vec::from_iter(writes)).map(drop)
 }
 
-/// Shows `take` each write that [`Db::revert`] or [`Db::revert_until`] would make, and whether there is an entity under its key now.
+/// Shows `take` each write that [`Db::revert`] or [`Db::revert_until`] would make, and whether there is an entity under its key now,
+/// or `None` if the write would be skipped.
 pub fn preview_revert<E: From<Error>>(
     db: &Db,
     (point, until): (Point, Option<Point>),
     scope: &Scope,
-    mut take: impl FnMut(Mutation, bool) -> Result<(), E>,
+    mut take: impl FnMut(Mutation, Option<bool>) -> Result<(), E>,
 ) -> Result<(), E> {
-    for difference in States::new(db, (point, until), scope)?.differences() {
-        let difference = difference?;
-        let version = || db.get_with(difference.mutation.key(), |entity| entity.version());
-        if until.is_none() || version()? == difference.found {
-            take(difference.mutation, difference.found.is_some())?;
+    let states = States::new(db, (point, until), scope)?;
+    for difference in states.differences() {
+        let mut difference = difference?;
+        match until.map_or(Ok(Standing::Due), |_| states.standing(db, &mut difference))? {
+            Standing::Due => take(difference.mutation, Some(difference.found.is_some()))?,
+            Standing::Overtaken => take(difference.mutation, None)?,
+            Standing::Done => {}
         }
     }
     Ok(())

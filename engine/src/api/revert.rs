@@ -21,6 +21,9 @@ const BATCH_KEYS: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
 const BATCHES_PER_GROUP: usize = 8;
 
+/// After so many, a commit leaves out even the entities that someone keeps writing unchanged.
+const MAX_CONFLICTS: u32 = 8;
+
 /// What [`Db::revert`] has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -29,7 +32,7 @@ pub struct Reverted {
     pub restored: u64,
     /// How many it has deleted, since they were not there then.
     pub deleted: u64,
-    /// How many it has left alone, because they were written after the changes that it undoes.
+    /// How many it has left alone, because they have changed again since what it undoes.
     pub skipped: u64,
 }
 
@@ -60,7 +63,7 @@ impl Db {
     }
 
     /// Like [`revert`](Self::revert), but undoes only what changed between `point` and `until`. An entity that
-    /// has been written since then stays as it is, and if it was among those changes counts as [skipped](Reverted::skipped).
+    /// has changed again since then stays as it is, and if it was among those changes counts as [skipped](Reverted::skipped).
     pub fn revert_until(
         &self,
         point: impl Into<Point>,
@@ -93,6 +96,16 @@ pub(crate) struct Difference {
     pub found: Option<CommitNumber>,
 }
 
+/// How an entity stands now to a [`Difference`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Due,
+    /// It has been dealt with out of its turn, or has expired.
+    Done,
+    /// It has changed again.
+    Overtaken,
+}
+
 impl States {
     pub fn new(db: &Db, (point, until): (Point, Option<Point>), scope: &Scope) -> Result<Self> {
         let before = db.store.moment_at(point)?;
@@ -112,6 +125,25 @@ impl States {
     #[cfg(feature = "internals")]
     pub fn differences(&self) -> impl Iterator<Item = Result<Difference>> {
         self.differences_in(&self.keys.range)
+    }
+
+    /// Brings the version in `difference` up to date if the entity is as it was left, such as by a later revert.
+    pub fn standing(&self, db: &Db, difference: &mut Difference) -> Result<Standing> {
+        let key = difference.mutation.key();
+        let now = db.get(key)?;
+        let version = now.as_ref().map(|it| it.version);
+        if version == difference.found {
+            return Ok(Standing::Due);
+        }
+        if now.as_deref() == write_of(difference).properties {
+            return Ok(Standing::Done);
+        }
+        let left = self.after.get(key.encoded())?.filter(|_| difference.found.is_some());
+        if now.as_deref() != left.as_ref().map(|(_, properties)| properties) {
+            return Ok(Standing::Overtaken);
+        }
+        difference.found = version;
+        Ok(Standing::Due)
     }
 
     fn differences_in(
@@ -211,10 +243,14 @@ impl Revert<'_> {
     }
 
     fn commit(&mut self, mut batch: Batch) -> Result<()> {
+        let mut conflicts = 0;
         while !batch.is_empty() {
             match self.db.write_all(&Vec::from_iter(batch.values().map(write_of))) {
                 Ok(_) => break,
-                Err(Error::Conflict { .. }) => self.leave_out_changed(&mut batch)?,
+                Err(Error::Conflict { .. }) => {
+                    conflicts += 1;
+                    self.leave_out_changed(&mut batch, conflicts <= MAX_CONFLICTS)?
+                }
                 Err(Error::Duplicate { .. }) if !self.has_cleared => {
                     self.clear_unique_values(&batch)?
                 }
@@ -222,13 +258,11 @@ impl Revert<'_> {
                 Err(Error::Duplicate { key, holder, index }) => {
                     let other =
                         self.states.differences_in(&KeyRange::only(holder.encoded())).next();
-                    let is_due = |it: &Difference| {
-                        !batch.contains_key(&holder)
-                            && self.version(&holder).is_ok_and(|now| now == it.found)
-                    };
-                    match other.transpose()?.filter(is_due) {
-                        Some(other) => batch.insert(*holder, other),
-                        None => return Err(Error::Duplicate { key, holder, index }),
+                    let mut other = other.transpose()?.filter(|_| !batch.contains_key(&holder));
+                    let standing = other.as_mut().map(|it| self.states.standing(self.db, it));
+                    match (standing.transpose()?, other) {
+                        (Some(Standing::Due), Some(other)) => batch.insert(*holder, other),
+                        _ => return Err(Error::Duplicate { key, holder, index }),
                     };
                 }
                 Err(error) if error.is_too_large() && batch.len() > 1 => {
@@ -245,18 +279,15 @@ impl Revert<'_> {
         Ok(())
     }
 
-    fn version(&self, key: &Key) -> Result<Option<CommitNumber>> {
-        self.db.get_with(key, |entity| entity.version())
-    }
-
-    /// One that is as it should be has been dealt with out of its turn, or has expired.
-    fn leave_out_changed(&mut self, batch: &mut Batch) -> Result<()> {
-        for (key, difference) in std::mem::take(batch) {
-            let now = self.db.get(&key)?;
-            if now.as_ref().map(|it| it.version) == difference.found {
-                batch.insert(key, difference);
-            } else if now.as_deref() != write_of(&difference).properties {
-                self.done.skipped += 1;
+    fn leave_out_changed(&mut self, batch: &mut Batch, keeps_rewritten: bool) -> Result<()> {
+        for (key, mut difference) in std::mem::take(batch) {
+            let found = difference.found;
+            match self.states.standing(self.db, &mut difference)? {
+                Standing::Due if keeps_rewritten || difference.found == found => {
+                    batch.insert(key, difference);
+                }
+                Standing::Done => {}
+                Standing::Due | Standing::Overtaken => self.done.skipped += 1,
             }
         }
         Ok(())

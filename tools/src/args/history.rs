@@ -78,7 +78,7 @@ pub struct Revert {
     /// The state to go back to: a commit, a time such as 2027-01-31T14:05:00Z, or "10m ago"
     #[arg(long, value_name = "COMMIT|TIME", value_parser = point)]
     pub to: Point,
-    /// Undo only the changes up to this point, and leave the entities that were written later
+    /// Undo only the changes up to this point, and leave the entities that have changed again later
     #[arg(long, value_name = "COMMIT|TIME", value_parser = point)]
     pub until: Option<Point>,
     /// Print what would be put back or deleted, and change nothing

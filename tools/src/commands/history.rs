@@ -116,7 +116,7 @@ pub fn offering_undo<T>(
     let (outcome, after) = (change()?, db.snapshot()?.last_commit());
     if after > before && has_written(&outcome) {
         message(format_args!(
-            "To take this back, with all else that was written meanwhile, use `kindred revert` with --to {before} --until {after}"
+            "To undo this, and any other writes made while it ran, use `kindred revert` with --to {before} --until {after}"
         ));
     }
     Ok(outcome)
@@ -146,33 +146,47 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
     db.close()?;
     if skipped > 0 {
         message(format_args!(
-            "{} written later, and left alone.",
+            "{} changed again later, and left alone. --dry-run lists them.",
             counted(skipped, "entity was", "entities were")
         ));
     }
     if restored + deleted + skipped == 0 {
-        let kind = args.scope.kind.as_ref().map(|kind| format!(" of the kind {kind:?}"));
-        let kind = kind.unwrap_or_default();
-        message(format_args!("No entity{kind} that was asked for has changed since {}.", args.to));
+        note_no_change(args);
     }
     output.value(&json!({"restored": restored, "deleted": deleted, "skipped": skipped}))
 }
 
+fn note_no_change(args: &Revert) {
+    let kind = args.scope.kind.as_ref().map(|kind| format!(" of the kind {kind:?}"));
+    let kind = kind.unwrap_or_default();
+    message(format_args!(
+        "No entity{kind} that was asked for differs from what it was at {}.",
+        args.to
+    ));
+}
+
 fn preview(args: &Revert, output: &mut Output) -> Result<()> {
-    let (db, mut counts) = (open_read_only(&args.target.store)?, [0; 2]);
+    let (db, [mut restored, mut deleted, mut skipped]) =
+        (open_read_only(&args.target.store)?, [0; 3]);
     preview_revert(&db, (args.to, args.until), &scope(&args.scope, &db)?, |mutation, is_there| {
-        let (change, properties) = match &mutation {
-            Mutation::Put(entity) => (
-                if is_there { "replace" } else { "put back" },
-                plain::write_object(None, entity).into(),
-            ),
-            Mutation::Delete(_) => ("delete", Json::Null),
+        let (change, count) = match (&mutation, is_there) {
+            (_, None) => ("skip", &mut skipped),
+            (Mutation::Put(_), Some(true)) => ("replace", &mut restored),
+            (Mutation::Put(_), Some(false)) => ("put back", &mut restored),
+            (Mutation::Delete(_), Some(_)) => ("delete", &mut deleted),
         };
-        counts[usize::from(properties.is_null())] += 1;
+        *count += 1;
+        let properties = match &mutation {
+            Mutation::Put(entity) => plain::write_object(None, entity).into(),
+            Mutation::Delete(_) => Json::Null,
+        };
         output.row(json!({"key": mutation.key(), "change": change, "properties": properties}))
     })?;
     output.flush()?;
-    let [restored, deleted] = counts.map(|count| counted(count, "entity", "entities"));
+    if restored + deleted + skipped == 0 {
+        note_no_change(args);
+    }
+    let [restored, deleted] = [restored, deleted].map(|count| counted(count, "entity", "entities"));
     message(format_args!(
         "{restored} would be restored, and {deleted} deleted. Nothing was changed."
     ));

@@ -27,7 +27,7 @@ fn after_a_mistake(sh: &Shell) -> u64 {
 
 /// The flags with which a command says that it can be taken back.
 fn offered_undo(messages: &str) -> String {
-    let line = messages.lines().find(|line| line.contains("To take this back")).unwrap();
+    let line = messages.lines().find(|line| line.contains("To undo this")).unwrap();
     line[line.find("--to").unwrap()..].to_owned()
 }
 
@@ -47,12 +47,21 @@ fn an_update_or_an_import_is_undone_alone_and_later_writes_stay() {
     let import = offered_undo(&sh.pipe(orders(&[2, 4], 7), "import s -").stderr);
     sh.pipe(orders(&[5], 9), "import s -").ok();
 
-    assert_eq!(sh.run(&format!("revert s {update} --dry-run")).ok().lines().count(), 2);
+    let preview = || {
+        let rows = sh.run(&format!("revert s {update} --dry-run")).ok();
+        Vec::from_iter(rows.lines().map(|it| json(it)["change"].clone()))
+    };
+    assert_eq!(preview(), ["replace", "skip", "replace"]);
     let done = json(&sh.run(&format!("revert s {update}")).ok());
     assert_eq!(done, json!({"restored": 2, "deleted": 0, "skipped": 1}));
     assert_eq!(totals(), [5, 7, 5, 7, 9]);
+    assert_eq!(preview(), ["skip"]);
     sh.run(&format!("revert s {import}")).ok();
     assert_eq!(totals(), [5, 500, 5, 9]);
+    // The second revert has left the skipped order as the update had.
+    assert_eq!(preview(), ["replace"]);
+    sh.run(&format!("revert s {update}")).ok();
+    assert_eq!(totals(), [5, 5, 5, 9]);
 
     let [_, to, _, until] = Vec::from_iter(update.split(' '))[..] else { panic!("{update}") };
     sh.run(&format!("revert s --to {until} --until {to}")).fails(1, "which is earlier");
