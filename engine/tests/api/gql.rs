@@ -172,6 +172,11 @@ fn an_error_points_at_the_mistake() {
         ("SELECT * FROM A WHERE n = ^'x", "never closed"),
         (r"SELECT * FROM A WHERE n = 'C:^\dir'", "no escape"),
         ("SELECT * FROM A WHERE n = ^9223372036854775808", "64 bits"),
+        (
+            "SELECT * FROM A WHERE n = ^12345678901234567.89",
+            "1.2345678901234568e16 for the nearest",
+        ),
+        ("SELECT * FROM A WHERE n = ^-1e-400", "DECIMAL"),
         ("SELECT * FROM A WHERE n = ^1e999", "no number"),
         ("SELECT * FROM A WHERE n = ^@x", "@x has not been given"),
         ("SELECT * FROM A WHERE n = DATETIME(^'yesterday')", "timestamp"),

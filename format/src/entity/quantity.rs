@@ -99,6 +99,17 @@ pub fn to_decimal(value: &Value<'_>) -> Option<Property<'static>> {
     is_decimal(&text).then(|| marked(text, DECIMAL))
 }
 
+/// Whether `double`, which is the nearest to the number in `text`, would give another as a [decimal](to_decimal).
+#[inline]
+pub fn is_rounded(text: &str, double: f64) -> bool {
+    let significant = |text: &str| {
+        let mantissa = text.chars().take_while(|it| !matches!(it, 'e' | 'E'));
+        String::from_iter(mantissa.filter(char::is_ascii_digit)).trim_matches('0').to_owned()
+    };
+    let is_short = text.len() <= f64::DIGITS as usize && double.is_normal();
+    !is_short && significant(text) != significant(&format!("{double:e}"))
+}
+
 /// Whether a text that starts so could spell a number or a time.
 #[inline(always)]
 pub fn may_spell_one(text: &[u8]) -> bool {

@@ -82,7 +82,7 @@ fn stage(tx: &mut Transaction, changes: &Changes) -> Result<()> {
     let stored: Vec<_> = changes.puts.iter().map(read).collect::<Result<_, _>>()?;
     for ((key, properties, form), stored) in changes.puts.iter().zip(stored) {
         match stored {
-            Some(stored) => tx.put(key, &form.complete(properties.clone(), &stored))?,
+            Some(stored) => tx.put(key, &form.complete(properties.clone(), &stored)?)?,
             None => tx.put(key, properties)?,
         };
     }

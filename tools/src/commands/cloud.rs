@@ -31,10 +31,10 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
     refuse(&[("--write-buffer", args.target.write_buffer.is_some())])?;
     let (key, properties, form) = given_entity(args)?;
     let key = Store::open(&args.target.store)?.transact(|tx| {
-        match key.is_complete().then(|| tx.get(&key)).transpose()?.flatten() {
-            Some(stored) => tx.put(&key, &form.complete(properties.clone(), &stored)),
-            None => tx.put(&key, &properties),
-        }
+        anyhow::Ok(match key.is_complete().then(|| tx.get(&key)).transpose()?.flatten() {
+            Some(stored) => tx.put(&key, &form.complete(properties.clone(), &stored)?)?,
+            None => tx.put(&key, &properties)?,
+        })
     })?;
     output.value(&key.to_string().into())
 }

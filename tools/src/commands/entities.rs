@@ -49,7 +49,7 @@ pub fn put(args: &Put, output: &mut Output) -> Result<()> {
     if let Some(stored) =
         key.is_complete().then(|| unless_lost(db.get(&key))).transpose()?.flatten()
     {
-        properties = form.complete(properties, &stored);
+        properties = form.complete(properties, &stored)?;
     }
     let key = db.put(&key, &properties)?;
     // The entity is stored by now, so its key is printed even if closing fails.

@@ -147,7 +147,10 @@ fn statement(args: &Query) -> Result<Statement> {
         ));
     }
     for (name, json) in &args.bind_json {
-        let value = Node::parse(json).and_then(plain::read_value);
+        let value = Node::parse(json).and_then(|node| match node.has_rounded_number() {
+            true => bail!("a double cannot hold this number; give fewer digits, or use --bind and DECIMAL(@{name})"),
+            false => plain::read_value(node),
+        });
         gql = gql.bind(
             name,
             value.map_err(|error| WrongUsage(format!("--bind-json {name}: {error:#}")))?,

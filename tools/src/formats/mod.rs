@@ -16,7 +16,7 @@ use kindred_format::entity::EncodedProperties;
 use kindred_format::entity::quantity::{self, Quantity};
 
 pub use self::fields::{FieldOptions, Type};
-pub use self::form::Form;
+pub use self::form::{Form, Names};
 pub use self::key_rule::KeyRule;
 pub use self::origin::Origin;
 pub use self::precedent::Precedent;

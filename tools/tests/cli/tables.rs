@@ -166,6 +166,34 @@ fn the_types_that_a_record_lists_follow_a_rename_and_yield_to_a_declared_type() 
 }
 
 #[test]
+fn a_bare_number_that_becomes_a_decimal_keeps_its_digits_or_is_refused() {
+    let sh = Shell::new();
+    let record = |members: &str| format!(r#"{{"__key__":"A:1",{members}}}"#);
+    let stored = || serde_json::from_str::<Json>(&sh.run("get s A:1").ok()).unwrap();
+    let first = r#""t":"19.90","in":{"t":["1"]},"__types__":{"t":"decimal","in":{"t":"decimal"}}"#;
+    sh.pipe(record(first), "import s -").ok();
+
+    let refusal = "more digits than a double holds";
+    for members in [
+        r#""t":12345678901234567.89"#,
+        r#""t":1e-400"#,
+        r#""in":{"a":"\"\\","t":[1.000000000000000001]}"#,
+        r#""new":0.10000000000000001,"__types__":{"new":"decimal"}"#,
+    ] {
+        sh.pipe(record(members), "import s - --merge").fails(1, refusal);
+        sh.pipe(record(members), "put s A:1 -").fails(1, refusal);
+    }
+    sh.pipe("__key__,t\nA:1,0.10000000000000001\n", "import s - --merge").fails(1, refusal);
+    let bound = ["--bind-json", "t=0.10000000000000001"];
+    sh.query("s", "UPDATE A SET t = @t", &bound).fails(2, "DECIMAL(@t)");
+
+    sh.pipe("__key__,t\nA:1,19.90\n", "import s - --merge").ok();
+    let members = r#""t":19.90,"in":{"a":"0.10000000000000001","t":[0.30000000000000004]}"#;
+    sh.pipe(record(members), "import s - --merge").ok();
+    assert_eq!([&stored()["t"], &stored()["in"]["t"][0]], ["19.90", "0.30000000000000004"]);
+}
+
+#[test]
 fn times_without_a_zone_take_the_one_given() {
     if !fs::exists("/usr/share/zoneinfo/Europe/Berlin").unwrap() {
         return eprintln!("skipped: the system has no time zones");

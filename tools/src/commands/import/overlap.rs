@@ -54,7 +54,7 @@ impl Overlap {
             return Ok(new);
         }
         stored.check()?;
-        let new = self.form.complete(new, stored);
+        let new = self.form.complete(new, stored)?;
         match self.policy {
             Policy::Merge => Ok(stored.iter().chain(new.iter()).collect()),
             _ => match self.loss(&new, stored) {

@@ -8,6 +8,7 @@ mod source;
 pub mod types;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties, Property};
@@ -16,7 +17,7 @@ use serde_json::{Map, Value as Json};
 pub use self::node::{Members, Node};
 pub use self::reader::Objects;
 pub use self::source::JsonSource;
-use super::{Form, Origin};
+use super::{Form, Names, Origin};
 
 /// The member of a plain object that holds its key.
 pub const KEY: &str = "__key__";
@@ -80,22 +81,27 @@ impl Record {
         });
         let (mut by_given_name, mut listed): (Map<_, _>, _) =
             (listed?.unwrap_or_default(), Map::new());
+        let mut rounded = BTreeSet::new();
         let members = members.properties(|name, node| {
             let mut description = by_given_name.remove(&**name);
             let property = read_member(name, node, description.as_mut())?;
             listed.extend(description.map(|it| (name.to_string(), it)));
+            rounded.extend(node.has_rounded_number().then(|| name.to_string()));
             Ok(property)
         })?;
         let (count, mut properties) = (members.len(), Properties::from_iter(members));
         anyhow::ensure!(properties.len() == count, "--rename gives two members one name");
         if !listed.is_empty() {
             properties.check()?;
-            properties = types::restore(&listed, &properties)?;
+            properties = types::restore(&listed, &properties, &|name| rounded.contains(name))?;
         }
         Ok(Self {
             key,
             properties,
-            form: Form::Plain(listed.into_iter().map(|it| it.0).collect()),
+            form: Form::Plain(Names {
+                declared: listed.into_iter().map(|it| it.0).collect(),
+                rounded,
+            }),
             origin,
         })
     }

@@ -10,7 +10,9 @@ use serde_json::Value as Json;
 
 use super::node::{InProperty, Shape};
 use super::{KEY, Node, Objects, Record, plain, types};
-use crate::formats::{FieldOptions, Form, KeyRule, Origin, Place, Precedent, Source, Take, Type};
+use crate::formats::{
+    FieldOptions, Form, KeyRule, Names, Origin, Place, Precedent, Source, Take, Type,
+};
 use crate::streams::input::Input;
 use crate::streams::output::{listed, quoted_start};
 
@@ -59,7 +61,7 @@ impl JsonSource {
             rule,
             fields: fields.clone(),
             unmet,
-            form: Form::Plain(declared),
+            form: Form::Plain(Names { declared, ..Names::default() }),
             origin: None,
         };
         Self { input, records: records.or(is_lines.then_some(WHOLE)).map(String::from), reader }
@@ -101,7 +103,10 @@ impl RecordReader {
         };
         let Record { key, mut properties, form, origin } = record.map_err(with_way_out)?;
         match (&mut self.form, form) {
-            (Form::Plain(declared), Form::Plain(more)) => declared.extend(more),
+            (Form::Plain(all), Form::Plain(more)) => {
+                all.declared.extend(more.declared);
+                all.rounded.extend(more.rounded);
+            }
             (own, _) => *own = Form::Exact,
         }
         self.origin = self.origin.take().or(origin);

@@ -88,34 +88,53 @@ pub(super) fn without_types(description: &Json) -> Json {
 }
 
 /// Gives `properties`, which were read as plain JSON, the types and marks that `members` describe.
-pub(super) fn restore(members: &Map<String, Json>, properties: &Properties) -> Result<Properties> {
+pub(super) fn restore(
+    members: &Map<String, Json>,
+    properties: &Properties,
+    is_rounded: &dyn Fn(&str) -> bool,
+) -> Result<Properties> {
     let restore = |(name, mut property)| {
-        let restored =
-            members.get(name).map_or(Ok(()), |description| apply(description, &mut property));
+        let restored = members
+            .get(name)
+            .map_or(Ok(()), |description| apply(description, &mut property, is_rounded(name)));
         restored.with_context(|| InProperty(String::from(name))).map(|()| (name, property))
     };
     properties.iter().map(restore).collect()
 }
 
-fn apply(description: &Json, property: &mut Property<'_>) -> Result<()> {
+fn apply(description: &Json, property: &mut Property<'_>, is_rounded: bool) -> Result<()> {
     match (description, &mut property.value) {
         (Json::Null, _) => Ok(()),
         (Json::Array(each), Value::Array(elements)) if each.len() == elements.len() => {
-            each.iter().zip(elements).try_for_each(|(own, element)| apply(own, element))
+            each.iter().zip(elements).try_for_each(|(own, element)| apply(own, element, is_rounded))
         }
         (Json::String(_) | Json::Object(_), Value::Array(elements)) => {
-            elements.iter_mut().try_for_each(|element| apply(description, element))
+            elements.iter_mut().try_for_each(|element| apply(description, element, is_rounded))
         }
         (Json::Object(members), Value::Entity(embedded)) => {
-            embedded.properties = restore(members, &embedded.properties)?;
-            members.get("").filter(|own| own.is_string()).map_or(Ok(()), |own| apply(own, property))
+            embedded.properties = restore(members, &embedded.properties, &|_| is_rounded)?;
+            members
+                .get("")
+                .filter(|own| own.is_string())
+                .map_or(Ok(()), |own| apply(own, property, is_rounded))
         }
         (Json::String(words), _) if words.len() <= MAX_WORDS_BYTES => {
+            check_unrounded(&property.value, is_rounded && words.contains("decimal"))?;
             words.split_whitespace().try_for_each(|word| apply_word(word, property))
         }
         (_, Value::Null) => Ok(()),
         _ => bail!("it does not fit what \"{TYPES}\" has for it; change or remove that"),
     }
+}
+
+/// Refuses to make a decimal of a double that may have lost digits.
+pub fn check_unrounded(value: &Value<'_>, is_rounded: bool) -> Result<()> {
+    ensure!(
+        !(is_rounded && matches!(value, Value::Double(_))),
+        "it is a decimal, and a number for it has more digits than a double holds; write that in quotes, \
+         or import it with --type NAME=decimal"
+    );
+    Ok(())
 }
 
 fn apply_word(word: &str, property: &mut Property<'_>) -> Result<()> {

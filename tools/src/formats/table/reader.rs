@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::tz::TimeZone;
 use kindred_db::{Key, Property, Value};
-use kindred_format::entity::InOrder;
+use kindred_format::entity::{InOrder, quantity};
 use unicode_width::UnicodeWidthStr;
 
 use super::cells::Reading;
@@ -18,7 +18,7 @@ use super::rows::Row;
 use crate::formats::json::KEY;
 use crate::formats::key_rule::joined;
 use crate::formats::{
-    FieldOptions, Form, KeyRule, Place, Precedent, Source, Take, Type, are_comparable,
+    FieldOptions, Form, KeyRule, Names, Place, Precedent, Source, Take, Type, are_comparable,
 };
 use crate::keys;
 use crate::streams::input::Input;
@@ -35,6 +35,8 @@ pub struct TableSource {
     readings: Vec<Reading>,
     /// The columns that become properties, in order of name.
     stored: Vec<usize>,
+    /// The names of those in which a double has lost digits, once all rows have been read.
+    rounded: BTreeSet<String>,
     /// Lines that tell the user how the table is read.
     pub report: Vec<String>,
 }
@@ -72,6 +74,7 @@ impl TableSource {
             zone: options.time_zone.clone().unwrap_or(TimeZone::UTC),
             readings: Vec::new(),
             stored,
+            rounded: BTreeSet::new(),
             report: Vec::new(),
         };
         let (evidence, rows) = table.gather_evidence(options)?;
@@ -250,17 +253,23 @@ fn written_key(text: &str) -> Result<Key> {
 
 impl Source for TableSource {
     fn read(&mut self, _: &str, take: Take<'_>) -> Result<()> {
-        let mut properties = InOrder::default();
+        let (mut properties, mut rounded) = (InOrder::default(), BTreeSet::new());
         let take_row = |row: &Row| {
             let key = self.key(row)?;
             for &position in &self.stored {
-                if let Some(property) = self.property(row, position)? {
-                    properties.push(&self.columns.all[position].name, &property);
+                let Some(property) = self.property(row, position)? else { continue };
+                let name = &self.columns.all[position].name;
+                if let Value::Double(double) = property.value
+                    && !rounded.contains(name)
+                    && quantity::is_rounded(row.cell(position), double)
+                {
+                    rounded.insert(name.clone());
                 }
+                properties.push(name, &property);
             }
             take(Place(row.line, 0), key, properties.take())
         };
-        self.for_each_row("Checking", take_row).map(drop)
+        self.for_each_row("Checking", take_row).map(|_| self.rounded = rounded)
     }
 
     fn describe(&self, Place(line, _): Place) -> String {
@@ -269,6 +278,7 @@ impl Source for TableSource {
 
     fn form(&self) -> Form {
         let declared = self.columns.all.iter().filter(|column| column.declared.is_some());
-        Form::Table(BTreeSet::from_iter(declared.map(|column| column.name.clone())))
+        let declared = declared.map(|column| column.name.clone()).collect();
+        Form::Table(Names { declared, rounded: self.rounded.clone() })
     }
 }
