@@ -154,7 +154,7 @@ impl Change {
         for (name, expression) in &self.assignments {
             let retypes = matches!(expression, Expression::Decimal(_));
             let assign = |new| set(&mut changed, name, (new, retypes), 0);
-            let done = expression.of_entity(stored).and_then(assign);
+            let done = expression.for_property(stored, name).and_then(assign);
             done.map_err(|problem| invalid(format!("cannot set `{name}` of {key}: {problem}")))?;
         }
         Ok(Some(changed))
@@ -262,12 +262,28 @@ impl Expression {
             .map_or_else(|cause| Self::Invalid(cause.to_string()), Self::Value)
     }
 
-    fn of_entity(&self, entity: &Properties) -> Outcome {
+    /// The new value for `path`. Where that is a decimal, so is each number that is given: `1 - 0.07` is then 0.93.
+    fn for_property(&self, entity: &Properties, path: &str) -> Outcome {
+        let is_decimal =
+            |found: &Outcome| matches!(found, Ok(Some(it)) if it.meaning == Some(DECIMAL));
+        if !is_decimal(&get(entity, path, 0)) {
+            let plain = self.of_entity(entity, false);
+            if !is_decimal(&plain) {
+                return plain;
+            }
+        }
+        self.of_entity(entity, true)
+    }
+
+    fn of_entity(&self, entity: &Properties, is_exact: bool) -> Outcome {
         let not_null = |inner: &Self| {
-            Ok::<_, String>(inner.of_entity(entity)?.filter(|it| it.value != Value::Null))
+            Ok::<_, String>(inner.of_entity(entity, is_exact)?.filter(|it| it.value != Value::Null))
         };
         Ok(match self {
             Self::Missing => None,
+            Self::Value(value @ Property { value: Value::Double(_), .. }) if is_exact => {
+                Some(converted(value.clone(), as_decimal))
+            }
             Self::Value(value) => Some(value.clone()),
             Self::Property(path) if is_reserved(path.as_bytes()) => {
                 return Err(format!("{path} is no property"));
@@ -284,9 +300,11 @@ impl Expression {
                 Some(first.transpose()?.unwrap_or(Value::Null.into()))
             }
             Self::Decimal(inner) => {
-                inner.of_entity(entity)?.map(|value| converted(value, as_decimal))
+                inner.of_entity(entity, is_exact)?.map(|value| converted(value, as_decimal))
             }
-            Self::Time(inner) => inner.of_entity(entity)?.map(|value| converted(value, as_time)),
+            Self::Time(inner) => {
+                inner.of_entity(entity, is_exact)?.map(|value| converted(value, as_time))
+            }
             Self::Invalid(reason) => return Err(reason.clone()),
         })
     }

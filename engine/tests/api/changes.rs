@@ -70,6 +70,25 @@ fn a_double_becomes_a_decimal_only_when_it_is_told_to_and_no_path_leads_through_
 }
 
 #[test]
+fn numbers_that_are_given_for_a_decimal_are_computed_exactly() {
+    let (db, key) = (modern(), key("A:1"));
+    let stored = Properties::new().with("count", 3).with("double", 0.5);
+    for (assignment, expected) in [
+        ("n = count * 1.1", Value::from("3.3")),
+        ("n = 9007199254740993 + 0.5", "9007199254740993.5".into()),
+        ("new = n * (1 - 0.07)", "93.00".into()),
+        ("double = count * 1.1", (3.0 * 1.1).into()),
+        ("double = 100.00003051757812", (100.0 + 1.0 / 32768.0).into()),
+    ] {
+        db.put(&key, &stored).unwrap();
+        run(&db, "UPDATE A SET n = DECIMAL('100')").unwrap();
+        run(&db, &format!("UPDATE A SET {assignment}")).unwrap();
+        let name = assignment.split(' ').next().unwrap();
+        assert_eq!(db.get(&key).unwrap().unwrap().get(name), Some(expected), "{assignment}");
+    }
+}
+
+#[test]
 fn a_limited_query_depends_on_what_the_transactions_own_writes_have_uncovered() {
     for (other, conflicts) in [("A:3", true), ("A:6", false)] {
         let db = modern();

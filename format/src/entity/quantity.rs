@@ -102,12 +102,22 @@ pub fn to_decimal(value: &Value<'_>) -> Option<Property<'static>> {
 /// Whether `double`, which is the nearest to the number in `text`, would give another as a [decimal](to_decimal).
 #[inline]
 pub fn is_rounded(text: &str, double: f64) -> bool {
-    let significant = |text: &str| {
-        let mantissa = text.chars().take_while(|it| !matches!(it, 'e' | 'E'));
-        String::from_iter(mantissa.filter(char::is_ascii_digit)).trim_matches('0').to_owned()
-    };
     let is_short = text.len() <= f64::DIGITS as usize && double.is_normal();
-    !is_short && significant(text) != significant(&format!("{double:e}"))
+    !is_short && significant_digits(text) != significant_digits(&format!("{double:e}"))
+}
+
+/// Whether `text` is a shortest spelling of `double`. Some have two, and JSON and Python print the even one.
+pub fn spells_double(text: &str, double: f64) -> bool {
+    let even = || {
+        let decimals = significant_digits(&format!("{double:e}")).len().saturating_sub(1);
+        significant_digits(&format!("{double:.decimals$e}"))
+    };
+    !is_rounded(text, double) || significant_digits(text) == even()
+}
+
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.chars().take_while(|it| !matches!(it, 'e' | 'E'));
+    String::from_iter(mantissa.filter(char::is_ascii_digit)).trim_matches('0').to_owned()
 }
 
 /// Whether a text that starts so could spell a number or a time.

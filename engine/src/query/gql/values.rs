@@ -234,14 +234,15 @@ fn whole_key(text: &str) -> Result<Key, String> {
 
 fn number(text: &str) -> Result<Value<'static>, String> {
     if text.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit()) {
-        let problem = "this integer does not fit in 64 bits; add .0 for a double";
+        let problem =
+            "this integer does not fit in 64 bits; write a double such as 1e19, or DECIMAL('…')";
         return text.parse().map(Value::Integer).map_err(|_| problem.into());
     }
     let double = text.parse().ok().filter(|double: &f64| double.is_finite());
     let double =
         double.ok_or("this is no number; a name that starts with a digit needs `backquotes`")?;
     // It may be meant for a decimal, which would silently lose digits or fail to match.
-    if quantity::is_rounded(text, double) {
+    if !quantity::spells_double(text, double) {
         return Err(format!(
             "a double cannot hold this number; write {double:?} for the nearest, or DECIMAL('…') to keep its digits"
         ));
