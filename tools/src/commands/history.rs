@@ -159,10 +159,7 @@ pub fn revert(args: &Revert, output: &mut Output) -> Result<()> {
 fn note_no_change(args: &Revert) {
     let kind = args.scope.kind.as_ref().map(|kind| format!(" of the kind {kind:?}"));
     let kind = kind.unwrap_or_default();
-    message(format_args!(
-        "No entity{kind} that was asked for differs from what it was at {}.",
-        args.to
-    ));
+    message(format_args!("No entity{kind} that was asked for has a change to undo."));
 }
 
 fn preview(args: &Revert, output: &mut Output) -> Result<()> {

@@ -5,6 +5,7 @@ use kindred_db::internals::preview;
 use kindred_db::{
     Change, Cursor, Entity, Error, Explanation, Gql, Index, Options, Results, Statement,
 };
+use kindred_format::entity::quantity::spells_double;
 use serde_json::json;
 
 use super::history::offering_undo;
@@ -139,15 +140,16 @@ fn statement(args: &Query) -> Result<Statement> {
     let mut gql =
         args.namespace.iter().fold(Gql::new(&text), |gql, namespace| gql.namespace(namespace));
     gql = args.bind.iter().fold(gql, |gql, (name, value)| gql.bind(name, value));
-    for (name, text) in
-        args.bind.iter().filter(|(_, text)| text.parse::<serde_json::Number>().is_ok())
-    {
+    let is_decimal =
+        |name: &str| text.to_lowercase().contains(&format!("decimal(@{name})").to_lowercase());
+    let numbers = args.bind.iter().filter(|(_, text)| text.parse::<serde_json::Number>().is_ok());
+    for (name, text) in numbers.filter(|(name, _)| !is_decimal(name)) {
         message(format_args!(
             "@{name} is text, which no number matches; --bind-json {name}={text} gives the number."
         ));
     }
     for (name, json) in &args.bind_json {
-        let value = Node::parse(json).and_then(|node| match node.has_rounded_number() {
+        let value = Node::parse(json).and_then(|node| match node.has_double(|text, it| !spells_double(text, it)) {
             true => bail!("a double cannot hold this number; give fewer digits, or use --bind and DECIMAL(@{name})"),
             false => plain::read_value(node),
         });

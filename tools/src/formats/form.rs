@@ -9,7 +9,7 @@ use kindred_format::entity::quantity;
 
 use super::Type;
 use super::json::plain::write_text;
-use super::json::types::{check_unrounded, convert, hidden_type};
+use super::json::types::{check_unrounded, convert, hidden_type, is_plain};
 use crate::streams::output::quoted_start;
 
 /// How much a format shows.
@@ -57,6 +57,10 @@ impl Form {
         let mut all = Vec::from_iter(new.iter());
         for (name, property) in &mut all {
             let Some(model) = stored.remove(name) else { continue };
+            // Then its record has listed its type.
+            if matches!(self, Self::Plain(_)) && !is_plain(property) {
+                continue;
+            }
             self.complete_one(property, &model, is_rounded(name))
                 .with_context(|| format!("property {}", quoted_start(name)))?;
         }

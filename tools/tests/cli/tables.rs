@@ -151,10 +151,11 @@ fn a_declared_type_overrides_the_inferred_one() {
 
 #[test]
 fn the_types_that_a_record_lists_follow_a_rename_and_yield_to_a_declared_type() {
-    let record = r#"{"__key__":"A:1","at":"2025-03-04T10:00:00Z","sum":2.0,
-        "__types__":{"at":"timestamp","sum":"double unindexed"}}"#;
+    let record = r#"{"__key__":"A:1","at":"2025-03-04T10:00:00Z","sum":2.0,"zip":"aGk=",
+        "__types__":{"zip":"blob meaning=22","at":"timestamp","sum":"double unindexed"}}"#;
     for (flags, name, expected) in [
         ("--rename at=when", "when", json!("timestamp")),
+        ("--type zip=blob", "zip", json!("blob meaning=22")),
         ("--type at=string", "at", Json::Null),
         ("--type sum=decimal", "sum", json!("unindexed decimal")),
     ] {
@@ -184,6 +185,10 @@ fn a_bare_number_that_becomes_a_decimal_keeps_its_digits_or_is_refused() {
         sh.pipe(record(members), "put s A:1 -").fails(1, refusal);
     }
     sh.pipe("__key__,t\nA:1,0.10000000000000001\n", "import s - --merge").fails(1, refusal);
+    let listed = r#"{"__key__":"A:2","t":0.10000000000000001,"__types__":{"t":"decimal"}}"#;
+    sh.pipe(listed, "import s - --skip t").ok();
+    let both = [record(r#""t":0.10000000000000001"#), listed.replace("0000000001", "")].join("\n");
+    sh.pipe(both, "import s - --merge").fails(1, refusal);
     let bound = ["--bind-json", "t=0.10000000000000001"];
     sh.query("s", "UPDATE A SET t = @t", &bound).fails(2, "DECIMAL(@t)");
 
@@ -191,6 +196,8 @@ fn a_bare_number_that_becomes_a_decimal_keeps_its_digits_or_is_refused() {
     let members = r#""t":19.90,"in":{"a":"0.10000000000000001","t":[0.30000000000000004]}"#;
     sh.pipe(record(members), "import s - --merge").ok();
     assert_eq!([&stored()["t"], &stored()["in"]["t"][0]], ["19.90", "0.30000000000000004"]);
+    sh.pipe(record(r#""u":2.5"#), "import s - --merge --rename u=t --type u=double").ok();
+    assert_eq!(stored()["t"], 2.5);
 }
 
 #[test]

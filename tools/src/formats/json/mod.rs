@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kindred_db::{Key, Properties, Property};
+use kindred_format::entity::quantity;
 use serde_json::{Map, Value as Json};
 
 pub use self::node::{Members, Node};
@@ -86,7 +87,7 @@ impl Record {
             let mut description = by_given_name.remove(&**name);
             let property = read_member(name, node, description.as_mut())?;
             listed.extend(description.map(|it| (name.to_string(), it)));
-            rounded.extend(node.has_rounded_number().then(|| name.to_string()));
+            rounded.extend(node.has_double(quantity::is_rounded).then(|| name.to_string()));
             Ok(property)
         })?;
         let (count, mut properties) = (members.len(), Properties::from_iter(members));
@@ -95,14 +96,11 @@ impl Record {
             properties.check()?;
             properties = types::restore(&listed, &properties, &|name| rounded.contains(name))?;
         }
-        Ok(Self {
-            key,
-            properties,
-            form: Form::Plain(Names {
-                declared: listed.into_iter().map(|it| it.0).collect(),
-                rounded,
-            }),
-            origin,
-        })
+        // The others show that they were listed, so they need not speak for every record of the file.
+        let plain = properties
+            .iter()
+            .filter(|(name, it)| listed.contains_key(*name) && types::is_plain(it));
+        let declared = plain.take(listed.len()).map(|(name, _)| name.to_owned()).collect();
+        Ok(Self { key, properties, form: Form::Plain(Names { declared, rounded }), origin })
     }
 }

@@ -8,7 +8,6 @@ use std::fmt;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kindred_db::limits::MAX_NESTING;
-use kindred_format::entity::quantity;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -149,19 +148,18 @@ impl<'a> Node<'a> {
         self.text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-')
     }
 
-    /// Whether it is or holds a number that loses digits as a double.
-    pub fn has_rounded_number(self) -> bool {
+    /// Whether it is or holds a double whose text and value pass `test`.
+    pub fn has_double(self, test: impl Fn(&str, f64) -> bool) -> bool {
         let (mut is_in_string, mut is_escaped) = (false, false);
         let mut words = self.text.split(|next| {
             is_in_string ^= next == '"' && !is_escaped;
             is_escaped = next == '\\' && !is_escaped;
             is_in_string || !matches!(next, '0'..='9' | '+' | '-' | '.' | 'e' | 'E')
         });
-        let is_rounded = |word: &str| {
-            word.contains(['.', 'e', 'E'])
-                && word.parse().is_ok_and(|double| quantity::is_rounded(word, double))
+        let passes = |word: &str| {
+            word.contains(['.', 'e', 'E']) && word.parse().is_ok_and(|double| test(word, double))
         };
-        self.shape() != Shape::String && words.any(is_rounded)
+        self.shape() != Shape::String && words.any(passes)
     }
 
     /// A number, or a string that holds one.

@@ -57,6 +57,7 @@ impl JsonSource {
             .cloned()
             .collect();
         let rule = rule.beside(precedent, [&rule.key, &rule.parent].map(is_declared));
+        let declared = declared.iter().map(|name| fields.renamed(name).clone()).collect();
         let reader = RecordReader {
             rule,
             fields: fields.clone(),
@@ -86,13 +87,16 @@ impl RecordReader {
                 let is_named = |wanted: &String| *wanted == given || **wanted == **name;
                 unmet.retain(|wanted| !is_named(wanted));
                 let declared = types.iter().find(|(wanted, _)| is_named(wanted)).map(|it| it.1);
-                if let Some(description) =
-                    description.filter(|_| declared.is_some_and(|it| it != Type::Json))
-                {
-                    *description = types::without_types(description);
+                let is_skipped = skip.iter().any(is_named);
+                match (description, declared) {
+                    (Some(description), _) if is_skipped => *description = Json::Null,
+                    (Some(description), Some(declared)) => {
+                        *description = types::beside(description, declared)
+                    }
+                    _ => {}
                 }
                 let value = read_as(node, declared);
-                match skip.iter().any(is_named) {
+                match is_skipped {
                     true => Ok(value.unwrap_or(Value::Null.into())),
                     false => plain::check_name(name).and(value),
                 }

@@ -33,10 +33,15 @@ pub fn hidden_type(value: &Value<'_>) -> Option<Type> {
     }
 }
 
+/// Whether plain JSON shows all of `property`.
+pub fn is_plain(property: &Property<'_>) -> bool {
+    description(property, false).is_null()
+}
+
 /// The member's content, which is empty if JSON shows all there is.
 pub(super) fn describe(properties: &Properties) -> Map<String, Json> {
     // Tools such as jq write 2.0 as 2, and a property that is listed takes nothing from the stored one.
-    let listed = properties.iter().filter(|(_, property)| !description(property, false).is_null());
+    let listed = properties.iter().filter(|(_, property)| !is_plain(property));
     listed.map(|(name, property)| (name.to_owned(), description(&property, true))).collect()
 }
 
@@ -78,10 +83,17 @@ fn description(property: &Property<'_>, names_doubles: bool) -> Json {
     }
 }
 
-/// What is left of `description` for a value whose type the user has given.
-pub(super) fn without_types(description: &Json) -> Json {
+/// What is left of `description` for a value whose type the user has `declared`.
+pub(super) fn beside(description: &Json, declared: Type) -> Json {
+    let agrees = |word: &str| {
+        word == "unindexed"
+            || declared != Type::Decimal
+                && (word == declared.to_string() || word.starts_with("meaning="))
+    };
     match description {
-        Json::Array(each) => each.iter().map(without_types).collect(),
+        _ if declared == Type::Json => description.clone(),
+        Json::Array(each) => each.iter().map(|own| beside(own, declared)).collect(),
+        Json::String(words) if words.split_whitespace().all(agrees) => description.clone(),
         Json::String(words) => words.split_whitespace().find(|word| *word == "unindexed").into(),
         _ => Json::Null,
     }
@@ -131,8 +143,8 @@ fn apply(description: &Json, property: &mut Property<'_>, is_rounded: bool) -> R
 pub fn check_unrounded(value: &Value<'_>, is_rounded: bool) -> Result<()> {
     ensure!(
         !(is_rounded && matches!(value, Value::Double(_))),
-        "it is a decimal, and a number for it has more digits than a double holds; write that in quotes, \
-         or import it with --type NAME=decimal"
+        "it is a decimal, and the input has a number in this member with more digits than a double holds; \
+         write decimals in quotes, or import them with --type NAME=decimal"
     );
     Ok(())
 }
