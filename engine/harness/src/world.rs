@@ -126,7 +126,9 @@ impl World {
             self.end_owner();
             let (process, fault) = (disk.spawn(), disk.struck());
             let opened = options.file_system(Arc::new(process.clone())).open(&path);
-            assert!(opened.is_ok() || process.has_died() || disk.struck().is_some());
+            if let Err(error) = &opened {
+                assert!(process.has_died() || disk.struck().is_some(), "no owner opens: {error}");
+            }
             // One that meets a shortage as it opens takes no guests until its next tick.
             self.owner = opened.ok().map(|owner| (owner, process));
             if fault.or(disk.struck()).is_some() {

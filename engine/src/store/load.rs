@@ -22,7 +22,7 @@ use crate::{Error, Result};
 
 /// What a crash has left to do, beside flushing the replayed tables.
 pub(super) struct Recovery {
-    /// Whether the manifest has to be written again, since its copies differ or files are to go.
+    /// Whether the manifest has to be written again, since it is the first, its copies differ, or files are to go.
     rewrites_manifest: bool,
     /// Whether that also heals a copy of it.
     heals_manifest: bool,
@@ -77,7 +77,10 @@ impl Store {
         manifest.history.drop_needing(|number| !present.contains(&number));
         let strays = strays::find(folder, listing, &manifest)?;
         let drafts = Vec::from_iter(listing.names.iter().copied().filter(|name| name.is_draft()));
-        let rewrites_manifest = !copies_agree || !strays.is_empty() || !drafts.is_empty();
+        // The first manifest may not be durable either, and a log that outlived it would look like damage.
+        let is_first = manifest.flushed == CommitNumber::ZERO && manifest.logs.is_empty();
+        let rewrites_manifest =
+            is_first || !copies_agree || !strays.is_empty() || !drafts.is_empty();
         let has_crashed = rewrites_manifest || !manifest.logs.is_empty();
         if has_crashed && unsynced == Unsynced::Settled {
             folder.settle()?;

@@ -123,6 +123,30 @@ fn a_guest_whose_owner_is_killed_at_any_step_makes_each_commit_once() {
     sweep_workloads(Trouble::OwnerDeath, 7_000_000);
 }
 
+#[test]
+fn a_creation_that_is_killed_and_then_loses_power_leaves_a_store_that_opens() {
+    let is_cut_short = |disk: &SimDisk, step| {
+        disk.plan(step, Fault::Death);
+        disk.kill(disk.options().open("/store"));
+        let has_struck = disk.struck().is_some();
+        disk.clear_faults();
+        has_struck
+    };
+    for first in (0..).take_while(|&step| is_cut_short(&SimDisk::new(0), step)) {
+        for (second, seed) in
+            (0..60).flat_map(|step| (0..3).map(move |seed| (step, 3 * step + seed)))
+        {
+            let disk = SimDisk::new(seed);
+            is_cut_short(&disk, first);
+            is_cut_short(&disk, second);
+            disk.cut_power();
+            let opened = disk.options().open("/store");
+            opened
+                .unwrap_or_else(|error| panic!("steps {first} and {second}, seed {seed}: {error}"));
+        }
+    }
+}
+
 fn script_of(ops: impl IntoIterator<Item = Op>) -> Script {
     let mut script = Script::from_seed(1, 0);
     (script.ops, script.read_mode) = (Vec::from_iter(ops), ReadMode::Unmapped);
