@@ -83,18 +83,20 @@ fn description(property: &Property<'_>, names_doubles: bool) -> Json {
     }
 }
 
-/// What is left of `description` for a value whose type the user has `declared`.
+/// What is left of `description` for a value that has been read as the type which the user has `declared`.
 pub(super) fn beside(description: &Json, declared: Type) -> Json {
-    let agrees = |word: &str| {
-        word == "unindexed"
-            || declared != Type::Decimal
-                && (word == declared.to_string() || word.starts_with("meaning="))
-    };
+    let is_mark = |word: &&str| *word == "unindexed" || word.starts_with("meaning=");
     match description {
         _ if declared == Type::Json => description.clone(),
         Json::Array(each) => each.iter().map(|own| beside(own, declared)).collect(),
-        Json::String(words) if words.split_whitespace().all(agrees) => description.clone(),
-        Json::String(words) => words.split_whitespace().find(|word| *word == "unindexed").into(),
+        Json::String(words) => {
+            let (mut marks, types): (Vec<_>, Vec<_>) = words.split_whitespace().partition(is_mark);
+            // A meaning belongs to its type, and a decimal has its own.
+            if declared == Type::Decimal || types.iter().any(|it| *it != declared.to_string()) {
+                marks.retain(|it| *it == "unindexed");
+            }
+            marks.join(" ").into()
+        }
         _ => Json::Null,
     }
 }
