@@ -95,7 +95,7 @@ impl Segment {
             return Err(file.fault(Damage::at(footer_offset, problem)));
         }
 
-        let storage = Storage::new(file, geometry.file_bytes(), mode)?;
+        let storage = Storage::new(file, geometry.file_bytes().min(len), mode)?;
         let origin = Origin::new(healer, described);
         let footer = match footer {
             Ok(footer) => footer,

@@ -58,7 +58,7 @@ impl Mapping for InMemory {
 }
 
 impl Storage {
-    /// Takes over `file`, which should be `len` bytes long.
+    /// Takes over `file`, which has at least `len` bytes. No read goes past them, whatever a manifest claims.
     pub fn new(file: OpenFile, len: u64, mode: ReadMode) -> Result<Self> {
         let path = file.path().to_owned();
         let access = match mode {
