@@ -216,6 +216,8 @@ pub fn repair(data: &[u8]) {
                 match file.inspect_file(&mut |_, _| {}) {
                     // Only its first bytes say what kind of file that is.
                     Err(OfflineError::UnknownFile(_)) if name.ends_with(".past") => {}
+                    // Alone, it has no manifest to show that a forged header is damage.
+                    Err(OfflineError::Store(Error::TooNew { .. })) if !has_checksums => {}
                     other => drop(other.unwrap()),
                 }
             }
