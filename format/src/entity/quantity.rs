@@ -102,7 +102,8 @@ pub fn to_decimal(value: &Value<'_>) -> Option<Property<'static>> {
 /// Whether `double`, which is the nearest to the number in `text`, would give another as a [decimal](to_decimal).
 #[inline]
 pub fn is_rounded(text: &str, double: f64) -> bool {
-    let is_short = text.len() <= f64::DIGITS as usize && double.is_normal();
+    let is_short =
+        text.len() <= f64::DIGITS as usize && (double.is_normal() || !text.contains(['e', 'E']));
     !is_short && significant_digits(text) != significant_digits(&format!("{double:e}"))
 }
 

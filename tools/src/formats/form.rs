@@ -81,7 +81,10 @@ impl Form {
         if stored.meaning == Some(quantity::DECIMAL) {
             check_unrounded(&new.value, is_rounded)?;
             // A double has dropped any zeros at the end.
-            let is_same = |text: &&str| matches!(new.value, Value::Double(own) if text.parse() == Ok(own) && !quantity::is_rounded(text, own));
+            let is_same = |text: &&str| match new.value {
+                Value::Double(own) => text.parse() == Ok(own) && !quantity::is_rounded(text, own),
+                _ => false,
+            };
             let same = stored.value.as_str().filter(is_same).map(|text| text.to_owned().into());
             if let Some(decimal) = same.or_else(|| Some(quantity::to_decimal(&new.value)?.value)) {
                 new.value = decimal;
