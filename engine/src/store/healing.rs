@@ -167,18 +167,17 @@ impl Store {
         Ok(())
     }
 
-    /// Forgets the lost entries in `view`, all of whose indexes have been declared afresh.
-    pub(super) fn forget_lost_entries(&self, view: &View) -> Result<()> {
-        // A guest that has the next manifest must have that declaration too.
+    /// Forgets the lost index entries in `view` from `start` on, where no index that is kept has any.
+    pub(super) fn forget_lost_entries(&self, view: &View, start: &[u8]) -> Result<()> {
+        // A guest that has the next manifest must have the catalog that says so too.
         self.flush()?;
-        let entries = KeyRange::prefixed(&[space::INDEXES]);
         let published = self.publish(|layout| {
             let before = layout.losses.all();
             let is_seen =
                 |loss: &Loss| view.losses.all().iter().any(|it| it.segment == loss.segment);
             let rest = |loss: &Loss| {
-                let is_left = |start: &[u8]| !(is_seen(loss) && entries.contains(start));
-                loss.with_ranges(loss.ranges.iter().filter(|range| is_left(&range.start)).cloned())
+                let end = if is_seen(loss) { start } else { &[space::SUBTREE_END] };
+                loss.with_ranges(loss.ranges.iter().filter_map(|range| range.within(&[], end)))
             };
             let rest = Vec::from_iter(before.iter().filter_map(rest));
             layout.healings = layout.healings.saturating_add((before.len() - rest.len()) as u64);

@@ -8,6 +8,7 @@ use kindred_db::{
     Change, Db, Error, Health, Index, IndexState, Key, KeyBounds, Model, Op, Properties,
 };
 use kindred_db::{Query, Remedy, Result, Rules};
+use kindred_format::space;
 use kindred_harness::SimDisk;
 
 use crate::fixtures::*;
@@ -288,6 +289,28 @@ fn a_query_that_meets_lost_index_entries_does_without_and_the_index_is_rebuilt()
         assert_eq!((stats.health, stats.healings, stats.lost_ranges), (Health::Healthy, 1, 0));
         assert!(disk.files(STORE).keys().all(|name| !path.ends_with(name)));
     }
+}
+
+#[test]
+fn an_index_is_rebuilt_once_though_its_loss_claims_every_later_id() {
+    let disk = SimDisk::new(1);
+    let db = disk.options().segment_bytes(200_000).open(STORE).unwrap();
+    db.create_index(Index::new("Order", ["text"])).unwrap();
+    db.put_many((1..=COUNT).map(|id| entity(id, "old"))).and_then(|_| db.flush()).unwrap();
+    wipe(&disk, find_in_files(&disk, ".seg", b"500>\0"));
+    db.count(Query::kind("Order").filter("text", Op::Gt, "<")).unwrap();
+    while db.compaction_step().unwrap() {}
+    disk.kill(db);
+
+    let mut manifest = manifest(&disk);
+    manifest.damage.losses[0].ranges.last_mut().unwrap().end = vec![space::INDEXES + 1];
+    disk.set_file(format!("{STORE}/MANIFEST"), Some(manifest.encode(manifest.runs[0][0].salt)));
+    disk.set_file(format!("{STORE}/MANIFEST.copy"), None);
+
+    let db = disk.options().open(STORE).unwrap();
+    assert!((0..50).any(|_| !db.indexing_step().unwrap()), "the work has no end");
+    assert_eq!(db.indexes().unwrap()[0].state, IndexState::Ready);
+    assert!(check_indexes(&db).unwrap().is_empty() && db.stats().unwrap().lost_ranges == 0);
 }
 
 #[test]

@@ -154,9 +154,15 @@ impl Store {
             };
         }
         self.log_writer.check_open()?;
+        let last_used = KeyRange::prefixed(&catalog.last_id.root());
+        let unused = KeyRange { start: last_used.end, end: [space::INDEXES + 1][..].into() };
         match building {
+            // Otherwise an index that is declared afresh would lack entries again, under every id in turn.
+            _ if now.view.losses.overlaps(&unused) => {
+                self.forget_lost_entries(&now.view, &unused.start)?
+            }
             _ if is_stale => self.store_catalog(&mut indexing, self.current_catalog()?)?,
-            _ if has_losses => self.forget_lost_entries(&now.view)?,
+            _ if has_losses => self.forget_lost_entries(&now.view, &[space::INDEXES])?,
             // Leftovers go first, since a store at its quota needs their space.
             Some(first) if !catalog.has_leftovers => self.backfill(&mut indexing, &now, first)?,
             _ => self.sweep(&mut indexing, &now)?,
