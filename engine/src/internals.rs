@@ -249,22 +249,38 @@ pub fn put_unless_changed(
     db.write_all(&Vec::from_iter(writes)).map(drop)
 }
 
-/// Shows `take` each write that [`Db::revert`] or [`Db::revert_until`] would make, and whether there is an entity under its key now,
-/// or `None` if the write would be skipped.
+/// What a revert would do to one entity.
+#[derive(Clone, Copy)]
+pub enum Undoing {
+    /// Give it its earlier properties.
+    Replace,
+    /// Store it again.
+    PutBack,
+    /// Delete it.
+    Delete,
+    /// Leave it, because it has changed again.
+    Skip,
+}
+
+/// Shows `take` each write that [`Db::revert`] or [`Db::revert_until`] would make or skip.
 pub fn preview_revert<E: From<Error>>(
     db: &Db,
     (point, until): (Point, Option<Point>),
     scope: &Scope,
-    mut take: impl FnMut(Mutation, Option<bool>) -> Result<(), E>,
+    mut take: impl FnMut(Mutation, Undoing) -> Result<(), E>,
 ) -> Result<(), E> {
     let states = States::new(db, (point, until), scope)?;
     for difference in states.differences() {
         let mut difference = difference?;
-        match until.map_or(Ok(Standing::Due), |_| states.standing(db, &mut difference))? {
-            Standing::Due => take(difference.mutation, Some(difference.found.is_some()))?,
-            Standing::Overtaken => take(difference.mutation, None)?,
-            Standing::Done => {}
-        }
+        let standing = until.map_or(Ok(Standing::Due), |_| states.standing(db, &mut difference))?;
+        let undoing = match (standing, &difference.mutation, difference.found) {
+            (Standing::Done, ..) => continue,
+            (Standing::Overtaken, ..) => Undoing::Skip,
+            (Standing::Due, Mutation::Delete(_), _) => Undoing::Delete,
+            (Standing::Due, Mutation::Put(_), Some(_)) => Undoing::Replace,
+            (Standing::Due, Mutation::Put(_), None) => Undoing::PutBack,
+        };
+        take(difference.mutation, undoing)?;
     }
     Ok(())
 }

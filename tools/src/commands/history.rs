@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kindred_db::internals::{preview_revert, start_of_changes};
+use kindred_db::internals::{Undoing, preview_revert, start_of_changes};
 use kindred_db::{Commit, Db, Error, Mutation, Reverted};
 use serde_json::{Value as Json, json};
 
@@ -165,12 +165,12 @@ fn note_no_change(args: &Revert) {
 fn preview(args: &Revert, output: &mut Output) -> Result<()> {
     let (db, [mut restored, mut deleted, mut skipped]) =
         (open_read_only(&args.target.store)?, [0; 3]);
-    preview_revert(&db, (args.to, args.until), &scope(&args.scope, &db)?, |mutation, is_there| {
-        let (change, count) = match (&mutation, is_there) {
-            (_, None) => ("skip", &mut skipped),
-            (Mutation::Put(_), Some(true)) => ("replace", &mut restored),
-            (Mutation::Put(_), Some(false)) => ("put back", &mut restored),
-            (Mutation::Delete(_), Some(_)) => ("delete", &mut deleted),
+    preview_revert(&db, (args.to, args.until), &scope(&args.scope, &db)?, |mutation, undoing| {
+        let (change, count) = match undoing {
+            Undoing::Skip => ("skip", &mut skipped),
+            Undoing::Replace => ("replace", &mut restored),
+            Undoing::PutBack => ("put back", &mut restored),
+            Undoing::Delete => ("delete", &mut deleted),
         };
         *count += 1;
         let properties = match &mutation {

@@ -85,8 +85,9 @@ impl Segment {
             Footer::decode(&bytes, salt, footer_offset).map_err(|damage| file.fault(damage))
         });
         let problem = "the file is not as long as the manifest says";
-        let wrong_len = (len != geometry.file_bytes())
-            .then(|| file.fault(Damage::at(len.min(geometry.file_bytes()), problem)));
+        let usable_len = len.min(geometry.file_bytes());
+        let wrong_len =
+            (len != geometry.file_bytes()).then(|| file.fault(Damage::at(usable_len, problem)));
         let fault = header.clone().err().or(wrong_len).or(footer.clone().err());
         if let Some(refusal) = fault.as_ref().filter(|fault| !fault.is_damage()) {
             return Err(refusal.clone());
@@ -95,7 +96,7 @@ impl Segment {
             return Err(file.fault(Damage::at(footer_offset, problem)));
         }
 
-        let storage = Storage::new(file, geometry.file_bytes().min(len), mode)?;
+        let storage = Storage::new(file, usable_len, mode)?;
         let origin = Origin::new(healer, described);
         let footer = match footer {
             Ok(footer) => footer,

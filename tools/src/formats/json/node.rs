@@ -113,20 +113,31 @@ impl<'a> Node<'a> {
 
     /// Refuses a record with too many levels or values, in one pass and before any is read.
     pub(super) fn check_size(self) -> Result<Self> {
-        let (mut depth, mut values, mut is_in_string) = (self.depth, 0, false);
-        let mut bytes = self.text.bytes().take_while(|_| self.text.len() >= LARGE_RECORD_BYTES);
-        while let Some(byte) = bytes.next() {
-            match (byte, is_in_string) {
-                (b'"', _) => is_in_string = !is_in_string,
-                (b'\\', true) => drop(bytes.next()),
-                (b',', false) => values += 1,
-                (b'[' | b'{', false) => (depth, values) = (deeper(depth)?, values + 1),
-                (b']' | b'}', false) => depth -= 1,
+        if self.text.len() < LARGE_RECORD_BYTES {
+            return Ok(self);
+        }
+        let (mut depth, mut values) = (self.depth, 0);
+        for byte in self.between_strings().flat_map(str::bytes) {
+            match byte {
+                b',' => values += 1,
+                b'[' | b'{' => (depth, values) = (deeper(depth)?, values + 1),
+                b']' | b'}' => depth -= 1,
                 _ => {}
             }
         }
         ensure!(values < MAX_VALUES, "the record has more than the limit of {MAX_VALUES} values");
         Ok(self)
+    }
+
+    /// The pieces of its text that lie outside strings.
+    fn between_strings(self) -> impl Iterator<Item = &'a str> {
+        let mut is_escaped = false;
+        let is_quote = move |next| {
+            let was_escaped = is_escaped;
+            is_escaped = next == '\\' && !was_escaped;
+            next == '"' && !was_escaped
+        };
+        self.text.split(is_quote).step_by(2)
     }
 
     fn child(self, raw: &'a RawValue) -> Result<Self> {
@@ -150,12 +161,8 @@ impl<'a> Node<'a> {
 
     /// Whether it is or holds a double whose text and value pass `test`.
     pub fn has_double(self, test: impl Fn(&str, f64) -> bool) -> bool {
-        let (mut is_in_string, mut is_escaped) = (false, false);
-        let mut words = self.text.split(|next| {
-            is_in_string ^= next == '"' && !is_escaped;
-            is_escaped = next == '\\' && !is_escaped;
-            is_in_string || !matches!(next, '0'..='9' | '+' | '-' | '.' | 'e' | 'E')
-        });
+        let ends_number = |next| !matches!(next, '0'..='9' | '+' | '-' | '.' | 'e' | 'E');
+        let mut words = self.between_strings().flat_map(|piece| piece.split(ends_number));
         let passes = |word: &str| {
             word.contains(['.', 'e', 'E']) && word.parse().is_ok_and(|double| test(word, double))
         };
