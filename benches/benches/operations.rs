@@ -4,10 +4,11 @@
 
 use std::hint::black_box;
 
-use criterion::{Criterion, criterion_group, criterion_main};
+use criterion::measurement::WallTime;
+use criterion::{BenchmarkGroup, Criterion, criterion_group, criterion_main};
 use kindred_benches::data::{Address, Order};
 use kindred_benches::engines::kindred::{commit, key, properties};
-use kindred_db::{Durability, Key, Options};
+use kindred_db::{Durability, Key, Options, ReadMode};
 use kindred_format::checksum::Salt;
 use kindred_format::entity::EncodedProperties;
 use kindred_format::key::EncodedKey;
@@ -27,20 +28,26 @@ fn codecs(c: &mut Criterion) {
     });
 }
 
-fn store(c: &mut Criterion) {
+fn stores(c: &mut Criterion) {
+    store(&mut c.benchmark_group("mapped"), ReadMode::Mapped);
+    store(&mut c.benchmark_group("unmapped"), ReadMode::Unmapped);
+}
+
+fn store(c: &mut BenchmarkGroup<'_, WallTime>, mode: ReadMode) {
     let folder = tempfile::tempdir().unwrap();
-    let db = Options::new().durability(Durability::Buffered).open(folder.path()).unwrap();
+    let options = Options::new().durability(Durability::Buffered).read_mode(mode);
+    let db = options.open(folder.path()).unwrap();
     (0..GROUPS).for_each(|group| commit(&db, &Order::group(group)).unwrap());
     let mut rng = fastrand::Rng::with_seed(1);
     let mut any_key = || key(Address::random(&mut rng, GROUPS));
     for place in ["table", "segment"] {
-        c.bench_function(&format!("{place}/get"), |b| {
+        c.bench_function(format!("{place}/get"), |b| {
             b.iter(|| db.get(&any_key()).unwrap().unwrap())
         });
-        c.bench_function(&format!("{place}/group"), |b| {
+        c.bench_function(format!("{place}/group"), |b| {
             b.iter(|| db.scan_tree(&any_key().root()).unwrap().count())
         });
-        c.bench_function(&format!("{place}/scan 1000"), |b| {
+        c.bench_function(format!("{place}/scan 1000"), |b| {
             b.iter(|| db.scan(..).unwrap().take(1000).count())
         });
         db.compact().unwrap();
@@ -55,5 +62,5 @@ fn store(c: &mut Criterion) {
     });
 }
 
-criterion_group!(operations, codecs, store);
+criterion_group!(operations, codecs, stores);
 criterion_main!(operations);
