@@ -78,6 +78,9 @@ fn numbers_that_are_given_for_a_decimal_are_computed_exactly() {
         ("n = 9007199254740993 + 0.5", "9007199254740993.5".into()),
         ("new = n * (1 - 0.07)", "93.00".into()),
         ("double = count * 1.1", (3.0 * 1.1).into()),
+        ("n = 100.00003051757812", "100.00003051757812".into()),
+        ("n = 1200.0", "1200".into()),
+        ("n = 1e-7", "0.0000001".into()),
         ("double = 100.00003051757812", (100.0 + 1.0 / 32768.0).into()),
     ] {
         db.put(&key, &stored).unwrap();

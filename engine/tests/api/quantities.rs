@@ -59,6 +59,16 @@ fn assert_ordered<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug>(r
 }
 
 #[test]
+fn a_double_with_two_shortest_spellings_equals_the_even_one() {
+    let texts = ["100.00003051757811", "100.00003051757812", "100.00003051757813"];
+    let db = assert_ordered(&texts.map(money));
+    let double = 100.0 + 1.0 / 32768.0;
+    for op in [Op::Lt, Op::Eq, Op::Gt] {
+        assert_eq!(db.count(all().filter("n", op, double)).unwrap(), 1, "{op:?}");
+    }
+}
+
+#[test]
 fn decimals_are_numbers_and_stay_exact() {
     let texts = [
         "-100.5",

@@ -88,11 +88,18 @@ pub fn marked<'a>(text: impl Into<Cow<'a, str>>, meaning: NonZeroU32) -> Propert
     Property { value: Value::String(text.into()), unindexed: false, meaning: Some(meaning) }
 }
 
-/// `value` as a decimal, if it is a finite number or spells one. A double gives the shortest that stands for it.
+/// The shortest number that gives `double`. Of two that are as near it is the even one, as in JSON and Python, and unlike in `Display`.
+pub fn shortest(double: f64) -> String {
+    zmij::Buffer::new().format(double).to_owned()
+}
+
+/// `value` as a decimal, if it is a finite number or spells one. A double gives the [`shortest`].
 pub fn to_decimal(value: &Value<'_>) -> Option<Property<'static>> {
     let text = match value {
         Value::Integer(integer) => integer.to_string(),
-        Value::Double(double) => double.to_string(),
+        Value::Double(double) => {
+            shortest(*double).parse::<BigDecimal>().ok()?.normalized().to_plain_string()
+        }
         Value::String(text) => text.to_string(),
         _ => return None,
     };
@@ -104,16 +111,7 @@ pub fn to_decimal(value: &Value<'_>) -> Option<Property<'static>> {
 pub fn is_rounded(text: &str, double: f64) -> bool {
     let is_short =
         text.len() <= f64::DIGITS as usize && (double.is_normal() || !text.contains(['e', 'E']));
-    !is_short && significant_digits(text) != significant_digits(&format!("{double:e}"))
-}
-
-/// Whether `text` is a shortest spelling of `double`. Some have two, and JSON and Python print the even one.
-pub fn spells_double(text: &str, double: f64) -> bool {
-    let even = || {
-        let decimals = significant_digits(&format!("{double:e}")).len().saturating_sub(1);
-        significant_digits(&format!("{double:.decimals$e}"))
-    };
-    !is_rounded(text, double) || significant_digits(text) == even()
+    !is_short && significant_digits(text) != significant_digits(&shortest(double))
 }
 
 fn significant_digits(number: &str) -> String {

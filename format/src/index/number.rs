@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 use bigdecimal::num_bigint::Sign;
 use bigdecimal::{RoundingMode, ToPrimitive};
 
-use crate::entity::quantity::BigDecimal;
+use crate::entity::quantity::{BigDecimal, shortest};
 
 const EXACT_INTEGERS: u64 = 1 << 53;
 
@@ -57,7 +57,7 @@ impl Number {
             Some(integer) => Self::of_integer(integer, whole != value),
             None => {
                 let is_small = nearest.abs() < EXACT_INTEGERS as f64;
-                let shown = if is_small { format!("{nearest:e}") } else { format!("{nearest:.0}") };
+                let shown = if is_small { shortest(nearest) } else { format!("{nearest:.0}") };
                 let infinite = if nearest > 0.0 { Ordering::Less } else { Ordering::Greater };
                 let order = shown.parse().map_or(infinite, |it: BigDecimal| value.cmp(&it));
                 let floor = if order.is_lt() { nearest.next_down() } else { nearest };

@@ -5,7 +5,7 @@ use kindred_db::internals::preview;
 use kindred_db::{
     Change, Cursor, Entity, Error, Explanation, Gql, Index, Options, Results, Statement,
 };
-use kindred_format::entity::quantity::spells_double;
+use kindred_format::entity::quantity::is_rounded;
 use serde_json::json;
 
 use super::history::offering_undo;
@@ -149,7 +149,7 @@ fn statement(args: &Query) -> Result<Statement> {
         ));
     }
     for (name, json) in &args.bind_json {
-        let value = Node::parse(json).and_then(|node| match node.has_double(|text, it| !spells_double(text, it)) {
+        let value = Node::parse(json).and_then(|node| match node.has_double(is_rounded) {
             true => bail!("a double cannot hold this number; give fewer digits, or use --bind and DECIMAL(@{name})"),
             false => plain::read_value(node),
         });

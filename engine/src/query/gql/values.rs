@@ -242,9 +242,10 @@ fn number(text: &str) -> Result<Value<'static>, String> {
     let double =
         double.ok_or("this is no number; a name that starts with a digit needs `backquotes`")?;
     // It may be meant for a decimal, which would silently lose digits or fail to match.
-    if !quantity::spells_double(text, double) {
+    if quantity::is_rounded(text, double) {
+        let nearest = quantity::shortest(double);
         return Err(format!(
-            "a double cannot hold this number; write {double:?} for the nearest, or DECIMAL('…') to keep its digits"
+            "a double cannot hold this number; write {nearest} for the nearest, or DECIMAL('…') to keep its digits"
         ));
     }
     Ok(double.into())
