@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use kindred_db::{Properties, Property, Value};
 use kindred_format::entity::quantity;
 
@@ -19,6 +19,8 @@ pub enum Form {
     Exact,
     /// The types of JSON.
     Plain(Names),
+    /// Some records of each of those.
+    Mixed,
     /// Only text.
     Table(Names),
 }
@@ -30,18 +32,52 @@ pub struct Names {
     pub declared: BTreeSet<String>,
     /// Those with a number that has lost digits by being read as a double.
     pub rounded: BTreeSet<String>,
+    /// Those whose type some records state and others do not.
+    pub disputed: BTreeSet<String>,
 }
 
 impl Form {
+    /// Makes this the form of a file that also has a record in the form `other`.
+    pub fn join(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Exact, Self::Exact) => {}
+            (Self::Plain(all), Self::Plain(more)) => {
+                all.disputed.extend(all.declared.symmetric_difference(&more.declared).cloned());
+                all.declared.retain(|name| more.declared.contains(name));
+                all.rounded.extend(more.rounded);
+            }
+            (own, _) => *own = Self::Mixed,
+        }
+    }
+
     /// `new`, with the types and marks of `stored` wherever its values can have them.
+    ///
+    /// Where the records of a file differ in what they state, `new` must need nothing from `stored`.
     pub fn complete(&self, new: Properties, stored: &Properties) -> Result<Properties> {
         match self {
-            Self::Plain(Names { declared, rounded }) | Self::Table(Names { declared, rounded })
-                if stored.check().is_ok() =>
-            {
-                self.complete_all(&new, stored, declared, &|name| rounded.contains(name))
+            Self::Exact => Ok(new),
+            _ if stored.check().is_err() => Ok(new),
+            Self::Mixed if Self::Plain(Names::default()).complete(new.clone(), stored)? == new => {
+                Ok(new)
             }
-            _ => Ok(new),
+            Self::Mixed => bail!(
+                "the stored entity has types or marks that this record lacks, and the input mixes plain \
+                 JSON with Datastore's; import each form by itself"
+            ),
+            Self::Plain(names) | Self::Table(names) => {
+                let is_rounded = |name: &str| names.rounded.contains(name);
+                let all = self.complete_all(&new, stored, &names.declared, &is_rounded)?;
+                let mut disputed =
+                    new.iter().filter(|(name, it)| names.disputed.contains(*name) && is_plain(it));
+                match disputed.find(|(name, it)| all.property(name).as_ref() != Some(it)) {
+                    Some((name, _)) => bail!(
+                        "property {} is stored with another type or mark, and only some records list it in \
+                         \"__types__\"; list it in each, or import those records by themselves",
+                        quoted_start(name)
+                    ),
+                    None => Ok(all),
+                }
+            }
         }
     }
 

@@ -201,6 +201,33 @@ fn a_bare_number_that_becomes_a_decimal_keeps_its_digits_or_is_refused() {
 }
 
 #[test]
+fn what_one_record_states_does_not_retype_another() {
+    let sh = Shell::new();
+    let record = |id: u8, members: &str| format!("{{\"__key__\":\"A:{id}\",{members}}}\n");
+    let types = |id: u8| {
+        serde_json::from_str::<Json>(&sh.run(&format!("get s A:{id}")).ok()).unwrap()["__types__"]
+            .take()
+    };
+    let decimal = r#""t":"19.90","__types__":{"t":"decimal"}"#;
+    sh.pipe(record(1, decimal), "import s -").ok();
+
+    let (bare, double) = (record(1, r#""t":2.5"#), r#""t":2.5,"__types__":{"t":"double"}"#);
+    let exact =
+        r#"{"key":{"path":[{"kind":"A","id":"2"}]},"properties":{"t":{"doubleValue":1.5}}}"#;
+    for (other, refusal) in
+        [(record(2, double), "only some records"), (format!("{exact}\n"), "mixes plain")]
+    {
+        for input in [format!("{bare}{other}"), format!("{other}{bare}")] {
+            sh.pipe(input, "import s - --merge").fails(1, refusal);
+        }
+        sh.pipe(record(1, decimal) + &other, "import s - --merge").ok();
+        assert_eq!([types(1), types(2)], [json!({"t": "decimal"}), Json::Null]);
+    }
+    sh.pipe(record(1, double) + &record(2, double), "import s - --merge").ok();
+    assert_eq!(types(1), Json::Null);
+}
+
+#[test]
 fn times_without_a_zone_take_the_one_given() {
     if !fs::exists("/usr/share/zoneinfo/Europe/Berlin").unwrap() {
         return eprintln!("skipped: the system has no time zones");

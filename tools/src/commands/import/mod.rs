@@ -57,7 +57,8 @@ pub fn run(args: &Import, output: &mut Output) -> Result<()> {
         Some(db) => db,
         None => {
             keep_private(&args.path, store)?;
-            let assumed = || Origin::assumed(source.form() == Form::Exact, adopted.clone());
+            let has_datastore_form = matches!(source.form(), Form::Exact | Form::Mixed);
+            let assumed = || Origin::assumed(has_datastore_form, adopted.clone());
             let Origin { collation, project } = source.origin().cloned().unwrap_or_else(assumed);
             adopted = adopted.or(project);
             let db = create(options, collation, store)?;

@@ -101,6 +101,7 @@ impl Record {
             .iter()
             .filter(|(name, it)| listed.contains_key(*name) && types::is_plain(it));
         let declared = plain.take(listed.len()).map(|(name, _)| name.to_owned()).collect();
-        Ok(Self { key, properties, form: Form::Plain(Names { declared, rounded }), origin })
+        let form = Form::Plain(Names { declared, rounded, ..Names::default() });
+        Ok(Self { key, properties, form, origin })
     }
 }

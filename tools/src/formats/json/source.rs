@@ -32,7 +32,8 @@ struct RecordReader {
     fields: FieldOptions,
     /// The names in flags that no record has had yet.
     unmet: BTreeSet<String>,
-    form: Form,
+    /// That of the records so far.
+    form: Option<Form>,
     origin: Option<Origin>,
 }
 
@@ -57,14 +58,7 @@ impl JsonSource {
             .cloned()
             .collect();
         let rule = rule.beside(precedent, [&rule.key, &rule.parent].map(is_declared));
-        let declared = declared.iter().map(|name| fields.renamed(name).clone()).collect();
-        let reader = RecordReader {
-            rule,
-            fields: fields.clone(),
-            unmet,
-            form: Form::Plain(Names { declared, ..Names::default() }),
-            origin: None,
-        };
+        let reader = RecordReader { rule, fields: fields.clone(), unmet, form: None, origin: None };
         Self { input, records: records.or(is_lines.then_some(WHOLE)).map(String::from), reader }
     }
 }
@@ -106,12 +100,9 @@ impl RecordReader {
             false => Record::read_with(node, own_project, read_member),
         };
         let Record { key, mut properties, form, origin } = record.map_err(with_way_out)?;
-        match (&mut self.form, form) {
-            (Form::Plain(all), Form::Plain(more)) => {
-                all.declared.extend(more.declared);
-                all.rounded.extend(more.rounded);
-            }
-            (own, _) => *own = Form::Exact,
+        match &mut self.form {
+            Some(all) => all.join(form),
+            None => self.form = Some(form),
         }
         self.origin = self.origin.take().or(origin);
         let (key, has_parent) =
@@ -249,7 +240,14 @@ impl Source for JsonSource {
     }
 
     fn form(&self) -> Form {
-        self.reader.form.clone()
+        let RecordReader { form, fields, .. } = &self.reader;
+        let mut form = form.clone().unwrap_or(Form::Plain(Names::default()));
+        if let Form::Plain(names) = &mut form {
+            names
+                .declared
+                .extend(fields.types.iter().map(|(name, _)| fields.renamed(name).clone()));
+        }
+        form
     }
 
     fn origin(&self) -> Option<&Origin> {

@@ -279,6 +279,6 @@ impl Source for TableSource {
     fn form(&self) -> Form {
         let declared = self.columns.all.iter().filter(|column| column.declared.is_some());
         let declared = declared.map(|column| column.name.clone()).collect();
-        Form::Table(Names { declared, rounded: self.rounded.clone() })
+        Form::Table(Names { declared, rounded: self.rounded.clone(), ..Names::default() })
     }
 }
