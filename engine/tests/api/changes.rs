@@ -81,6 +81,7 @@ fn numbers_that_are_given_for_a_decimal_are_computed_exactly() {
         ("n = 100.00003051757812", "100.00003051757812".into()),
         ("n = 1200.0", "1200".into()),
         ("n = 1e-7", "0.0000001".into()),
+        ("n = 1.2345678901234568e+16", "12345678901234568".into()),
         ("double = 100.00003051757812", (100.0 + 1.0 / 32768.0).into()),
     ] {
         db.put(&key, &stored).unwrap();

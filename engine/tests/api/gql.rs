@@ -174,7 +174,7 @@ fn an_error_points_at_the_mistake() {
         ("SELECT * FROM A WHERE n = ^9223372036854775808", "64 bits"),
         (
             "SELECT * FROM A WHERE n = ^12345678901234567.89",
-            "1.2345678901234568e16 for the nearest",
+            "1.2345678901234568e+16 for the nearest",
         ),
         ("SELECT * FROM A WHERE n = ^-1e-400", "DECIMAL"),
         ("SELECT * FROM A WHERE n = ^1e999", "no number"),
